@@ -22,7 +22,8 @@
 //! In the repository, `docs/language.md` describes properties, and `docs/architecture.md` the private modules.
 
 #![warn(missing_docs)]
-// That feature exposes the private modules. `api` turns the lint on again for itself.
+// The `internals` feature exposes the private modules, which need not document every item. The module `api` turns
+// `missing_docs` on again for itself.
 #![cfg_attr(feature = "internals", allow(missing_docs))]
 
 mod analysis;

@@ -43,7 +43,7 @@ pub struct Checker {
     failure: Option<Error>,
 }
 
-/// The sink that keeps what the properties print.
+/// Collects the text that the properties' `print` actions write, until `Checker::take_printed` takes it.
 #[derive(Default)]
 struct Printed(RefCell<String>);
 
@@ -92,12 +92,15 @@ impl Checker {
         self.printed.0.take()
     }
 
-    /// Ends the events as a program's exit does: each instance in a non-accepting state is a violation.
+    /// Ends the stream of events as a program's exit does, and returns the report. Each instance of a property's
+    /// automaton that is left in a non-accepting state is a violation, such as a file that was never closed.
     pub fn finish(self) -> Result<Report, Error> {
         self.end(true)
     }
 
-    /// Ends the events midway: an instance in a non-accepting state makes the verdict only `inconclusive`.
+    /// Ends the stream of events midway, as when `monitor` detaches from a running program, and returns the report. An
+    /// automaton that is left in a non-accepting state might still have left it, so it makes the verdict only
+    /// `inconclusive`.
     pub fn detach(self) -> Result<Report, Error> {
         self.end(false)
     }

@@ -50,7 +50,8 @@ pub struct Command {
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Output {
-    /// The verdicts and the violations. A string that reads like `0x10` has become an address on its way here.
+    /// The verdicts and the violations. They come from `monitor` as JSON, so a string value that reads like `0x10` is
+    /// taken for an address.
     pub report: Report,
     /// The program's exit status as a shell gives it, with 128 added to the number of a fatal signal. It is `None` if a
     /// property is violated or unchecked, since `monitor` then exits with a status of its own.
@@ -155,7 +156,8 @@ impl Command {
             ["report.json", "stdin", "stdout", "stderr"].map(|name| folder.join(name));
         fs::write(&stdin_path, &self.stdin).context("cannot write the program's input")?;
 
-        // A relative path is the caller's, and must not be taken from the program's working directory.
+        // A relative path to `monitor` is meant from the caller's working directory. It is made absolute, because the
+        // child may be started in another directory.
         let has_folder = self.monitor.components().count() > 1;
         let monitor = if has_folder { std::path::absolute(&self.monitor)? } else { self.monitor.clone() };
         let mut command = process::Command::new(monitor);
@@ -167,7 +169,8 @@ impl Command {
         }
         command.arg("--").args(&self.words).envs(self.environment.iter().cloned());
         if let Some(directory) = &self.directory {
-            // Otherwise the error of a missing directory would pass for that of a missing `monitor`.
+            // The working directory is checked first. Otherwise, if it were missing, the error from spawning would read
+            // as if the `monitor` executable were missing.
             fs::metadata(directory).with_context(|| format!("cannot run in {}", directory.display()))?;
             command.current_dir(directory);
         }
@@ -178,7 +181,8 @@ impl Command {
             format!("cannot start `{monitor}`; put it on PATH, or give its path to `Command::monitor`")
         })?;
 
-        // The temporary folders would only distract in a location such as `queue.prop:12`.
+        // The paths of the temporary folders that hold the property files are cut out of `monitor`'s messages, so that
+        // a location reads just `queue.prop:12`.
         let without_folders = |text: &[u8]| {
             let text = String::from_utf8_lossy(text).into_owned();
             property_folders.iter().fold(text, |text, folder| text.replace(&*folder.to_string_lossy(), ""))
@@ -201,7 +205,8 @@ impl Command {
 }
 
 impl PropertyOrigin {
-    /// Returns the value for `--prop`. A property that is not in the stock is first written to the new `folder`.
+    /// Returns the argument with which `--prop` loads this property: the name of a built-in one, or else the path of a
+    /// file that this writes into `folder`, which it creates.
     fn write_to(&self, folder: &Path) -> std::io::Result<PathBuf> {
         match self {
             PropertyOrigin::Stock(name) => Ok(name.into()),

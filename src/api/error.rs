@@ -12,7 +12,7 @@ pub struct Error {
 }
 
 impl Error {
-    /// The message includes the causes of `cause`, as the command line shows them.
+    /// Makes an error from the text of `cause` and of its chain of underlying errors, as the command line prints them.
     pub(super) fn new(cause: impl fmt::Display) -> Error {
         Error { message: format!("{cause:#}") }
     }

@@ -44,14 +44,16 @@ impl Event {
         self.with_argument(name.into(), TypedArgument::Scalar(datum))
     }
 
-    /// Gives `name` an array, which a property can pass to a spec as a sequence. An array that is a parameter is also a
-    /// string, such as `[1, 2]`, for keys and histories, and must then fit in 64 KiB.
+    /// Gives `name` an array of integers, which a property can pass as a sequence to a `spec`, one of its pure
+    /// functions. If `name` is a parameter of the event, the array is also kept as a string such as `[1, 2]`, to
+    /// identify an instance and to show in a violation's history. That string must fit in 64 KiB.
     #[must_use]
     pub fn with_array(self, name: impl Into<String>, elements: impl IntoIterator<Item = i64>) -> Event {
         self.with_argument(name.into(), TypedArgument::Array(elements.into_iter().collect()))
     }
 
-    /// Sets the value of `thread` in a property, which is also the thread that a violation names.
+    /// Sets the id of the thread on which the event happened. A property reads it as `thread`, and a violation that the
+    /// event causes names it.
     #[must_use]
     pub fn on_thread(mut self, thread: i32) -> Event {
         self.0.thread = Some(thread.into());

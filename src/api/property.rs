@@ -36,7 +36,8 @@ pub struct Property {
 #[derive(Clone, Debug)]
 pub(super) enum PropertyOrigin {
     Stock(String),
-    /// A property without a `property` block takes its name from `file_name`.
+    /// The source text of a property, which is written to a file called `file_name` for the child to load. A property
+    /// without a `property` block takes its name from that file name.
     Text {
         file_name: String,
         text: String,
@@ -60,7 +61,8 @@ impl Property {
     pub fn from_file(path: impl AsRef<Path>) -> Result<Property, Error> {
         let path = path.as_ref();
         let name = path.to_str().ok_or_else(|| Error::new(format_args!("the path {path:?} is not UTF-8")))?;
-        // On the command line, these names mean standard input and a stock property.
+        // The loader takes `-` for standard input, and a name such as `heap` for a built-in property, as on the command
+        // line. Here such a name must mean a file.
         let is_special = name == "-" || stock::find(name).is_some();
         let automata =
             lang::load(&if is_special { format!("./{name}") } else { name.to_owned() }).map_err(Error::new)?;

@@ -103,7 +103,7 @@ pub struct Violation {
     history: Vec<Move>,
 }
 
-/// An event that moved an instance from one state to another, or to the same one.
+/// One transition of a property's automaton: an event, and the states before and after it, which may be the same.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Move {
@@ -139,22 +139,25 @@ impl Violation {
         &self.violation.property
     }
 
-    /// What went wrong.
+    /// The kind of the violation, such as a broken invariant, or an exit in a non-accepting state.
     pub fn kind(&self) -> ViolationKind {
         self.violation.kind
     }
 
-    /// The state that the instance has entered or was left in, or the name of the invariant that it broke.
+    /// The name of the state that the property's automaton has entered, or was left in at the exit. For a broken
+    /// invariant, it is the invariant's name.
     pub fn state(&self) -> &str {
         &self.violation.state
     }
 
-    /// The instance that is to blame: the names after `slice on`, each with its value.
+    /// The key of the instance of the automaton that broke the property: the names after `slice on`, each with its
+    /// value. With `slice on fd`, each descriptor has its own instance, and this might be `fd = 4`.
     pub fn instance(&self) -> &[(String, Value)] {
         &self.violation.binding
     }
 
-    /// The instance's variables, each with its value.
+    /// The property's variables, each with the value that it had in the instance of the automaton that broke the
+    /// property.
     pub fn variables(&self) -> &[(String, Value)] {
         &self.violation.variables
     }
@@ -164,22 +167,23 @@ impl Violation {
         self.instance().iter().chain(self.variables()).find(|(known, _)| known == name).map(|(_, value)| value)
     }
 
-    /// The instance's last few moves, oldest first.
+    /// The last few transitions that the property's automaton took on its way to this violation, oldest first.
     pub fn history(&self) -> &[Move] {
         &self.history
     }
 
-    /// Whether the instance made earlier moves than those in [`Violation::history`].
+    /// Whether the automaton took earlier transitions than those in [`Violation::history`], which keeps only the last
+    /// few.
     pub fn is_history_truncated(&self) -> bool {
         self.violation.history_truncated
     }
 
-    /// The number of events that a [`Checker`](crate::Checker) had been fed when it found this.
+    /// The number of events that a [`Checker`](crate::Checker) had been fed when it found this violation.
     pub fn event_index(&self) -> Option<u64> {
         self.violation.event_index
     }
 
-    /// The thread of the event, if that is known.
+    /// The id of the thread whose event caused the violation, if that is known.
     pub fn thread(&self) -> Option<i32> {
         self.violation.thread
     }

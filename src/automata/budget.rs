@@ -20,7 +20,7 @@ impl fmt::Display for OutOfMemory {
 
 impl std::error::Error for OutOfMemory {}
 
-/// The memory that an exploration may still use.
+/// A limit on memory, in bytes, that the exploration of a state space may still use before it fails with `OutOfMemory`.
 #[derive(Clone, Copy)]
 pub struct Budget<'a> {
     pub bytes: usize,
@@ -47,8 +47,8 @@ impl Budget<'_> {
         Self { bytes: self.bytes.min(bytes), ..self }
     }
 
-    /// The limit on states to give to [`super::Lts::minimise`]. It allows 8 KiB for each state of the subset
-    /// construction.
+    /// The most states that determinisation may make within this budget, at 8 KiB for each state of the subset
+    /// construction. It is the limit to give to [`super::Lts::minimise`].
     pub fn subsets(&self) -> usize {
         self.bytes >> 13
     }

@@ -2,7 +2,7 @@
 
 use super::{Label, Lts, State};
 
-/// Collects states and edges in any order.
+/// Builds an automaton from states and edges that are added in any order.
 pub struct Builder<L> {
     moves: Vec<Vec<(Option<L>, State)>>,
     finals: Vec<bool>,

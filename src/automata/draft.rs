@@ -5,11 +5,11 @@ use crate::base::Interner;
 
 const UNSEEN: State = State::MAX;
 
-/// An automaton under construction, whose states are added in the order of their numbers. The action of each edge that
-/// is added is an index into `names`, in which a label may repeat or go unused.
+/// An automaton under construction, whose states are added in the order of their numbers. An edge that is added gives
+/// its label as an index into `names`, a list in which a label may repeat or go unused.
 pub(super) struct Draft<'a, L> {
     names: &'a [L],
-    /// The action that `lts` has given to each of `names`, once an edge has used it.
+    /// For each label in `names`, its number in the automaton `lts`. It is `None` until an edge uses the label.
     actions: Vec<Option<Action>>,
     sorted: Vec<Edge>,
     pub lts: Lts<L>,
@@ -68,14 +68,16 @@ pub(super) fn renumber<L: Label>(
     (draft.lts, old_numbers)
 }
 
-/// Lists of items, one for each number below a bound, in one array.
+/// Many lists in one flat array, as in a compressed sparse row matrix. Each list is a bucket, such as the edges of one
+/// state, and is looked up by its number.
 pub(super) struct Buckets<T> {
     starts: Vec<usize>,
     items: Vec<T>,
 }
 
 impl<T: Copy> Buckets<T> {
-    /// Sorts `entries`, which are pairs of a bucket and an item, by counting. Items keep their order within a bucket.
+    /// Groups `entries`, which are pairs of a bucket's number and an item, into `count` buckets by counting sort. Items
+    /// keep their order within a bucket.
     pub fn new(count: usize, entries: impl Iterator<Item = (State, T)> + Clone) -> Self {
         let mut starts = vec![0; count + 2];
         // `entries` may be a `flat_map`, over which `for_each` compiles to a tighter loop than `for` does.

@@ -6,7 +6,8 @@ use std::hash::Hash;
 use super::{Action, Edge, Label, Lts, State};
 use crate::base::Interner;
 
-/// An automaton may have this many edges for each state that its limit allows.
+/// Exploration also limits edges, to this many times its limit on states, so that a dense automaton cannot exhaust
+/// memory.
 const EDGES_PER_STATE: usize = 64;
 
 /// An automaton outgrew the number of states that it was allowed.
@@ -25,7 +26,8 @@ impl std::error::Error for TooLarge {}
 
 pub struct Explored<S, L> {
     pub lts: Lts<L>,
-    /// The caller's state for each state number of `lts`, in breadth-first order.
+    /// The values that the caller used as states while exploring, in breadth-first order. State `n` of the automaton
+    /// `lts` stands for the value at index `n`.
     pub states: Interner<S>,
 }
 

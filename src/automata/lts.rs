@@ -11,14 +11,16 @@ pub trait Label: Clone + Eq + Hash {}
 
 impl<T: Clone + Eq + Hash> Label for T {}
 
-/// The number of a label within one automaton, or the internal action.
+/// An edge's label in compact form: an index into one automaton's table of labels, or `INTERNAL` for a silent (tau)
+/// step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Action(pub(super) u32);
 
 impl Action {
     pub const INTERNAL: Self = Self(u32::MAX);
 
-    /// The label's position in [`Lts::labels`].
+    /// The index of this action's label in [`Lts::labels`], or `None` for the internal (tau) action, which has no
+    /// label.
     pub fn index(self) -> Option<usize> {
         (self != Self::INTERNAL).then_some(self.0 as usize)
     }
@@ -112,7 +114,7 @@ impl<L: Label> Lts<L> {
         self.labels.get_index_of(label).map(|index| Action(index as u32))
     }
 
-    /// The same automaton, in which every state is final or none is.
+    /// The same automaton with every state final if `is_final` is true, and with no final state otherwise.
     pub fn with_finals(mut self, is_final: bool) -> Self {
         self.finals.fill(is_final);
         self

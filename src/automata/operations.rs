@@ -50,7 +50,7 @@ impl<L: Label> Lts<L> {
         })
     }
 
-    /// Renames each label, or hides it where `rename` gives `None`.
+    /// Renames each label by `rename`. Where that gives `None`, the label's edges become internal (tau) steps.
     pub fn relabel<M: Label>(&self, mut rename: impl FnMut(&L) -> Option<M>) -> Lts<M> {
         self.substitute(|label| [rename(label)])
     }

@@ -46,7 +46,8 @@ impl<E: Copy> SearchTree<E> {
 pub struct Search<S, E> {
     states: Interner<S>,
     tree: SearchTree<E>,
-    /// How many states have been handed out. The last of them is the current state.
+    /// How many states `next_state` has returned. The last of them is the current state, from which `add_edge` adds
+    /// edges.
     visited: State,
 }
 

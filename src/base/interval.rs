@@ -106,7 +106,8 @@ impl Interval {
         corners.map(Interval::point).reduce(Interval::hull).unwrap_or(Interval::point(0))
     }
 
-    /// Bounds on the remainder of that division, which has the sign of the dividend. A zero in `divisor` is ignored.
+    /// Bounds on `self % divisor`, where division rounds towards zero, so that the remainder has the sign of the
+    /// dividend. A zero in `divisor` is ignored.
     pub fn remainder(self, divisor: Interval) -> Interval {
         self.hull(Interval::point(0)).clamped(Interval::remainders_by(divisor))
     }

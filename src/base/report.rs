@@ -21,7 +21,8 @@ impl Report {
     }
 }
 
-/// Receives what the checks have to say while they run. By default, each method drops what it is given.
+/// Receives violations, printed lines and remarks as they arise, while properties are being checked. By default, each
+/// method drops what it is given.
 pub trait Sink {
     /// A violation has been added to the report.
     fn violation(&self, _violation: &Violation) {}
@@ -29,7 +30,8 @@ pub trait Sink {
     /// The properties' `print` actions have written these whole lines, which may be none.
     fn printed(&self, _lines: &str) {}
 
-    /// A note that the user can do without.
+    /// Receives an informative message that the user can do without, such as that the titles in a CSV header were
+    /// ignored.
     fn remark(&self, _message: &str) {}
 }
 
@@ -38,9 +40,9 @@ pub trait Sink {
 pub struct Summary {
     /// The property's name.
     pub name: String,
-    /// The verdict over all instances, in all processes.
+    /// The verdict over all instances of the property's automaton, in all monitored processes.
     pub verdict: Verdict,
-    /// The number of events that moved an instance.
+    /// The number of events on which some instance of the property's automaton took a transition.
     pub events: u64,
     /// Why the verdict is inconclusive or unchecked, or what else qualifies it, a sentence each.
     pub reasons: Vec<String>,
@@ -53,7 +55,8 @@ pub struct Summary {
 pub enum Verdict {
     /// The property held.
     Satisfied,
-    /// No violation was seen, but there may have been one: for instance, the checks ended with an instance pending.
+    /// No violation was seen, but there may have been one. For example, monitoring ended while an instance of the
+    /// property's automaton was still in a non-accepting state.
     Inconclusive,
     /// The property could not be checked, because an event or a value that it needs was not available.
     Unchecked,
@@ -71,9 +74,11 @@ pub enum ViolationKind {
     Pending,
     /// An expression had no value, as in a division by zero or a read through a bad pointer.
     Undefined,
-    /// An invariant or a contract was broken. The violation's state is its name.
+    /// An invariant or a function's contract was broken. The violation's `state` holds the name of that invariant or
+    /// contract clause.
     Invariant,
-    /// A goroutine did something that its choreography does not allow.
+    /// A goroutine did something that is not allowed by the choreography, the description of how the program's
+    /// goroutines communicate.
     Deviation,
     /// A goroutine waits for something that can never happen.
     BlockedForever,
@@ -87,12 +92,14 @@ pub enum ViolationKind {
 pub struct Violation {
     pub property: String,
     pub kind: ViolationKind,
-    /// The state that was entered; for the other kinds, the state that the instance is in.
+    /// For a violation of the kind `State`, the name of the automaton state whose entry broke the property. For the
+    /// other kinds, the state that the automaton's instance is in.
     pub state: String,
-    /// The keys of the instance: the names after `slice on`, with their values.
+    /// The keys that identify the violating instance of the automaton: the names after `slice on`, with their values. A
+    /// property that is sliced on `queue` has one instance for each queue.
     pub binding: Vec<(String, Value)>,
     pub variables: Vec<(String, Value)>,
-    /// The guard that chose the branch, or the expression that was undefined.
+    /// The guard whose outcome chose the violating transition, or the expression that could not be evaluated.
     pub cause: Option<Cause>,
     /// The instance's last moves, oldest first. For [`ViolationKind::State`], the last one is the move that broke the
     /// property.
@@ -102,12 +109,14 @@ pub struct Violation {
     pub thread: Option<i32>,
     pub event_index: Option<u64>,
     pub backtrace: Vec<StackFrame>,
-    /// The details of a violation of a kind that only Go has. `state` is then the goroutine's role.
+    /// The details of a violation of a kind that only Go programs have. `state` then holds the goroutine's role, which
+    /// is named after its entry function, such as `worker`.
     pub go: Option<Box<GoFinding>>,
 }
 
 impl Violation {
-    /// A violation with no instance, history or place yet.
+    /// Creates a violation that has only these three fields set. The caller fills in the rest, such as the keys, the
+    /// earlier transitions and the backtrace.
     pub fn new(property: String, kind: ViolationKind, state: String) -> Violation {
         Violation {
             property,
@@ -149,7 +158,8 @@ pub enum Outcome {
     Undefined(String),
 }
 
-/// An event on which an instance took a branch.
+/// One transition that an instance of a property's automaton took: the event, its arguments, and the states before and
+/// after.
 #[derive(Clone, Debug, Default)]
 pub struct Move {
     pub event: String,
@@ -224,16 +234,17 @@ pub struct Cost {
     pub elapsed: f64,
     /// The number of times that a running thread was sampled.
     pub samples: u64,
-    /// The number of those samples that found the thread in a probe.
+    /// The number of profiling samples that found the thread in a probe, and so in the monitor's code rather than the
+    /// program's.
     pub samples_in_probes: u64,
-    /// The time that `samples` stand for.
+    /// The running time of the program's threads, in seconds, as estimated from `samples`.
     pub running: f64,
-    /// The time that `samples_in_probes` stand for.
+    /// The seconds that threads spent in the monitor's probes, as estimated from `samples_in_probes`.
     pub in_probes: f64,
     pub start_up: f64,
     /// The number of times that a thread waited for the tracer after the start-up.
     pub stops: u64,
-    /// The time that those waits took.
+    /// The seconds that threads spent waiting for the tracer, over all of `stops`.
     pub stopped: f64,
 }
 
@@ -241,14 +252,14 @@ pub struct Cost {
 #[derive(Clone, Debug)]
 pub struct GoFinding {
     pub goroutine: Goroutine,
-    /// The number of goroutines that are stuck at this place.
+    /// The number of goroutines that are blocked at the same place in the code, and that this one violation stands for.
     pub count: u64,
-    /// The ids of some of those, other than `goroutine`.
+    /// The ids of some other goroutines that are blocked at the same place as `goroutine`.
     pub others: Vec<u64>,
     /// The operation that the goroutine tried or waits for, such as `send int to worker`.
     pub action: String,
     pub channels: Vec<Channel>,
-    /// The operations that the goroutine's protocol allowed.
+    /// The operations that the goroutine's communication protocol would have allowed in place of `action`.
     pub expected: Vec<String>,
     /// The goroutines that could have woken this one, and that are blocked for ever too.
     pub waits_for: Vec<Holder>,

@@ -21,8 +21,8 @@ pub enum Value {
     Unknown,
 }
 
-/// A value exactly as a step has read it, for a recording or a typed event. Unlike a [`Value`], it keeps every bit and
-/// byte, and the reason why there was no value.
+/// A value exactly as a property's compiled code has read it, for a recording of the run or for an event that a caller
+/// builds. Unlike a [`Value`], it keeps every bit and byte, and the reason why there was no value.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Datum {
     Integer(i128),
@@ -62,7 +62,7 @@ pub enum Format {
 }
 
 impl Datum {
-    /// The value of something that an event does not have.
+    /// The placeholder for a value that a property asks for and the event does not carry.
     pub const MISSING: Datum = Datum::Undefined(Failure::Missing, 0);
 }
 

@@ -14,11 +14,12 @@ use crate::lang::ir::{EventDeclaration, Function, Property, Trigger};
 use crate::target::symbols::ModuleCache;
 use crate::target::symbols::{Definition, Module, Site, SiteKind};
 
-/// The modules that have code for an event, each with the sites of that code.
+/// The executable or libraries that contain an event's function or source line, each with the code addresses to probe
+/// there.
 type Definitions = Vec<(LoadedModule, Rc<Definition>)>;
 
-/// Finds the sites of `event` in the modules of `libraries`. A name that could mean either of two functions is an
-/// error.
+/// Finds the code addresses at which `event` must be probed, in the modules of `libraries`. A name that could mean
+/// either of two functions is an error.
 pub fn sites_of(
     cache: &mut ModuleCache,
     libraries: &Libraries,
@@ -145,7 +146,8 @@ impl<'a> FunctionSearch<'a> {
         if own.exported {
             return Ok(found);
         }
-        // A name with a scope means the same function wherever it is compiled.
+        // A qualified name such as `Queue::push` means the same function wherever it is compiled, so the libraries'
+        // copies are probed too and are no ambiguity.
         if name.contains("::") {
             found.extend(self.find_in(exporters, |module| module)?);
             return Ok(found);
@@ -161,8 +163,9 @@ impl<'a> FunctionSearch<'a> {
     }
 }
 
-/// Whether `owner` is a system library, and none of `modules` imports its function `name`. Such a function is no rival
-/// to a program's own of that name, and many programs have a `step` or a `login`.
+/// Whether `owner` is a system library, and none of `modules` imports its function `name`. Such a function does not
+/// make a program's own function of that name ambiguous. Many programs define a `step` or a `login`, as the system's
+/// libraries do.
 pub fn is_unused(modules: &[LoadedModule], owner: &LoadedModule, name: &str) -> bool {
     owner.is_system_library() && !modules.iter().any(|loaded| loaded.module.imports(name))
 }
@@ -200,7 +203,8 @@ pub fn merged_with_another(trigger: &Trigger, definition: &Definition) -> Option
     Some(format!("`{trigger}` cannot be told from `{other}`, whose identical code was merged with it"))
 }
 
-/// The reason why `trigger` cannot be observed at `site`, if there is one.
+/// The reason why the event `trigger` cannot be observed at the code address `site`, if there is one. For example, an
+/// inlined call has no return to observe.
 pub fn obstacle(trigger: &Trigger, site: &Site) -> Option<String> {
     if site.kind == SiteKind::Inlined && matches!(trigger, Trigger::Return(_)) {
         let function = &site.function;
@@ -211,8 +215,8 @@ pub fn obstacle(trigger: &Trigger, site: &Site) -> Option<String> {
     site.obstacle.clone()
 }
 
-/// The reason why `event` would see stale memory at `site`, where the compiler has moved stores across the site. `None`
-/// if it has not, or if `event` reads no memory.
+/// The reason why `event` would see stale memory at the probed address `site`, because the compiler has moved stores
+/// across that address. `None` if it has not, or if `event` reads no memory.
 pub fn stale_read(site: &Site, event: &bound::BoundEvent) -> Option<String> {
     let why = site.stale_memory.as_ref()?;
     let is_read_by = |transition: &bound::BoundTransition| {
@@ -235,7 +239,7 @@ fn action_reads_memory(action: &BoundAction) -> bool {
         BoundAction::Print(pieces) => {
             pieces.iter().any(|piece| matches!(piece, Piece::Value(statement, _) if reads_memory(&statement.value)))
         }
-        // A store of the property's could be undone by one that the compiler has put off.
+        // A `set` action counts too, because a store that the compiler has delayed could overwrite what it writes.
         BoundAction::Store { .. } => true,
         BoundAction::Debugger(..) => false,
     }
@@ -272,7 +276,8 @@ pub fn not_found_warning(property: &Property, event: &EventDeclaration, modules:
     Diagnostic::new(&property.source, event.span, format!("the program has {what}")).warning().suggest(name, candidates)
 }
 
-/// Whether the program may have any library function without showing it: it is linked statically, and stripped.
+/// Whether the executable is statically linked and stripped. It may then contain any library function without a symbol
+/// to show that.
 pub fn hides_its_functions(modules: &[LoadedModule]) -> bool {
     let Some(executable) = modules.first().map(|loaded| &loaded.module) else { return false };
     let is_static = !executable.imports("__libc_start_main") && !modules.iter().any(LoadedModule::is_c_library);

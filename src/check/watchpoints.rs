@@ -26,7 +26,7 @@ pub fn kind_of(trigger: &Trigger) -> WatchKind {
     if matches!(trigger, Trigger::Write(_)) { WatchKind::Write } else { WatchKind::Access }
 }
 
-/// The message for a variable of `size` bytes that does not fit.
+/// The error message for a variable of `size` bytes that does not fit in the remaining hardware watchpoints.
 pub fn no_room(size: u64) -> String {
     format!("the processor's {SLOTS} watchpoints, of up to 8 aligned bytes each, leave no room for these {size} bytes")
 }

@@ -14,7 +14,8 @@ use crate::go::model::{Analysis, Finding, FindingKind, Interaction, Resolution, 
 use crate::go::source;
 use crate::output::report;
 
-/// The number of places where the analysis could not follow that the summary shows. The JSON has them all.
+/// The most gaps that the text summary lists. A gap is a place in the Go source that the static analysis could not
+/// follow. The JSON output has them all.
 const MAX_SHOWN_GAPS: usize = 20;
 
 #[derive(Args)]

@@ -96,7 +96,8 @@ impl Compare {
         }
     }
 
-    /// The text of the summary after the name of the `verdict`.
+    /// The text that `monitor compare` prints after the one-word `verdict`: the bounds within which the two functions
+    /// agree, an input on which they differ, or why the search gave up.
     fn summary(&self, reference: &Spec, verdict: &Verdict) -> String {
         match verdict {
             Verdict::Equivalent { is_vacuous } => {

@@ -16,7 +16,8 @@ use crate::base::text;
 use crate::lang;
 use crate::output::report::{self, stdout_wants_colour};
 
-/// The number of findings that are shown. Showing one takes a pass over its file, so the others are only counted.
+/// The most lint warnings that are printed. Printing one takes a pass over its source file, so the rest are only
+/// counted.
 const MAX_LISTED: usize = 200;
 
 const EXAMPLES: &str = "\

@@ -15,7 +15,7 @@ pub fn completions(shell: Shell) -> Result<i32> {
     write_stdout(&script).map(|()| 0)
 }
 
-/// Prints the main page, or writes it and one for each subcommand into a folder.
+/// Prints the man page of `monitor`. With a `folder`, it writes that page and one for each subcommand there instead.
 pub fn pages(folder: Option<&Path>) -> Result<i32> {
     if let Some(folder) = folder {
         fs::create_dir_all(folder)

@@ -87,7 +87,8 @@ pub fn main() -> i32 {
     }
 }
 
-/// The exit status for `outcome`. An error is shown, and gives `status`, unless it is about executing the program.
+/// Returns the exit status in `outcome`. If that is an error, this prints it and returns `status`, or the shell's 126
+/// or 127 if the monitored program could not be executed.
 fn or_status(outcome: Result<i32>, status: i32) -> i32 {
     outcome.unwrap_or_else(|error| {
         report::show_error(&error);

@@ -12,8 +12,8 @@ use super::outputs::{forgiving_reader, is_stdout};
 use crate::base::report::Report;
 use crate::lang::ir::Property;
 
-/// The files for a report. They are created before the checks begin, so that a bad path is refused at once, and so that
-/// no earlier report survives a failure.
+/// The output files of `--report` and `--html`. They are created before the checks begin, so that a bad path is refused
+/// at once, and so that a failed run does not leave an earlier run's report in place.
 pub struct ReportFiles {
     json: Option<File>,
     html: Option<File>,
@@ -29,7 +29,8 @@ fn create(path: &Option<PathBuf>, kind: &str) -> Result<Option<File>> {
 }
 
 impl ReportFiles {
-    /// Creates the files that `checks` asks for. `subject` names the program or the trace, for the title of the page.
+    /// Creates the JSON and HTML report files that the options in `checks` ask for. `subject` names the program or the
+    /// trace, for the title of the HTML page.
     pub fn create(checks: &Checks, subject: &str, properties: &[Property]) -> Result<ReportFiles> {
         let on_stdout = checks.report.iter().chain(&checks.html).filter(|path| is_stdout(path));
         ensure!(on_stdout.count() < 2, "--report and --html cannot share standard output; name a file for one");

@@ -91,7 +91,8 @@ pub fn check(run: Run) -> Result<i32> {
     status
 }
 
-/// The options of the check for Go, if the run has it: by its name, by one of its options, or for want of a property.
+/// The options of the built-in check of a Go program's goroutines, or `None` if the run does not use it. It is turned
+/// on by `--prop choreography`, by `--choreography` or `--source`, or by giving no `--prop` at all.
 fn choreography_options(run: &Run) -> Result<Option<ChoreographyOptions>> {
     let is_named = run.checks.properties.iter().any(|name| name == CHOREOGRAPHY);
     let refusal = if run.checks.properties.is_empty() {

@@ -3,7 +3,8 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-/// The width beyond which a cell no longer widens its column.
+/// The most characters to which the first column of a text table is padded, so that one long entry does not widen every
+/// row.
 const MAX_COLUMN: usize = 32;
 
 /// Writes `no states`, `1 state` or `2 states`.

@@ -20,7 +20,8 @@ pub enum EventOrigin {
 /// An edge of the automaton's graph: the state that it leaves, its event, and the state that it enters.
 pub type Arrow = (usize, Trigger, usize);
 
-/// A property that is ready for a monitor to be made of it.
+/// A property's state machine, with what can be worked out from it before any program runs, such as the memory layout
+/// of its per-object instances. The monitors of all processes share one.
 #[derive(Debug)]
 pub struct Automaton {
     pub property: Property,
@@ -28,16 +29,19 @@ pub struct Automaton {
     pub(super) layout: InstanceLayout,
     /// The variables' initial values, as literals.
     pub(super) initial: Vec<Expr>,
-    /// For each state, the triggers that need a probe while an instance is in it.
+    /// For each state, the triggers (calls, returns, memory accesses or lines) that must be probed while a monitored
+    /// object is in that state.
     pub(super) needs: Vec<BTreeSet<Trigger>>,
-    /// The arrows for which steps keep a counter. There are none unless [`Automaton::count_arrows`] was called.
+    /// The edges of the state machine for which generated code counts how often they are taken. Empty unless
+    /// [`Automaton::count_arrows`] was called.
     counted: OnceCell<Vec<Arrow>>,
 }
 
 const _: () = assert!(Automaton::MOST_HISTORY < instance::WRAPPED);
 
 impl Automaton {
-    /// The most moves that an instance can be asked to remember.
+    /// The upper limit on how many recent transitions are remembered for each monitored object, to be shown in a
+    /// violation report.
     pub const MOST_HISTORY: u8 = 100;
 
     /// An automaton whose variables start as the literals in `initial`. [`Automaton::new`] computes those.
@@ -59,8 +63,8 @@ impl Automaton {
         Automaton { needs: needs.collect(), counted: OnceCell::new(), property, source, layout, initial }
     }
 
-    /// Makes steps count how often each arrow is taken. This must precede the first monitor of this automaton, which
-    /// reserves the counters.
+    /// Makes generated code count how often each edge of the state machine is taken. Call this before the first
+    /// `Monitor` of this automaton is made, because that reserves the counters.
     pub fn count_arrows(&self) {
         let mut arrows = Interner::default();
         for (from, transition) in transitions(&self.property) {
@@ -71,7 +75,7 @@ impl Automaton {
         _ = self.counted.set(arrows.into_iter().collect());
     }
 
-    /// The arrows that steps count, in the order of their counters.
+    /// The edges of the state machine that have a hit counter, in the order of those counters.
     pub fn counted_arrows(&self) -> &[Arrow] {
         self.counted.get_or_init(Vec::new)
     }
@@ -81,14 +85,15 @@ impl Automaton {
         self.layout.traps[state]
     }
 
-    /// The distinct triggers of the property's transitions, in the order of its file.
+    /// The distinct triggers that the property reacts to, such as a call of a function or a write to a global, in the
+    /// order of the property file.
     pub fn triggers(&self) -> Vec<&Trigger> {
         let mut seen = BTreeSet::new();
         self.layout.classes.iter().map(|class| &class.trigger).filter(|&trigger| seen.insert(trigger)).collect()
     }
 
-    /// Whether an object can rest in a state other than the initial one. After an attach, an object that is first seen
-    /// may then really be in that state, where its event would be no violation.
+    /// Whether a monitored object can stay in some state other than the initial one. If so, an object first seen after
+    /// attaching to a running process may already be in that state, and what looks like a violation may not be one.
     pub fn has_other_states(&self) -> bool {
         if self.property.is_independent_of_past {
             return false;

@@ -20,13 +20,15 @@ pub enum Expr {
     /// A floating-point literal, as the bits of a double.
     Float(u64),
     Text(String),
-    /// The instance's variable with this index.
+    /// The property's variable with this index. Each instance (the state machine of one monitored object) has its own
+    /// copy.
     Variable(usize),
-    /// The event's input with this index in [`BoundEvent::inputs`].
+    /// A value that is computed once when the event fires, such as a function's argument. The number is an index into
+    /// [`BoundEvent::inputs`].
     Input(usize),
     /// The value with this index in [`BoundEvent::saved`], which was computed when the call started.
     Saved(usize),
-    /// The word at this offset in the probe's frame.
+    /// The word at this offset in the frame where the probe's trampoline has saved the target's registers.
     Frame(i32),
     /// The word at the top of the target's stack, which is always readable.
     ReturnAddress,
@@ -53,36 +55,40 @@ pub enum Expr {
         index: Box<Expr>,
         length: Box<Expr>,
     },
-    /// The `length` of a sequence, which is undefined unless it is from 0 to `most`.
+    /// The value of `length`, the number of elements in an array, after a range check: it is undefined unless it is
+    /// from 0 to `most`.
     Length {
         length: Box<Expr>,
         most: Box<Expr>,
     },
-    /// The word at this address in the engine's own memory.
+    /// A load of the word at this address in the monitor's own memory, such as an element of an array in a replayed
+    /// trace. Unlike `Load`, it is not checked for faults.
     Stored(Box<Expr>),
     /// The integer variable of an enclosing `Let` or quantifier. Locals are numbered from the outermost one.
     Local(usize),
-    /// The value of `body`, in which the integers in `values` are the next locals.
+    /// A `let` expression: evaluates the integers in `values`, binds them to the next unused `Local` numbers, and then
+    /// evaluates `body`.
     Let {
         values: Vec<Expr>,
         body: Box<Expr>,
     },
     Quantified(Box<Quantified>),
-    /// The inner expression, with its place in the property's text. If it is undefined, the report names the innermost
-    /// such place.
+    /// Labels a subexpression with its span in the property file. If evaluation fails, as on a division by zero, the
+    /// report quotes the innermost labelled subexpression.
     Term(Span, Box<Expr>),
     Binary(BinaryOp, Box<Expr>, Box<Expr>),
     Not(Box<Expr>),
     /// The inner expression, whose value is also kept for a report. The number is an index into [`Statement::notes`].
     Noted(usize, Box<Expr>),
-    /// A value that the target does not have at this site, and that is therefore undefined. The span is where the
-    /// property names it.
+    /// A value that the property names but that the target does not have at the probed instruction. Evaluating it
+    /// always fails. The span locates the name in the property file.
     Missing(Span),
     /// The inner expression, whose value is also written to the recording. The number is an index into
     /// [`BoundEvent::columns`].
     Recorded(usize, Box<Expr>),
-    /// The next value of `column` in a recording that is replayed. The step makes two `Read` upcalls: one with `column`
-    /// for the value's word, and one with [`FETCHED_TAG`] for its tag.
+    /// When a recorded run is replayed: the next recorded value of the expression numbered `column`. Generated code
+    /// gets it by two `Read` calls to the tracer: one with `column` for its bits, and one with [`FETCHED_TAG`] for its
+    /// type tag.
     Fetched {
         column: usize,
         is_optional: bool,
@@ -93,10 +99,12 @@ pub enum Expr {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Quantified {
     pub quantifier: Quantifier,
-    /// The number of the local that is the quantifier's first variable.
+    /// The `Expr::Local` number of the quantifier's first bound variable. Its other variables take the following
+    /// numbers.
     pub first: usize,
     pub steps: Vec<LoopLevel<Expr>>,
-    /// For each of `steps`, the indices of the notes that are taken inside it. A loop's first note is its variable.
+    /// For each loop or test in `steps`, the subexpressions inside it whose values are captured for a violation report,
+    /// as indices into `Statement::notes`. For a loop, the first is the loop variable.
     pub notes: Vec<Range<usize>>,
     pub term: Expr,
 }
@@ -106,19 +114,22 @@ impl Quantified {
         self.steps.iter().filter(|step| matches!(step, LoopLevel::Loop { .. })).count()
     }
 
-    /// The expressions that are evaluated inside `steps[position]`: those of the later steps, and the term.
+    /// The expressions nested inside the quantifier's loop or test at `steps[position]`: those of the deeper loops and
+    /// tests, and the innermost term.
     pub fn inside(&self, position: usize) -> impl Iterator<Item = &Expr> {
         self.steps[position + 1..].iter().flat_map(LoopLevel::expressions).chain([&self.term])
     }
 
-    /// The indices of the notes that are taken inside the quantifier's outermost loop.
+    /// The subexpressions inside the quantifier's outermost loop whose values are captured for a violation report, as
+    /// indices into `Statement::notes`.
     pub fn inner_notes(&self) -> Range<usize> {
         let outermost = self.steps.iter().position(|step| matches!(step, LoopLevel::Loop { .. }));
         outermost.map_or(0..0, |position| self.notes[position].clone())
     }
 }
 
-/// The first argument of the `Read` upcall that asks for the tag of the value just fetched. See [`Expr::Fetched`].
+/// A sentinel that replayed code passes to the tracer's `Read` service, in place of a value's number, to ask for the
+/// type tag of the recorded value that it has just fetched. See [`Expr::Fetched`].
 pub const FETCHED_TAG: u64 = u64::MAX;
 
 /// One of the values that a recording keeps for each occurrence of an event.
@@ -126,9 +137,10 @@ pub const FETCHED_TAG: u64 = u64::MAX;
 pub struct Column {
     pub name: String,
     pub span: Span,
-    /// The index in [`BoundEvent::inputs`], if the column is a parameter of the event.
+    /// If this recorded value is a parameter of the event, its index in [`BoundEvent::inputs`].
     pub input: Option<usize>,
-    /// Whether the meaning of `name` depends on a quantified variable or on a spec's parameter.
+    /// Whether the recorded expression `name` depends on a quantifier's variable, as `a[i]` does in a `forall`, or on a
+    /// parameter of a spec (a pure function in the property file).
     pub is_local: bool,
 }
 
@@ -144,7 +156,8 @@ pub enum View {
     Double,
     /// A string that is already in the engine's own memory, packed by [`pack_text`].
     Text,
-    /// A type that is known only at run time. The frame holds its [`View::tag`] at this offset.
+    /// A type that is known only at run time. The number is the offset, in the frame that generated code is called
+    /// with, of the word that holds the type tag (see [`View::tag`]).
     Tagged(i32),
 }
 
@@ -175,7 +188,7 @@ pub struct Statement {
     pub reads_variables: bool,
 }
 
-/// One thing that a branch does before the instance changes state.
+/// An action that a transition performs before the state changes, such as an assignment or a `print`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum BoundAction {
     Assign(usize, Statement),
@@ -206,8 +219,8 @@ pub enum Piece<V> {
 pub struct BoundBranch {
     pub actions: Vec<BoundAction>,
     pub target: usize,
-    /// If `target` is a trap: the state in which the instance continues after the report. With `None`, the instance
-    /// raises no more violations.
+    /// If entering `target` is a violation: the state in which the monitored object continues after the report. With
+    /// `None`, that object raises no more violations.
     pub resume: Option<usize>,
 }
 
@@ -230,22 +243,25 @@ pub struct BoundTransition {
     pub failure: Option<BoundBranch>,
 }
 
-/// All that one property does when one site is passed, or one kind of trace record is read.
+/// One event of a property, ready for code generation: the values to read and the transitions to try when a probed
+/// instruction is reached, or when one kind of trace record is read.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct BoundEvent {
     pub trigger: Trigger,
     /// For an event at a function's return: the values that are computed when the call starts.
     pub saved: Vec<Expr>,
-    /// The values that are computed once for each event, before any instance is looked up. An undefined input matters
-    /// only where it is used.
+    /// The values that the event supplies, such as a function's arguments. They are computed once for each occurrence,
+    /// before the monitored object is looked up. One that cannot be computed is an error only where it is used.
     pub inputs: Vec<Expr>,
-    /// The place of the event, as an instance's history keeps it: a return address, or a position in a trace.
+    /// Computes where the event happened, for the list of recent transitions in a report: a return address in a live
+    /// run, or a position in a trace.
     pub origin: Expr,
     /// The constant strings in the event's expressions.
     pub texts: Vec<String>,
     /// The transitions on this event, in the order of the property's file.
     pub transitions: Vec<BoundTransition>,
-    /// The values that a recording has of this event. Empty unless a recording is made or replayed.
+    /// The expressions whose values `--record` writes to its file at each occurrence of this event. Empty unless a
+    /// recording is made or replayed.
     pub columns: Vec<Column>,
 }
 
@@ -296,7 +312,8 @@ impl Expr {
 }
 
 impl BoundEvent {
-    /// The expressions that the event's step evaluates: the inputs, the guards, and those in actions.
+    /// All expressions that the code generated for this event evaluates: the event's inputs, the transitions' guards,
+    /// and the operands of their actions.
     pub fn expressions(&self) -> Vec<&Expr> {
         let mut expressions = Vec::from_iter(&self.inputs);
         let mut actions = Vec::new();

@@ -4,7 +4,8 @@
 //! messages, with only the senders, or with only a count. Each describes its channel as a [`ChannelState`], asks here
 //! what an operation does, and applies that [`Effect`] to its own storage.
 
-/// All that decides the effect of an operation on a channel that is not nil.
+/// The length, capacity and closedness of a Go channel that is not nil. They alone decide what a send, a receive or a
+/// close does to it.
 #[derive(Clone, Copy)]
 pub struct ChannelState {
     /// The number of messages in the buffer.
@@ -19,7 +20,7 @@ pub enum Effect {
     Enqueue,
     /// The oldest message comes out of the buffer.
     Dequeue,
-    /// The receive gets no message, and its `ok` is false.
+    /// The channel is closed and empty, so the receive gets no message, and the `ok` of `v, ok := <-c` is false.
     FindClosed,
     /// The channel becomes closed, and keeps the messages in its buffer.
     Close,

@@ -4,16 +4,19 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-/// An index into [`Analysis::files`].
+/// Identifies a Go source file, as an index into [`Analysis::files`].
 pub type FileId = usize;
-/// An index into [`Analysis::roles`].
+/// Identifies a role, which is all the goroutines that start in the same function. It is an index into
+/// [`Analysis::roles`].
 pub type RoleId = usize;
-/// An index into [`Analysis::channels`].
+/// Identifies the channels that one Go expression makes, such as a `make(chan T)`. It is an index into
+/// [`Analysis::channels`].
 pub type ChannelId = usize;
-/// An index into [`Analysis::operations`].
+/// Identifies a send, receive, close or `go` statement in the source, as an index into [`Analysis::operations`].
 pub type OperationId = usize;
 
-/// Everything that is known about a module without running it.
+/// The result of the static analysis of a Go module: its kinds of goroutine with their automata, its channels, and the
+/// faults found without running it.
 #[derive(Debug, Clone, Default)]
 pub struct Analysis {
     /// The absolute path of the folder that holds `go.mod`.
@@ -21,16 +24,19 @@ pub struct Analysis {
     /// The module's import path.
     #[cfg(feature = "internals")]
     pub module: String,
-    /// The files that were read.
+    /// The Go source files that were analysed.
     pub files: Vec<SourceFile>,
-    /// The kinds of goroutine. `main` comes first, if there is one.
+    /// The kinds of goroutine, one for each function in which a goroutine may start. `main` comes first, if there is
+    /// one.
     pub roles: Vec<Role>,
     pub channels: Vec<Channel>,
-    /// The element types that a binary may spell in another way, such as aliases and type parameters.
+    /// The element types of channels that the compiled program may name differently from the source, such as aliases
+    /// and type parameters.
     pub inexact_types: BTreeSet<String>,
-    /// The alphabet of all views.
+    /// The sends, receives, closes and `go` statements in the source. The edges of every goroutine's automaton are
+    /// labelled with indices into this list.
     pub operations: Vec<Operation>,
-    /// Which roles may send which types to each other. Sorted, without duplicates.
+    /// Which kind of goroutine may send which type of message to which other kind. Sorted, without duplicates.
     pub interactions: Vec<Interaction>,
     pub findings: Vec<Finding>,
     pub gaps: Vec<Gap>,
@@ -43,8 +49,8 @@ impl Analysis {
         format!("{}:{}", self.files[at.file].path.display(), at.line)
     }
 
-    /// Whether a message that role `from` sends on `channel` can be received by role `to`. A lone goroutine receives
-    /// its own message only by way of a buffer.
+    /// Whether a message that a goroutine of kind `from` sends on `channel` can be received by one of kind `to`. A
+    /// goroutine that is the only one of its kind receives its own message only by way of a buffer.
     pub fn can_deliver(&self, from: RoleId, to: RoleId, channel: ChannelId) -> bool {
         from != to || self.roles[from].many || self.channels[channel].may_be_buffered()
     }
@@ -73,13 +79,15 @@ pub struct SourcePosition {
     pub line: u32,
 }
 
-/// The position of an operation in the source, and the lines that a binary may give for it.
+/// Where a channel operation or a `go` statement is written in the source, with the range of lines that the binary's
+/// line table may give for it.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Site {
-    /// The position that is shown to the user.
+    /// The file and line of the operation, as reports show them.
     pub at: SourcePosition,
-    /// The lines of the same file to which a line table may attribute the operation: all those of its expression or,
-    /// for a case of a `select`, of the whole statement. Sites may overlap, so one event in a run may match several.
+    /// The lines of the same file to which the binary's line table may attribute the operation: all those of its
+    /// expression or, for a case of a `select`, of the whole statement. The ranges of different operations may overlap,
+    /// so one event in a run may match several.
     pub lines: RangeInclusive<u32>,
 }
 
@@ -89,40 +97,48 @@ impl Site {
     }
 }
 
-/// The goroutines that share an entry function.
+/// A kind of goroutine: all those that start in the same function, such as every goroutine of `go worker()`. They share
+/// one automaton.
 #[derive(Debug, Clone)]
 pub struct Role {
-    /// The role's unique name, which is also its name as a participant in a choreography: `main`, `worker`,
-    /// `tree.Walk`, `ledger.run`, `main.func1`.
+    /// The unique name of this kind of goroutine, taken from its entry function: `main`, `worker`, `tree.Walk`,
+    /// `ledger.run`, `main.func1`. A choreography's messages use the same name.
     pub name: String,
-    /// The `go` statements that start the role. A statement whose function is a variable may be listed by several
-    /// roles. The list is empty for `main`, and for a function that code outside the module may call on a goroutine of
-    /// its own, such as an HTTP handler.
+    /// The `go` statements that start this kind of goroutine. A statement whose function is a variable may be listed
+    /// for several kinds. The list is empty for `main`, and for a function that code outside the module may call on a
+    /// goroutine of its own, such as an HTTP handler.
     pub spawned_at: Vec<Site>,
-    /// Whether a run may have more than one goroutine of this role. Such a role is called a *pool*.
+    /// Whether a run may have more than one goroutine of this kind, as when its `go` statement is in a loop. Such a
+    /// kind is called a *pool*.
     pub many: bool,
-    /// Whether the role may end the whole process, by `os.Exit` or `panic`. Its views show that only as a final state.
+    /// Whether such a goroutine may end the whole process, by `os.Exit` or `panic`. Its automata show that only as a
+    /// final state.
     pub may_exit: bool,
-    /// Whether the role may wait for something that no view shows: a lock, a `WaitGroup`, a condition that it polls, or
-    /// code outside the module.
+    /// Whether such a goroutine may wait for something that its automaton of channel operations does not show: a lock,
+    /// a `WaitGroup`, a condition that it polls, or code outside the module.
     pub waits_unseen: bool,
-    /// The view that runs are checked against. It allows everything that a correct run may do, including the deferred
-    /// calls that run when a panic interrupts the goroutine at any point.
+    /// The automaton of channel operations that these goroutines are checked against at run time. It allows everything
+    /// that a correct run may do, including the deferred calls that run when a panic interrupts the goroutine at any
+    /// point.
     pub view: View,
-    /// The view that is drawn and composed. It has a panic edge only where the source calls `panic`, or where the
-    /// module would recover from a panic.
+    /// A simpler automaton of these goroutines' channel operations, which is the one that is drawn and composed with
+    /// the others. It allows for a panic only where the source calls `panic`, or where the module would recover from
+    /// one.
     pub view_without_panics: View,
 }
 
-/// A deterministic, minimal automaton over operations. State 0 is the start.
+/// A local view: the deterministic, minimal automaton of the channel operations and `go` statements that one kind of
+/// goroutine may perform. State 0 is the start.
 ///
-/// It covers the operations written in the module's files, and no others. Taking a `default` is not an operation, and
-/// neither is `defer close(c)` until it runs. A `range` receives once more than its body runs.
+/// It covers the operations written in the module's files, and no others. Taking the `default` of a `select` is not an
+/// operation, and neither is `defer close(c)` until it runs. A `range` over a channel receives once more than its body
+/// runs.
 #[derive(Debug, Clone, Default)]
 pub struct View {
     pub states: Vec<ViewState>,
-    /// Operations that are allowed in every state and leave it unchanged: those of functions that code outside the
-    /// module may call back.
+    /// The operations that the automaton allows in every state, without changing state. They are those of package
+    /// initialisers and of functions that code outside the module may call back, and the possible receive of a `range`
+    /// over a value from outside the module.
     pub anytime: Vec<OperationId>,
 }
 
@@ -141,13 +157,14 @@ pub struct Operation {
     pub in_select: bool,
     /// Whether the operation is `defer close(c)` or `go close(c)`, which the compiler moves into a wrapper function.
     pub wrapped: bool,
-    /// The `ok` that a receive gives. In a view without panics, a receive whose `ok` is tested at once, as by a
-    /// `range`, is split into two operations, one for each value. Every other operation has `None`.
+    /// The value of `ok` in the receive `v, ok := <-c`. In the automata that leave out implicit panics, a receive whose
+    /// `ok` is tested at once, as by a `range`, is split into two operations, one for each value. Every other operation
+    /// has `None`.
     pub ok: Option<bool>,
 }
 
-/// What an operation does, with the channels that its operand may be. An empty list means that the operand is always
-/// nil.
+/// A send, receive or close, with the channels that its operand may be according to the points-to analysis, or the
+/// start of a goroutine. An empty list of channels means that the operand is always nil.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Action {
     Send(Vec<ChannelId>),
@@ -157,7 +174,7 @@ pub enum Action {
 }
 
 impl Action {
-    /// The channels that the action may concern, sorted.
+    /// The channels that this send, receive or close may operate on, sorted. A spawn has none.
     pub fn channels(&self) -> &[ChannelId] {
         match self {
             Action::Send(channels) | Action::Receive(channels) | Action::Close(channels) => channels,
@@ -166,7 +183,8 @@ impl Action {
     }
 }
 
-/// All the channels that one expression makes.
+/// An abstract channel, which stands for all the channels that one expression, such as a `make(chan T)`, makes at run
+/// time.
 #[derive(Debug, Clone)]
 pub struct Channel {
     pub origin: Origin,
@@ -174,7 +192,8 @@ pub struct Channel {
     pub element: String,
     /// The size of the buffer, if the source gives it as a constant.
     pub capacity: Option<usize>,
-    /// Whether a run may evaluate the expression more than once, and so make several channels.
+    /// Whether a run may evaluate the channel's `make` more than once, so that this entry stands for several real
+    /// channels.
     pub many: bool,
     /// Whether code outside the module may hold the channel, and so send, receive or close unseen.
     pub escapes: bool,
@@ -197,7 +216,7 @@ pub enum Origin {
     Unknown,
 }
 
-/// A message that one role may send to another.
+/// The fact that goroutines of kind `from` may send messages of the type `element` to goroutines of kind `to`.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Interaction {
     pub from: RoleId,
@@ -222,7 +241,8 @@ impl FindingKind {
     }
 }
 
-/// A fault that some schedule of the program reaches.
+/// A fault that simulating the Go source reached under some schedule: a goroutine blocked for ever, a send on a closed
+/// channel, or a second close.
 #[derive(Debug, Clone)]
 pub struct Finding {
     pub kind: FindingKind,
@@ -233,21 +253,24 @@ pub struct Finding {
 
 #[derive(Debug, Clone)]
 pub struct ScheduleStep {
-    /// The goroutine's role, with a number for the second and later goroutines of that role: `worker`, `worker#2`.
+    /// The name of the goroutine that takes the step. It is that of its entry function, with a number for the second
+    /// and later goroutines of that function: `worker`, `worker#2`.
     pub goroutine: String,
     pub at: SourcePosition,
     /// What the goroutine does, such as `sends on the channel made at main.go:7`.
     pub what: String,
 }
 
-/// A place in the source that the analysis could not follow, so that the views allow more than the program does.
+/// A place in the Go source where the static analysis lost precision, with the reason. The goroutines' automata
+/// therefore allow more than the program does.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Gap {
     pub at: SourcePosition,
     pub why: String,
 }
 
-/// How many of the sends, receives and closes that a role may perform concern known channels only.
+/// A measure of the points-to analysis's precision: of the `total` sends, receives and closes that a run may reach,
+/// `resolved` use only channels whose origin is known.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Resolution {
     pub resolved: usize,

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use super::ir::{ExprKind, Property, Spec};
 
 pub struct Contents {
-    /// The file's automata. The list is empty if the file holds only specs.
+    /// The automata of the file's properties. The list is empty if the file holds only specs, which are named pure
+    /// functions.
     pub properties: Vec<Property>,
-    /// The specs that stand outside any `property` block.
+    /// The named pure functions that the file declares with `spec` at its top level, outside any `property` block.
     pub specs: Vec<Arc<Spec>>,
 }
 
-/// The specs, among `specs` and those declared inside `properties`, that no property and no other spec calls.
+/// Finds the unused specs (named pure functions): those among `specs`, or declared inside `properties`, that no
+/// property and no other spec calls.
 pub fn uncalled(specs: &[Arc<Spec>], properties: &[Property]) -> Vec<Arc<Spec>> {
     let mut all: Vec<_> = specs.iter().chain(properties.iter().flat_map(|property| &property.specs)).collect();
     all.sort_by_key(|spec| spec.name.span.start);

@@ -33,7 +33,8 @@ pub fn parse(file_name: &str, default_property_name: &str, text: &str) -> Result
     lower::properties(&source(file_name, text), default_property_name)
 }
 
-/// Parses the specs of a file's text, and returns each after those that it calls. The file may hold nothing but specs.
+/// Parses the named pure functions that a file's text declares with `spec`, and returns callees before their callers.
+/// The file need not hold any property.
 pub fn parse_specs(file_name: &str, text: &str) -> Result<Vec<Arc<Spec>>, Diagnostic> {
     lower::specs(&source(file_name, text))
 }
@@ -53,14 +54,14 @@ fn source(file_name: &str, text: &str) -> Arc<Source> {
     Arc::new(Source { name: file_name.to_owned(), text })
 }
 
-/// Reads a property file or a stock property. A stock name always means the stock property, whatever the working
-/// directory holds: `./heap` is the file.
+/// Reads a property file, or a stock property, which is one that is built into the binary. A stock name always means
+/// the stock property, whatever the working directory holds: `heap` is built in, and `./heap` is the file.
 pub fn load(file_or_stock_name: &str) -> anyhow::Result<Vec<Property>> {
     let (source, default_name) = open(file_or_stock_name)?;
     Ok(lower::properties(&source, &default_name)?)
 }
 
-/// As [`load`], but the file may hold only specs.
+/// Like [`load`], but also returns the file's top-level `spec` functions, and accepts a file that holds nothing else.
 pub fn load_all(file_or_stock_name: &str) -> anyhow::Result<Contents> {
     let (source, default_name) = open(file_or_stock_name)?;
     let mut properties = Vec::new();
@@ -70,9 +71,9 @@ pub fn load_all(file_or_stock_name: &str) -> anyhow::Result<Contents> {
     Ok(Contents { properties, specs: lower::specs(&source)? })
 }
 
-/// The property with which to replay a recording, given the `checksum` that the recording has for `property`. If an
-/// earlier release recorded a stock property, its text of that time is used, as the current text reads other events and
-/// values.
+/// The version of `property` with which to replay a recording, given the `checksum` that the recording has for its
+/// text. If an earlier release recorded a built-in property, that release's text is used, as the current text reads
+/// other events and values.
 pub fn as_recorded(property: Property, checksum: u32) -> Result<Property, Diagnostic> {
     let is_stock = stock::find(&property.name).is_some_and(|stock| stock.text == property.source.text);
     match stock::earlier_text(&property.name, checksum) {
@@ -81,8 +82,8 @@ pub fn as_recorded(property: Property, checksum: u32) -> Result<Property, Diagno
     }
 }
 
-/// Reads the stock property or the file called `name`. Returns its text, and the name for a property that declares
-/// none.
+/// Reads the built-in property or the file called `name`. Returns its text, and the default name for a property that
+/// does not declare one.
 fn open(name: &str) -> anyhow::Result<(Arc<Source>, String)> {
     if let Some(stock) = stock::find(name) {
         return Ok((source(&format!("{name}.prop"), stock.text), name.to_owned()));

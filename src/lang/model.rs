@@ -27,7 +27,8 @@ pub struct Channel {
     pub buffer: Option<Expr>,
 }
 
-/// A `component`, which has at least one state. The first is the initial one.
+/// A `component` of a model: a state machine that runs concurrently with the others. It has at least one state, and the
+/// first is the initial one.
 pub struct Machine {
     pub name: Name,
     /// The name and range of the component's index, if it has one. The model has a copy of the component for each
@@ -46,11 +47,11 @@ pub struct ModelState {
     pub is_final: bool,
 }
 
-/// One branch of a transition.
+/// One edge of a model component's state machine: the `success` or the `failure` branch of a transition.
 pub struct ModelBranch {
     pub from: usize,
     pub to: usize,
-    /// The names after `choose`, each of which takes any value of its range.
+    /// The names after `choose`, each of which nondeterministically takes any value of its range.
     pub choices: Vec<(Name, RangeExpr)>,
     pub interaction: Interaction,
     /// The transition's guard, and the outcome of it that this branch is for.
@@ -59,7 +60,7 @@ pub struct ModelBranch {
     pub span: Span,
 }
 
-/// What the rest of the model sees of a branch being taken.
+/// The visible effect of a transition in a model: none, an event, or a send or a receive on a channel.
 pub enum Interaction {
     Internal,
     Event(String, Vec<Expr>),
@@ -71,13 +72,15 @@ pub enum Interaction {
 
 pub struct Invariant {
     pub name: Name,
-    /// The steps after which the condition must hold. If there are none, it must hold in every state.
+    /// The names of the model's steps after which the invariant is checked, as in `invariant NAME after f, g`. If the
+    /// list is empty, it must hold in every state.
     pub after: Vec<Name>,
     pub condition: Expr,
 }
 
 impl ModelBranch {
-    /// The names of the branch's choices, and then those of the values that it receives.
+    /// The names that are local to this edge of the state machine: those after `choose`, and then those of the values
+    /// that it receives from a channel.
     pub fn locals(&self) -> impl Iterator<Item = &Name> {
         let received = if let Interaction::Receive(_, names) = &self.interaction { &names[..] } else { &[] };
         self.choices.iter().map(|(name, _)| name).chain(received)

@@ -15,8 +15,8 @@ macro_rules! embed {
     };
 }
 
-/// The names and texts of the stock properties of earlier releases. The texts must not change, because recordings
-/// identify them by their checksums.
+/// The names and texts of the built-in properties as earlier releases had them, for replaying old recordings. The texts
+/// must not change, because recordings identify them by their checksums.
 const EARLIER: &[(&str, &str)] =
     &embed!("properties/recorded": "heap", "mutex", "files", "file-leaks", "fds", "glib-iter");
 
@@ -31,7 +31,7 @@ pub fn find(name: &str) -> Option<Stock> {
     all().find(|stock| stock.name == name)
 }
 
-/// The earlier text of the stock property `name` whose CRC-32 is `checksum`.
+/// The text that an earlier release had for the built-in property `name`, if the CRC-32 of that text is `checksum`.
 pub fn earlier_text(name: &str, checksum: u32) -> Option<&'static str> {
     let is_wanted = |&&(known, text): &&(&str, &str)| known == name && crc32fast::hash(text.as_bytes()) == checksum;
     EARLIER.iter().find(is_wanted).map(|&(_, text)| text)

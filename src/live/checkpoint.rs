@@ -21,22 +21,24 @@ use crate::target::process::{Pid, SignalInfo, Snapshot, WaitStatus, thread};
 /// The most checkpoints that are kept, since each is a process. Past this many, the oldest makes room.
 const MOST_KEPT: usize = 64;
 
-/// The checkpoints of one process.
+/// The saved states of one process, to which the user can go back from the debugger with `monitor restore N`.
 #[derive(Default)]
 pub struct Checkpoints {
     /// The oldest checkpoint is first.
     kept: VecDeque<Checkpoint>,
     taken: usize,
-    /// The thread that the last restore has put back at its stop, and where, until the debugger resumes it.
+    /// The thread that had stopped when the last restored checkpoint was taken, with its pc and stack pointer. It is
+    /// kept until the debugger resumes that thread, which may then have to be stepped off a breakpoint.
     pub restored_stop: Option<(Pid, ThreadPosition)>,
-    /// Whether the last restore failed halfway.
+    /// Whether the last restore of a checkpoint failed halfway, which leaves the process in a mix of two states.
     is_torn: bool,
 }
 
 struct Checkpoint {
     number: usize,
     snapshot: Snapshot,
-    /// The threads in the snapshot's order. The one that had stopped is first.
+    /// The state of each thread, in the same order as in `snapshot`. The thread whose stop led to the checkpoint is
+    /// first.
     threads: Vec<SavedThread>,
     space: Space,
     journal: Journal,
@@ -50,28 +52,29 @@ struct Checkpoint {
 struct SavedThread {
     tid: Pid,
     context: ThreadContext,
-    /// The signals that the thread had taken from the kernel, and not yet handled.
+    /// The signals that the tracer had intercepted for this thread and not yet delivered. A restore sends them again.
     signals: Vec<SignalInfo>,
 }
 
-/// A restore that has changed the process, for better or worse.
+/// The result of a checkpoint restore that got as far as changing the process, whether it then succeeded or failed.
 pub struct Restored {
     /// The thread that had stopped when the checkpoint was taken.
     pub current: Pid,
-    /// Whether the program had run any instruction by then.
+    /// Whether the program had run any instruction when the checkpoint was taken.
     pub has_run: bool,
     pub outcome: Result<()>,
 }
 
 impl Checkpoints {
-    /// Refuses a program that is neither as it was nor as it is to be. That must not run, or be built upon.
+    /// Fails if the last restore of a checkpoint broke off halfway. The program is then in a mix of two states, so it
+    /// must not be resumed or saved in a new checkpoint.
     pub fn require_whole(&self) -> Result<()> {
         ensure!(!self.is_torn, "the program is only partly restored, so restore it again or kill it");
         Ok(())
     }
 
-    /// Takes a checkpoint of a halted process with these threads, of which the first has caused the stop. Returns its
-    /// number. A refusal changes nothing.
+    /// Takes a checkpoint of a halted process, and returns the checkpoint's number. `tids` has the process's threads,
+    /// starting with the one that caused the stop. On an error, no checkpoint is added or dropped.
     pub fn take(&mut self, process: &mut Process, checks: &mut Checks, tids: &[Pid], has_run: bool) -> Result<usize> {
         let mut threads = Vec::new();
         let mut registers = Vec::new();
@@ -131,7 +134,8 @@ impl Checkpoints {
         let restoration = saved.snapshot.prepare(living, &remote.memory, &saved.private_regions())?;
         process.flush_output();
         process.space.lift_breakpoints();
-        // The counters of a torn process mean nothing.
+        // After a restore that failed halfway, the event counters of the process cannot be trusted, so they are not
+        // read.
         let running = if self.is_torn { Vec::new() } else { running_events(process.instrumented()?, checks) };
 
         let carried_out = restoration.carry_out();
@@ -146,7 +150,8 @@ impl Checkpoints {
         remote.journal.borrow_mut().rewind(&saved.journal);
         _ = remote.memory.reopen(current);
         checks.reporter.verdicts.rewind(&saved.verdicts, &running);
-        // The present engine knows how far the shared memory is in use, so it is the one that puts the old words back.
+        // Restore the memory that is shared with the tracer before `process.space` goes back in time, since only the
+        // present engine knows how much of that memory is in use.
         let Instrumentation { engine, machine, .. } = process.instrumented()?;
         engine.restore_shared(machine, &saved.shared_memory);
         process.space.restore(&saved.space);
@@ -178,7 +183,8 @@ impl Checkpoints {
 }
 
 impl Checkpoint {
-    /// The mappings of the engine and the side stacks, as they were at the checkpoint.
+    /// The address ranges of the monitor's own private mappings in the process at the checkpoint: the engine's code and
+    /// data, and the separate stacks on which the checks run.
     fn private_regions(&self) -> Vec<std::ops::Range<Address>> {
         let Some(Instrumentation { engine, probes, .. }) = &self.space.instrumentation else { return Vec::new() };
         engine.regions().map(Address::new_range).chain(probes.stacks.iter().flat_map(SideStacks::regions)).collect()
@@ -194,7 +200,8 @@ impl Checkpoint {
 }
 
 impl SavedThread {
-    /// Makes the table's entry for `tid` that of this thread. The id is a new one if the thread had ended since.
+    /// Writes this saved state into the tracer's thread table, under the id `tid`. That differs from the saved id if
+    /// the thread ended after the checkpoint and had to be created again.
     fn reinstate(&self, process: &mut Process, tid: Pid) {
         let fresh = || Thread {
             motion: Motion::Parked(WaitStatus::Interrupt),
@@ -212,7 +219,8 @@ impl SavedThread {
     }
 }
 
-/// The events that a process has counted so far, for each check in the order of the verdicts.
+/// How many events each check has counted so far in one process, indexed by the check's number in the table of
+/// verdicts.
 fn running_events(instrumentation: &Instrumentation, checks: &Checks) -> Vec<u64> {
     let monitor_of = |check| match check {
         CheckId::Automaton(number) => instrumentation.engine.monitors().get(number),

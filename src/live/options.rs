@@ -35,21 +35,24 @@ pub struct Options {
     pub engine: probe::ProbeEngine,
     /// How long to check before detaching.
     pub duration: Option<Duration>,
-    /// Whether the objects of an attached process are taken to have had no event before the attach.
+    /// Whether to assume that the objects of an attached process had no event before the attach. If not, an apparent
+    /// violation that earlier events could explain is only inconclusive.
     pub assume_fresh: bool,
     pub verbose: bool,
     /// Whether to estimate what the checks cost the program.
     pub stats: bool,
     /// Who gets the keyboard under the live view, or `None` for a run without the view.
     pub view: Option<Keyboard>,
-    /// How many moves an instance remembers, if the user has said.
+    /// How many of its latest events each instance of an automaton remembers for reports, if the user has said.
     pub history: Option<u8>,
-    /// The most bytes that the instances of one process may take.
+    /// The most bytes that the automata's instances, which hold the state for each monitored object, may take in one
+    /// process.
     pub memory_limit: u64,
     pub recording: Option<Rc<Recording>>,
     /// The path of the core file to write at the first violation or crash.
     pub core: Option<PathBuf>,
-    /// The options of the check `choreography`, if the run has it.
+    /// The options of `choreography`, the built-in check of a Go program's goroutines and channels, or `None` if the
+    /// run does not have it.
     pub choreography: Option<ChoreographyOptions>,
 }
 
@@ -57,7 +60,8 @@ pub struct Options {
 pub struct ChoreographyOptions {
     /// The folder of the Go module, if it is not where the binary says.
     pub source: Option<PathBuf>,
-    /// The choreography that the user has written, if any.
+    /// The choreography that the user has written, if any. It says in what order the goroutines may send messages to
+    /// each other.
     pub contract: Option<Rc<Contract>>,
     /// The error message for a program that is not written in Go.
     pub refusal: String,

@@ -51,7 +51,8 @@ impl Recording {
         self.take_failure()
     }
 
-    /// Writes the last line, with what kept the properties from being satisfied that a replay could not know.
+    /// Writes the last line of the recording. `caveats` has the reasons why properties were left inconclusive or
+    /// unchecked, which a replay could not work out from the events.
     pub(super) fn finish(&self, caveats: Vec<RecordedReason>) -> Result<()> {
         self.mark(Mark::Finish { caveats });
         self.take_failure()
@@ -84,23 +85,27 @@ impl Recording {
 #[derive(Clone, Copy)]
 pub struct Parent {
     pub process: Pid,
-    /// The thread's value of `thread`, which the child's first thread keeps.
+    /// The number that a property sees as `thread` on the forking thread. The child's first thread keeps this number.
     pub thread: u64,
 }
 
-/// One process's part of the recording.
+/// Writes the events of one process to the `--record` file, which all processes of the run share.
 pub struct Track {
     recording: Rc<Recording>,
     pub process: Pid,
     parent: Option<Parent>,
     forms: FxHashMap<EventId, EventForm>,
-    /// The words that have been taken from the ring, but make no whole entry yet.
+    /// The words that have been read from the process's ring buffer of recorded events, but that make no whole entry
+    /// yet.
     unread: Vec<u64>,
-    /// The event and the thread of the step that has begun and not ended.
+    /// The event and the thread of the check whose `Begin` entry has been read from the ring buffer, and whose `End`
+    /// entry has not.
     open_step: Option<(EventId, u64)>,
-    /// The values that the open step has read, by their columns.
+    /// The values that have been logged so far for the event that is being read from the ring buffer. Each comes with
+    /// the index of its field in the recorded line.
     values: Vec<(usize, Datum)>,
-    /// For each automaton, the number of events in the steps that have been written.
+    /// For each automaton, how many of its events have been written to the recording. If the process's own counter is
+    /// higher at its death, one more event was cut short and must still be written.
     counted: FxHashMap<usize, u64>,
     /// How the process ended, if that was by an `exec` or a signal.
     fate: Option<ProcessEnd>,
@@ -108,7 +113,8 @@ pub struct Track {
 }
 
 impl Track {
-    /// Starts the track of an address space that has just been instrumented. Returns `None` if it has not been.
+    /// Writes the line that starts a process in the recording, and returns the writer for its events. Returns `None` if
+    /// the address space has not been instrumented.
     pub fn begin(
         recording: Rc<Recording>,
         space: &Space,
@@ -136,7 +142,8 @@ impl Track {
         })
     }
 
-    /// Writes the events of the steps that have ended.
+    /// Empties the process's ring buffer, and writes a line to the recording for each event that has been logged in
+    /// full.
     pub fn drain(&mut self, instrumentation: &Instrumentation) {
         let mut unread = std::mem::take(&mut self.unread);
         self.recording.clone().append(|lines| {
@@ -185,7 +192,8 @@ impl Track {
         self.status = Some(status);
     }
 
-    /// Writes the end of the track, after its last [`Track::drain`].
+    /// Writes the line that says how the process ended. Call it after the last `Track::drain`, so that it follows all
+    /// the process's events.
     pub fn finish(mut self, space: &Space) {
         let Some(instrumentation) = &space.instrumentation else { return };
         self.write_interrupted_step(instrumentation);
@@ -200,7 +208,8 @@ impl Track {
         self.recording.mark(Mark::End { process: self.process.as_raw(), by, status: self.status, excused });
     }
 
-    /// Writes a step that the death of the process cut short, if the step got as far as to count its event.
+    /// Writes the event that was being checked when the process died, if the check got as far as to count it. The
+    /// recording then has as many events as the live run.
     fn write_interrupted_step(&mut self, instrumentation: &Instrumentation) {
         let Some((EventId { monitor, .. }, _)) = self.open_step else { return };
         let events = instrumentation.engine.monitors()[monitor].events(&instrumentation.machine);

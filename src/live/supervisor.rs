@@ -38,7 +38,8 @@ pub struct Outcome {
 pub struct Remainder(Box<EventLoop>);
 
 impl Remainder {
-    /// Waits for those system calls, gives each its whole count, and detaches.
+    /// Waits for the reads and writes that our stops had cut short, makes each return its full byte count to the
+    /// program, and detaches.
     pub fn finish(mut self) {
         let events = &mut *self.0;
         let finish = |events: &mut EventLoop| events.run_until(|run| Ok(run.tracer.threads.is_empty()));
@@ -50,7 +51,8 @@ impl Remainder {
     }
 }
 
-/// Checks the properties in the subject of the `options`. Call it in the tracer's process: see [`process::split`].
+/// Launches or attaches to the program that the `options` name, and checks the `properties` in it. Call it in the
+/// tracer, the child process that `process::split` forks.
 pub fn run(properties: Vec<Property>, options: Options, front: &FrontProcess) -> Result<Outcome> {
     let mut supervisor = Supervisor::start(properties, options, front)?;
     let mut end = None;
@@ -72,14 +74,16 @@ pub fn run(properties: Vec<Property>, options: Options, front: &FrontProcess) ->
 
 struct Supervisor {
     events: EventLoop,
-    /// The session for the first incident, if it had to be opened before the program was launched.
+    /// The debugger session for the first halt, if its address had to be listened on before the program was launched.
     early_session: Option<Session>,
 }
 
-/// What is done with a process that has halted for an incident.
+/// What is done with a process that has halted for a violation, a crash or the like: resume it, open a debugger, end
+/// the run, and so on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Response {
-    /// The process stays halted, for the next incident or for the end of the run.
+    /// The process stays halted, because it has another reason for a halt that is dealt with next, or because the run
+    /// is ending.
     Wait,
     Proceed,
     OpenDebugger,
@@ -87,13 +91,13 @@ enum Response {
     EndRun,
 }
 
-/// The state of the run in which an incident is responded to.
+/// The facts about the run that decide what is done with a process that has halted, as for a violation or a crash.
 #[derive(Clone, Copy, Debug, Default)]
 struct Circumstances {
     is_ending: bool,
-    /// Whether another incident of the same process is waiting.
+    /// Whether the same process has another reason for a halt queued, such as a violation on another thread.
     has_other_incident: bool,
-    /// Whether the incident's thread is still there to be shown.
+    /// Whether the thread that caused the halt still exists and is stopped, so that a debugger can show it.
     is_presentable: bool,
 }
 
@@ -123,7 +127,7 @@ impl Supervisor {
             .map(|property| bind::automaton(property, EventOrigin::Program, options.history))
             .collect::<Result<Vec<_>>>()?;
         let early_session = match &options.on_violation {
-            // A bad address is best refused before the program runs.
+            // Listen for the debugger now, so that an unusable address is reported before the program runs.
             OnViolation::Debug(endpoint @ Endpoint::Serve(Some(_))) => Some(Session::open(endpoint, front)?),
             _ => None,
         };
@@ -145,7 +149,7 @@ impl Supervisor {
         Ok(Supervisor { events: EventLoop { waiter, run }, early_session })
     }
 
-    /// Checks the program until it ends, or the run is told to.
+    /// Checks the program until it ends, or until the run is ended early, as by a timeout, a signal or a violation.
     fn supervise(&mut self) -> Result<()> {
         let tracer = &mut self.events.run.tracer;
         if tracer.root.is_launched() {
@@ -162,7 +166,8 @@ impl Supervisor {
             run.detach_within(duration);
         }
         while let Some(incident) = self.next_incident()? {
-            // The program waits for a search as it does for any stop. At other incidents it waits for the user.
+            // `--stats` counts a search for blocked goroutines as overhead, like any ptrace stop. Other halts are not
+            // counted, since the program then waits for the user.
             let is_cost = matches!(incident.cause, Cause::GoroutineSearch(_));
             let is_start_up = !self.events.run.tracer.root.has_started;
             let stop = if is_cost { self.events.run.observers.begin_stop(is_start_up) } else { None };
@@ -173,7 +178,8 @@ impl Supervisor {
         Ok(())
     }
 
-    /// Runs the event loop up to the next incident. Returns `None` when the run is over.
+    /// Runs the event loop until a process must be halted as a whole, as for a violation or a crash, and returns that
+    /// reason. Returns `None` when the run is over.
     fn next_incident(&mut self) -> Result<Option<Incident>> {
         let mut incident = None;
         self.events.run_until(|run| {
@@ -229,7 +235,8 @@ impl Supervisor {
         debug::debug(&mut self.events, incident, session)
     }
 
-    /// Kills or lets go of every process, as the run's ending says. Returns what went wrong in that or before it.
+    /// Ends the run by killing every process or detaching from it, as `run.ending` says. Returns the run's earlier
+    /// `failure` if there is one, or else any error in doing this.
     fn wind_up(&mut self, mut failure: Option<anyhow::Error>) -> Option<anyhow::Error> {
         self.events.run.observers.close_view();
         let ended = match self.events.run.ending.take() {
@@ -288,7 +295,8 @@ impl Supervisor {
     }
 }
 
-/// Keeps every check from being satisfied if a descendant outlives the program, since what that does is not seen.
+/// Makes every check inconclusive if a descendant process outlives the program, since we detach and do not see what it
+/// does afterwards.
 fn doubt_survivors(run: &mut Dispatcher) {
     let survivor = run.tracer.checked_threads().filter(|thread| thread.is_alive()).map(|thread| thread.process).min();
     if let Some(pid) = survivor.filter(|_| run.tracer.root.status.is_some()) {

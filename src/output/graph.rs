@@ -19,7 +19,8 @@ pub fn of_properties(properties: &[Property]) -> Diagram {
     diagram
 }
 
-/// Draws `property`, and marks the path that the instance took to `violation`, as far as its history tells.
+/// Draws the automaton of `property`, and highlights the states and transitions that led to `violation`, as far back as
+/// the violation's record of its last events goes.
 pub fn of_violation(property: &Property, violation: &Violation) -> Diagram {
     let mut diagram = Diagram::default();
     let first = add(&mut diagram, property);
@@ -67,7 +68,8 @@ fn label(property: &Property, transition: &Transition, held: bool) -> String {
     if held { format!("{event} [{guard}]") } else { format!("{event} [not ({guard})]") }
 }
 
-/// The text of `guard`. Where the lowering of a pattern has joined several guards, the text of each.
+/// The source text of a transition's `guard`, shortened for a label in a diagram. Where the compiler has joined several
+/// guards with a logical and, in turning an event pattern into an automaton, there is one string for each.
 fn wording(property: &Property, guard: &Expr) -> Vec<String> {
     match &guard.kind {
         ExprKind::Binary(BinaryOp::And, earlier, last) if last.span == guard.span => {

@@ -10,22 +10,25 @@ use crate::base::source::Span;
 use crate::engine::CompiledSpec;
 use crate::lang::ir::{Expr, ExprKind, Spec};
 
-/// An input on which the two specs disagree.
+/// An input on which the two compared specs (named pure functions from property files) disagree, with the result of
+/// each.
 pub struct Witness {
     pub input: Input,
     pub reference: Outcome,
     pub candidate: Outcome,
-    /// A message that points at the term of the candidate that is undefined, or that differs from the reference.
+    /// A diagnostic that points at the subexpression of the candidate function that is undefined on this input, or
+    /// where it differs from the reference function.
     pub fault: Diagnostic,
 }
 
-/// The result of one spec on one input.
+/// The result of running one of the two compared functions on one input.
 pub struct Outcome {
-    /// The spec's value, or the reason why it has none.
+    /// The function's result, or the reason why it is undefined on this input, such as a division by zero.
     pub value: Result<i128, String>,
-    /// Whether the spec yields `true` or `false`.
+    /// Whether the function is a predicate, so that its result is shown as `true` or `false` rather than as a number.
     pub is_truth: bool,
-    /// The terms that the evaluator noted, each with its value, such as the index at which a `forall` failed.
+    /// Subexpressions that help to explain the result, each with its value, such as the index at which a `forall`
+    /// failed.
     pub notes: Vec<(String, String)>,
 }
 
@@ -35,7 +38,8 @@ impl Witness {
         let [reference, candidate] = [0, 1].map(|side| {
             let result = compiled[side].call(&arguments(&input)[..input.lengths.len()]);
             let spec = &pair.specs[side];
-            // Notes about the parameters or the whole body are dropped, as the input and the result are shown anyway.
+            // Of the subexpressions whose values were captured, drop the parameters and the whole body, as the input
+            // and the result are shown anyway.
             let is_new = |term: &str| {
                 term != spec.source.excerpt(spec.body.span)
                     && spec.parameters.iter().all(|parameter| parameter.name.text != term.trim_start_matches('#'))
@@ -70,7 +74,8 @@ impl Witness {
     }
 }
 
-/// Whether the value of `expr`, a part of `spec`, should be shown as `true` or `false`.
+/// Whether the value of `expr`, a subexpression of the function `spec`, should be shown as `true` or `false` rather
+/// than as a number.
 fn is_truth(spec: &Spec, expr: &Expr) -> bool {
     match &expr.kind {
         ExprKind::Call(callee, _) => is_truth(callee, &callee.body),

@@ -2,12 +2,14 @@
 
 use crate::base::interval::Interval;
 
-/// One input of a spec: a value for each of its parameters.
+/// One input for a spec, which is a named pure function in a property file. It has a value for each parameter, either a
+/// scalar or a sequence.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Input {
     /// For each parameter, its length if it is a sequence.
     pub lengths: Vec<Option<usize>>,
-    /// The scalars and the elements, in the order of the parameters.
+    /// The values of all parameters, flattened in their order: one number for a scalar, and one for each element of a
+    /// sequence.
     pub values: Vec<i64>,
 }
 
@@ -21,7 +23,8 @@ impl Input {
     }
 }
 
-/// A set of inputs whose sequences have fixed lengths, and whose values lie in given ranges.
+/// A slice of the space of inputs that is searched as a unit: each sequence parameter has one fixed length, and each
+/// value lies in a given range.
 #[derive(Clone, Debug)]
 pub struct Shape {
     pub lengths: Vec<Option<usize>>,
@@ -30,7 +33,7 @@ pub struct Shape {
 }
 
 impl Shape {
-    /// The number of inputs that have this shape.
+    /// The number of distinct inputs in this set, which is the product of the sizes of all values' ranges.
     pub fn size(&self) -> f64 {
         self.ranges.iter().map(|range| range.size() as f64).product()
     }
@@ -72,7 +75,7 @@ pub struct Odometer {
     ranges: Vec<Interval>,
     ranks: Vec<u128>,
     values: Vec<i64>,
-    /// The current shell, which is the highest of `ranks`.
+    /// The highest of `ranks`. All tuples with this highest rank are enumerated before it is incremented.
     shell: u128,
     has_started: bool,
 }
@@ -101,8 +104,8 @@ impl Odometer {
             None => self.shell += 1,
         }
         self.reset_from(turned.map_or(0, |place| place + 1));
-        // A tuple with no rank equal to `shell` belongs to an earlier shell. Skip to the next tuple of this shell, by
-        // raising the last position whose range is large enough.
+        // A tuple in which no position has the current highest rank, `shell`, was already enumerated in an earlier
+        // round. Skip to the next new tuple, by raising the last position whose range is large enough.
         if !self.ranks.contains(&self.shell)
             && let Some(place) = self.ranges.iter().rposition(|range| range.size() > self.shell)
         {

@@ -21,7 +21,7 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::interval::Interval;
 use crate::lang::ir::{Expr, ExprKind, Spec, UnaryOp};
 
-/// The limits on the inputs that are searched.
+/// The limits on the inputs on which two functions are compared: the longest sequence, and the range of the integers.
 #[derive(Clone, Copy)]
 pub struct Bounds {
     pub max_len: usize,
@@ -40,20 +40,23 @@ pub enum Method {
 }
 
 pub enum Verdict {
-    /// The candidate agrees with the reference wherever that has a value. `is_vacuous` is set if it has none anywhere.
+    /// The candidate function agrees with the reference function on every input within the bounds where the reference
+    /// is defined. `is_vacuous` is set if the reference is defined on none of them.
     Equivalent {
         is_vacuous: bool,
     },
     Different(Witness),
-    /// The candidate has no value where the reference has one.
+    /// The candidate function is undefined, as by a division by zero, on an input where the reference function has a
+    /// value.
     Undefined(Witness),
     Unknown(Undecided),
 }
 
-/// A search that ended without an answer.
+/// Says why, and how far in, the search for an input that tells two functions apart had to stop without an answer.
 pub struct Undecided {
     pub obstacle: Obstacle,
-    /// The length up to which the search got: the specs agree on all inputs whose sequences are shorter.
+    /// The sequence length at which the search stopped. The two functions agree on all inputs whose sequences are
+    /// shorter.
     pub length: usize,
 }
 
@@ -63,7 +66,8 @@ pub enum Obstacle {
     Exhausted(Exhausted),
     /// The range of a quantifier has too many values, or too large ones, to be evaluated.
     HugeRange,
-    /// The solver found an input, but running the compiled specs on it did not confirm the result.
+    /// The SAT solver proposed an input, but running the two compiled functions on it did not confirm the solver's
+    /// claim.
     Unconfirmed,
 }
 
@@ -73,9 +77,10 @@ impl From<Exhausted> for Obstacle {
     }
 }
 
-/// Two specs to compare, which take the same inputs and read nothing else.
+/// Two specs (named pure functions from property files) to be checked for equivalence. They have the same parameter
+/// types, and read nothing but their parameters.
 pub struct SpecPair {
-    /// The reference, and then the candidate.
+    /// The reference function, which is taken to be right, and then the candidate that is checked against it.
     specs: [Arc<Spec>; 2],
 }
 
@@ -108,8 +113,8 @@ impl SpecPair {
             let is_vacuous = matches!(search.find(Goal::ReferenceDefined, budget), Ok(None));
             return Ok(Verdict::Equivalent { is_vacuous });
         };
-        // A candidate can be wrong on one input and undefined on another. The undefined one is preferred, so that the
-        // verdict does not depend on which happens to be tried first.
+        // The candidate function can give a wrong value on one input and be undefined on another. An input where it is
+        // undefined is preferred, so that the verdict does not depend on which happens to be tried first.
         if search.meets(Goal::Undefined, &input) == Ok(false) {
             input = search.find(Goal::Undefined, budget).ok().flatten().unwrap_or(input);
         }
@@ -118,7 +123,8 @@ impl SpecPair {
     }
 }
 
-/// Refuses `expr`, a part of `spec`, if it reads from a program, or uses values other than integers.
+/// Fails if `expr`, a subexpression of the function `spec`, reads from a monitored program or uses values other than
+/// integers. `compare` can handle neither.
 fn require_integers(spec: &Spec, expr: &Expr) -> Result<(), Diagnostic> {
     let refuse = |problem: &str| Diagnostic::new(&spec.source, expr.span, problem);
     match &expr.kind {

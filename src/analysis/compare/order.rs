@@ -8,7 +8,8 @@ use crate::base::interval::Interval;
 use crate::lang::ir::{Expr, ExprKind, LocalType, Spec};
 
 impl SpecPair {
-    /// The part of `range` that has to be tried for the elements of an input with `elements` of them in all.
+    /// The part of `range` from which sequence elements have to be drawn, for an input with `elements` of them in all.
+    /// If both functions only compare elements with each other, that many distinct values are enough.
     pub(super) fn element_range(&self, range: Interval, elements: usize) -> Interval {
         if !self.specs.iter().all(|spec| only_orders(spec)) {
             return range;

@@ -13,24 +13,28 @@ use crate::engine::{CompiledSpec, SpecArgument};
 use crate::lang::MAX_PARAMETERS;
 use crate::lang::ir::LocalType;
 
-/// The share of the time, as a divisor, for a search that only improves a verdict, such as one for a better witness.
+/// A search that can only refine a verdict, such as one for a better counterexample, gets the time limit divided by
+/// this.
 pub const EXTRA_SEARCH_SHARE: u32 = 15;
-/// The share of the time, as a divisor, for making a witness smaller.
+/// Making a counterexample smaller gets the time limit divided by this.
 const SHRINKING_SHARE: u32 = 100;
-/// The share of the time for shrinking, as a divisor, that one attempt gets.
+/// One attempt to make a counterexample smaller gets the total time for that divided by this.
 const ATTEMPT_SHARE: u32 = 4;
-/// The number of inputs of each shape that a first, quick pass runs. Without it, a shape that is hard to decide could
-/// use up the time before a later shape with an obvious witness is reached.
+/// How many inputs a first, quick pass runs for each combination of sequence lengths. Without it, lengths that are hard
+/// to decide could use up the time before longer ones with an obvious counterexample are reached.
 const QUICK_PASS_INPUTS: u64 = 128;
-/// The number of inputs of a shape that are run before the solver is asked. Their time predicts that of all inputs.
+/// How many inputs are run, for one combination of sequence lengths, before the SAT solver is considered. Their running
+/// time predicts how long it would take to run all inputs.
 const SAMPLE: u64 = 1024;
 
-/// The kind of input that a search looks for. Every goal requires that the reference has a value.
+/// The kind of input to search for when a candidate function is compared with a reference function. The reference must
+/// be defined on the input in every case.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Goal {
-    /// The candidate's value differs from the reference's, or is undefined.
+    /// An input on which the candidate function gives another value than the reference function, or is undefined.
     Mismatch,
-    /// The candidate has no value.
+    /// An input on which the candidate function is undefined, as by a division by zero, though the reference function
+    /// is not.
     Undefined,
     ReferenceDefined,
 }
@@ -52,7 +56,8 @@ impl<'a> Search<'a> {
     /// Finds a small input that meets `goal`, or `None` if no input within the bounds does.
     pub fn find(&mut self, goal: Goal, budget: Budget) -> Result<Option<Input>, Undecided> {
         let early_witness = self.quick_pass(goal, budget.share(EXTRA_SEARCH_SHARE));
-        // With a witness in hand, only the shapes before its own are searched, and only briefly.
+        // If the quick pass found a counterexample, only the combinations of sequence lengths before its own are
+        // searched for a smaller one, and only briefly.
         let allowed = if early_witness.is_some() { budget.share(EXTRA_SEARCH_SHARE) } else { budget };
         let is_earlier = |shape: &Shape| early_witness.as_ref().is_none_or(|input| input.lengths != shape.lengths);
         for shape in self.shapes().take_while(is_earlier) {
@@ -66,8 +71,8 @@ impl<'a> Search<'a> {
         Ok(early_witness)
     }
 
-    /// Whether `input` meets `goal`, found by running the compiled specs. Every answer of the solver is confirmed this
-    /// way.
+    /// Whether `input` is of the kind that `goal` asks for, found by running the two compiled functions on it. Every
+    /// answer of the SAT solver is confirmed this way.
     pub fn meets(&mut self, goal: Goal, input: &Input) -> Result<bool, Obstacle> {
         let arguments = arguments(input);
         let mut value = |side: usize| match self.compiled[side].call(&arguments[..input.lengths.len()]) {
@@ -82,7 +87,8 @@ impl<'a> Search<'a> {
         })
     }
 
-    /// The shapes of all inputs within the bounds, from the shortest sequences on.
+    /// Divides all inputs within the bounds into one set for each combination of sequence lengths, from the shortest
+    /// sequences on.
     fn shapes(&self) -> impl Iterator<Item = Shape> + use<'a> {
         let kinds = self.pair.reference().parameters.iter().map(|parameter| parameter.kind);
         let bounds = self.bounds;
@@ -107,7 +113,8 @@ impl<'a> Search<'a> {
         })
     }
 
-    /// Runs the first few inputs of every shape, unless the user has chosen a method.
+    /// Looks for an obvious counterexample by running the first few inputs for every combination of sequence lengths.
+    /// It does nothing if the user has chosen a search method.
     fn quick_pass(&mut self, goal: Goal, budget: Budget) -> Option<Input> {
         if self.method != Method::Auto {
             return None;
@@ -139,7 +146,8 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// Decides whether any input of `shape` meets `goal`, by the chosen method or by the one that seems quicker.
+    /// Searches `shape`, a set of inputs with fixed sequence lengths, for one that meets `goal`. It enumerates or asks
+    /// the SAT solver, as the user has chosen or as seems quicker.
     fn decide(&mut self, goal: Goal, shape: &Shape, budget: Budget) -> Found {
         let mut odometer = Odometer::new(&shape.ranges);
         let start = Instant::now();
@@ -162,8 +170,8 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// Shrinks `input` to one of the same shape whose values are nearer to zero. The ranges of all values are narrowed
-    /// together first, and then that of each value in turn.
+    /// Shrinks the counterexample `input` to one with the same sequence lengths whose values are nearer to zero. The
+    /// ranges of all values are narrowed together first, and then that of each value in turn.
     fn shrink(&mut self, goal: Goal, mut shape: Shape, mut input: Input, budget: Budget) -> Input {
         let count = shape.ranges.len();
         for places in std::iter::once(0..count).chain((0..count).map(|place| place..place + 1)) {

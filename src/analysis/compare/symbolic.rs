@@ -15,8 +15,9 @@ const MARGIN: i128 = 2;
 
 /// The scalar parameters that could be indices into a sequence, each with its position in [`Input::values`].
 ///
-/// If one of them occurs in an index or a range, the search is split into a case for each of its values. Each case then
-/// has constant indices, which lets terms cancel. The cases beyond the ends are mostly undefined, and end at once.
+/// If one of them occurs in an index or a quantifier's range, the solver's query is split into a case for each of its
+/// values. Each case then has constant indices, which lets equal terms of the two compared functions cancel. In the
+/// cases beyond a sequence's ends the functions are mostly undefined, so those are decided at once.
 struct IndexScalars(Vec<(usize, Integer)>);
 
 impl World for IndexScalars {
@@ -40,7 +41,8 @@ fn is_nonlinear(expr: &Expr) -> bool {
     }
 }
 
-/// Finds an input of `shape` that meets `goal`, or `None` if there is none.
+/// Asks the SAT solver for an input that meets `goal`, among those with the sequence lengths and value ranges of
+/// `shape`. Returns `None` if there is none.
 pub fn solve(pair: &SpecPair, goal: Goal, shape: &Shape, budget: Budget) -> Result<Option<Input>, Obstacle> {
     let mut parts = vec![shape.clone()];
     while let Some(part) = parts.pop() {
@@ -54,12 +56,14 @@ pub fn solve(pair: &SpecPair, goal: Goal, shape: &Shape, budget: Budget) -> Resu
     Ok(None)
 }
 
-/// The values of a scalar that may select an element of one of the sequences.
+/// The values that a scalar parameter can have if it serves as an index: from a little below 0 to a little beyond the
+/// length of the longest sequence.
 fn window(shape: &Shape) -> Interval {
     Interval::new(-MARGIN, shape.longest() as i128 + MARGIN)
 }
 
-/// Splits `shape` on the value at `place`: a part for each value in the [`window`], and one for each side of it.
+/// Splits the set of inputs `shape` on its value number `place`. There is one subset for each plausible index in the
+/// [`window`], and one each for the values below and above those.
 fn split(shape: &Shape, place: usize) -> impl Iterator<Item = Shape> {
     let whole = shape.ranges[place];
     let inside = window(shape).clamped(whole);
@@ -97,7 +101,8 @@ fn solve_part(
     }
     let mut translator = Translator::new(solver, IndexScalars(index_scalars));
     translator.solver.merges_cases = pair.specs.iter().any(|spec| spec.body.any(&is_nonlinear));
-    // The conditions under which the translator gave up on a term.
+    // The conditions under which evaluation reaches a subexpression that could not be encoded for the solver, such as a
+    // quantifier with a huge range.
     let mut unfollowed = Vec::new();
     let mut run = |side: usize, reached: Bit| -> Translation<(Integer, Bit)> {
         let value = translator.apply(&pair.specs[side], arguments.clone(), reached)?;

@@ -28,10 +28,12 @@ pub struct BranchId {
     pub outcome: bool,
 }
 
-/// The solver's environment for a single event, at which every read can give any value of its type.
+/// Tells the solver what a guard can read at one arbitrary event: every variable, argument or memory read is an unknown
+/// that can have any value of its type.
 struct AnyEvent<'a> {
     names: Names<'a>,
-    /// The unknown for each read, by its spelling and bounds, so that two equal reads have one value.
+    /// The solver's unknown for each value that a guard reads, keyed by the read's canonical text and its bounds, so
+    /// that two equal reads have one value.
     unknowns: HashMap<(String, Interval), Integer>,
     /// The condition that the unknowns are within their bounds.
     assumed: Bit,
@@ -48,7 +50,8 @@ fn guard_translator(names: Names, budget: Budget) -> GuardTranslator {
 }
 
 impl AnyEvent<'_> {
-    /// The first of `truths` that `term` is quickly proved to have wherever `range` holds, whatever the locals are.
+    /// Tries to prove quickly that a quantifier's or a function's body `term` always has one truth value wherever
+    /// `range` holds, whatever its variables are. Returns the first of `truths` for which that succeeds.
     fn constant_truth(&self, range: Option<&Expr>, term: &Expr, truths: &[bool]) -> Translation<Option<bool>> {
         let mut translator = guard_translator(self.names, self.budget);
         let is_in_range = range.map_or(Ok(Bit::TRUE), |range| translator.condition(range, Bit::TRUE))?;
@@ -62,7 +65,8 @@ impl AnyEvent<'_> {
         }))
     }
 
-    /// The truth value of `expr`, if it is a quantifier or a call of a spec that can have only one.
+    /// The truth value of `expr`, if it is a quantifier or a call of a `spec` function that provably has the same value
+    /// at every event. Otherwise `None`.
     fn fixed_value(&self, expr: &Expr) -> Translation<Option<bool>> {
         Ok(match &expr.kind {
             ExprKind::Quantified(quantified) => {
@@ -74,7 +78,8 @@ impl AnyEvent<'_> {
                 };
                 self.constant_truth(Some(range), term, &[of_nothing])?
             }
-            // A body that names a global is left out, as the global could be mistaken for a name of the transition.
+            // A called function whose body names a global is left out, because here the global could be mistaken for an
+            // event parameter or a variable of the same name.
             ExprKind::Call(spec, _) if spec.body.is_condition() && !spec.body.names(&|_| true) => {
                 self.constant_truth(None, &spec.body, &[true, false])?
             }
@@ -117,7 +122,8 @@ fn unknown(translator: &mut GuardTranslator, spelling: String, bounds: Interval)
     known.clone()
 }
 
-/// An unknown truth value, which is the same for each use of `spelling`.
+/// A boolean unknown for the solver. Calls with the same `spelling`, the canonical text of an expression, return the
+/// same unknown.
 fn unknown_truth(translator: &mut GuardTranslator, spelling: String) -> Bit {
     let value = unknown(translator, spelling, Interval::TRUTH);
     translator.solver.is_zero(&value)
@@ -199,14 +205,17 @@ fn fixed_point(translator: &mut GuardTranslator, expr: &Expr, reached: Bit) -> T
     Ok(sum.unwrap_or_else(|| unknown(translator, names.spelling(expr), bounds)))
 }
 
-/// The outcomes that a transition can have. The arrays are indexed by the guard's outcome: failure, and then success.
+/// What the solver has found out about one transition: whether its guard can be false or true, and whether each branch
+/// can be taken. The arrays have the entry for false first.
 struct Outcomes<'a> {
     transition: &'a Transition,
-    /// Whether the guard can have each outcome.
+    /// Whether the guard can be false, at index 0, and whether it can be true, at index 1.
     is_possible: [bool; 2],
-    /// Whether there is a branch for each outcome, and the earlier transitions let it be taken.
+    /// Whether the `failure` branch, at index 0, and the `success` branch, at index 1, exist and can be taken without
+    /// an earlier transition taking the event first.
     is_taken: [bool; 2],
-    /// The event of the first transition that competes with this one.
+    /// The source span of the first transition in the same state that reacts to the same event, for the warning that
+    /// this one is shadowed.
     first_competitor: Span,
 }
 
@@ -244,8 +253,8 @@ pub fn check(
     Ok(())
 }
 
-/// Works out the outcomes of `transition`. `is_left` is the condition that no earlier transition has taken the event,
-/// and is updated for the next transition.
+/// Asks the solver whether the guard of `transition` can be false or true, and which of its branches can be taken.
+/// `is_left` is the condition that no earlier transition has taken the event, and is updated for the next transition.
 fn analyse<'a>(
     translator: &mut GuardTranslator<'a>,
     transition: &'a Transition,
@@ -316,12 +325,13 @@ fn shadowed(property: &Property, outcomes: &Outcomes) -> Option<Finding> {
     Some(Finding::new(FindingKind::ShadowedTransition, diagnostic.help(help)))
 }
 
-/// The findings for an automaton that lowering generated. Lowering copies the user's guards into several transitions,
-/// so a finding is reported only if it is true of all copies of a guard.
+/// The lint warnings for an automaton that was generated from a pattern, an invariant or a contract. That copies the
+/// user's guards into several transitions, so a warning is given only if it is true of all copies of a guard.
 fn in_generated(property: &Property, all: &[Outcomes]) -> Vec<Finding> {
     let mut written = HashMap::<Span, Outcomes>::new();
     for (guard, copy) in all.iter().filter_map(|copy| Some((copy.transition.guard.as_ref()?, copy))) {
-        // A conjunction that lowering made of the user's guards may be impossible without any mistake in the property.
+        // This guard was generated by joining several of the user's guards with `and`. It may be unsatisfiable without
+        // any mistake in the property.
         if guard.is_generated_and() {
             continue;
         }

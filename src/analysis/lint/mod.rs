@@ -53,7 +53,8 @@ pub enum FindingKind {
 pub struct Finding {
     pub kind: FindingKind,
     pub diagnostic: Diagnostic,
-    /// For [`FindingKind::Undefined`], the names and values that make the term undefined.
+    /// For [`FindingKind::Undefined`], an example: names and values with which the expression cannot be evaluated, such
+    /// as a divisor of 0.
     pub witness: Option<Vec<(String, serde_json::Value)>>,
 }
 
@@ -63,8 +64,8 @@ impl Finding {
     }
 }
 
-/// The findings for the `contents` of one file, in the order of its text. The solver gets `time` for each property and
-/// each spec.
+/// Lints the `contents` of one property file, and returns the warnings in source order. The solver gets `time` for each
+/// property, and for each `spec` function that is checked on its own.
 pub fn check(contents: &Contents, mut program: Option<&mut Program>, time: Duration) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
     let budget = || Budget::new(time, SOLVER_MIB << 20);
@@ -88,20 +89,22 @@ pub fn check(contents: &Contents, mut program: Option<&mut Program>, time: Durat
             property.states[0].name.span,
         ));
     }
-    // Only uncalled specs are examined alone. The others are examined at their calls, whose arguments may exclude the
-    // inputs that make them undefined.
+    // Only the `spec` functions that nothing calls are examined on their own. The others are examined at their calls,
+    // whose arguments may exclude the inputs that make them undefined.
     for spec in lang::uncalled(&contents.specs, &contents.properties) {
         let explored = undefined::in_spec(&spec, budget(), &mut findings);
         findings.extend(unknown(explored, &spec.name.text, &spec.source, spec.name.span));
     }
-    // Lowering copies guards and hooks, so one mistake can be found several times.
+    // Building the automaton can copy one guard or block of actions into several transitions, so one mistake can be
+    // found several times.
     let mut seen = HashSet::new();
     findings.retain(|each| seen.insert((each.diagnostic.span(), each.diagnostic.message().to_owned())));
     findings.sort_by_key(|finding| finding.diagnostic.span().start);
     Ok(findings)
 }
 
-/// The finding that the property or spec `name` was checked only in part, if `outcome` says that the solver gave up.
+/// The warning that the property or function `name` was checked only in part, if `outcome` says that the solver ran out
+/// of time or memory.
 fn unknown(outcome: Translation<()>, name: &str, source: &Arc<Source>, span: Span) -> Option<Finding> {
     let (limit, remedy) = match outcome.err()? {
         Stop::Exhausted(Exhausted::Memory) => (format!("its {SOLVER_MIB} MiB of memory"), "simplify the arithmetic"),

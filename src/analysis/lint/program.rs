@@ -21,7 +21,7 @@ use crate::lang::ir::{Action, BinaryOp, Branch, Expr, ExprKind, Property, State,
 use crate::target::symbols::ModuleCache;
 use crate::target::symbols::{LinkedProgram, Site, SiteKind};
 
-/// The distance between the made-up load addresses of the modules.
+/// `lint` has no process, so it pretends that the executable and its libraries are loaded at addresses this far apart.
 const SPACING: u64 = 1 << 36;
 
 /// An executable and the libraries that it links, against which properties are checked.
@@ -31,10 +31,12 @@ pub struct Program {
     pub missing_libraries: Vec<String>,
 }
 
-/// The check of one property against a program.
+/// The state for checking that a program's binaries have all the functions, variables and values that one property
+/// uses.
 struct PropertyCheck<'a> {
     property: &'a Property,
-    /// A copy of the property without its states, into which one transition at a time is put for the binder.
+    /// A copy of the property without its states. One transition at a time is put into it and resolved against the
+    /// program, so that an error in one does not hide those in the others.
     blank: Property,
     libraries: &'a Libraries<'a>,
     types: &'a mut Types,
@@ -81,7 +83,8 @@ impl<'a> PropertyCheck<'a> {
         self.findings.push(Finding::new(kind, Diagnostic::new(&self.property.source, transition.event.span, message)));
     }
 
-    /// Checks `transitions` at each site of `trigger`. Returns `false` if the caller should report the event as absent.
+    /// Checks that `transitions` can be resolved at each code address where the call, return or line `trigger` would be
+    /// probed. Returns `false` if the caller should report the event as absent from the program.
     fn probe(&mut self, library: &mut ModuleCache, trigger: &Trigger, transitions: &[&Transition]) -> Result<bool> {
         let libraries = self.libraries;
         let found = match sites_of(library, libraries, self.property, &transitions[0].event) {
@@ -144,8 +147,8 @@ impl<'a> PropertyCheck<'a> {
         Ok(true)
     }
 
-    /// Reports every value of `transition` that `bind` cannot resolve. The binder stops at its first error, so a
-    /// transition that fails is tried again one parameter, condition and action at a time.
+    /// Reports every value in `transition` that the callback `bind` cannot find in the program. Name resolution stops
+    /// at its first error, so a transition that fails is tried again one parameter, condition and action at a time.
     fn bind(
         &mut self,
         transition: &Transition,

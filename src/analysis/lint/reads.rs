@@ -10,7 +10,7 @@ use crate::lang::ir::{
     BinaryOp, Expr, ExprKind, Parameter, Property, Quantifier, State, Transition, TypeName, UnaryOp,
 };
 
-/// The type of a value, as far as it is known. The word is that of SMT solvers.
+/// The type of a value as far as it is known, with bounds if it is an integer. SMT solvers call a type a sort.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sort {
     Integer(Interval),
@@ -48,17 +48,18 @@ impl Sort {
     }
 }
 
-/// The sorts that a program's debug information gives to the reads in guards. The key is the span of the guard and the
-/// text of the read.
+/// The types that a program's debug information gives to the values that guards read. The key is the span of the guard,
+/// and the source text of the read, such as `q->size`.
 pub type Types = HashMap<(Span, String), Sort>;
 
-/// The names that a transition can use.
+/// The context for looking up the names in one transition's guard and actions, and their types: the event's parameters,
+/// the property's variables, and values in the program.
 #[derive(Clone, Copy)]
 pub struct Names<'a> {
     pub property: &'a Property,
     pub transition: &'a Transition,
     pub types: &'a Types,
-    /// The sort of each of the instance's variables.
+    /// The type of each of the property's variables, with the bounds on its value.
     pub variables: &'a [Sort],
 }
 
@@ -92,8 +93,8 @@ pub fn spelling(expr: &Expr, name: &dyn Fn(&str) -> String) -> String {
     format!("{head}({})", expr.operands().map(|operand| spelling(operand, name)).collect::<Vec<_>>().join(","))
 }
 
-/// The spelling of `name`. A parameter is spelt as the expression that it is bound to, since two transitions may give
-/// different names to one value.
+/// The canonical text for `name`, by which equal values are recognised. An event's parameter is replaced by the
+/// expression that defines it, since two transitions may give different names to one value.
 fn parameter_spelling(parameters: &[Parameter], name: &str) -> String {
     let Some(position) = parameters.iter().position(|parameter| parameter.name.text == name) else {
         return name.to_owned();
@@ -109,8 +110,9 @@ fn parameter_spelling(parameters: &[Parameter], name: &str) -> String {
     declared.map_or(text.clone(), |declared| format!("{text}:{declared:?}"))
 }
 
-/// The transitions of `state` with their indices, in groups that compete for one event. The members of a group have the
-/// same trigger, and bind the slice names to the same values.
+/// Groups the transitions of `state`, with their indices, so that those in one group compete for the same event and
+/// only the first that applies is taken. They have the same call, return or access as their event, and give the `slice
+/// on` keys the same values.
 pub fn competing_transitions<'a>(property: &Property, state: &'a State) -> Vec<Vec<(usize, &'a Transition)>> {
     let mut groups = IndexMap::<_, Vec<_>>::new();
     for (number, transition) in state.transitions.iter().enumerate() {
@@ -125,7 +127,7 @@ pub fn competing_transitions<'a>(property: &Property, state: &'a State) -> Vec<V
 }
 
 impl Names<'_> {
-    /// The index of the instance's variable that `expr` names, if it names one.
+    /// If `expr` is the name of one of the property's variables, returns that variable's index.
     pub fn variable(&self, expr: &Expr) -> Option<usize> {
         let ExprKind::Name(name) = &expr.kind else { return None };
         self.property.variables.iter().position(|variable| variable.name.text == *name)
@@ -172,8 +174,8 @@ impl Names<'_> {
         }
     }
 
-    /// The sort of a read: the declared type of a parameter, or what the debug information says if that is `int` or
-    /// absent.
+    /// The type of `expr`, a value that is read from the program. It is the type that the event's parameter is declared
+    /// with, or what the debug information says if that is `int` or absent.
     fn sort_of_read(&self, expr: &Expr) -> Sort {
         let guard = self.transition.guard.as_ref();
         let described =

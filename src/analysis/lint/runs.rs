@@ -13,25 +13,30 @@ use crate::base::interval::Interval;
 use crate::base::source::Source;
 use crate::lang::ir::{BinaryOp, Expr, ExprKind, Spec, UnaryOp};
 
-/// The length of the longest sequence that is modelled. It also limits the unrolling of a range with no fixed size.
+/// The longest sequence that the search for undefined expressions models. It also limits the unrolling of a quantifier
+/// whose range has no fixed size.
 pub const MAX_LENGTH: usize = 4;
 
-/// The solver's environment for one path through a property, or for one call of a spec.
+/// The symbolic state for executing one path through a property's automaton, or one call of a `spec` function: the
+/// values of the variables, and the memory that has been read.
 pub struct Run<'a> {
     pub source: &'a Source,
-    /// The names of the current transition, or `None` for a spec that is checked alone.
+    /// The context for looking up names in the current transition, or `None` when a `spec` function is checked on its
+    /// own.
     pub names: Option<Names<'a>>,
-    /// The values of the instance's variables, with `None` for one that holds something other than an integer.
+    /// The symbolic values of the property's variables, with `None` for one that holds something other than an integer.
     pub variables: Vec<Option<Integer>>,
-    /// The values that unknowns are drawn from.
+    /// The range to which every new unknown of the solver is limited, in addition to the range of its type.
     pub domain: Interval,
     /// The condition that the unknowns are within their bounds.
     pub assumed: Bit,
-    /// The memory that has been read at the current event, by the spelling of the read without its indices.
+    /// The symbolic memory that has been read at the current event. The key is a read's canonical text without its
+    /// indices, so that `xs[i]` and `xs[j]` are in one list and can alias.
     pub memory: HashMap<String, Vec<Cell>>,
-    /// The values of the instance's slice names, which are the same at every event.
+    /// The symbolic values of the `slice on` keys, which identify the automaton's instance and so are the same at every
+    /// event.
     pub keys: HashMap<String, Integer>,
-    /// The reads of the current event, for the example in a finding.
+    /// The values that have been read at the current event, which a warning shows as its example.
     pub shown: Vec<ShownRead>,
     /// Whether the event is taken to be the return of a call that changed nothing, so that `old(x)` equals `x`.
     pub is_unchanged: bool,
@@ -39,20 +44,22 @@ pub struct Run<'a> {
     texts: Interner<String>,
 }
 
-/// A value that was read from memory, and the indices at which it was.
+/// One symbolic read of the program's memory: the array indices that were used, and the value that it gave.
 pub struct Cell {
     indices: Vec<Integer>,
     value: Integer,
 }
 
-/// A value that the example in a finding shows, if the run reads it.
+/// A value that a lint warning shows in its example of how an expression becomes undefined, provided that the example's
+/// execution really reads it.
 #[derive(Clone)]
 pub struct ShownRead {
-    /// The text of the read, with `[]` in the place of each of `indices`.
+    /// The source text of the read, with `[]` in the place of each of `indices`, as in `q.items[]`.
     pub name: String,
     pub indices: Vec<Integer>,
     pub value: Value,
-    /// The condition that the run reads the value.
+    /// The path condition under which execution reads this value. It is shown only if the solver's example satisfies
+    /// that.
     pub is_read: Bit,
     /// For a string, the literal that it equals, which is shown in place of `value`.
     pub text: Option<String>,
@@ -66,7 +73,8 @@ impl ShownRead {
         }
     }
 
-    /// The name, with its indices filled in, and the value that `model` gives it.
+    /// The read's text with its indices filled in, such as `xs[2]`, and its value, both under the satisfying assignment
+    /// `model`.
     pub fn in_model(&self, solver: &Solver, model: &Model) -> (String, serde_json::Value) {
         let indexed = |name: String, index| name.replacen("[]", &format!("[{}]", solver.value(index, model)), 1);
         let values: Vec<i128> = self.integers().into_iter().map(|integer| solver.value(integer, model)).collect();
@@ -84,9 +92,9 @@ pub type Runner<'a> = Translator<Run<'a>>;
 /// A location in the program's memory, such as `q->items[i]`.
 #[derive(Clone, Default)]
 struct Location {
-    /// The key in [`Run::memory`].
+    /// The location's canonical text without its indices, which is its key in [`Run::memory`].
     spelling: String,
-    /// The text for [`ShownRead::name`].
+    /// The location's text as a warning shows it, with `[]` for each index. It becomes [`ShownRead::name`].
     name: String,
     indices: Vec<Integer>,
 }
@@ -130,8 +138,8 @@ impl World for Run<'_> {
                 let is_equal = equals_text(runner, left, literal, reached)?;
                 Ok(Some(runner.solver.indicator(is_equal.negated_if(*operator == BinaryOp::NotEqual))))
             }
-            // Floating-point numbers are modelled as integers, so only the divisor is checked, and the quotient is
-            // given up.
+            // Floating-point numbers are modelled as integers, which would give a wrong quotient. So only the divisor
+            // is checked for zero, and the symbolic execution of this path ends here.
             ExprKind::Binary(BinaryOp::Divide, left, right) if is_float(expr) => {
                 runner.value(left, reached)?;
                 let is_zero = !runner.condition(right, reached)?;
@@ -154,8 +162,9 @@ impl World for Run<'_> {
             ExprKind::Sequence(start, length, declared) => {
                 (place(runner, start, reached)?, runner.value(length, reached)?, Sort::declared(*declared))
             }
-            // The length of an array is not known here. A spec that uses `#` is meant to work with any length, so it
-            // gets an unknown one. Any other spec may rely on the real length, and is not followed.
+            // The array's real length is not known here. A called function that asks for a length with `#` is meant to
+            // work with any, so it gets an unknown one. Any other function may rely on the real length, so its call is
+            // not analysed.
             _ if callee.is_none_or(|spec| spec.body.any(&|part| matches!(part.kind, ExprKind::Length(_)))) => {
                 let array = place(runner, expr, reached)?;
                 let length = load(runner, &array.clone().then(".#", None), Interval::new(1, MAX_LENGTH as i128));
@@ -172,12 +181,14 @@ impl World for Run<'_> {
     }
 }
 
-/// The names of the current transition, or `None` inside a spec's body, where they are not in scope.
+/// The context for looking up the current transition's parameters and variables. It is `None` inside the body of a
+/// `spec` function, where those are not in scope.
 fn names<'a>(runner: &Runner<'a>) -> Option<Names<'a>> {
     runner.world.names.filter(|_| !runner.is_in_spec())
 }
 
-/// A new unknown, which lies within both `bounds` and the run's domain.
+/// Creates an unknown for the solver, and assumes that it lies within both `bounds` and `Run::domain`, the range for
+/// all unknowns.
 pub fn unknown(runner: &mut Runner, bounds: Interval) -> Integer {
     let (value, is_within) = runner.solver.unknown(runner.world.domain.clamped(bounds));
     runner.world.assumed = runner.solver.circuit.and(runner.world.assumed, is_within);
@@ -231,7 +242,9 @@ fn place(runner: &mut Runner, expr: &Expr, reached: Bit) -> Translation<Location
         ExprKind::Old(inner) if runner.world.is_unchanged => place(runner, inner, reached)?,
         ExprKind::Field(base, field) => place(runner, base, reached)?.then(&format!(".{}", field.text), None),
         _ => {
-            // The spelling does not say which value a local has, so two such reads could be mistaken for one.
+            // Memory is keyed by an expression's text, which does not say what value a quantifier's variable or a
+            // function's parameter has. Two different reads could be mistaken for one, so the analysis of this path
+            // ends here.
             if expr.mentions(&|_| true) {
                 runner.give_up(expr.span, reached);
             }

@@ -39,11 +39,12 @@ pub fn reachability(property: &Property, dead: &HashSet<BranchId>) -> Vec<Findin
         let unreachable = (1..entered.len()).filter(|&state| !entered[state]);
         findings.extend(unreachable.map(|state| unreachable_state(property, state)));
     }
-    // A property without slice names has its one instance from the start, so its initial state counts as entered.
+    // A property without `slice on` has one instance of its automaton, which exists from the start, so its initial
+    // state counts as entered.
     entered[0] |= property.slice.is_empty();
     let can_fail = property.states.iter().zip(entered).any(|(state, is_entered)| is_entered && !state.accepting);
     // A property that prints or controls the debugger is useful even if it cannot fail. An invariant that always holds
-    // is reported by `guards`.
+    // gets its own warning from the `guards` module.
     let has_effect = |action: &&Action| !matches!(action, Action::Assign { .. } | Action::If { .. });
     if !can_fail && property.dispatch == Dispatch::FirstMatch && !property.actions().iter().any(has_effect) {
         findings.push(never_violated(property));

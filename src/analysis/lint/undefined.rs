@@ -17,16 +17,19 @@ use crate::base::interval::Interval;
 use crate::base::source::{Source, Span};
 use crate::lang::ir::{Action, Dispatch, Expr, ExprKind, Property, Spec, Trigger};
 
-/// The most paths into one state that are followed.
+/// The most paths into one state of the automaton that symbolic execution goes on from. The limit ends the search where
+/// the automaton has loops.
 const MAX_VISITS: usize = 12;
 /// The values that count as modest. Any sum overflows if its operands are large enough, so an overflow is reported only
 /// if modest values cause it.
 const MODEST: Interval = Interval::of_bits(16, true);
 
-/// One event of a run, and what was read at it.
+/// One event on a symbolically executed path through the automaton, with the values that were read at it. A warning's
+/// example is a list of these.
 #[derive(Clone)]
 struct RunEvent<'a> {
-    /// The event's trigger, or `None` for the call of a spec that is checked alone.
+    /// The call, return or access that the event is, or `None` for the call of a `spec` function that is checked on its
+    /// own.
     trigger: Option<&'a Trigger>,
     reads: Vec<ShownRead>,
 }
@@ -35,7 +38,8 @@ struct RunEvent<'a> {
 struct Path<'a> {
     state: usize,
     variables: Vec<Option<Integer>>,
-    /// The path condition.
+    /// The path condition of symbolic execution: it holds for exactly the values that make the automaton take this
+    /// path.
     is_taken: Bit,
     events: Vec<RunEvent<'a>>,
 }
@@ -47,8 +51,8 @@ struct Explorer<'a> {
     findings: &'a mut Vec<Finding>,
 }
 
-/// The range that unknowns are drawn from. It holds the modest values, and goes somewhat beyond the largest literal in
-/// `expressions`.
+/// The range that the solver's unknowns are drawn from. It holds at least the signed 16-bit integers, and goes somewhat
+/// beyond the largest literal in `expressions`.
 fn domain<'a>(expressions: impl IntoIterator<Item = &'a Expr>) -> Interval {
     fn largest(expr: &Expr) -> u64 {
         let own = match &expr.kind {
@@ -121,7 +125,8 @@ pub fn in_property(property: &Property, types: &Types, budget: Budget, findings:
 }
 
 impl<'a> Explorer<'a> {
-    /// Extends `path` by each branch of its last state, and reports the undefined terms on the way.
+    /// Symbolically executes each branch that leaves the last state of `path`, and returns the extended paths.
+    /// Expressions that can be undefined on the way, as by a division by zero, are reported.
     fn successors(&mut self, names: Names<'a>, path: &Path<'a>) -> Translation<Vec<Path<'a>>> {
         let mut successors = Vec::new();
         for group in competing_transitions(names.property, &names.property.states[path.state]) {
@@ -183,7 +188,8 @@ impl<'a> Explorer<'a> {
     }
 
     fn perform(&mut self, actions: &[Action], reached: Bit) -> Translation<()> {
-        // A string or floating-point literal is not modelled, but it is always defined, so it need not end the run.
+        // A string or floating-point literal is not modelled, but it is always defined, so symbolic execution can go on
+        // past it.
         let is_other_literal = |expr: &Expr| matches!(expr.kind, ExprKind::Text(_) | ExprKind::Float(_));
         for action in actions {
             match action {
@@ -207,7 +213,8 @@ impl<'a> Explorer<'a> {
                     for expr in action.expressions().into_iter().filter(|expr| !is_other_literal(expr)) {
                         self.runner.value(expr, reached)?;
                     }
-                    // Writes to memory are not modelled, so the run ends here: later reads would see the old value.
+                    // Writes to the program's memory are not modelled, so symbolic execution of this path ends here:
+                    // later reads would see the old value.
                     if let Action::Store { place, .. } = action {
                         self.runner.give_up(place.span, reached);
                     }
@@ -217,8 +224,9 @@ impl<'a> Explorer<'a> {
         Ok(())
     }
 
-    /// Reports the failures of the evaluation that has just ended, at an event on `trigger` after the events `before`.
-    /// Returns the condition that the evaluation has a value.
+    /// Warns about each way in which the guard or actions that were just symbolically executed can be undefined. The
+    /// warning's example is the events `before`, and then one on `trigger`. Returns the condition that the evaluation
+    /// succeeds.
     fn examine(&mut self, before: &[RunEvent<'a>], trigger: Option<&'a Trigger>) -> Translation<Bit> {
         let Evaluation { mut failures, is_defined } = self.runner.finish();
         failures.retain(|failure| failure.hazard.is_some() && !self.reported.contains(&failure.term));

@@ -6,7 +6,8 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::interval::Interval;
 use crate::lang::ir::{Action, Property, Variable};
 
-/// The number of rounds after which a bound that still moves is widened to the limit of the integers.
+/// The number of rounds of the interval analysis after which a variable's bound that still moves is widened to the
+/// limit of the integers, so that the analysis ends.
 const EXACT_ROUNDS: usize = 3;
 
 /// Reports the variables that no expression reads. A counter is not reported, since `n += 1` reads it, and it is useful

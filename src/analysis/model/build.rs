@@ -151,7 +151,8 @@ impl Builder<'_> {
         Ok(())
     }
 
-    /// Evaluates `expr`, which reads `cells`. The result must fit 32 bits, as Promela's integers do.
+    /// Evaluates `expr` while the model is being built. `cells` are the values that it may read, such as a component's
+    /// index and its earlier variables. The result must fit 32 bits, as Promela's integers do.
     fn value(&mut self, within: Within, expr: &Expr, cells: &[i64]) -> Result<i64> {
         let formula = self.compile(within, expr)?;
         let value = self.calculator.evaluate(formula, |cell| cells[cell]);
@@ -198,7 +199,8 @@ impl Builder<'_> {
     }
 }
 
-/// The cells that a read of `place` may touch, whatever the value of its index.
+/// The numbers of the model's variables that a read of `place` may touch. For an array element, that is the whole array
+/// unless the index is a literal.
 fn cells_of(place: &ModelPlace) -> Vec<usize> {
     match place {
         ModelPlace::Constant(_) => Vec::new(),

@@ -5,8 +5,8 @@ use crate::analysis::verify::{Answer, Observer, Trace, Verifier, label};
 use crate::automata::State;
 use crate::lang::model::Invariant;
 
-/// The observer that looks for a broken invariant. Its own state is 0, or `n + 1` if the latest step has broken
-/// invariant `n`, which is due after that step.
+/// Follows the model checker's search, and looks for a broken invariant of the model. Its own state is 0, or `n + 1` if
+/// the latest step has broken invariant `n`, one that is declared to hold `after` that step.
 struct Invariants<'a> {
     lowered: &'a Lowered<'a>,
 }
@@ -48,7 +48,8 @@ impl Invariants<'_> {
         matches!(self.evaluate(invariant, states), Ok(0) | Err(_))
     }
 
-    /// The invariant that is broken when the observer is in state `own`, and the components are in `states`.
+    /// The invariant that is broken, if any, when the model's components are in `states`. `own` is 0, or `n + 1` if the
+    /// latest step has already been found to break invariant `n`.
     fn broken(&self, own: State, states: &[State]) -> Option<&Invariant> {
         match own.checked_sub(1) {
             Some(number) => self.all().get(number as usize),
@@ -57,7 +58,7 @@ impl Invariants<'_> {
     }
 }
 
-/// Whether `invariant` names the step with `label` in its `after` list.
+/// Whether `invariant` must be checked after a transition with `label`, because its `after` list has that label's name.
 fn is_due(invariant: &Invariant, label: &str) -> bool {
     invariant.after.iter().any(|step| step.text == label::name(label))
 }

@@ -10,18 +10,22 @@ use crate::automata::{Budget, Lts, OutOfMemory, State, explore};
 use crate::base::Interner;
 use crate::lang::model::{Interaction, Machine};
 
-/// The first character of the labels that are internal to the lowering, and are not steps of the model.
+/// The first character of the transition labels that exist only in the automata generated from a model, such as those
+/// between the stages of a buffer. Traces do not show such steps.
 const PRIVATE: char = '\n';
-/// Roughly the most states of one queue. A queue's states grow exponentially with its length, so a long buffer is a
-/// chain of short queues.
+/// Roughly the most states that one automaton for a channel's buffer may have. A queue's states grow exponentially with
+/// its length, so a long buffer is modelled as a chain of short queues.
 const QUEUE_STATES: usize = 4096;
 
-/// A model as a network, with what is needed to describe the network's states in the model's terms.
+/// A model that has been translated to a network of communicating automata for the model checker, with what is needed
+/// to describe their states by the model's own names.
 pub struct Lowered<'a> {
     pub(super) system: &'a System,
-    /// The automata. Those of the model's components come first.
+    /// The communicating automata. Those for the model's components come first, followed by generated ones such as the
+    /// channels' buffers.
     pub network: Network,
-    /// For each of the model's components, what each state of its automaton stands for.
+    /// For each of the model's components, the control state and variable values that each numbered state of its
+    /// automaton stands for.
     locals: Vec<Interner<LocalState>>,
 }
 
@@ -40,11 +44,11 @@ impl System {
         Ok(Lowered { system: self, network: Network { components, rendezvous: Rendezvous::Ccs }, locals })
     }
 
-    /// An automaton that blocks the channel operations which no other component can answer.
+    /// Builds an automaton that blocks the sends and receives for which no other component has the matching operation.
     ///
-    /// The network lets a label that has no partner be taken alone. This automaton has the complements of such labels
-    /// in its alphabet, and never moves. Its alphabet also has the steps that are written but never offered, so that
-    /// the checks know their names.
+    /// The model checker pairs a send `a` with a receive `-a`, but lets a label be taken alone if no other automaton
+    /// has its counterpart. So this automaton has those counterparts in its alphabet, and never moves. Its alphabet
+    /// also has the steps that the model declares but can never take, so that the checks know their names.
     fn silent_partner(&self, components: &[Component]) -> Component {
         let mut owners = HashMap::<&str, Vec<usize>>::new();
         for (number, component) in components.iter().enumerate() {
@@ -119,12 +123,14 @@ impl Lowered<'_> {
         }))
     }
 
-    /// Whether a trace should show a step with this label.
+    /// Whether `label` is a step of the user's model, which a counterexample should show, rather than a generated one
+    /// such as a move inside a channel's buffer.
     pub fn is_step(label: &str) -> bool {
         !label.starts_with(PRIVATE)
     }
 
-    /// The value of `cell`, as invariants number the cells, when the components are in `states`.
+    /// The value of the model variable or state test with the model-wide number `cell`, when the components' automata
+    /// are in `states`. `Family` explains the numbering.
     pub(super) fn cell(&self, cell: usize, states: &[State]) -> i64 {
         let CellOwner { family, member, copy } = self.system.locate(cell);
         let family = &self.system.families[family];

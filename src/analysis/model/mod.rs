@@ -29,7 +29,8 @@ use crate::lang::model::{Interaction, Machine, Model};
 
 type Range = RangeInclusive<i64>;
 
-/// A model whose constants are known and whose expressions are compiled.
+/// A model of communicating components, ready to be verified: its constants are evaluated, and its expressions are
+/// compiled.
 pub struct System {
     model: Model,
     calculator: Calculator,
@@ -38,7 +39,8 @@ pub struct System {
     families: Vec<Family>,
     /// The compiled expressions, by their spans.
     formulas: HashMap<Span, Formula>,
-    /// The cells that the invariants may read. [`Family`] says how cells are numbered.
+    /// The model-wide numbers of the variables and state tests that the invariants may read. [`Family`] explains the
+    /// numbering.
     watched: HashSet<usize>,
 }
 
@@ -47,43 +49,49 @@ struct Channel {
     capacity: usize,
 }
 
-/// The copies of one `component` declaration, of which there is one for each value of its index.
+/// The copies of one `component` declaration of a model, of which there is one for each value of its index, as in
+/// `worker[0]` and `worker[1]`.
 ///
-/// A compiled expression reads numbered *cells*. For a guard or an action, the cells are the *values* of its own copy:
+/// A compiled expression reads its operands from numbered *cells*. For a guard or an action, the cells are the *values*
+/// of its own copy:
 ///
 /// ```text
 /// | state | index | variables ... | during a move: choices ..., received values ... |
 /// ```
 ///
-/// An invariant can read every copy, so its cells are numbered across the model. Each *member*, which is a variable or
-/// a test for a state, has the cell `first_cell + member * copies + copy`.
+/// An invariant can read every copy, so its cells are numbered across the model. Each *member* of the component, which
+/// is a variable or a test of whether it is in a given state, has the cell `first_cell + member * copies + copy`.
 struct Family {
     indices: Range,
-    /// The range of each variable.
+    /// The declared range of values of each of the component's variables.
     ranges: Vec<Range>,
-    /// The initial state, index and variables of each copy.
+    /// For each copy of the component, its initial values: its state, its index, and then its variables.
     initial: Vec<Vec<i64>>,
-    /// For each move, the ranges of the names after its `choose`.
+    /// For each transition of the component, the ranges of the names after `choose`, whose values are picked
+    /// nondeterministically.
     choices: Vec<Vec<Range>>,
-    /// The position of the first copy among all components of the model.
+    /// The index of this declaration's first copy in the list of all the model's components. Its other copies follow.
     first_component: usize,
     first_cell: usize,
 }
 
-/// The member and the copy that a cell of an invariant stands for.
+/// What a model-wide variable number, as invariants use, refers to: which `component` declaration, which of its
+/// variables or state tests, and which copy of it.
 struct CellOwner {
     family: usize,
     member: usize,
     copy: usize,
 }
 
-// Positions among a copy's values.
+// Indices into the vector of one component's values, which holds its state, its index among its copies, and then its
+// variables.
 const STATE: usize = 0;
 const INDEX: usize = 1;
 const VARIABLES: usize = 2;
 
 impl Machine {
-    /// The names of the members, which are the variables and then the states, in the order of their cells.
+    /// The names that an invariant can write after `component.`: the variables and then the states, in the order in
+    /// which they are numbered.
     fn members(&self) -> impl Iterator<Item = &str> + Clone {
         let variables = self.variables.iter().map(|variable| &variable.name);
         variables.chain(self.states.iter().map(|state| &state.name)).map(|name| name.text.as_str())
@@ -124,7 +132,8 @@ fn step_names<'a>(model: &'a Model, channels: &'a [Channel]) -> impl Iterator<It
 }
 
 impl System {
-    /// Each component of the model, as its declaration, its family, and the number of its copy within the family.
+    /// Each running component of the model. A declaration with an index has several copies, so each comes as its
+    /// declaration, the `Family` of those copies, and its number among them.
     fn components(&self) -> impl Iterator<Item = (&Machine, &Family, usize)> {
         let families = self.model.machines.iter().zip(&self.families);
         families.flat_map(|(machine, family)| (0..family.initial.len()).map(move |copy| (machine, family, copy)))
@@ -137,7 +146,7 @@ impl System {
         CellOwner { family, member: offset / copies, copy: offset % copies }
     }
 
-    /// The component that a cell belongs to.
+    /// The index of the component that has the variable or state test with the model-wide number `cell`.
     fn owner(&self, cell: usize) -> usize {
         let CellOwner { family, copy, .. } = self.locate(cell);
         self.families[family].first_component + copy

@@ -6,13 +6,13 @@ use crate::check::bind::model::ModelPlace;
 use crate::lang::ir::{Expr, ExprKind};
 use crate::lang::model::{Machine, Model, ModelBranch};
 
-/// The place where an expression stands, which decides the names that it can use besides the constants.
+/// Where in a model file an expression stands, which decides the names that it can use besides the constants.
 #[derive(Clone, Copy)]
 pub enum Within<'a> {
     /// The expression can use only constants.
     Nothing,
-    /// The expression can use a component's index, the given number of its first variables, and the locals of the move,
-    /// if there is one.
+    /// The expression is inside a component. It can use the component's index, as many of its first variables as the
+    /// number says, and the names that the given transition chooses or receives, if there is one.
     Component(&'a Machine, usize, Option<&'a ModelBranch>),
     /// The expression can read the variables and states of all components.
     Invariant,
@@ -67,7 +67,8 @@ impl Names<'_> {
         }
     }
 
-    /// Resolves `name`, which has no component before it. The error lists the names that are in scope.
+    /// Resolves a bare `name`, one that is not written `component.name`, to a variable or a constant of the model. The
+    /// error lists the names that are in scope.
     fn plain(&self, within: Within, name: &str) -> Result<ModelPlace<'static>, Vec<String>> {
         let mut own = Vec::new();
         if let Within::Component(machine, variables, step) = within {

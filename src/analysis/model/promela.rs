@@ -19,7 +19,8 @@ use crate::lang::model::{Interaction, Machine, ModelBranch};
 
 const MAX_OPTIONS: usize = 20_000;
 
-/// A move that one component can make, with a value fixed for each name after `choose`.
+/// A transition that one component of the model can take, with a value fixed for each name that it picks
+/// nondeterministically with `choose`.
 struct Offer<'a> {
     family: usize,
     copy: usize,
@@ -89,7 +90,8 @@ impl System {
         Ok(format!("{text}  :: {} -> break\n  od\n}}\n", ends.join(" && ")))
     }
 
-    /// The Promela name of a family's `variable`, or with `None`, of the variable that holds its state.
+    /// The Promela name for the `variable` of the `component` declaration with the number `family`. With `None`, the
+    /// name of the Promela variable that holds that component's state.
     fn variable_name(&self, family: usize, variable: Option<usize>) -> String {
         let Machine { name, variables, .. } = &self.model.machines[family];
         match variable {
@@ -115,7 +117,8 @@ impl System {
         identifier(&format!("q{channel}_{part}"), &self.model.channels[channel].name.text)
     }
 
-    /// The assertions for the invariants that are due after `step`, or with `None`, for those that must always hold.
+    /// The Promela assertions for the invariants that are declared to hold `after` the step named `step`. With `None`,
+    /// those for the invariants that must hold in every state.
     fn assertions(&self, step: Option<&str>) -> Result<Vec<String>, Diagnostic> {
         let cell = |cell, offset: Option<&str>| {
             let CellOwner { family, member, .. } = self.locate(cell);
@@ -165,8 +168,9 @@ impl System {
         Ok(all)
     }
 
-    /// The options for `offer`: one that fails an assertion if its guard or an argument can be undefined, and those in
-    /// which it is taken. A rendezvous is listed under its send, with one option for each receiver among `offers`.
+    /// The options of the Promela `do` loop for `offer`, one transition of a component. The first fails an assertion if
+    /// the guard or an argument can be undefined, and the others take the transition. An unbuffered send and its
+    /// receive are one option, which is made for the send, once for each receiver among `offers`.
     fn steps_from(
         &self,
         offer: &Offer,
@@ -243,15 +247,16 @@ impl System {
         Ok((fault, steps))
     }
 
-    /// Adds `offer` to the titles of `step`, and returns the condition that its component is in the move's source
-    /// state.
+    /// Adds the component's name and the source line of the transition `offer` to the comment of the Promela option
+    /// `step`. Returns the condition that the component is in the transition's source state.
     fn begin(&self, offer: &Offer, step: &mut Alternative) -> String {
         let name = self.model.machines[offer.family].name_of(self.families[offer.family].initial[offer.copy][INDEX]);
         step.titles.push(format!("{name} at {}", self.model.source.location(offer.step.span)));
         format!("{} == {}", self.variable(offer.family, None, &offer.copy.to_string()), offer.step.from)
     }
 
-    /// Adds to `step` the guard and the effects of `offer`, which receives `message` on `channel`.
+    /// Adds to the Promela option `step` the guard and the statements for `offer`, a transition that receives `message`
+    /// on `channel`.
     fn receive(
         &self,
         offer: &Offer,
@@ -275,7 +280,8 @@ impl System {
         Ok(())
     }
 
-    /// The conditions under which the guard of `offer` is defined, and the condition that it lets the move be taken.
+    /// Translates the guard of the transition `offer` to Promela. Returns the conditions under which the guard is
+    /// defined, and the condition under which the transition is enabled.
     fn guard(&self, offer: &Offer, message: &[Term]) -> Result<(Vec<String>, String), Diagnostic> {
         let Some((guard, wanted)) = &offer.step.guard else { return Ok((Vec::new(), "true".into())) };
         let Term { text, conditions, .. } = self.term(offer, message, guard)?;

@@ -21,9 +21,11 @@ use crate::check::replay::{Branching, EventUse, TypedArgument, TypedArguments, T
 use crate::check::verdicts::rules::required_triggers;
 use crate::lang::ir::Property;
 
-/// The observer's state after a violation. Its ordinary states are those of [`Branching`].
+/// The special state that the properties have in the model checker's search once one is violated. Their ordinary states
+/// are numbered by [`Branching`].
 const VIOLATED: State = State::MAX;
-/// The observer's state after a step that could not be checked.
+/// The special state that the properties have in the model checker's search after a transition that could not be
+/// checked, as when a value was missing or memory ran out.
 const FAILED: State = State::MAX - 1;
 /// The bytes that one entry of [`Search::steps`] is taken to need.
 const STEP_BYTES: usize = 32;
@@ -40,14 +42,15 @@ impl fmt::Display for Unknown {
 
 impl std::error::Error for Unknown {}
 
-/// A schedule of the design that violates a property.
+/// An execution of the model under verification that violates a property.
 pub struct PropertyCounterexample {
     pub trace: Trace,
-    /// Whether the violation is an instance that is still pending when the design ends.
+    /// Whether the violation is that the model terminates while the property's automaton is in a non-accepting state.
     pub is_at_exit: bool,
 }
 
-/// What the properties want from the events that have one name.
+/// What the properties need from a model's events of one name: the parameters, the model variables that they read, and
+/// whether they also handle the event's return.
 struct Wanted {
     parameters: Vec<Column>,
     reads: Vec<CellRead>,
@@ -56,7 +59,8 @@ struct Wanted {
 
 /// An expression of a property that reads one variable of a model.
 struct CellRead {
-    /// The expression as it is written.
+    /// The expression's source text, such as `safe.total`, which is the name under which the event passes the value to
+    /// the property.
     text: String,
     cell: usize,
     /// Whether it is `old(...)`, which reads the value from before the step.
@@ -69,7 +73,8 @@ struct CellWrite {
     cell: usize,
 }
 
-/// Properties, as an observer of a design.
+/// Runs properties in lockstep with the model checker's search, by turning each transition of the model into the events
+/// that a program would cause.
 pub struct Properties<'a> {
     properties: &'a [Property],
     network: &'a Network,
@@ -80,16 +85,18 @@ pub struct Properties<'a> {
     search: RefCell<Search>,
 }
 
-/// What the observer has worked out so far.
+/// The states of the properties that the model checker has reached so far, with a cache of the transitions between
+/// them.
 struct Search {
     branching: Branching,
-    /// The distinct lists of events that the design's steps have made.
+    /// The distinct lists of events that transitions of the model have produced. One transition can produce a call,
+    /// writes and a return.
     events: Interner<Vec<TypedEvent>>,
-    /// The observer's next state, by its present state and an index into `events`.
+    /// A cache of the properties' next state, keyed by their present state and the index of a list in `events`.
     steps: HashMap<(State, usize), State>,
     /// The bytes that `events` and `steps` take.
     size: usize,
-    /// The reason for the first step into [`FAILED`].
+    /// The error from the first transition that could not be checked, which put the properties in the state [`FAILED`].
     failure: Option<anyhow::Error>,
 }
 
@@ -97,7 +104,8 @@ fn integer(value: impl Into<i128>) -> TypedArgument {
     TypedArgument::Scalar(Datum::Integer(value.into()))
 }
 
-/// The argument that one value in a label stands for. It has the type that it looks like.
+/// Converts one value from a transition's label, such as the `1` of `push(1,2)`, to an event's argument. Its type is
+/// inferred from its spelling.
 fn parse_argument(text: &str) -> TypedArgument {
     if let Ok(number) = text.parse::<i64>().map(integer).or_else(|_| text.parse::<u64>().map(integer)) {
         return number;
@@ -111,7 +119,8 @@ fn parse_argument(text: &str) -> TypedArgument {
     }
 }
 
-/// The line of JSON that `replay` reads as `event`, which is one that a design has made.
+/// Writes `event`, which a transition of the model has produced, as a line of a JSON trace that the `replay` command
+/// can read.
 fn json_line(event: &TypedEvent) -> String {
     let to_json = |argument: &TypedArgument| match argument {
         TypedArgument::Scalar(Datum::Integer(value)) => json!(serde_json::Number::from_i128(*value)),
@@ -145,14 +154,14 @@ fn size_of_event(event: &TypedEvent) -> usize {
     size_of_val(event) + event.name.len() + arguments
 }
 
-/// The names of the design's visible steps, without their values.
+/// The names of the model's visible transitions, without their values: `push` for the label `push(1,2)`.
 fn step_names<'v>(verifier: &'v Verifier) -> Interner<&'v str> {
     verifier.labels().filter(|label| Lowered::is_step(label)).map(label::name).collect()
 }
 
 impl Lowered<'_> {
-    /// The cell of the variable that a property writes as `safe.total`, or as `total` if only one component has that
-    /// name.
+    /// The model-wide number of the variable that a property refers to as `written`. That is `component.variable`, as
+    /// in `safe.total`, or just `total` if only one component has such a variable.
     fn cell_called(&self, written: &str) -> Option<usize> {
         let wanted = written.replace("->", ".").replace(char::is_whitespace, "");
         let mut cells = self.system.components().flat_map(|(machine, family, copy)| {
@@ -184,7 +193,8 @@ impl<'a> Properties<'a> {
                 Some(CellRead { cell: cell_called(old.unwrap_or(&text))?, is_old: old.is_some(), text })
             };
             let reads = Vec::from_iter(others.into_iter().filter_map(read));
-            // An event with reads gives all its values by name, so a name must stand for one position.
+            // If a property also reads model variables at this event, all the event's values are passed by name. A
+            // parameter's name must then stand for the same position in every transition.
             let is_ambiguous =
                 |one: &&Column| parameters.iter().any(|other| other.name == one.name && other.position != one.position);
             if !reads.is_empty()
@@ -201,7 +211,8 @@ impl<'a> Properties<'a> {
         Ok(Self { properties, network, model, wanted, writes, memory_limit, search: RefCell::new(search) })
     }
 
-    /// The events that a property needs and that are neither among `step_names` nor a write, each with its property.
+    /// The events that a property needs but that the model cannot produce, each with the property's name. They are
+    /// neither among `step_names`, the names of the model's transitions, nor writes to its variables.
     fn absent_events(&self, step_names: &Interner<&str>) -> Vec<(&str, String)> {
         let mut absent = Vec::new();
         for property in self.properties {
@@ -214,7 +225,7 @@ impl<'a> Properties<'a> {
         absent
     }
 
-    /// A note for the user about each event that a property needs and the design lacks.
+    /// A message for the user about each event that a property needs, and that no transition of the model produces.
     pub fn missing_events(&self, verifier: &Verifier) -> Vec<String> {
         let names = step_names(verifier);
         let note = |(property, name): (&str, String)| {
@@ -224,7 +235,8 @@ impl<'a> Properties<'a> {
         self.absent_events(&names).into_iter().map(note).collect()
     }
 
-    /// Searches for a violation. If there is none, but a property was not really checked, the error is [`Unknown`].
+    /// Searches all executions of the model for a violation of the properties. If there is none, but a property needs
+    /// an event that the model lacks or never saw any of its events, the error is [`Unknown`].
     pub fn check(&self, verifier: &Verifier) -> Result<Option<PropertyCounterexample>> {
         let found = verifier.observe(self)?;
         let mut search = self.search.borrow_mut();
@@ -238,7 +250,8 @@ impl<'a> Properties<'a> {
             bail!(Unknown(format!("`{property}` needs `{name}`; add it to the design, or write `optional event`")));
         }
         for (number, property) in self.properties.iter().enumerate() {
-            // A property that meets the design's steps and never has to move, as `never` does, simply holds.
+            // A property whose events the model does have simply holds, even if its automaton never took a transition,
+            // as a `never` pattern may not. Only one that shares no event with the model was not really checked.
             let mut transitions = property.states.iter().flat_map(|state| &state.transitions);
             let meets_a_step = transitions.any(|transition| names.contains(&*name_in_trace(&transition.event.trigger)));
             if !meets_a_step && !search.branching.has_moved(number) {
@@ -248,7 +261,8 @@ impl<'a> Properties<'a> {
         Ok(None)
     }
 
-    /// The events that the steps of `trace` make. An internal step makes only writes.
+    /// The events that the properties see along `trace`, an execution of the model. An internal transition produces no
+    /// call, but only the writes to variables.
     pub fn events_of(&self, trace: &Trace) -> Vec<TypedEvent> {
         let mut states = self.network.states_after(&[]);
         let mut events = Vec::new();
@@ -272,8 +286,9 @@ impl<'a> Properties<'a> {
         lines
     }
 
-    /// The events of one step from the components' states `before` to `after`: the call that `label` stands for, a
-    /// write for each watched variable that changes, and the return if a property waits for it.
+    /// The events for one transition of the model, which takes the components from the states `before` to `after`: the
+    /// call that `label` stands for, a write for each watched variable that changes, and the call's return if a
+    /// property handles that.
     fn events_of_step(&self, before: &[State], label: Option<&str>, after: &[State]) -> Vec<TypedEvent> {
         let value_of = |cell, states| self.model.map_or(0, |model| model.cell(cell, states));
         let event = |name: &str, values: &[TypedArgument], now, is_return: bool| {

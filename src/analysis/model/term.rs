@@ -35,7 +35,8 @@ impl Term {
         Self { text, bounds: Interval::point(value), conditions: Vec::new() }
     }
 
-    /// Adds the conditions that the value lies in `range`, unless the bounds already show that.
+    /// Makes the term defined only where its value lies in `range`, by adding to `conditions`. A test is left out if
+    /// the term's known bounds already imply it.
     pub fn within(mut self, range: &Range) -> Self {
         if self.bounds.low < (*range.start()).into() {
             self.conditions.push(format!("{} >= {}", self.text, Self::number(*range.start()).text));
@@ -50,12 +51,13 @@ impl Term {
         self.text.len() + self.conditions.iter().map(String::len).sum::<usize>()
     }
 
-    /// The term's conditions as one expression, for a place where the term is not evaluated if `skipped` holds.
+    /// Joins the conditions under which this term is defined into one Promela expression, which also holds if `skipped`
+    /// does. This is for an operand that `&&` or `||` may leave unevaluated. `None` if there are no conditions.
     fn conditions_unless(&self, skipped: &str) -> Option<String> {
         (!self.conditions.is_empty()).then(|| format!("({skipped} || {})", self.conditions.join(" && ")))
     }
 
-    /// The term as 0 or 1.
+    /// Converts the term to a truth value, 0 or 1, by comparing it with zero.
     fn truth(self) -> Self {
         Self::combine(BinaryOp::NotEqual, self, Self::number(0))
     }
@@ -109,15 +111,16 @@ fn symbol_and_bounds(operator: BinaryOp, left: Interval, right: Interval) -> (&'
     }
 }
 
-/// Translates expressions, given what their names and locals stand for.
+/// Translates a model's expressions to Promela, given the Promela text for the variables and parameters that they use.
 #[derive(Clone, Copy)]
 pub struct Translator<'a> {
     pub system: &'a System,
     pub within: Within<'a>,
-    /// Gives the term for a cell. For a cell of a replicated component, the second argument is the Promela expression
-    /// that selects the copy.
+    /// Gives the Promela term for the model variable with the given number. If its component has several copies, the
+    /// second argument is the Promela expression that selects the copy.
     pub cell: &'a dyn Fn(usize, Option<&str>) -> Term,
-    /// The terms for the parameters of the enclosing spec and the variables of the enclosing quantifiers.
+    /// The Promela terms to substitute for the parameters of the enclosing `spec` function, and for the variables of
+    /// the enclosing quantifiers.
     pub locals: &'a [Term],
 }
 
@@ -170,8 +173,8 @@ impl Translator<'_> {
         Diagnostic::new(&self.system.model.source, expr.span, format!("this cannot be written in Promela: {why}"))
     }
 
-    /// Writes a quantifier out, with a copy of its term for every value that the bounds could allow. Each copy counts
-    /// only if the range holds for that value.
+    /// Unrolls a quantifier, which Promela lacks, with a copy of its body for every value that the bounds could allow.
+    /// Each copy counts only if the quantifier's range holds for that value.
     fn unroll(&self, expr: &Expr, quantified: &Quantified) -> Result<Term, Diagnostic> {
         let (operator, neutral) = match quantified.quantifier {
             Quantifier::Forall => (BinaryOp::BitAnd, 1),

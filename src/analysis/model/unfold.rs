@@ -10,7 +10,8 @@ use crate::base::Interner;
 use crate::lang::ir::{Action, Expr};
 use crate::lang::model::{Interaction, Machine, ModelBranch};
 
-/// The label of the only move that a component makes once it has met a fault.
+/// The label of the only transition that a component takes after an error, such as a value out of range or a division
+/// by zero. The model checker finds such errors by searching for this label.
 pub const FAULT: &str = "\nfault";
 /// The number of rounds in which a channel's set of messages may grow. After that it is widened to all that the channel
 /// can carry, since a counter that is sent back and forth would add only one message in each round.
@@ -24,12 +25,13 @@ pub struct Fault {
     pub reason: String,
 }
 
-/// A state of one component's automaton.
+/// One state of a component's explicit automaton: a control state of the model's component, together with the values of
+/// its variables.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct LocalState {
     /// The component's state, index and variables, laid out as [`Family`] shows.
     pub values: Vec<i64>,
-    /// The fault that has stopped the component here, if any.
+    /// The error, such as a value out of range, that has stopped the component in this state, if any.
     pub fault: Option<Box<Fault>>,
 }
 
@@ -58,8 +60,9 @@ fn label(name: &str, values: &[impl ToString]) -> String {
 }
 
 impl System {
-    /// Makes the automaton of each component. A component is offered only the messages that some component may send,
-    /// and those depend on what the sender receives. So the unfolding is repeated until no channel has new messages.
+    /// Builds each component's explicit automaton over its states and variable values. A component's receives cover
+    /// only the messages that some component may send, and those depend on what the sender receives. So the
+    /// construction is repeated until no channel has new messages.
     pub(super) fn unfold(&self, budget: Budget) -> Result<Vec<Unfolded>, OutOfMemory> {
         let mut sent = vec![Messages::new(); self.channels.len()];
         let mut growths = vec![0; self.channels.len()];
@@ -93,7 +96,8 @@ impl System {
     }
 }
 
-/// Explores one component by itself, offering it the messages that are known of each channel.
+/// Enumerates the reachable states of one component of a model by itself, assuming that each channel can deliver any of
+/// the messages known to be sent on it.
 struct Explorer<'a> {
     system: &'a System,
     machine: &'a Machine,
@@ -112,8 +116,8 @@ impl Explorer<'_> {
             self.machine.moves.iter().map(|step| step_name(model, &self.system.channels, &step.interaction)),
         );
         let choices = Vec::from_iter(self.family.choices.iter().map(|ranges| combinations(ranges)));
-        // Each attempt at a move is charged to the budget as an edge, even if its guard fails. That bounds the time
-        // too.
+        // Each transition that is tried counts against the memory budget as an edge, even if its guard fails. That way
+        // the budget limits the running time too.
         let mut states = 0;
         let mut tries = 0;
         let mut affordable = Ok(());
@@ -153,11 +157,11 @@ impl Explorer<'_> {
         Ok(Unfolded { component: Component::new(self.name, explored.lts), locals: explored.states })
     }
 
-    /// Adds the move `step` to `next`, if its guard allows. `parts` are the component's values, the choices, and the
-    /// received message.
+    /// Adds the successor by the transition `step` to `next`, if its guard allows. `parts` are the component's state
+    /// and variables, the values picked by `choose`, and the received message.
     ///
-    /// A fault in the guard or in an argument replaces the step's label with [`FAULT`]. A receive keeps its label,
-    /// because its fault happens only if that message is really sent.
+    /// An error in the guard or in an argument, such as a division by zero, replaces the transition's label with
+    /// [`FAULT`]. A receive keeps its label, because its error happens only if that message is really sent.
     fn attempt(
         &self,
         step: &ModelBranch,
@@ -181,8 +185,8 @@ impl Explorer<'_> {
         next.push(label.as_ref(), after);
     }
 
-    /// The values of the arguments of `step`, or `None` if its guard does not let it be taken. A message is added to
-    /// `sent`.
+    /// Evaluates the arguments of the transition `step`, or returns `None` if its guard disables it. If it is a send,
+    /// its message is added to `self.sent`.
     fn offer(&self, step: &ModelBranch, values: &[i64]) -> Result<Option<Vec<i128>>, Fault> {
         if let Some((guard, wanted)) = &step.guard
             && (self.evaluate(guard, values)? != 0) != *wanted

@@ -32,7 +32,8 @@ impl Budget {
         Budget::new(time.min(self.time_left()), self.bytes)
     }
 
-    /// A part of this budget that gets `1 / parts` of its original time.
+    /// A smaller budget that starts now, and gets `1 / parts` of this one's total time, or what is left of it if that
+    /// is less.
     pub fn share(&self, parts: u32) -> Budget {
         self.at_most(self.time / parts)
     }

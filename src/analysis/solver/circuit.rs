@@ -88,7 +88,7 @@ pub(super) type Support = u64;
 pub struct Circuit {
     /// The gates in topological order: each comes after its operands.
     pub(super) gates: IndexSet<Gate, FxBuildHasher>,
-    /// The support of each gate.
+    /// For each gate, the set of the solver's integer unknowns that it depends on, which is called its support.
     supports: Vec<Support>,
     pub(super) budget: Budget,
     /// The memory of the solver's other tables, which counts against the same budget.

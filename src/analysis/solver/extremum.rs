@@ -10,22 +10,27 @@ use super::circuit::Bit;
 use super::polynomial::{Integer, Solver, Term};
 use crate::base::interval::Interval;
 
-/// The most cases that one comparison is split into.
+/// The most cases that one comparison with a maximum or a minimum is split into. For example, `max(a, b) >= t` is split
+/// into `a >= t` and `b >= t`.
 const MAX_CASES: usize = 1 << 13;
-/// The most extrema in a sum that is split into cases. A longer sum is better left to an adder.
+/// The most maxima and minima that a sum may contain for a comparison with it to be split into cases. A longer sum is
+/// better encoded as an adder circuit.
 const MAX_EXTREMA: usize = 3;
 
-/// The definition of an atom that stands for a maximum or a minimum.
+/// Remembers that one variable of the solver's polynomials is the maximum or the minimum of some values, so that a
+/// comparison with it can be split into cases.
 pub(super) struct Extremum {
-    /// The candidates, each with the condition under which it counts. At least one condition always holds.
+    /// The values of which this is the maximum or the minimum, each with the condition under which it takes part. At
+    /// least one condition always holds.
     values: Vec<(Integer, Bit)>,
     is_greatest: bool,
 }
 
-/// A polynomial that has an extremum as one of its terms, rewritten as an extremum of polynomials.
+/// A polynomial with a maximum or a minimum as one of its terms, rewritten with that on the outside. For example,
+/// `max(a, b) + c` becomes `max(a + c, b + c)`.
 struct Cases {
-    /// For each candidate of the extremum: the polynomial with that candidate substituted, and the candidate's
-    /// condition.
+    /// For each operand of the maximum or minimum: the polynomial with that operand in its place, and the condition
+    /// under which the operand takes part.
     each: Vec<(Integer, Bit)>,
     /// Whether the polynomial equals the greatest of `each`, and not the least.
     is_greatest: bool,
@@ -34,7 +39,8 @@ struct Cases {
 impl Solver {
     /// The greatest or least of the values whose conditions hold. The order of the list makes no difference.
     pub(super) fn extremum(&mut self, values: Vec<(Integer, Bit)>, is_greatest: bool) -> Integer {
-        // `max(-a, -b)` is built as `-min(a, b)`, so that both spellings share an atom.
+        // `max(-a, -b)` is built as `-min(a, b)`, so that both forms become the same variable in polynomials, and can
+        // cancel.
         let sign = if values.iter().all(|(value, _)| value.has_negative_lead()) { -1 } else { 1 };
         let mut values: Vec<_> = values.iter().map(|(value, condition)| (value.scaled(sign), *condition)).collect();
         values.sort_by_cached_key(|(value, condition)| (value.terms.clone(), *condition));
@@ -60,8 +66,9 @@ impl Solver {
         let atoms_before = self.atom_count();
         let kept = bounds.clamped(Interval::INTEGERS.times(Interval::point(sign)));
         let result = self.atom(&word, kept);
-        // The definition is recorded only for a new atom, as an older one could be among its own candidates. Nor is it
-        // recorded if the bounds were clamped, as the atom then need not equal any candidate.
+        // The result is recorded as a maximum or minimum of `values` only if it is a new polynomial variable, since an
+        // older one could occur in `values` itself. Nor is it recorded if its bounds were clamped, as it then need not
+        // equal any of `values`.
         if self.atom_count() > atoms_before && kept == bounds {
             if has_any != Bit::TRUE {
                 values.push((first, !has_any));
@@ -71,13 +78,15 @@ impl Solver {
         result.scaled(sign)
     }
 
-    /// Whether `integer` contains extrema, and few enough for [`Solver::is_natural_by_cases`] to split it.
+    /// Whether `integer` contains maxima or minima, and few enough for [`Solver::is_natural_by_cases`] to split it into
+    /// a case for each of their operands.
     pub(super) fn has_cases(&self, integer: &Integer) -> bool {
         let extrema = integer.terms.iter().filter(|term| self.extrema.contains_key(&term.monomial));
         extrema.count() <= MAX_EXTREMA && (2..=MAX_CASES).contains(&self.case_count(integer))
     }
 
-    /// The number of cases that splitting `integer` would make. Counting stops just above [`MAX_CASES`].
+    /// The number of cases that would result from replacing each maximum or minimum in `integer` by each of its
+    /// operands. Counting stops just above [`MAX_CASES`].
     fn case_count(&self, integer: &Integer) -> usize {
         let mut count = 1usize;
         for extremum in integer.terms.iter().filter_map(|term| self.extrema.get(&term.monomial)) {
@@ -92,8 +101,9 @@ impl Solver {
         count
     }
 
-    /// Splits `integer` on one of its extrema. An extremum whose cases must all hold is preferred, since each of those
-    /// cases can then pick a different candidate of the remaining extrema.
+    /// Splits `integer` into a case for each operand of one maximum or minimum in it, to decide `integer >= 0`. A split
+    /// whose cases must all hold is preferred, since each of those cases can then pick a different operand of the
+    /// remaining maxima and minima.
     fn cases(&self, integer: &Integer) -> Option<Cases> {
         let found = integer.terms.iter().filter_map(|&term| {
             let extremum = self.extrema.get(&term.monomial)?;
@@ -109,7 +119,8 @@ impl Solver {
         Some(Cases { each: extremum.values.iter().map(case).collect::<Option<_>>()?, is_greatest })
     }
 
-    /// Whether bounds and case splits alone, with no gates, show that `integer` is never negative.
+    /// Whether `integer` can be shown never to be negative from interval bounds and case splits on its maxima and
+    /// minima alone, without building a circuit.
     fn is_evidently_natural(&self, integer: &Integer) -> bool {
         integer.bounds.low >= 0 || self.cases(integer).is_some_and(|cases| self.are_evident(&cases))
     }
@@ -122,7 +133,8 @@ impl Solver {
         }
     }
 
-    /// The condition `integer >= 0`, built by splitting on an extremum. `None` if `integer` cannot be split.
+    /// The condition `integer >= 0`, built from one case for each operand of a maximum or a minimum in `integer`.
+    /// `None` if there is none to split on.
     pub(super) fn is_natural_by_cases(&mut self, integer: &Integer) -> Option<Bit> {
         let cases = self.cases(integer)?;
         if self.are_evident(&cases) {

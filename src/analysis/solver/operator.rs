@@ -5,7 +5,7 @@ use super::polynomial::{Integer, Solver};
 use crate::base::interval::Interval;
 use crate::lang::ir::BinaryOp;
 
-/// A reason for a term to be undefined.
+/// A reason why an expression can be undefined, such as an overflow or a division by zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Hazard {
     Overflow,
@@ -30,8 +30,8 @@ impl Solver {
         }
     }
 
-    /// Applies an arithmetic or bit operator. Returns the result, and the condition under which each hazard occurs.
-    /// The result is arbitrary where one does.
+    /// Applies an arithmetic or bit operator. Returns the result, and each way in which it can be undefined, such as an
+    /// overflow, with the condition for that. Where one of those conditions holds, the result is arbitrary.
     pub fn arithmetic(&mut self, operator: BinaryOp, left: &Integer, right: &Integer) -> (Integer, Vec<(Hazard, Bit)>) {
         let mut hazards = Vec::new();
         let (result, fits) = match operator {

@@ -22,9 +22,11 @@ use crate::base::interval::Interval;
 
 /// A product with more terms than this is not multiplied out.
 const MAX_EXPANDED_TERMS: usize = 1024;
-/// The greatest weight of an operand. With the limit below, it keeps all coefficients and partial sums within `i128`.
+/// The limit on an operand's weight, the sum of the greatest magnitudes of its polynomial's terms. With
+/// `MAX_PRODUCT_WEIGHT`, it keeps all coefficients and partial sums within `i128`.
 const MAX_WEIGHT: i128 = 1 << 100;
-/// The greatest weight of a product that is multiplied out.
+/// A product of two polynomials is multiplied out only if its weight, the sum of the greatest magnitudes of its terms,
+/// stays within this limit.
 const MAX_PRODUCT_WEIGHT: i128 = 1 << 120;
 /// The memory that an entry of a hash table takes besides its contents.
 const ENTRY_BYTES: usize = 160;
@@ -34,7 +36,7 @@ pub(super) type Monomial = usize;
 /// The empty product, which is the monomial of a polynomial's constant term.
 pub(super) const ONE: Monomial = 0;
 
-/// A multiple of a monomial.
+/// One term of a polynomial: a coefficient times a product of variables.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Term {
     pub monomial: Monomial,
@@ -101,21 +103,22 @@ impl Integer {
 /// Builds integers and conditions, and finds values of the unknowns that meet a condition.
 pub struct Solver {
     pub circuit: Circuit,
-    /// Whether equivalent cases of quantifiers are merged before the main question is asked. That pays where the
-    /// expressions multiply or divide unknowns.
+    /// Whether the conditions from unrolled quantifiers are merged where a short SAT query proves them equivalent,
+    /// before the main query is solved. That pays where the expressions multiply or divide unknowns.
     pub merges_cases: bool,
     atoms: IndexSet<Atom, FxBuildHasher>,
-    /// The monomials, each as a sorted list of indices into `atoms`.
+    /// The monomials, each as a sorted list of indices into `atoms`, the variables of the polynomials.
     monomials: IndexSet<Vec<usize>, FxBuildHasher>,
-    /// The polynomials that have already been turned into gates.
+    /// A cache of the polynomials that have been bit-blasted, each with the circuit bits that hold its value.
     words: FxHashMap<Terms, Word>,
-    /// The number of unknowns so far.
+    /// The number of symbolic integer unknowns that have been created so far, which also numbers the next one.
     unknowns: usize,
-    /// The conditions that a new one with the same support is tested against for equivalence.
+    /// Earlier conditions, grouped by the set of unknowns that they depend on. A new condition is tested for
+    /// equivalence against those in its group, so that equivalent ones can be merged.
     pub(super) indicators: FxHashMap<Support, Vec<Bit>>,
     /// For each condition that has been tested, the first condition that was proved equivalent to it, or else itself.
     pub(super) representatives: FxHashMap<Bit, Bit>,
-    /// The definitions of the atoms that stand for a maximum or a minimum.
+    /// For each polynomial variable that stands for a maximum or a minimum, the values of which it is that.
     pub(super) extrema: FxHashMap<Monomial, Rc<Extremum>>,
     /// The addends of sums that have no negative addend. Such a sum is zero only if every addend is, which its normal
     /// form no longer shows.
@@ -170,7 +173,8 @@ impl Solver {
         self.circuit.and(is_above, is_below)
     }
 
-    /// The integer that `word` holds, as a single atom. The caller guarantees `bounds` wherever the value matters.
+    /// Wraps the circuit bits `word` as a symbolic integer that is a single, opaque variable in polynomials. The caller
+    /// guarantees that it is within `bounds` wherever its value matters.
     pub(super) fn atom(&mut self, word: &Word, bounds: Interval) -> Integer {
         let word = word.within(bounds);
         if bounds.size() == 1 || word.is_constant() {
@@ -190,7 +194,7 @@ impl Solver {
 
     fn monomial(&mut self, mut atoms: Vec<usize>) -> Monomial {
         atoms.sort_unstable();
-        // An atom that is 0 or 1 equals its own square.
+        // A variable that can only be 0 or 1 equals its own square, so repetitions of it are dropped from the product.
         atoms.dedup_by(|next, last| next == last && self.atoms[*last].bounds == Interval::TRUTH);
         let bytes = ENTRY_BYTES + size_of_val(&atoms[..]);
         let (monomial, is_new) = self.monomials.insert_full(atoms);
@@ -200,7 +204,7 @@ impl Solver {
         monomial
     }
 
-    /// The atoms of `monomial`, each as an integer.
+    /// The variables whose product is `monomial`, each as a symbolic integer.
     pub(super) fn factors(&mut self, monomial: Monomial) -> Vec<Integer> {
         let atoms: Vec<_> = self.monomials[monomial].iter().map(|&atom| self.atoms[atom].clone()).collect();
         atoms.iter().map(|atom| self.atom(&atom.word, atom.bounds)).collect()
@@ -222,7 +226,8 @@ impl Solver {
         factors.fold(Interval::point(coefficient), Interval::times)
     }
 
-    /// The sum of the greatest magnitudes of the terms. No partial sum of them is further from zero.
+    /// The sum of the greatest absolute values that the polynomial's terms can have. No partial sum of the terms is
+    /// further from zero, so this bounds intermediate results.
     fn weight(&self, integer: &Integer) -> i128 {
         integer.terms.iter().fold(0, |sum, &term| self.term_bounds(term).magnitude().saturating_add(sum))
     }
@@ -298,20 +303,23 @@ impl Solver {
         self.checked(self.collect(terms, bounds))
     }
 
-    /// Returns `integer` in a form that is light enough to be an operand, and the condition that it does not overflow.
+    /// Prepares `integer`, the result of an operation, for further use, and returns the condition that it fits 64 bits.
+    /// If its terms are so large that more arithmetic could overflow `i128`, it is bit-blasted into a single variable.
     pub fn checked(&mut self, integer: Integer) -> (Integer, Bit) {
         let fits = self.is_within(&integer, Interval::INTEGERS);
         (if self.weight(&integer) > MAX_WEIGHT { self.as_atom(&integer) } else { integer }, fits)
     }
 
-    /// Returns `word` as an atom, and the condition that it does not overflow.
+    /// Wraps the circuit bits `word` as a single variable for polynomials, and returns that with the condition that the
+    /// value fits the property language's 64-bit integers.
     pub(super) fn checked_word(&mut self, word: &Word, bounds: Interval) -> (Integer, Bit) {
         let kept = bounds.clamped(Interval::INTEGERS);
         let fits = if kept == bounds { Bit::TRUE } else { self.word_is_within(word, Interval::INTEGERS) };
         (self.atom(word, kept), fits)
     }
 
-    /// Turns `integer`, which must be one of the language's, into gates, and returns those as a single atom.
+    /// Bit-blasts `integer`, which must fit the property language's 64-bit integers, and returns the result as a
+    /// single, opaque variable for polynomials.
     pub(super) fn as_atom(&mut self, integer: &Integer) -> Integer {
         let word = self.word(integer);
         self.atom(&word, integer.bounds.clamped(Interval::INTEGERS))

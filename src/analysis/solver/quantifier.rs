@@ -10,8 +10,8 @@ use crate::lang::ir::{BinaryOp, Bound, LoopLevel, Quantified, Quantifier, Side};
 
 /// The values that a loop's variable and bounds can have. The translation gives up on a range that goes beyond them.
 const COUNTERS: Interval = Interval::SIGNED;
-/// A range whose ends both lie within this many consecutive numbers gets a copy of its term for each of the numbers.
-/// The variable is then a constant in each copy, and so are the indices made from it.
+/// If both ends of a quantifier's range lie within this many consecutive numbers, its body is unrolled once for each of
+/// those numbers. The quantifier's variable is then a constant in each copy, and so are the indices made from it.
 const NARROW: u128 = 64;
 /// The iteration at which the SAT solver is first asked whether a loop must have ended. It is asked again at each later
 /// power of two.
@@ -23,7 +23,8 @@ const VISIT_BYTES: usize = 256;
 struct Unrolling<'a> {
     quantified: &'a Quantified,
     span: Span,
-    /// The values of the term so far, each with the condition under which it counts.
+    /// The value of the quantifier's body in each iteration unrolled so far, with the condition under which that
+    /// iteration counts.
     visits: Vec<(Integer, Bit)>,
 }
 
@@ -65,9 +66,10 @@ impl<W: World> Translator<W> {
         Ok(result)
     }
 
-    /// Unrolls `steps`. `reached` is the condition that the quantifier is evaluated, and `selected` the condition that
-    /// the outer steps let the current values through. Only `selected` goes into the result, so that equal quantifiers
-    /// in different places give the same gates.
+    /// Unrolls `steps`, the remaining levels of a quantifier's nest of loops and tests. `reached` is the condition that
+    /// the quantifier is evaluated at all, and `selected` the condition that the outer levels let the current values
+    /// through. Only `selected` goes into the result, so that equal quantifiers in different places give the same
+    /// gates.
     fn steps(
         &mut self,
         unrolling: &mut Unrolling,
@@ -136,7 +138,8 @@ impl<W: World> Translator<W> {
         Ok(Some((value, self.solver.circuit.and(is_not_before, is_not_past))))
     }
 
-    /// The ends of a loop: the tightest bounds within each of `cases`, and the widest among the cases.
+    /// The first and last value of a quantifier's loop variable. `cases` are the alternatives of a range with `or`,
+    /// each a list of bounds. The tightest bounds count within an alternative, and the widest among the alternatives.
     fn ends(&mut self, cases: &[Vec<Bound>], span: Span, here: Bit) -> Translation<Ends> {
         let mut firsts = Vec::new();
         let mut lasts = Vec::new();

@@ -11,13 +11,16 @@ use super::polynomial::{Integer, ONE, Solver, Term};
 use super::word::Word;
 use crate::base::interval::Interval;
 
-/// The number of SAT conflicts after which a lemma is given up.
+/// The number of conflicts after which the SAT solver gives up on a lemma, a short side query that tries to simplify
+/// the main one.
 const LEMMA_CONFLICTS: u64 = 2000;
-/// The most unknowns that a lemma may be about.
+/// The most unknowns that a condition or a sum may depend on for a short side query to the SAT solver to try to
+/// simplify it.
 const LEMMA_UNKNOWNS: u32 = 4;
 /// The most earlier conditions on the same unknowns that a new condition is tested against for equivalence.
 const LEMMA_CANDIDATES: usize = 6;
-/// The most groups of terms that [`Solver::without_constant_parts`] merges, which takes quadratic time.
+/// [`Solver::without_constant_parts`] groups a polynomial's terms by the unknowns in them. Merging those groups takes
+/// quadratic time, so it is skipped if there are more than this.
 const MAX_MERGED_GROUPS: usize = 256;
 
 impl Solver {
@@ -96,7 +99,8 @@ impl Solver {
         self.is_zero_as_it_stands(&integer)
     }
 
-    /// The condition `integer == 0`, built with no lemmas and no case splits.
+    /// The condition `integer == 0`, encoded directly: without side queries to the SAT solver, and without case splits
+    /// on maxima and minima.
     fn is_zero_as_it_stands(&mut self, integer: &Integer) -> Bit {
         if !integer.bounds.contains(0) || integer.bounds.size() == 1 {
             return Bit::from(integer.bounds.contains(0));
@@ -115,8 +119,8 @@ impl Solver {
         self.circuit.equal(&added, &subtracted)
     }
 
-    /// The sum of the positive terms and the negated sum of the negative ones. Comparing these two words needs no
-    /// subtractor.
+    /// Splits a polynomial into two circuit words: the sum of its positive terms, and the negated sum of its negative
+    /// ones. Comparing these two needs no subtractor, as comparing the polynomial with zero would.
     fn sides(&mut self, terms: &[Term], constant: i128) -> (Word, Word) {
         let [added, subtracted] = [1, -1].map(|sign| {
             let terms = terms.iter().copied().chain([Term::constant(constant)]).map(|term| term.scaled(sign));
@@ -125,11 +129,11 @@ impl Solver {
         (added, subtracted)
     }
 
-    /// Replaces parts of `integer` that a lemma proves constant by their values.
+    /// Simplifies `integer` by replacing each group of its terms that a short SAT query proves constant by its value.
     ///
-    /// Two sums often agree element by element, for a reason that the normal form does not see. So the terms of their
-    /// difference are grouped by the unknowns in them, and each group is tried alone. If `merges` is set, a group first
-    /// joins the group that has all its unknowns, where there is exactly one such group.
+    /// Two sums often agree element by element, for a reason that the polynomial normal form does not see. So the terms
+    /// of their difference are grouped by the unknowns in them, and each group is tried alone. If `merges` is set, a
+    /// group is first merged into the group that has all its unknowns, where there is exactly one such group.
     fn without_constant_parts(&mut self, integer: &Integer, merges: bool) -> Integer {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for &term in integer.terms.iter().filter(|term| term.monomial != ONE) {
@@ -162,7 +166,8 @@ impl Solver {
         self.collect(kept, integer.bounds)
     }
 
-    /// The value of `integer`, if a lemma proves that it is always what it is when all inputs are zero.
+    /// The value of `integer`, if it is provably constant. The value with all the circuit's inputs at zero is taken as
+    /// a guess, and a short SAT query tries to prove that it never differs.
     fn proven_constant(&mut self, integer: &Integer) -> Option<i128> {
         let word = self.word(integer);
         let guess = word.value(&self.circuit.at_zero(word.bits()));
@@ -180,20 +185,22 @@ impl Solver {
         matches!(self.circuit.solve(goal, LEMMA_CONFLICTS), Ok(Some(_)))
     }
 
-    /// The integer that is 1 where `condition` holds, and 0 elsewhere. Conditions that a lemma proves equivalent get
-    /// the same atom, so that their terms can cancel.
+    /// The integer that is 1 where `condition` holds, and 0 elsewhere. Conditions that a short SAT query proves
+    /// equivalent get the same polynomial variable, so that their terms can cancel.
     pub fn indicator(&mut self, condition: Bit) -> Integer {
         let condition = self.canonical(condition);
         let plain = self.atom(&Word::new([condition.plain(), Bit::FALSE]), Interval::TRUTH);
         if condition.is_negated() { self.minus(&Integer::constant(1), &plain) } else { plain }
     }
 
-    /// Normalises `condition`, which is one case of a quantifier or an extremum, if [`Solver::merges_cases`] is set.
+    /// If [`Solver::merges_cases`] is set, replaces `condition` by an earlier one that is provably equivalent, where
+    /// there is one. It is called for each iteration of an unrolled quantifier, and each case of a maximum or a
+    /// minimum.
     pub(super) fn case(&mut self, condition: Bit) -> Bit {
         if self.merges_cases { self.canonical(condition) } else { condition }
     }
 
-    /// The earliest condition that a lemma proves equivalent to `condition`, or else `condition` itself.
+    /// The earliest condition that a short SAT query proves equivalent to `condition`, or else `condition` itself.
     fn canonical(&mut self, condition: Bit) -> Bit {
         self.representative(condition.plain()).negated_if(condition.is_negated())
     }

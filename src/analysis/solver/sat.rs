@@ -13,7 +13,8 @@ const CLAUSE_BYTES: usize = 48;
 const LITERAL_BYTES: usize = 8;
 /// The number of gate evaluations in a truth table that take about as long as one conflict of the SAT solver.
 const GATES_PER_CONFLICT: u64 = 1 << 15;
-/// The conflicts that a search gets at least, before a truth table is used instead.
+/// The least number of conflicts that the SAT solver is allowed, before a query with few inputs is decided by its full
+/// truth table instead.
 const FEW_CONFLICTS: u64 = 16;
 
 /// A satisfying assignment, as the set of gates that are true. An input that the question does not depend on is false.
@@ -66,7 +67,8 @@ impl Circuit {
         let cone = self.cone(&[goal]);
         let table = self.table_size(&cone).map(|size| size / GATES_PER_CONFLICT).filter(|&cost| cost <= conflicts);
         let Some(cost) = table else { return self.search(goal, &cone, conflicts) };
-        // The time of a search cannot be predicted, so it gets about a quarter of what the table would cost.
+        // The SAT solver's time cannot be predicted, so it gets about a quarter of what evaluating the whole truth
+        // table would cost, and the table is the fallback.
         match self.search(goal, &cone, FEW_CONFLICTS + cost / 4) {
             Err(Exhausted::Time) => self.tabulate(goal, &cone),
             answer => answer,

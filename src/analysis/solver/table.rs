@@ -10,18 +10,22 @@ use super::budget::Exhausted;
 use super::circuit::{Bit, Circuit, Gate};
 use super::sat::Model;
 
-/// The number of inputs that vary within one `u128`.
+/// The number of circuit inputs whose combinations are simulated at once: 7 inputs give 128 rows of the truth table,
+/// one for each bit of a `u128`.
 const INNER_INPUTS: usize = 7;
 const MAX_INPUTS: usize = 28;
-/// The outer input at whose changes the budget is checked, which is once in 256 rounds.
+/// The simulation counts through the inputs that do not fit in one `u128`. It checks the time limit whenever this bit
+/// of the counter changes, which is once in 256 rounds.
 const CHECKED_INPUT: usize = 8;
 
-/// A gate, prepared for simulation.
+/// A gate of the circuit, prepared for the bit-parallel evaluation of its truth table.
 struct SimulatedGate {
     gate: Gate,
-    /// For each operand, the index of its word, and a mask to XOR it with, which is all ones for a negated operand.
+    /// For each operand, the index of the `u128` that holds its simulated values, and a mask to XOR that with, which is
+    /// all ones for a negated operand.
     operands: [(usize, u128); 3],
-    /// The lowest outer input that the gate depends on. A higher input changes more rarely.
+    /// The lowest bit of the simulation's input counter that the gate depends on. The gate is evaluated again only when
+    /// that bit changes, and a higher bit changes more rarely.
     level: usize,
 }
 

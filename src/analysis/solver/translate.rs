@@ -24,28 +24,31 @@ pub struct Sequence {
     pub elements: Rc<[Integer]>,
 }
 
-/// A place where evaluation can end without a value.
+/// A subexpression at which evaluation can fail, as by a division by zero, with the condition under which it does.
 #[derive(Clone, Copy)]
 pub struct Failure {
-    /// The reason, or `None` if the expression may have a value but the translator gave up on it.
+    /// Why the subexpression is undefined, or `None` if it may well have a value but could not be encoded for the
+    /// solver.
     pub hazard: Option<Hazard>,
     pub term: Span,
     /// The condition that evaluation gets to `term` and fails there.
     pub when: Bit,
 }
 
-/// The ways in which one evaluation can fail.
+/// The result of symbolically evaluating an expression, apart from its value: all the ways in which it can be
+/// undefined.
 pub struct Evaluation {
     pub failures: Vec<Failure>,
     /// The condition that none of the failures occurs.
     pub is_defined: Bit,
 }
 
-/// Why a translation was abandoned.
+/// Why the translation of an expression to the solver's terms was abandoned.
 #[derive(Clone, Copy, Debug)]
 pub enum Stop {
     Exhausted(Exhausted),
-    /// The [`World`] asks for a case split on its unknown with this number, and a new translation for each case.
+    /// The analysis, through its [`World`], asks for a case split on its unknown with this number, and for the
+    /// expression to be translated again in each case.
     Split(usize),
 }
 
@@ -57,24 +60,27 @@ impl From<Exhausted> for Stop {
 
 pub type Translation<T> = Result<T, Stop>;
 
-/// The environment of a translation, which gives a meaning to what an expression reads from outside itself. Each
-/// analysis has its own.
+/// The hooks by which an analysis, such as `lint` or `compare`, tells the symbolic evaluator what the variables,
+/// arguments and memory that an expression reads stand for.
 pub trait World: Sized {
-    /// The most iterations that are unrolled of a range whose size is not fixed.
+    /// The most iterations to unroll for a quantifier whose range has no fixed size.
     const UNROLLING: u128;
 
-    /// An expression's value, or `None` to leave it to the translator.
+    /// Lets the analysis supply the symbolic value of an expression, such as a read of the program's memory. `None`
+    /// leaves the expression to the translator's own rules.
     fn value(_: &mut Translator<Self>, _: &Expr, _reached: Bit) -> Translation<Option<Integer>> {
         Ok(None)
     }
 
-    /// The value of a sequence that is not a parameter of a spec, or `None` if it is not modelled. `callee` is the spec
-    /// that the sequence is passed to.
+    /// Lets the analysis supply the symbolic value of a sequence that is not a function's parameter, such as an array
+    /// in the program. `None` means that it is not modelled. `callee` is the `spec` function that the sequence is
+    /// passed to, if any.
     fn sequence(_: &mut Translator<Self>, _: &Expr, _callee: Option<&Spec>, _: Bit) -> Translation<Option<Sequence>> {
         Ok(None)
     }
 
-    /// Is called with each index and each bound of a range before its use, and may ask for a [`Stop::Split`].
+    /// Is called with each array index and each bound of a quantifier's range before its use. The analysis can return
+    /// [`Stop::Split`] to have the query split into cases in which that value is constant.
     fn inspect_position(&self, _: &Solver, _: &Integer) -> Translation<()> {
         Ok(())
     }
@@ -84,9 +90,11 @@ pub trait World: Sized {
 pub struct Translator<W> {
     pub solver: Solver,
     pub world: W,
-    /// The failures so far, in the order of evaluation. At most one of them holds for any input.
+    /// The ways found so far in which the expression can be undefined, in the order of evaluation. At most one of them
+    /// holds for any input, since evaluation stops at the first.
     failures: Vec<Failure>,
-    /// The condition that one of the failures has occurred, in which case values mean nothing.
+    /// The condition that evaluation has already failed, as by a division by zero. Where it holds, later values mean
+    /// nothing.
     pub(super) failed: Bit,
     pub(super) locals: Vec<Value>,
     is_in_spec: bool,
@@ -97,13 +105,15 @@ impl<W: World> Translator<W> {
         Translator { solver, world, failures: Vec::new(), failed: Bit::FALSE, locals: Vec::new(), is_in_spec: false }
     }
 
-    /// Ends the current evaluation, so that the next one starts without failures.
+    /// Returns the ways in which the expressions translated since the last call can be undefined, and clears them for
+    /// the next evaluation.
     pub fn finish(&mut self) -> Evaluation {
         let failed = std::mem::replace(&mut self.failed, Bit::FALSE);
         Evaluation { failures: std::mem::take(&mut self.failures), is_defined: !failed }
     }
 
-    /// Whether a spec's body is being translated, where a name is neither a variable nor a parameter of the event.
+    /// Whether the body of a `spec` function is being translated. A name there cannot mean a variable of the property
+    /// or a parameter of the event.
     pub fn is_in_spec(&self) -> bool {
         self.is_in_spec
     }
@@ -124,13 +134,15 @@ impl<W: World> Translator<W> {
         }
     }
 
-    /// Records that `term` is not modelled, as a failure without a hazard, and returns a placeholder for its value.
+    /// Records that the subexpression at `term` cannot be encoded for the solver, so that results mean nothing where
+    /// `reached` holds. Returns a placeholder for its value.
     pub fn give_up(&mut self, term: Span, reached: Bit) -> Integer {
         self.fail(None, term, reached, Bit::TRUE);
         Integer::constant(0)
     }
 
-    /// The value of `spec` for `arguments`, which must have the types of its parameters.
+    /// Symbolically evaluates a call of the pure function `spec` with `arguments`, which must have the types of its
+    /// parameters. `reached` is the path condition.
     pub fn apply(&mut self, spec: &Spec, arguments: Vec<Value>, reached: Bit) -> Translation<Integer> {
         let outer_locals = std::mem::replace(&mut self.locals, arguments);
         let was_in_spec = std::mem::replace(&mut self.is_in_spec, true);

@@ -13,18 +13,23 @@ use super::part::{EventId, Group, Origin, Part};
 use crate::automata::{Budget, Equivalence, OutOfMemory, Product};
 
 const BUDGET_GROWTH: usize = 8;
-/// After this many groups have outgrown a budget, no more groups are tried with that budget.
+/// The model checker composes and minimises groups of automata within a memory budget. After this many groups have
+/// outgrown the budget, no more are tried until it is raised.
 const MAX_FAILURES: usize = 3;
-/// Groups whose costs, which are logarithms, are this close to the best are merged in one pass.
+/// All groups of automata whose estimated cost is within this distance of the cheapest are composed in one pass. Costs
+/// are natural logarithms, so this is a factor of about two.
 const COST_TOLERANCE: f64 = 0.7;
-/// Finished subsystems may hold `1 / HELD_SHARE` of the memory. The rest is for the direct search.
+/// The subsystems that have been composed and minimised may hold `1 / HELD_SHARE` of the memory. The rest is for the
+/// final search of their product.
 const HELD_SHARE: usize = 4;
 /// The number of states that a subset construction may have, however small the budget.
 const MIN_SUBSETS: usize = 256;
-/// The limit on the size of an interface. A larger one is likely to multiply a group's states by more than it saves.
+/// The most states of an interface, a small automaton that stands in for a subsystem's neighbour while the subsystem is
+/// composed. A larger one is likely to multiply the subsystem's states by more than it saves.
 const MAX_INTERFACE_STATES: usize = 64;
 
-/// What a reduction has to preserve.
+/// What minimising a subsystem's automaton has to preserve for the check at hand: only its traces, or its behaviour up
+/// to a kind of bisimilarity.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Preserve {
     Traces,
@@ -32,15 +37,16 @@ pub enum Preserve {
 }
 
 pub struct Hierarchy<'a> {
-    /// The current subsystems, each under a number that is never used again.
+    /// The automata that the system currently consists of, each an original component or a minimised product of
+    /// several. Each is under a number that is never used again.
     parts: BTreeMap<usize, Rc<Part>>,
     next_number: usize,
-    /// For each event, the parts that have it.
+    /// For each event, the numbers of the subsystems in `parts` that synchronise on it.
     owners: Vec<Vec<usize>>,
     is_visible: Vec<bool>,
     preserve: Preserve,
     limits: Limits<'a>,
-    /// The bytes in the subsystems that were built.
+    /// The memory, in bytes, that the composed and minimised subsystems take.
     held: usize,
     /// Whether partial-order reduction is on. It is off for the first attempt, so that a small system gets a shortest
     /// counterexample.
@@ -72,13 +78,14 @@ impl<'a> Hierarchy<'a> {
         if self.is_reducing { product.reduced(|&event| !self.is_visible[event as usize]) } else { product }
     }
 
-    /// The whole system as one minimal part.
+    /// Composes all remaining subsystems into one automaton, hides the events that are not visible, and minimises it.
     pub fn whole(&self, budget: Budget) -> Result<Part, OutOfMemory> {
         let all: Vec<usize> = self.parts.keys().copied().collect();
         self.merge(&all, Vec::new(), if all.len() == 1 { self.free_memory() } else { budget })
     }
 
-    /// Reduces the system until `attempt` succeeds within its budget.
+    /// Runs the check `attempt` on the system. Each time that runs out of memory, more subsystems are composed and
+    /// minimised, and it is tried again with a larger budget, up to all the free memory.
     pub fn solve<T>(&mut self, attempt: impl Fn(&Self, Budget) -> Result<T, OutOfMemory>) -> Result<T, OutOfMemory> {
         let mut bytes = self.limits.first_attempt.max(1);
         if let Ok(answer) = attempt(self, self.free_memory().at_most(bytes)) {
@@ -101,7 +108,8 @@ impl<'a> Hierarchy<'a> {
         }
     }
 
-    /// Merges the groups that need at most `bytes` each. Returns whether a larger budget might merge more.
+    /// Composes and minimises groups of subsystems, as long as each group needs at most `bytes`. Returns whether a
+    /// larger budget might allow more of that.
     fn shrink(&mut self, bytes: usize) -> bool {
         let mut failed = HashSet::new();
         loop {
@@ -131,8 +139,9 @@ impl<'a> Hierarchy<'a> {
         }
     }
 
-    /// The groups of parts whose merging would let some event be hidden, each with its cost, cheapest first. A group is
-    /// cheap if its product cannot be large, and if it hides a large share of its events.
+    /// The groups of subsystems that are worth composing next, each with its estimated cost, cheapest first. A group
+    /// qualifies if some event occurs only within it, and so could be hidden. It is cheap if its product cannot be
+    /// large, and if it hides a large share of its events.
     fn candidates(&self) -> Vec<(f64, Vec<usize>)> {
         let mut hidden: BTreeMap<&[usize], usize> = BTreeMap::new();
         for (owners, _) in
@@ -150,7 +159,8 @@ impl<'a> Hierarchy<'a> {
         let mut candidates: Vec<_> =
             hidden.into_iter().map(|(group, count)| (cost(group, count), group.to_vec())).collect();
         if candidates.is_empty() {
-            // No merge would hide an event. Merging pairs may still shrink them, if few of their events are visible.
+            // Composing no group would let an event be hidden. Composing pairs of subsystems may still shrink them, if
+            // few of their events are visible.
             let mut by_size: Vec<usize> = self.parts.keys().copied().collect();
             by_size.sort_by_key(|number| (self.parts[number].alphabet.len(), self.parts[number].lts.state_count()));
             candidates.extend(by_size.chunks_exact(2).map(|pair| (size(pair), pair.to_vec())));
@@ -160,15 +170,16 @@ impl<'a> Hierarchy<'a> {
         candidates
     }
 
-    /// The events of the parts in `group`, sorted. An event appears once for each part that has it.
+    /// The events in the alphabets of the subsystems whose numbers are in `group`, sorted. An event appears once for
+    /// each subsystem that has it.
     fn events_of(&self, group: &[usize]) -> Vec<EventId> {
         let mut events: Vec<EventId> = group.iter().flat_map(|number| &self.parts[number].alphabet).copied().collect();
         events.sort_unstable();
         events
     }
 
-    /// Composes the parts in `group` under `interfaces`, hides the events that nothing outside the group needs, and
-    /// minimises.
+    /// Builds the product of the subsystems in `group`, hides the events that nothing outside the group needs, and
+    /// minimises it. `interfaces` are automata that rule out behaviour which the rest of the system would not allow.
     fn merge(&self, group: &[usize], interfaces: Vec<Part>, budget: Budget) -> Result<Part, OutOfMemory> {
         let is_needed = |copies: &&[EventId]| {
             self.is_visible[copies[0] as usize] || copies.len() < self.owners[copies[0] as usize].len()
@@ -189,8 +200,9 @@ impl<'a> Hierarchy<'a> {
         Ok(part)
     }
 
-    /// An interface for each neighbour of `group`: a small automaton of the orders in which the neighbour can take the
-    /// events that they share. Interfaces that allow every order are left out.
+    /// For each subsystem that shares events with `group`, builds an interface: a small automaton of the orders in
+    /// which that neighbour can take the shared events. Composing with it keeps impossible behaviour out of the group's
+    /// product. Interfaces that allow every order are left out.
     fn interfaces(&self, group: &[usize]) -> Vec<Part> {
         let mut shared: BTreeMap<usize, Vec<EventId>> = BTreeMap::new();
         for copies in self.events_of(group).chunk_by(EventId::eq) {

@@ -1,6 +1,7 @@
 //! The name and the values in a label: `push(1, 2)`, or CADP's `push !1 !2`.
 
-/// Splits `label` into its name, the text of its values, and the character that separates the values.
+/// Splits a transition's `label` into its name, the text of its values, and the character that separates the values.
+/// For example, `push(1, 2)` gives `push`, `1, 2` and a comma, and CADP's `push !1 !2` has `!` as its separator.
 fn pieces(label: &str) -> (&str, &str, char) {
     match (label.split_once('('), label.split_once(" !")) {
         (Some((name, rest)), _) if !name.contains(" !") && rest.ends_with(')') => {

@@ -25,15 +25,16 @@ pub use self::promela::{comment, identifier};
 pub use crate::automata::OutOfMemory;
 use crate::automata::{Budget, Equivalence, Lts, Path, Product, State, explore_all};
 
-/// The limit on components in a network. Subsystems can nest this deep, and expanding a counterexample recurses through
-/// them.
+/// The most automata that the model checker accepts in one system. Composed subsystems can nest this deep, and
+/// expanding a counterexample recurses through them.
 pub const MAX_COMPONENTS: usize = 4096;
 const FIRST_ATTEMPT_BYTES: usize = 2 << 20;
 
 #[derive(Clone, Copy)]
 pub struct Limits<'a> {
     pub memory: Budget<'a>,
-    /// The bytes that a plain search may use before anything is reduced.
+    /// The memory, in bytes, for a first, plain search of the whole product. Subsystems are composed and minimised only
+    /// if that search needs more.
     pub first_attempt: usize,
 }
 
@@ -47,7 +48,7 @@ impl<'a> Limits<'a> {
 pub struct TraceStep {
     /// The label of the step, or `None` for an internal step.
     pub label: Option<String>,
-    /// Each component that takes part, in order, and its state afterwards.
+    /// The index of each component that takes part in this step, in ascending order, with its state afterwards.
     pub moves: Vec<(usize, State)>,
 }
 
@@ -76,8 +77,8 @@ impl<'a> Verifier<'a> {
         self.events.distinct_names()
     }
 
-    /// Restricts the network to taking the labels of `context` in the orders that `context` allows. Its labels that no
-    /// component has are treated as its internal steps.
+    /// Adds the automaton `context` as an assumption about the environment: the components may take its labels only in
+    /// the orders that it allows. Its labels that no component has are treated as its internal steps.
     pub fn constrain(&mut self, context: &Component) -> Result<(), OutOfMemory> {
         let seen = context.lts.relabel(|label| (!self.events.named(label).is_empty()).then(|| label.clone()));
         self.parts.push(Rc::new(self.events.constraint(&seen, &context.alphabet, self.limits.memory)?));
@@ -101,7 +102,8 @@ impl<'a> Verifier<'a> {
         };
         let mut hierarchy = self.hierarchy(|event| is_visible(event as usize), Preserve::Bisimilarity(equivalence));
         let lts = hierarchy.solve(Hierarchy::whole)?.lts.relabel(name);
-        // Under CCS several events share a name, so states that only those events told apart can now be merged.
+        // With CCS-style rendezvous, each pair of components that meets on a label has its own event. Those have just
+        // been renamed to the one label, so states that only they told apart can now be merged.
         Ok(if self.network.rendezvous == Rendezvous::Ccs { lts.quotient(equivalence, |_| false).lts } else { lts })
     }
 
@@ -142,15 +144,16 @@ impl<'a> Verifier<'a> {
         let is_visible = |event: EventId| labels.contains(self.events.names[event as usize]);
         let mut hierarchy = self.hierarchy(is_visible, Preserve::Bisimilarity(Equivalence::Branching));
         let whole = Rc::new(hierarchy.solve(Hierarchy::whole)?);
-        // With all else hidden and divergence ignored, what cannot reach the label collapses into states with no step.
+        // All other labels are hidden, and branching bisimilarity ignores internal loops. So the states from which
+        // `label` cannot be reached have been merged into states with no transition, which the search looks for.
         let path = Product::new([whole.operand()], None).search(hierarchy.free_memory(), |_, is_stuck| is_stuck)?;
         self.trace(&[whole], path, Ending::InClass, hierarchy.free_memory())
     }
 
     /// A trace to a state in which a component can take internal steps for ever, and the number of that component.
     pub fn livelock(&self) -> Answer<(Trace, usize)> {
-        // Each divergent state gets a loop with a label that no file can spell. A safety check then forbids those
-        // labels.
+        // Each state from which a component can take internal steps for ever gets a self-loop, with a label that no
+        // input file can contain. A livelock is then found by a safety check that forbids those labels.
         let mut forbidden = Component::new("", Lts::any_order([]));
         let mut components = Vec::new();
         let mut origins = Vec::new();
@@ -191,11 +194,13 @@ impl<'a> Verifier<'a> {
         Hierarchy::new(&self.parts, is_visible, preserve, self.limits)
     }
 
-    /// Expands `path`, a path in the product of `parts`, into a trace of the original components.
+    /// Expands `path`, a path in the product of the minimised subsystems `parts`, into a trace of the original
+    /// components.
     fn trace(&self, parts: &[Rc<Part>], path: Option<Path<EventId>>, ending: Ending, budget: Budget) -> Answer {
         let Some(path) = path else { return Ok(None) };
         let ends = path.end();
-        // Lifting builds products of its own, and needs the memory.
+        // Free the search's table of states. Expanding the path to the original components builds products of its own,
+        // and needs the memory.
         drop(path.tuples);
         Ok(Some(self.named(lift_all(parts, &path.steps, &ends, ending, budget)?)))
     }
@@ -208,8 +213,8 @@ impl<'a> Verifier<'a> {
         moves.into_iter().map(step).collect()
     }
 
-    /// Shortens `trace` to the steps that are watched or that a context constrains, and the earlier steps that those
-    /// depend on.
+    /// Shortens the counterexample `trace` to the steps that matter: those whose labels satisfy `is_watched` or are
+    /// restricted by an assumption about the environment, and the earlier steps that those causally depend on.
     fn causes(&self, mut trace: Trace, is_watched: impl Fn(&String) -> bool) -> Trace {
         let mut is_needed = vec![false; self.network.components.len()];
         let contexts = &self.parts[is_needed.len()..];

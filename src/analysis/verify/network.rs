@@ -19,7 +19,8 @@ pub struct Component {
     pub name: String,
     /// The component's behaviour. Stopping for good in one of its final states is not a deadlock.
     pub lts: Lts<String>,
-    /// The labels of `lts`, and any others that it takes part in and never offers.
+    /// The labels on which the component synchronises: those of `lts`, and any others that it never takes, and
+    /// therefore blocks.
     pub alphabet: Interner<String>,
 }
 
@@ -67,10 +68,10 @@ impl Component {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rendezvous {
-    /// All components that have a label take it together.
+    /// As in CSP, all components that have a label in their alphabets must take it together.
     Csp,
-    /// `a` pairs with one `-a`, and the pair is called `a`. If no other component has its complement, a label is taken
-    /// alone.
+    /// As in CCS, the label `a` of one component pairs with `-a` of exactly one other, and the joint step is called
+    /// `a`. If no other component has its complement, a label is taken alone.
     Ccs,
 }
 
@@ -105,8 +106,9 @@ impl<'a> Events<'a> {
         self.by_name.keys().copied()
     }
 
-    /// A deterministic part that has the traces of `lts`, and takes part in every event whose name is in `alphabet`. It
-    /// is used for a context or a safety automaton.
+    /// Turns `lts` into a deterministic automaton over event numbers that has the same traces, and synchronises on
+    /// every event whose name is in `alphabet`. It serves as an assumption about the environment, or as a safety
+    /// automaton.
     pub fn constraint(
         &self,
         lts: &Lts<String>,
@@ -131,7 +133,7 @@ fn afford_substitution(lts: &Lts<String>, budget: Budget, count: impl Fn(&str) -
 }
 
 impl Network {
-    /// Where each component is at the end of a trace.
+    /// The state of each component at the end of `trace`, given that all start in state 0.
     pub fn states_after(&self, trace: &[TraceStep]) -> Vec<State> {
         let mut states = vec![0; self.components.len()];
         for &(component, state) in trace.iter().flat_map(|step| &step.moves) {
@@ -140,7 +142,8 @@ impl Network {
         states
     }
 
-    /// Numbers the network's events, and turns each component into a part over those numbers.
+    /// Numbers the events on which the components synchronise, and rewrites each component's automaton to have those
+    /// numbers in place of its labels.
     pub(super) fn lower(&self, mut budget: Budget) -> Result<(Events<'_>, Vec<Part>), OutOfMemory> {
         let mut owners: IndexMap<&str, Vec<usize>> = IndexMap::new();
         for (number, component) in self.components.iter().enumerate() {

@@ -7,9 +7,9 @@ use super::part::{Ending, EventId, JointStep, Part, advance, lift_all};
 use super::{Answer, Trace, Verifier};
 use crate::automata::{Budget, Equivalence, Path, Product, State};
 
-/// A deterministic automaton that follows a network, starting in state 0. Its methods take its state as `own`, and the
-/// components' states as slices indexed by component. Only the entries of the components that it `reads` are
-/// meaningful.
+/// A deterministic automaton that runs in lockstep with the model checker's search of a system of components, to look
+/// for something such as a violation. It starts in state 0. Its methods take its state as `own`, and the components'
+/// states as slices indexed by component. Only the entries of the components that it `reads` are meaningful.
 pub trait Observer {
     /// Whether the observer looks at the state of `component`. Such a component is searched unreduced, and only the
     /// others are minimised.
@@ -17,13 +17,14 @@ pub trait Observer {
     /// Whether a step with `label` can change the observer's state, even if no component that it reads takes part.
     fn sees(&self, label: &str) -> bool;
     fn step(&self, own: State, before: &[State], label: Option<&str>, after: &[State]) -> State;
-    /// Whether the search has reached its goal. `has_ended` says that nothing can move, and that all components are
-    /// final.
+    /// Whether the model checker should stop and report this state, in which the observer is in `own` and the
+    /// components are in `states`. `has_ended` says that nothing can move, and that all components are in final states.
     fn is_sought(&self, own: State, states: &[State], has_ended: bool) -> bool;
 }
 
 impl Verifier<'_> {
-    /// A short trace to a state that `observer` seeks, and the observer's state there.
+    /// Searches the system for a state that `observer` looks for, such as a violation. Returns a short trace to it, and
+    /// the observer's own state there.
     pub fn observe(&self, observer: &dyn Observer) -> Answer<(Trace, State)> {
         let is_read = |part: &Rc<Part>| part.as_component(0).is_some_and(|(number, _)| observer.reads(number));
         let (read, rest): (Vec<_>, Vec<_>) = self.parts.iter().cloned().partition(is_read);
@@ -36,7 +37,8 @@ impl Verifier<'_> {
         let mut hierarchy = Hierarchy::new(&rest, is_visible, preserve, self.limits);
         let path = hierarchy.solve(|hierarchy, budget| {
             let parts = [&read[..], &hierarchy.parts()].concat();
-            // Reduction on the fly would pass over states of the components that are read.
+            // Partial-order reduction would skip states of the components whose variables the observer reads, so it is
+            // used only if there are no such components.
             let product = if read.is_empty() {
                 hierarchy.product(None)
             } else {
@@ -56,7 +58,8 @@ impl Verifier<'_> {
         Ok(Some((if is_lean { trace } else { self.causes(trace, |label| observer.sees(label)) }, own)))
     }
 
-    /// Searches `product` under `observer`. The product's first operands are the parts in `read`.
+    /// Searches `product` for a state that `observer` looks for. The product's first operands must be those in `read`,
+    /// the components whose states the observer inspects.
     fn search(
         &self,
         product: Product<EventId>,
@@ -75,8 +78,8 @@ impl Verifier<'_> {
     }
 }
 
-/// The states of the components in `read`, taken from the start of `tuple` and indexed by component number. Other
-/// components get 0.
+/// Extracts from `tuple`, a state of the product, the states of the components in `read`, which are its first entries.
+/// The result is indexed by component number, with 0 for the other components.
 fn own_states(read: &[Rc<Part>], tuple: &[State]) -> Vec<State> {
     let placed = read.iter().zip(tuple).filter_map(|(part, &state)| part.as_component(state));
     let mut states = vec![0; placed.clone().next_back().map_or(0, |(last, _)| last + 1)];
@@ -86,8 +89,8 @@ fn own_states(read: &[Rc<Part>], tuple: &[State]) -> Vec<State> {
     states
 }
 
-/// Merges two runs that show the same events into one. The parts in `read` pass through exactly the states of `path`.
-/// `others` is the run of the remaining components.
+/// Merges two views of one counterexample into a single run, by matching up their shared events. `path` gives the exact
+/// states of the components in `read`, which were not minimised. `others` is the run of the remaining components.
 fn interleave(path: &Path<EventId>, read: &[Rc<Part>], others: Vec<JointStep>) -> Vec<JointStep> {
     let mut others = others.into_iter();
     let mut moves = Vec::new();

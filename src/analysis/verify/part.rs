@@ -8,61 +8,70 @@ use crate::automata::{
 };
 use crate::base::Interner;
 
-/// The number of an event, which all the parts that have it take together.
+/// The number of an event in the model checker. All automata that have the event in their alphabets must take it
+/// together.
 pub type EventId = u32;
 
-/// A subsystem of a network: one component, or the minimised product of several parts.
+/// A subsystem in compositional model checking: the automaton of one component, or the minimised product of several
+/// smaller subsystems.
 pub struct Part {
     pub lts: Lts<EventId>,
-    /// The events that the part takes part in, sorted.
+    /// The events on which this subsystem synchronises with others, sorted.
     pub alphabet: Vec<EventId>,
     origin: Origin,
 }
 
 pub enum Origin {
-    /// One of the network's components. `states` maps each state of the part to the component's own number for it.
+    /// The subsystem is the original component with this `number`. `states` maps each state of the subsystem's
+    /// automaton to the component's own number for it.
     Component {
         number: usize,
         states: Vec<State>,
     },
-    /// A context, an interface or a safety automaton. It restricts or watches the components, and appears in no trace.
+    /// An automaton that only restricts or watches the components, and appears in no trace: an assumption about the
+    /// environment, a stand-in for a neighbouring subsystem, or a safety automaton.
     Constraint,
     Group(Group),
 }
 
-/// How a part is made from smaller ones. Their product is not kept, but built again when a counterexample needs it.
+/// The recipe by which a subsystem was composed from smaller ones. Their unminimised product is not kept, but is built
+/// again from this when a counterexample needs it.
 pub struct Group {
     pub members: Vec<Rc<Part>>,
-    /// Automata that allow at least what the rest of the system does. Behaviour of the members that they forbid is left
-    /// out.
+    /// Small automata that stand in for the rest of the system, and allow at least what it does. Behaviour of `members`
+    /// that they forbid is left out of the product.
     pub interfaces: Vec<Part>,
     pub equivalence: Equivalence,
     /// Whether to use partial-order reduction, at the price of a longer counterexample.
     pub is_reduced_on_the_fly: bool,
 }
 
-/// Where a run of a group's members has to end, when it is made from a run of the minimised group.
+/// Where a run has to end, when a counterexample in a minimised subsystem is expanded to a run of the automata that the
+/// subsystem was composed from.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Ending {
-    /// In any state, because only the run's labels matter.
+    /// The expanded run may end in any state, because only its labels matter, as for a safety violation.
     Anywhere,
-    /// In a state that is equivalent to the one where the minimised run ends.
+    /// The expanded run must end in one of the states that minimisation merged into the last state of the minimised
+    /// run.
     InClass,
-    /// In such an equivalent state that also has no hidden step.
+    /// The expanded run must end in a state that is equivalent to the last one of the minimised run, and from which no
+    /// hidden step is possible, as for a deadlock.
     AtRest,
 }
 
-/// A step of the original components. `event` is `None` if the step is internal.
+/// One step of a counterexample, in terms of the original components rather than minimised subsystems. `event` is
+/// `None` if the step is internal to a component.
 pub struct JointStep {
     pub event: Option<EventId>,
-    /// Each component that takes part, and its state afterwards.
+    /// The index of each component that takes part in this step, with its state afterwards.
     pub movers: Vec<(usize, State)>,
 }
 
-/// A group's product before anything is hidden.
+/// The product automaton of a group of subsystems, before any event is hidden and before it is minimised.
 struct GroupProduct<'a> {
     lts: Cow<'a, Lts<EventId>>,
-    /// The members' states in a state of `lts`.
+    /// Maps a state of the product `lts` to the state of each automaton that it was composed from.
     tuple: Box<dyn Fn(State) -> Vec<State>>,
 }
 
@@ -93,14 +102,17 @@ impl Group {
         Ok((unfolded, quotient))
     }
 
-    /// Composes the members, hides all events but those in `alphabet`, which is sorted, and minimises.
+    /// Builds the product of the group's automata, hides all events but those in `alphabet`, which is sorted, and
+    /// minimises the result into one subsystem.
     pub fn build(self, alphabet: Vec<EventId>, budget: Budget) -> Result<Part, OutOfMemory> {
         let (_, Quotient { lts, .. }) = self.unfold(&alphabet, budget)?;
         Ok(Part { lts, alphabet, origin: Origin::Group(self) })
     }
 }
 
-/// Merges the states that differ only in the interfaces, so that an interface never adds a state.
+/// Merges the states of the product `lts` for which `tuple` gives the same states of the group's own automata. They
+/// differ only in the interfaces, the automata that stand in for the rest of the system, and those must never add
+/// states.
 fn forget_interfaces(lts: &Lts<EventId>, tuple: impl Fn(State) -> Vec<State>) -> GroupProduct<'static> {
     let mut tuples = Interner::default();
     let mut alike = Vec::new();
@@ -134,14 +146,15 @@ impl Part {
         self.alphabet.binary_search(&event).is_ok()
     }
 
-    /// If this part is one of the network's components: that component's number, and its own number for `state`.
+    /// If this subsystem is a single original component, returns that component's index and its own number for `state`.
+    /// `None` for any other subsystem.
     pub fn as_component(&self, state: State) -> Option<(usize, State)> {
         let Origin::Component { number, states } = &self.origin else { return None };
         Some((*number, states[state as usize]))
     }
 
-    /// Expands a run of this part, which takes `events` and ends in `end`, into a short run of the components inside
-    /// it.
+    /// Expands a run of this minimised subsystem, which takes `events` and ends in the state `end`, into a short run of
+    /// the original components inside it.
     fn lift(
         &self,
         events: &[EventId],
@@ -177,8 +190,8 @@ impl Part {
         }
     }
 
-    /// The shortest path in `lts` that takes exactly `events` among this part's events, and ends in a state that
-    /// `is_end` accepts.
+    /// The shortest path in `lts` whose events from this subsystem's alphabet are exactly `events`, with any hidden
+    /// ones in between, and that ends in a state that `is_end` accepts.
     fn follow(
         &self,
         lts: &Lts<EventId>,
@@ -199,8 +212,8 @@ impl Part {
     }
 }
 
-/// Expands `steps`, a path in the product of `parts` that leaves them in the states `ends`, into a run of the
-/// components.
+/// Expands `steps`, a path in the product of the minimised subsystems `parts` that leaves them in the states `ends`,
+/// into a run of the original components.
 pub fn lift_all(
     parts: &[Rc<Part>],
     steps: &[(Option<EventId>, State)],

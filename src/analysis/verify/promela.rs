@@ -25,7 +25,7 @@ pub fn comment(text: &str) -> String {
     format!("/* {} */", text[..text.floor_char_boundary(4 * MAX_NAME_BYTES)].replace("*/", "* /").replace("/*", "/ *"))
 }
 
-/// The source and target of each edge that a part has for one event, or for the internal action.
+/// The source and target state of each edge that one automaton has for one event, or for its internal steps.
 type Edges = Vec<(State, State)>;
 
 /// A Promela condition that holds if `variable` is one of `states`, which are in ascending order.
@@ -61,7 +61,8 @@ impl Verifier<'_> {
         let names = Vec::from_iter(names.map(|(number, component)| identifier(&format!("s{number}"), &component.name)));
 
         let mut text = String::new();
-        // The edges of each part for each step. The key is `Ok(event)`, or `Err(part)` for a part's internal steps.
+        // For each step of the system, the edges that each automaton has for it. The key is `Ok(event)`, or
+        // `Err(number)` for the internal steps of the automaton with that number.
         let mut steps = BTreeMap::<Result<EventId, usize>, BTreeMap<usize, Edges>>::new();
         for (number, part) in parts.iter().enumerate() {
             _ = writeln!(text, "{} {};", if part.lts.state_count() <= 256 { "byte" } else { "int" }, names[number]);

@@ -80,11 +80,12 @@ struct Header {
 struct Reader {
     line_number: usize,
     header: Option<Header>,
-    /// The action for each spelling of a label.
+    /// The number of each label read so far, keyed by its bytes in the file, quotes included, so that each spelling is
+    /// decoded only once.
     labels: indexmap::IndexMap<Box<[u8]>, Action, rustc_hash::FxBuildHasher>,
     names: Vec<String>,
     transitions: Vec<(State, Edge)>,
-    /// One more than the highest state that was mentioned.
+    /// The number of states so far: one more than the highest state number that the file has mentioned.
     state_count: usize,
 }
 

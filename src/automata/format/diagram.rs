@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 #[derive(Default)]
 pub struct Diagram {
     pub nodes: Vec<Node>,
-    /// The arrows, keyed by the indices in `nodes` of their source and their target.
+    /// The arrows of the drawing, keyed by the indices in `nodes` of their source and their target.
     pub links: BTreeMap<(usize, usize), Link>,
 }
 
@@ -23,7 +23,8 @@ pub enum Outline {
     Double,
 }
 
-/// One arrow, which stands for all the edges from one node to another.
+/// One arrow in a drawing of an automaton. It stands for all the edges from one node to another, and carries all their
+/// labels.
 #[derive(Default)]
 pub struct Link {
     pub labels: Vec<String>,

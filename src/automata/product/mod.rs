@@ -19,22 +19,27 @@ const STATES_PER_REPORT: usize = 1 << 12;
 #[derive(Clone, Copy)]
 pub struct Operand<'a, L> {
     pub lts: &'a Lts<L>,
-    /// The labels that the operand takes part in, each once. It blocks those for which `lts` has no edge.
+    /// The labels on which this automaton synchronises with the others in a parallel composition, each listed once. If
+    /// `lts` has no edge for one of them, no other automaton can take it either.
     pub alphabet: &'a [L],
 }
 
-/// The synchronisation rule of one label. It is stored with the first operand that has the label.
+/// How the automata of a parallel composition synchronise on one label: all that have it in their alphabet must take it
+/// together. The rule is stored with the first of those automata.
 #[derive(Clone)]
 struct Rule {
     action: Action,
-    /// The other operands that have the label, and their own numbers for it.
+    /// The other automata that must take the label at the same time. Each is given by its index and by its own number
+    /// for the label, which is `None` if it has no such edge.
     partners: Vec<(usize, Option<Action>)>,
-    /// Whether the step is hidden and may be taken ahead of all others. See [`Product::reduced`].
+    /// Whether the label is hidden, so that partial-order reduction may take this step alone and skip the state's other
+    /// steps. See [`Product::reduced`].
     is_eager: bool,
 }
 
-/// The transition function of an observer: from the tuple before a step, the step's label and the tuple after it, to
-/// the observer's next state. The last member of both tuples is the observer's state before the step.
+/// The transition function of an observer, an extra automaton that follows a parallel composition. It is given the
+/// states of all the automata before a step, the step's label, and their states after it, and returns the observer's
+/// next state. The last member of both slices is the observer's state before the step.
 pub type Observer<'a, L> = &'a dyn Fn(&[State], Option<&L>, &[State]) -> State;
 
 pub struct Product<'a, L> {
@@ -42,19 +47,20 @@ pub struct Product<'a, L> {
     watcher: Option<usize>,
     observer: Option<Observer<'a, L>>,
     labels: Vec<L>,
-    /// The rules, indexed by operand and then by that operand's action. Each operand's last rule is for internal steps.
+    /// How each label synchronises, indexed by automaton and then by that automaton's number for the label. Only the
+    /// first automaton that has a label holds its rule. Each automaton's last rule is for its internal steps.
     rules: Vec<Vec<Option<Rule>>>,
 }
 
 /// A shortest path from the product's initial state to the state that a search was looking for.
 pub struct Path<L> {
-    /// Each step's label, and the state after it.
+    /// The steps of the path in order, each as its label (`None` for an internal step) and the state that it leads to.
     pub steps: Vec<(Option<L>, State)>,
     pub tuples: Tuples,
 }
 
 impl<L> Path<L> {
-    /// Where each operand is at the end.
+    /// The state of each of the composed automata at the end of the path.
     pub fn end(&self) -> Vec<State> {
         let last = self.steps.last().map_or(0, |&(_, state)| state);
         self.tuples.get(last).collect()
@@ -62,9 +68,9 @@ impl<L> Path<L> {
 }
 
 impl<'a, L: Label> Product<'a, L> {
-    /// The product of `operands`. A `watcher` is a safety automaton, which comes last in each tuple. It follows the
-    /// operands and blocks nothing. On a label that it has no edge for, it goes to an error state, numbered one past
-    /// its own states, and there the product stops.
+    /// The parallel composition of the automata `operands`, whose states are tuples of their states. A `watcher` is a
+    /// safety automaton, which comes last in each tuple. It follows the operands and blocks nothing. On a label that it
+    /// has no edge for, it goes to an error state, numbered one past its own states, and there the product stops.
     pub fn new(operands: impl IntoIterator<Item = Operand<'a, L>>, watcher: Option<Operand<'a, L>>) -> Self {
         let operands: Vec<_> = operands.into_iter().chain(watcher.clone()).collect();
         let watcher = watcher.map(|_| operands.len() - 1);
@@ -101,8 +107,8 @@ impl<'a, L: Label> Product<'a, L> {
         self
     }
 
-    /// Adds `observer`'s state as the last member of each tuple. It starts at 0, and its states need not be known
-    /// beforehand.
+    /// Attaches `observer`, the transition function of an extra automaton that follows every step. Its state becomes
+    /// the last member of each tuple of states. It starts at 0, and its states need not be known beforehand.
     pub fn observed(self, observer: Observer<'a, L>) -> Self {
         Self { observer: Some(observer), ..self }
     }
@@ -111,12 +117,14 @@ impl<'a, L: Label> Product<'a, L> {
         self.operands.iter().zip(tuple).all(|(lts, &state)| lts.is_final(state))
     }
 
-    /// Whether the watcher is in its error state.
+    /// Whether, in the product state `tuple`, the safety automaton that watches the product is in its error state,
+    /// because it had no edge for a label that was taken.
     pub fn is_refused(&self, tuple: &[State]) -> bool {
         self.watcher.is_some_and(|watcher| tuple[watcher] as usize == self.operands[watcher].state_count())
     }
 
-    /// Builds the whole product. Fails unless `budget` also leaves room to minimise the result.
+    /// Builds the whole parallel composition as one automaton, and returns it with the component states behind each of
+    /// its states. Fails unless `budget` also leaves enough memory to minimise the result.
     pub fn explore(&self, budget: Budget) -> Result<(Lts<L>, Tuples), OutOfMemory> {
         let mut draft = Draft::new(&self.labels);
         let tuples = self.walk(budget, |_, tuple, edges| {
@@ -190,13 +198,16 @@ struct Walk<'a, L> {
     product: &'a Product<'a, L>,
     tuples: Tuples,
     budget: Budget<'a>,
-    /// The state being expanded, its operands' states, and the edges found so far.
+    /// The product state whose successors are being computed. The next two fields hold the state of each component
+    /// automaton in it, and the edges found so far.
     from: State,
     tuple: Vec<State>,
     edges: Vec<Edge>,
-    /// For each partner in the current rendezvous, the edges that it may take and the index of the one being tried.
+    /// For each other automaton that takes part in the synchronised step being built: its edges with that label, and
+    /// the index of the one being tried. The indices count through every combination.
     choices: Vec<(&'a [Edge], usize)>,
-    /// The packed target tuple of each of `edges`, kept here until `number_targets` turns them into state numbers.
+    /// The target of each of `edges`, as a bit-packed tuple of component states. It is kept here until `number_targets`
+    /// turns it into a state number.
     targets: Vec<u64>,
 }
 
@@ -220,8 +231,8 @@ impl<'a, L: Label> Walk<'a, L> {
             {
                 self.take(operand, edge, rule)?;
                 self.number_targets();
-                // An eager step is taken alone only if it leads to a later state. Otherwise a cycle of eager steps
-                // could put off the other operands for ever.
+                // Partial-order reduction takes a hidden step alone only if it leads to a state with a higher number.
+                // Otherwise a cycle of such steps could put off the other automata for ever.
                 if self.edges.pop_if(|edge| edge.to <= self.from).is_none() && !self.edges.is_empty() {
                     return Ok(());
                 }
@@ -253,7 +264,8 @@ impl<'a, L: Label> Walk<'a, L> {
         self.targets.clear();
     }
 
-    /// Adds an edge of the product for each way in which the partners in `rule` can join `operand` as it takes `edge`.
+    /// Adds the product's edges for one synchronised step, in which the automaton number `operand` takes `edge`. There
+    /// is one for each combination of matching edges in the other automata that `rule` lists.
     fn take(&mut self, operand: usize, edge: &Edge, rule: &Rule) -> Result<(), OutOfMemory> {
         let Product { operands, watcher, .. } = self.product;
         self.choices.clear();

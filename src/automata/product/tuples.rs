@@ -17,7 +17,7 @@ const FIRST_SLOTS: usize = 16;
 /// A hash table with more slots than this is assumed not to fit in the processor's cache.
 const CACHED_SLOTS: usize = 1 << 16;
 
-/// Where one operand's state lies in a tuple.
+/// The bit field that holds one automaton's state within a product state, which is packed into 64-bit words.
 #[derive(Clone, Copy)]
 pub(super) struct Field {
     word: usize,
@@ -37,7 +37,7 @@ impl Field {
 
 pub struct Tuples {
     pub(super) fields: Vec<Field>,
-    /// The number of words in one tuple.
+    /// The number of 64-bit words that one packed tuple of states takes.
     pub(super) width: usize,
     words: Vec<u64>,
     count: usize,
@@ -46,8 +46,8 @@ pub struct Tuples {
 }
 
 impl Tuples {
-    /// A set that holds only the initial tuple, in which every operand is in state 0. `sizes` are the operands' numbers
-    /// of states.
+    /// A set of product states that holds only the initial one, in which every component automaton is in state 0.
+    /// `sizes` gives each component's number of states, which decides how many bits it gets.
     pub(super) fn new(sizes: impl Iterator<Item = usize>) -> Self {
         let mut word = 0;
         let mut used = 0;
@@ -70,7 +70,7 @@ impl Tuples {
         self.count
     }
 
-    /// The state of each operand in the product's state `state`.
+    /// Unpacks the product state numbered `state` into the state of each component automaton.
     pub fn get(&self, state: State) -> impl Iterator<Item = State> {
         let tuple = self.packed(state);
         self.fields.iter().map(move |field| field.get(tuple))
@@ -86,7 +86,8 @@ impl Tuples {
         &self.words[state as usize * self.width..][..self.width]
     }
 
-    /// Returns the number of each packed tuple in `tuples`, and adds those that are new.
+    /// Interns the product states in `tuples`, which lie packed one after another, and yields the number of each. A
+    /// state that is new gets the next free number.
     pub(super) fn insert_all(&mut self, tuples: &[u64]) -> impl Iterator<Item = State> {
         // Prefetch what `insert` will read. No branch depends on these loads, so their cache misses overlap.
         if self.slots.len() > CACHED_SLOTS {

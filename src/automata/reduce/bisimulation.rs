@@ -21,23 +21,27 @@ pub enum Equivalence {
 
 pub struct Quotient<L> {
     pub lts: Lts<L>,
-    /// The state of `lts` for each state of the original.
+    /// For each state of the original automaton, the state of the reduced automaton `lts` that stands for its
+    /// equivalence class.
     pub class_of: Vec<State>,
 }
 
-/// Pseudo-actions. A final state and a divergent state each get a loop with one, so that refinement needs no special
-/// case for them.
+/// Reserved labels for bisimulation. A final state gets a self-loop labelled `FINAL`, and a state that can take
+/// internal steps for ever gets one labelled `DIVERGES`, so that partition refinement needs no special case for either.
 const FINAL: Action = Action(u32::MAX - 1);
 const DIVERGES: Action = Action(u32::MAX - 2);
-/// Pseudo-actions in signatures: one for an internal step that is not inert, and one for the state's own block.
+/// Reserved labels in the signatures by which bisimulation compares states. `LEAVES` stands for an internal step into
+/// another block of the partition, and `OWN_BLOCK` for the entry that records the state's own block.
 const LEAVES: Action = Action(u32::MAX - 3);
 const OWN_BLOCK: Action = Action(u32::MAX - 4);
-/// The key of a state whose signature is not computed in this round. Real keys start at 1.
+/// Stands in for the signature number of a state whose signature is not computed in this round of partition refinement.
+/// Real signatures are numbered from 1.
 const CLEAN: u32 = 0;
 const DIRTY: u32 = u32::MAX;
 
 impl<L: Label> Lts<L> {
-    /// The smallest equivalent automaton, once the labels that `is_hidden` picks are internal.
+    /// The smallest automaton that is bisimilar to this one under `equivalence`, after the labels that `is_hidden`
+    /// accepts have been turned into internal (tau) steps.
     pub fn quotient(&self, equivalence: Equivalence, is_hidden: impl Fn(&L) -> bool) -> Quotient<L> {
         let hidden: Vec<bool> = self.labels().map(is_hidden).collect();
         let is_internal = |action: Action| action.index().is_none_or(|index| hidden[index]);
@@ -72,7 +76,8 @@ impl<L: Label> Lts<L> {
         let block_of = |node: State| blocks.block_of(node as usize) as State;
         let names: Vec<L> = self.labels().cloned().collect();
         let (lts, order) = renumber(&names, blocks.block_count(), block_of(node_of[0]), |block, edges| {
-            // The lowest node of a block has no inert step, so its own edges show all that the block can do.
+            // Internal steps that stay within a block of equivalent nodes lead to lower-numbered nodes. The lowest node
+            // therefore has none, and its own edges show all that the block can do.
             let first = blocks.members(block as usize).iter().min();
             let own = first.map_or(&[][..], |&node| graph.edges(node as State));
             edges.extend(own.iter().filter(|edge| edge.action != FINAL).map(|edge| Edge {
@@ -101,7 +106,7 @@ impl<L: Label> Lts<L> {
     fn components(&self, follow: impl Fn(Action) -> bool) -> (Vec<State>, usize) {
         const UNSEEN: State = State::MAX;
         const CLOSED: State = State::MAX - 1;
-        // The lowest position in `open` that each state is known to reach.
+        // Tarjan's low-link of each state: the lowest position on the stack `open` that the state is known to reach.
         let mut low = vec![UNSEEN; self.state_count()];
         let mut component = vec![0; self.state_count()];
         let mut open = Vec::new();
@@ -142,8 +147,9 @@ impl<L: Label> Lts<L> {
     }
 }
 
-/// The automaton that is refined. If `is_weak`, its cycles of internal steps have been contracted to single nodes, so
-/// every internal step leads to a lower node, and may be inert.
+/// The graph on which partition refinement computes a bisimulation. If `is_weak`, as for branching bisimulation, its
+/// cycles of internal steps have been contracted to single nodes. Every internal step then leads to a lower-numbered
+/// node, and may be inert, that is, stay within one equivalence class.
 struct Graph {
     starts: Vec<usize>,
     edges: Vec<Edge>,
@@ -159,10 +165,12 @@ impl Graph {
         self.is_weak && edge.action == Action::INTERNAL
     }
 
-    /// Partitions the nodes into their equivalence classes.
+    /// Partitions the nodes into classes of bisimilar nodes, by splitting blocks until all the nodes of each have the
+    /// same signature.
     fn refine(&self) -> Partition {
         let count = self.starts.len() - 1;
-        // The incoming edges of each node, each as `source << 1 | may_be_inert`.
+        // The incoming edges of each node, each packed as `source << 1 | may_be_inert`. The low bit is set for an
+        // internal step that may stay within one equivalence class.
         let sources = Buckets::new(
             count,
             (0..count as State).flat_map(|node| {
@@ -199,7 +207,8 @@ impl Graph {
             let mut visited = 0;
             while let Some(&node) = dirty.get(visited) {
                 let block = blocks.block_of(node as usize);
-                // Spread backwards over inert steps. That is needless in a new block, all of whose nodes are dirty
+                // A node that reaches a dirty node by internal steps within its block needs a new signature too, so it
+                // becomes dirty. That is needless in a block that was just split off, all of whose nodes are dirty
                 // already.
                 for source in if block < first_new { sources.get(node) } else { &[] } {
                     if source & 1 == 1 && blocks.block_of((source >> 1) as usize) == block {
@@ -213,8 +222,9 @@ impl Graph {
         blocks
     }
 
-    /// The class of each node from which no cycle can be reached, and `CLEAN` for the other nodes. No node of the first
-    /// kind is equivalent to one of the second.
+    /// Numbers the bisimulation classes of the nodes from which no cycle can be reached, in one backward pass over the
+    /// incoming edges `sources`. All other nodes get `CLEAN`. No node of the first kind is equivalent to one of the
+    /// second.
     fn classify_acyclic(&self, sources: &Buckets<State>) -> Vec<u32> {
         let is_mark = |edge: &Edge| edge.action == FINAL || edge.action == DIVERGES;
         let nodes = 0..self.starts.len() as State - 1;
@@ -224,7 +234,8 @@ impl Graph {
         let mut keys = vec![CLEAN; unclassified.len()];
         let mut signatures = Signatures::default();
         while let Some(node) = ready.pop() {
-            // A `FINAL` or `DIVERGES` loop leads to the node itself, whose key is still `CLEAN`.
+            // The self-loops that mark a node as final or divergent lead to the node itself, which has no class yet, so
+            // their target reads as `CLEAN`.
             let steps = self.edges(node).iter().map(|edge| (edge.action, keys[edge.to as usize]));
             keys[node as usize] = signatures.key(steps, self.is_weak, 0);
             for source in sources.get(node).iter().map(|source| source >> 1).filter(|&source| source != node) {
@@ -237,8 +248,8 @@ impl Graph {
         keys
     }
 
-    /// Computes the signatures of `nodes`, which are in ascending order. Nodes that cannot be told apart yet get the
-    /// same number in `keys`.
+    /// Computes the signature of each of `nodes`: which actions it can take, and into which of the current `blocks`.
+    /// `nodes` must be in ascending order. Nodes that cannot be told apart yet get the same number in `keys`.
     fn sign(&self, nodes: &[State], blocks: &Partition, keys: &mut [u32]) {
         let mut signatures = Signatures::default();
         for &node in nodes {
@@ -252,7 +263,8 @@ impl Graph {
     }
 }
 
-/// Numbers the distinct signatures from 1. A signature is a sorted list of entries, each `action << 32 | target`.
+/// Interns bisimulation signatures, and numbers the distinct ones from 1. A signature says what a state can do, as a
+/// sorted list of entries, each `action << 32 | target`.
 #[derive(Default)]
 struct Signatures {
     known: Interner<Box<[u64]>>,
@@ -260,9 +272,10 @@ struct Signatures {
 }
 
 impl Signatures {
-    /// The number of the signature of a state in `block` that has `steps`. An inert step is given with its target's
-    /// key, and any other step with its target's class. If `may_inherit`, and an inert step's target can do all the
-    /// state's other steps, the state takes that target's key.
+    /// Interns the bisimulation signature of a state in `block` whose edges are `steps`, and returns its number. An
+    /// inert step, an internal one that stays in the block, comes with its target's signature number, and any other
+    /// step with its target's block. If `may_inherit`, and an inert step's target can do all the state's other steps,
+    /// the state shares that target's number.
     fn key(&mut self, steps: impl Iterator<Item = (Action, u32)>, may_inherit: bool, block: u32) -> u32 {
         let entry = |action: Action, number: u32| u64::from(action.0) << 32 | u64::from(number);
         let Self { known, next } = self;
@@ -276,7 +289,8 @@ impl Signatures {
                 next.push(entry(action, number));
             }
         }
-        // A signature refers only to earlier ones, so only the latest can cover all the other steps.
+        // The state shares the signature of an internal step's target if that target can do all its other steps. A
+        // signature refers only to lower-numbered ones, so only the highest, `latest`, can qualify.
         if latest != CLEAN {
             let theirs = &known[latest as usize - 1];
             if next.iter().all(|item| *item == entry(Action::INTERNAL, latest) || theirs.binary_search(item).is_ok()) {

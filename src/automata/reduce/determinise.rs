@@ -4,14 +4,16 @@ use std::rc::Rc;
 
 use crate::automata::{Action, Edge, Label, Lts, State, TooLarge, explore};
 
-/// The average size of a subset that the limit on states allows. This bounds time and memory where subsets are few but
-/// huge.
+/// The subset construction may store this many members of subsets for each state that its limit allows. This bounds
+/// time and memory where subsets are few but huge.
 const MEMBERS_PER_STATE: usize = 1024;
-/// Scanning this many edges is charged to the budget like storing one member of a subset.
+/// In the limit on the subset construction's work, scanning this many edges costs as much as storing one member of a
+/// subset.
 const EDGES_PER_MEMBER: usize = 4;
 
 impl<L: Label> Lts<L> {
-    /// An automaton with the same traces and the same accepted traces, and with neither choice nor internal action.
+    /// The subset construction: a deterministic automaton without internal steps that has the same traces and the same
+    /// accepted traces. Fails if it needs more than `limit` states.
     pub fn determinise(&self, limit: usize) -> Result<Self, TooLarge> {
         let mut is_member = vec![false; self.state_count()];
         let initial = self.closure([Self::INITIAL], &mut is_member);

@@ -19,9 +19,11 @@ impl<L: Label> Lts<L> {
         }
 
         let mut blocks = Partition::by_key(self.state_count(), |state| self.finals[state]);
-        // A bundle is a set of edges with one action. When refinement ends, their targets are in one block too.
+        // The edges are partitioned too, into bundles, at first by their label. When refinement ends, the targets of a
+        // bundle's edges also lie in one block of equivalent states.
         let mut bundles = Partition::by_key(self.edge_count(), |edge| self.edges[edge].action);
-        // Block 0 is skipped: once the bundles are split by all other blocks, they are split by that one too.
+        // As in Hopcroft's algorithm, one block of states need not be used as a splitter. Once the sets of edges are
+        // split by all the other blocks, they are split by block 0 too.
         let mut block = 1;
         let mut bundle = 0;
         while bundle < bundles.block_count() {

@@ -1,14 +1,15 @@
 //! A partition of `0..n` that can be refined in time proportional to the elements that were marked.
 
 pub struct Partition {
-    /// The elements, ordered so that each block is a range, with its marked elements first.
+    /// All the elements, ordered so that each block of the partition is a contiguous range. During a split, the
+    /// elements that were marked to be split off come first in their block.
     elements: Vec<usize>,
     /// The index of each element in `elements`.
     positions: Vec<usize>,
-    /// The block of each element.
+    /// For each element, the number of the block of the partition that holds it.
     owners: Vec<usize>,
     blocks: Vec<Block>,
-    /// The blocks that have a marked element.
+    /// The blocks in which the current call of `split` has marked an element, and which it has yet to divide.
     touched: Vec<usize>,
 }
 

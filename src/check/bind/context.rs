@@ -21,7 +21,8 @@ pub fn thread() -> Expr {
 }
 
 impl Scope<'_> {
-    /// The value of a built-in name, or `None` if the name is not one.
+    /// The expression for a name that the property language has built in, such as `errno` or `internal_call`, or `None`
+    /// if `name` is not one.
     pub(super) fn context_value(&self, name: &str) -> Result<Option<Expr>> {
         Ok(match name {
             "internal_call" => Some(self.internal_call()),
@@ -50,7 +51,8 @@ impl Scope<'_> {
         Ok(None)
     }
 
-    /// The value of `internal_call`: whether the call comes from the library that the function is in.
+    /// The value of the built-in name `internal_call`: whether the monitored function was called from within its own
+    /// library.
     fn internal_call(&self) -> Expr {
         let module = &self.home.module;
         let library = if self.is_executable(self.home) { module.symbol(THREAD_CLEANUP) } else { Some(module.span()) };

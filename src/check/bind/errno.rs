@@ -21,7 +21,7 @@ pub fn address(loaded: &LoadedModule) -> Result<Option<Expr>> {
     if let Some(function) = loaded.module.symbol("__errno_location") {
         return Ok(result_of(loaded, function.start));
     }
-    // A static program that never mentions `errno` lacks that function, but has glibc's thread-local variable.
+    // A static program that never mentions `errno` lacks `__errno_location`, but has glibc's thread-local variable.
     if loaded.module.symbol("__libc_errno").is_none() {
         return Ok(None);
     }
@@ -32,7 +32,8 @@ pub fn address(loaded: &LoadedModule) -> Result<Option<Expr>> {
     }
 }
 
-/// What a function returns, if it only adds up constants, the thread pointer and words at fixed addresses.
+/// Symbolically executes the function at `entry`, and returns an expression for its result. `None` unless the function
+/// only adds up constants, the thread pointer and words at fixed addresses.
 fn result_of(loaded: &LoadedModule, entry: FileAddress) -> Option<Expr> {
     let mut registers = HashMap::new();
     for instruction in arch::decode(loaded.module.bytes(entry)?, entry).take(MAX_INSTRUCTIONS) {

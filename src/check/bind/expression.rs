@@ -11,7 +11,8 @@ use crate::lang::ir::{self, BinaryOp, ExprKind, UnaryOp};
 use crate::target::symbols::TypeShape;
 
 impl<'a> Binder<'a> {
-    /// Binds `expr` as a value. A pointer to `char` stays a pointer.
+    /// Resolves the names in `expr`, and returns an expression that reads its value, with the type. A pointer to `char`
+    /// stays a pointer, and is not read as a string.
     pub(super) fn scalar(&mut self, expr: &'a ir::Expr) -> Result<Typed> {
         let operand = self.operand(expr)?;
         let typed = self.read(operand, expr.span)?;
@@ -31,7 +32,8 @@ impl<'a> Binder<'a> {
     }
 
     pub(super) fn condition(&mut self, expr: &'a ir::Expr) -> Result<Expr> {
-        // A report says whether the guard held, so it need not show the value of a spec that is called as a condition.
+        // A report already says whether the guard held. So it need not also show the result of a spec (a named pure
+        // function) that is called as a condition.
         let typed = match &expr.kind {
             ExprKind::Call(..) => self.operand(expr).and_then(|operand| self.read(operand, expr.span))?,
             _ => self.scalar(expr)?,
@@ -44,8 +46,8 @@ impl<'a> Binder<'a> {
         }
     }
 
-    /// Marks the value of `expr` to be shown in reports, if `expr` is a name or a read of memory, and routes it through
-    /// any recording.
+    /// Wraps `value` so that a violation report shows it, if `expr` is a name or a read of memory. If the run is being
+    /// recorded or replayed, the value is also written to the recording, or taken from it.
     fn noted(&mut self, expr: &ir::Expr, (value, kind): Typed) -> Typed {
         let value = self.through_recording(expr, value);
         let value = if self.locals.are_any() { as_term(expr, value) } else { value };
@@ -62,7 +64,8 @@ impl<'a> Binder<'a> {
         (Expr::Noted(index, Box::new(value)), kind)
     }
 
-    /// Binds `expr` without reading it yet, so that the caller can still take a field or the address of an object.
+    /// Resolves `expr` without reading its value yet, so that the caller can still take a field or the address of the
+    /// object that it names.
     pub(super) fn operand(&mut self, expr: &'a ir::Expr) -> Result<Operand> {
         let outer = self.is_in_read;
         self.is_in_read |= is_read(expr);
@@ -98,7 +101,8 @@ impl<'a> Binder<'a> {
             (ExprKind::Unary(operator @ (UnaryOp::Negate | UnaryOp::Complement), operand), _) => {
                 self.negation(*operator, operand)?
             }
-            // A trace comes from no process, and so from none of the declared libraries.
+            // The name of a declared library evaluates to whether the process has that library. A trace file comes from
+            // no process, so there the name is false.
             (ExprKind::Name(name), Scope::Trace(_))
                 if self.property.linkage.libraries.iter().any(|library| library.name.text == *name) =>
             {
@@ -142,8 +146,9 @@ impl<'a> Binder<'a> {
         Ok(Operand::Value(value, kind))
     }
 
-    /// Binds `thread` in the event of a function that has a parameter of that name. In a list of parameters, `thread as
-    /// me` is the thread, and a plain `thread` is the function's parameter. Anywhere else it is ambiguous.
+    /// Resolves `thread`, normally the id of the current thread, where the monitored function also has a parameter of
+    /// that name. In an event's list of parameters, `thread as me` is the thread id, and a plain `thread` is the
+    /// function's parameter. Anywhere else it is ambiguous, which is an error.
     fn thread_or_parameter(&self, program: &program::Scope, span: Span) -> Result<Operand> {
         if self.phase != Phase::Parameter {
             let error = self.error(span, "`thread` is ambiguous, because the function has a parameter of that name");
@@ -156,7 +161,8 @@ impl<'a> Binder<'a> {
         program.name("thread", span, self)
     }
 
-    /// Binds `name` if it is a variable of the instance or a parameter of the event. Otherwise returns `None`.
+    /// Resolves `name` if the property itself declares it, as a variable of its automaton or a parameter of the current
+    /// event. Otherwise returns `None`.
     fn own_name(&mut self, name: &str, span: Span) -> Result<Option<Operand>> {
         let variable = self.property.variables.iter().position(|variable| variable.name.text == name);
         match (variable, self.phase) {
@@ -167,7 +173,8 @@ impl<'a> Binder<'a> {
             (Some(_), Phase::Entry) => bail!(self.error(span, "`old` reads the program, not the instance's variables")),
             _ => {}
         }
-        // In `b as a, a as b`, both names on the left are the function's.
+        // In an event's list of parameters, the monitored function's own parameter names win. So `b as a, a as b` swaps
+        // the two, and the second `a` does not mean the first entry.
         if self.phase == Phase::Parameter
             && matches!(self.scope, Scope::Program(program) if program.has_parameter(name))
         {
@@ -180,7 +187,8 @@ impl<'a> Binder<'a> {
             BoundParameter { value: Some((input, kind)), .. } if self.phase != Phase::Entry => {
                 Ok(Some(Operand::Value(Expr::Input(input), kind)))
             }
-            // The parameter is bound again, and sees only those that are listed before it.
+            // There is no stored value to reuse, as the parameter is an aggregate or is used inside `old(...)`. So its
+            // defining expression is resolved again, and may refer only to the parameters that are listed before it.
             BoundParameter { declaration: parameter, .. } => {
                 let later = self.parameters.split_off(position);
                 let phase = self.phase;
@@ -193,7 +201,7 @@ impl<'a> Binder<'a> {
         }
     }
 
-    /// The names that the property itself offers, for suggestions.
+    /// The names of the event's parameters and the property's variables, as candidates for a "did you mean" suggestion.
     pub(super) fn own_names(&self) -> impl Iterator<Item = String> {
         let parameters = self.parameters.iter().map(|bound| &bound.declaration.name);
         let variables = self.property.variables.iter().map(|variable| &variable.name);
@@ -202,7 +210,8 @@ impl<'a> Binder<'a> {
 
     fn old(&mut self, operand: &'a ir::Expr) -> Result<Typed> {
         let outer = std::mem::replace(&mut self.phase, Phase::Entry);
-        // The operand is evaluated when the call starts, outside any quantifier that `old` stands in.
+        // The operand of `old(...)` is evaluated when the monitored call starts, so the variables of any quantifier
+        // around `old` do not exist yet.
         let depth = self.locals.depth;
         self.locals.depth = if outer == Phase::Entry { depth } else { 0 };
         let typed = self.scalar(operand);
@@ -220,7 +229,8 @@ impl<'a> Binder<'a> {
         Ok((self.address(&object, expr.span)?, Type::Pointer(object.kind)))
     }
 
-    /// Binds the `x` of `x.field` or `x[index]`. A struct or an array stays an object, and anything else is read.
+    /// Resolves the `x` of `x.field` or `x[index]`. A struct or an array is left unread, so that a part of it can be
+    /// selected. Anything else, such as a pointer, is read.
     fn base(&mut self, expr: &'a ir::Expr) -> Result<Operand> {
         let operand = match self.operand(expr)? {
             Operand::Object(object) => Operand::Object(self.referent(object, expr.span)?),
@@ -262,7 +272,8 @@ impl<'a> Binder<'a> {
             return self.pointee(start, Some(index), base.span).map(Operand::Object);
         }
         let (address, mut kind) = self.read(array, base.span)?;
-        // `arg 0[2] as owner : int` means the same with and without debug information.
+        // `arg 0[2] as owner : int` must mean the same with and without debug information. So a pointer to a struct
+        // loses its type here, and is indexed as an array of the declared type.
         if matches!(base.kind, ExprKind::Argument(_) | ExprKind::Returned)
             && let (Some(_), Type::Pointer(Some(pointee))) = (declared, &kind)
             && matches!(pointee.describe()?.shape, TypeShape::Record(_) | TypeShape::Unsupported)
@@ -277,7 +288,8 @@ impl<'a> Binder<'a> {
         error.help("give the parameter a type, as in `arg 0 as n : int`, or compile the program with -g").into()
     }
 
-    /// Binds `expr` as an operand of arithmetic. If `whole`, it must not be a floating-point number.
+    /// Resolves `expr` as an operand of arithmetic, and fails if it is a string or has no type. If `whole` is set, a
+    /// floating-point number is an error too.
     pub(super) fn number(&mut self, expr: &'a ir::Expr, whole: bool) -> Result<Typed> {
         match self.scalar(expr)? {
             (_, Type::Opaque) => Err(self.ask_for_type(expr.span, "used in arithmetic")),
@@ -291,7 +303,7 @@ impl<'a> Binder<'a> {
         }
     }
 
-    /// Binds `-x` as `0 - x`, and `~x` as `-1 ^ x`. A constant is folded.
+    /// Translates `-x` to `0 - x`, and `~x` to `-1 ^ x`. A constant is folded.
     fn negation(&mut self, operator: UnaryOp, operand: &'a ir::Expr) -> Result<Typed> {
         let (from, by) = if operator == UnaryOp::Complement { (-1, BinaryOp::BitXor) } else { (0, BinaryOp::Subtract) };
         Ok(match self.number(operand, operator == UnaryOp::Complement)? {
@@ -368,8 +380,8 @@ fn arithmetic(operator: BinaryOp, (left, left_kind): Typed, (right, right_kind):
     }
 }
 
-/// Evaluates `value` if it is arithmetic on constants. An index that depends on which library the process has is such a
-/// value, since the name of a library is bound to 0 or 1.
+/// Evaluates `value` if it is arithmetic on constants. This covers an array index that depends on which library the
+/// process has loaded, since a declared library's name resolves to the constant 0 or 1.
 fn fold(value: &Expr) -> Option<i64> {
     match value {
         Expr::Integer(value) => i64::try_from(*value).ok(),
@@ -382,7 +394,8 @@ fn fold(value: &Expr) -> Option<i64> {
     }
 }
 
-/// Tags `value` with the span of `expr`, so that a report can say which part of a spec or a quantifier was undefined.
+/// Tags `value` with the source span of `expr`, so that a report can say which subexpression of a spec (a named pure
+/// function) or a quantifier could not be evaluated.
 fn as_term(expr: &ir::Expr, value: Expr) -> Expr {
     match value {
         Expr::Integer(_) | Expr::Float(_) | Expr::Text(_) | Expr::Local(_) | Expr::Term(..) => value,

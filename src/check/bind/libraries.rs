@@ -3,12 +3,13 @@
 use super::program::LoadedModule;
 use crate::lang::ir::{BinaryOp, Expr, ExprKind, Linkage};
 
-/// The modules of a process, matched against the libraries that one property declares.
+/// The executable and shared libraries of a process, matched against one property's declarations of the form `library
+/// NAME defines SYMBOLS`.
 pub struct Libraries<'a> {
     /// The executable first, and then the libraries in the order in which the dynamic linker searches them.
     pub modules: &'a [LoadedModule],
     linkage: &'a Linkage,
-    /// For each declared library, the positions of the modules that fit it.
+    /// For each library that the property declares, the indices in `modules` of those that define its symbols.
     members: Vec<Vec<usize>>,
 }
 
@@ -20,7 +21,8 @@ impl<'a> Libraries<'a> {
         Libraries { modules, linkage, members: members.collect() }
     }
 
-    /// The positions of the modules that fit a declared library, or `None` if the property declares no such name.
+    /// The indices in `modules` of those that match the property's declaration of the library `name`, or `None` if it
+    /// declares no such library.
     pub fn members(&self, name: &str) -> Option<&[usize]> {
         let declared = self.linkage.libraries.iter().position(|library| library.name.text == name)?;
         Some(&self.members[declared])
@@ -51,12 +53,13 @@ impl<'a> Libraries<'a> {
 fn fits(symbols: &Expr, loaded: &LoadedModule, is_executable: bool) -> bool {
     let mut operands = symbols.operands().map(|operand| fits(operand, loaded, is_executable));
     match &symbols.kind {
-        // A library that is linked into the executable exports nothing there.
+        // A statically linked library's symbols are not among the executable's dynamic exports, so any symbol with
+        // external linkage counts there.
         ExprKind::Name(name) if is_executable => loaded.module.has_external_symbol(name),
         ExprKind::Name(name) => loaded.module.has_global_symbol(name),
         ExprKind::Binary(BinaryOp::And, ..) => operands.all(|holds| holds),
         ExprKind::Binary(BinaryOp::Or, ..) => operands.any(|holds| holds),
-        // The parser allows only `not` besides.
+        // The only other operator that the parser allows in a library's declaration is `not`.
         _ => !operands.any(|holds| holds),
     }
 }

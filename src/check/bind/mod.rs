@@ -31,10 +31,12 @@ use crate::engine::bound::{self, Expr, Statement};
 use crate::engine::{Automaton, EventOrigin};
 use crate::lang::ir::{self, Property, Trigger, TypeName};
 
-/// Where an event's values come from.
+/// The source against which the names in a property are resolved: a live program, a trace file, a recording of a run,
+/// or a model.
 #[derive(Clone, Copy)]
 enum Scope<'a> {
-    /// No event: only literals and the instance's variables exist, as in an initial value or a spec on its own.
+    /// There is no event, so only literals and the property's variables can be used. This is the scope of a variable's
+    /// initial value, and of a spec (a named pure function) that is compiled on its own.
     Initialization,
     Program(&'a program::Scope<'a>),
     Trace(&'a trace::Scope<'a>),
@@ -45,51 +47,56 @@ enum Scope<'a> {
 /// The moment at which an expression is evaluated, which decides what it can refer to.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
-    /// In a guard or an action, when the instance is known.
+    /// In a guard or an action. The automaton's instance has been selected by then, so its variables can be read.
     Statement,
-    /// In an event's list of parameters, before an instance is known.
+    /// In an event's list of parameters. Their values select the automaton's instance, so its variables cannot be read
+    /// yet.
     Parameter,
     /// Inside `old(...)`, which is evaluated when the call starts.
     Entry,
 }
 
-/// A parameter of the transition that is being bound.
+/// A parameter of the current transition's event, whose defining expression has already been resolved.
 #[derive(Clone)]
 struct BoundParameter<'a> {
     declaration: &'a ir::Parameter,
-    /// The value's index in [`Binder::inputs`], and its type. A struct or an array has no value, and is bound again at
-    /// each use.
+    /// The index of the parameter's value in [`Binder::inputs`], and its type. It is `None` for a struct or an array,
+    /// whose expression is resolved again at each use.
     value: Option<(usize, Type)>,
 }
 
-/// Binds what one property does at one event.
+/// Resolves the names and types in one property's transitions for one event, and yields expressions that say where each
+/// value is read from. This is called binding.
 struct Binder<'a> {
     property: &'a Property,
     scope: Scope<'a>,
     phase: Phase,
-    /// The parameters of the current transition that have been bound so far.
+    /// The event parameters of the current transition that have been resolved so far, and that later expressions can
+    /// name.
     parameters: Vec<BoundParameter<'a>>,
-    /// The type that the parameter being bound is declared with.
+    /// The type annotation of the event parameter that is being resolved, such as the `int` of `arg 0 as n : int`.
     declared: Option<TypeName>,
-    /// The distinct values of the event's parameters.
+    /// The expressions that compute the event's parameters, without duplicates, so that transitions with the same
+    /// parameter share one value.
     inputs: Interner<Expr>,
     /// The values that are read when a call starts, and kept for the event of its return.
     saved: Interner<Expr>,
-    /// The string literals.
+    /// The string literals that the property's expressions use at this event, without duplicates.
     texts: Interner<String>,
-    /// The parts of the current statement whose values a report shows.
+    /// The source spans of the subexpressions, in the current guard or action, whose values a violation report shows.
     notes: Vec<Span>,
-    /// Whether the current statement reads a variable of the instance.
+    /// Whether the guard or action expression that is being resolved reads one of the property's own variables.
     reads_variables: bool,
-    /// The values that a recording keeps of this event, if a recording is being made or replayed.
+    /// The named values that a recording of the run stores for this event. `None` unless a recording is being made or
+    /// replayed.
     columns: Option<recorded::Columns>,
     /// Whether the expression being bound is part of a larger read, such as the `p` of `p->next`.
     is_in_read: bool,
     locals: spec::Locals,
 }
 
-/// Prepares `property` for events from `source`, and works out the initial values of its variables. Each instance
-/// remembers `history` moves, if that is given.
+/// Prepares `property` to be run on events from `source`, and works out the initial values of its variables. `history`,
+/// if given, is how many of its last transitions each instance of the automaton remembers for reports.
 pub fn automaton(property: Property, source: EventOrigin, history: Option<u8>) -> Result<Rc<Automaton>> {
     let mut binder = Binder::new(&property, Scope::Initialization);
     binder.phase = Phase::Statement;
@@ -126,8 +133,8 @@ impl<'a> Binder<'a> {
         self.property.source.excerpt(span)
     }
 
-    /// Binds every transition on `trigger`. `origin` is what the history keeps as the place of the event: an address in
-    /// the caller, or a position in a trace.
+    /// Resolves every transition that the property has for the event `trigger`. `origin` computes where the event
+    /// happened, for a report's list of earlier transitions: an address in the caller, or a position in a trace.
     fn event(mut self, trigger: &Trigger, origin: Expr) -> Result<bound::BoundEvent> {
         let mut transitions = Vec::new();
         for (state, declared) in self.property.states.iter().enumerate() {
@@ -203,7 +210,8 @@ impl<'a> Binder<'a> {
         }
     }
 
-    /// Binds a whole guard, or a whole expression of an action, with `bind`. The result has the notes for a report.
+    /// Resolves a whole guard, or a whole expression of an action, by calling `bind`. The result also lists the
+    /// subexpressions whose values a violation report shows.
     fn statement(
         &mut self,
         expr: &'a ir::Expr,
@@ -257,7 +265,7 @@ impl<'a> Binder<'a> {
             }
             ir::Piece::Value(value, format) => (self.statement(value, Self::scalar_value)?, *format),
         };
-        // No verdict depends on what is only printed.
+        // No verdict depends on a value that is only printed, so a replay may go on even if the recording lacks it.
         recorded::make_optional(&mut statement.value);
         Ok(if self.is_missing(&statement.value) {
             bound::Piece::Text("?".into())

@@ -12,11 +12,13 @@ use crate::engine::Calculator;
 use crate::engine::bound::Expr;
 use crate::lang::ir::{self, BinaryOp, Property};
 
-/// What a name, a field or an element of a model stands for.
+/// What a name, a field or an array element stands for in a model that is being verified: a constant, or one of the
+/// numbered cells that hold the model's variables.
 pub enum ModelPlace<'e> {
     Constant(i64),
     Cell(usize),
-    /// An element of an array. The cell `first` has the lowest of `indices`, and the others follow it.
+    /// An array element, selected by `index` from the valid `indices`. The array's elements are consecutive model
+    /// variables, of which the one numbered `first` has the lowest index.
     Element {
         first: usize,
         index: &'e ir::Expr,
@@ -24,15 +26,16 @@ pub enum ModelPlace<'e> {
     },
 }
 
-/// A function that finds the place that a name, a field or an element stands for.
+/// A callback that maps a name, a field or an array element in a model's expression to the constant or the variable
+/// that it stands for.
 pub type Resolve<'a> = &'a dyn Fn(&ir::Expr) -> Result<ModelPlace<'_>, Diagnostic>;
 
-/// Binds an expression of a model.
+/// Translates an expression from a model file to the form that is compiled, using `resolve` to look up its names.
 pub fn bind_formula(source: &Arc<Source>, expr: &ir::Expr, resolve: Resolve) -> Result<Expr> {
     Binder::new(&Property::empty("", source), Scope::Model(resolve)).scalar_value(expr)
 }
 
-/// The expression that reads `place`.
+/// Builds the expression that reads `place`, a constant or a variable of a model. An array index gets a bounds check.
 pub(super) fn read<'a>(binder: &mut Binder<'a>, place: ModelPlace<'a>) -> Result<Expr> {
     Ok(match place {
         ModelPlace::Constant(value) => Expr::Integer(value.into()),

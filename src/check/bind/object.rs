@@ -12,20 +12,21 @@ use crate::lang::ir::{BinaryOp, Name, TypeName};
 use crate::target::probe::frame;
 use crate::target::symbols::{self, Location, Module, Operator, Term, TypeId, TypeShape};
 
-/// What is known of a value before the program runs.
+/// The static type of an expression in a property, as far as it is known before the program runs.
 #[derive(Clone)]
 pub enum Type {
     Integer,
     Float,
     Text,
     Pointer(Option<TypeRef>),
-    /// A word with no type: it can be a key, be printed, or be compared for equality.
+    /// A machine word of unknown type, as when there is no debug information. It can be printed, be compared for
+    /// equality, or be the key that selects an automaton's instance, but arithmetic on it is refused.
     Opaque,
-    /// An instance's variable, or a value from a trace.
+    /// The type is known only at run time, as for a variable of the property or a value from a trace file.
     Dynamic,
 }
 
-/// A bound value and its type.
+/// An expression whose names have been resolved, with its static type.
 pub type Typed = (Expr, Type);
 
 /// A type in the debug information of a module.
@@ -40,7 +41,7 @@ impl TypeRef {
         self.module.describe(self.id)
     }
 
-    /// Another type of the same module.
+    /// A reference to the type `id` in the debug information of the same executable or library as `self`.
     fn sibling(&self, id: TypeId) -> TypeRef {
         TypeRef { module: self.module.clone(), id }
     }
@@ -50,7 +51,7 @@ impl TypeRef {
     }
 }
 
-/// A bound expression: a value, or an object of the program that has not been read yet.
+/// A resolved expression: either a value, or an lvalue of the monitored program that has not been read yet.
 #[derive(Clone)]
 pub enum Operand {
     Value(Expr, Type),
@@ -137,8 +138,8 @@ impl Storage {
     }
 }
 
-/// The expression for a `term` of the debug information, in a module that is loaded with `bias`. `None` if it uses a
-/// register that a probe does not save.
+/// Translates `term`, a DWARF location expression, for a module whose load addresses are offset by `bias`. Returns
+/// `None` if it uses a register that the monitor's probes do not save.
 fn word_of(term: &Term, bias: LoadBias) -> Option<Expr> {
     Some(match *term {
         Term::Constant(value) => Expr::Integer(value.into()),
@@ -161,7 +162,8 @@ impl Object {
         self.kind.as_ref().map(|kind| Ok(kind.describe()?.shape.clone())).transpose()
     }
 
-    /// Whether the object has no single value that a history could keep, as a struct or an array has none.
+    /// Whether the object is a struct, an array or anything else without a single scalar value. Such an event parameter
+    /// cannot be stored for reports.
     pub fn is_aggregate(&self) -> Result<bool> {
         Ok(matches!(
             self.shape()?,
@@ -201,7 +203,8 @@ fn integer(bits: u64, signed: bool) -> View {
 }
 
 impl Binder<'_> {
-    /// Refuses to read `address` if the event is an inferred write, and no watchpoint would see that memory change.
+    /// Fails if `address` comes from a pointer while an invariant is being checked at every write to its variables,
+    /// because no watchpoint would see that memory change.
     pub(super) fn require_watched(&self, address: &Expr, span: Span) -> Result<()> {
         match self.scope {
             Scope::Program(program) => program.require_watched(address, span, self),
@@ -209,8 +212,8 @@ impl Binder<'_> {
         }
     }
 
-    /// Returns `value`, which is read from `object`, or the copy of it from the start of the call if the object may be
-    /// gone at the return.
+    /// Returns `value`, which is read from `object`. If the object is a parameter of a call that has returned, it may
+    /// be gone by then, so this returns a copy of the value that is saved when the call starts.
     fn saved_if_at_entry(&mut self, object: &Object, value: Expr) -> Expr {
         if object.at_entry && self.phase != Phase::Entry { Expr::Saved(self.saved.insert_full(value).0) } else { value }
     }
@@ -301,7 +304,8 @@ impl Binder<'_> {
         }
     }
 
-    /// Applies the `: TYPE` of a parameter.
+    /// Converts `operand` to the type that an event's parameter is annotated with, such as the `int` of `arg 0 as n :
+    /// int`.
     pub(super) fn convert(&mut self, operand: Operand, declared: TypeName, span: Span) -> Result<Typed> {
         let (value, kind) = match operand {
             Operand::Object(object) if object.kind.is_none() => {

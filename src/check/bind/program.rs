@@ -16,7 +16,7 @@ use crate::lang::ir::{self, Property, Trigger, TypeName};
 use crate::target::probe::frame;
 use crate::target::symbols::{self, Module, Site, SiteKind, TypeShape};
 
-/// A module at its place in a process.
+/// An executable or a shared library, with the offset at which it is loaded in one process.
 #[derive(Clone)]
 pub struct LoadedModule {
     pub module: Rc<Module>,
@@ -48,8 +48,8 @@ impl LoadedModule {
         self.module.symbol("__libc_start_main").is_some()
     }
 
-    /// Whether the module is a library that every program has, such as libc. Authors do not know its internal names,
-    /// and so may use the same ones.
+    /// Whether the module is a library that every program has, such as libc. A program's authors do not know such a
+    /// library's internal symbols, and so may use the same names for their own.
     pub fn is_system_library(&self) -> bool {
         const SONAMES: [&str; 5] = ["libc.so", "libc.musl-", "libm.so", "ld-linux", "linux-vdso"];
         let is_listed = |soname: &str| SONAMES.iter().any(|start| soname.starts_with(start));
@@ -68,7 +68,8 @@ impl LoadedModule {
     }
 }
 
-/// The names that are visible at one event of a program.
+/// The names that a property can use at one event of a running program: the function's parameters and locals, globals,
+/// and built-in names.
 pub struct Scope<'a> {
     pub(super) libraries: &'a Libraries<'a>,
     /// Whether the property says `use exports`, and so ignores the debug information.
@@ -81,7 +82,8 @@ pub struct Scope<'a> {
     is_return: bool,
     /// The variable of a `write` or `read` event.
     watched: Option<Object>,
-    /// Whether the event is a write that the guard implies: see [`ir::EventDeclaration::is_inferred`].
+    /// Whether this write event was not written by the user, but derived from a variable that an invariant reads. See
+    /// [`ir::EventDeclaration::is_inferred`].
     is_inferred: bool,
 }
 
@@ -91,8 +93,8 @@ pub struct Watched {
     pub event: BoundEvent,
 }
 
-/// Binds what `property` does at `trigger`, for a `site` in the module `home`. If `is_recorded`, the step also writes
-/// the values that it reads to the recording.
+/// Resolves the transitions that `property` has for the event `trigger` at `site`, a probed code address in the module
+/// `home`. If `is_recorded`, the generated code also writes the values that it reads to the recording of the run.
 pub fn bind_site(
     property: &Property,
     trigger: &Trigger,
@@ -106,14 +108,15 @@ pub fn bind_site(
     let scope = Scope { site: Some(site), function, is_return, ..Scope::new(property, libraries, home) };
     let origin = match site.kind {
         SiteKind::Entry | SiteKind::Resolver => Expr::ReturnAddress,
-        // An origin is symbolised at the byte before it, as a return address is, so one is added here.
+        // Reports look up the source line of the byte before this address, as is right for a return address. One is
+        // added so that they find the probed instruction itself.
         SiteKind::Inlined | SiteKind::Line => Expr::Integer((home.at(site.address) + 1).into()),
     };
     Binder::new(property, super::Scope::Program(&scope)).recorded(is_recorded).event(trigger, origin)
 }
 
-/// Binds what `property` does at an access to the variable `path`, such as `table[2].size`. Returns `None` if none of
-/// `modules` has that variable.
+/// Resolves the transitions that `property` has for a read or a write of the variable `path`, such as `table[2].size`,
+/// and finds the addresses to watch. Returns `None` if none of `modules` has that variable.
 pub fn bind_access(
     property: &Property,
     event: &ir::EventDeclaration,
@@ -127,7 +130,8 @@ pub fn bind_access(
     let mut steps = path.split_inclusive(['.', '[']).map(|step| step.trim_end_matches(['.', '[']).trim());
     let binder = Binder::new(property, super::Scope::Initialization);
     let span = event.span;
-    // A Go variable's own name has dots in it.
+    // A Go global's name includes its package, as in `main.counter`, so ever longer dotted prefixes of `path` are tried
+    // as the name.
     let mut name = String::new();
     let mut object = loop {
         let Some(step) = steps.next() else { return Ok(None) };
@@ -176,7 +180,8 @@ pub fn bind_access(
     Ok(Some(Watched { range: start..start.saturating_add(size), event }))
 }
 
-/// Whether `event` is an inferred write to a `name` that turns out to be an enum's constant, to which nothing writes.
+/// Whether `event` is a write that was derived from `name` appearing in an invariant, where `name` turns out to be an
+/// enum constant. Nothing writes to that, so it needs no watchpoint.
 pub fn is_constant(
     property: &Property,
     event: &ir::EventDeclaration,
@@ -192,7 +197,8 @@ pub fn is_constant(
 /// The advice for an invariant whose writes cannot be watched.
 const NAME_THE_OPERATIONS: &str = "check it after the operations instead: `invariant NAME after f, g { ... }`";
 
-/// Adds the remedy to an `error` about a place that cannot be watched, if the user did not ask for `event` by name.
+/// Takes an `error` about a variable that cannot be watched. If `event` was derived from an invariant rather than
+/// written by the user, adds the advice to check the invariant after named functions instead.
 pub fn advise(event: &ir::EventDeclaration, error: Diagnostic) -> Diagnostic {
     if event.is_inferred { error.help(NAME_THE_OPERATIONS) } else { error }
 }
@@ -206,13 +212,15 @@ fn is_fixed(address: &Expr) -> bool {
     }
 }
 
-/// The error for an invariant at every write that reads through a pointer at `span`.
+/// The error for the read through a pointer at `span`, in an invariant that is checked at every write to its variables.
+/// Watchpoints would miss the writes behind the pointer.
 fn unwatched(binder: &Binder, span: Span) -> Diagnostic {
     binder.error(span, "an invariant at every write cannot see the writes behind a pointer").help(NAME_THE_OPERATIONS)
 }
 
 impl<'a> Scope<'a> {
-    /// A scope that has only globals.
+    /// Creates a scope that is tied to no function or code address, so that it sees globals but no parameters or
+    /// locals.
     fn new(property: &Property, libraries: &'a Libraries<'a>, home: &'a LoadedModule) -> Self {
         let uses_exports = property.linkage.uses_exports;
         Scope {
@@ -227,7 +235,8 @@ impl<'a> Scope<'a> {
         }
     }
 
-    /// At an inferred write, refuses to read an `address` whose changes no watchpoint would see.
+    /// Fails if `address` comes from a pointer while an invariant is being checked at every write to its variables,
+    /// because no watchpoint would see that memory change.
     pub(super) fn require_watched(&self, address: &Expr, span: Span, binder: &Binder) -> Result<()> {
         if self.is_inferred && !is_fixed(address) {
             bail!(unwatched(binder, span));
@@ -251,8 +260,8 @@ impl<'a> Scope<'a> {
         Rc::ptr_eq(&loaded.module, &self.home.module)
     }
 
-    /// The modules in which a global is looked for: the site's own first, starting with its compilation unit, and then
-    /// the executable and the libraries.
+    /// The modules in which a global is looked for, in order: the one where the event happens, starting with the
+    /// event's compilation unit, and then the executable and the other libraries.
     fn search_order(&self) -> impl Iterator<Item = (&LoadedModule, Option<symbols::UnitId>)> {
         let others = self.libraries.modules.iter().filter(|other| !self.is_home(other));
         [(self.home, self.site.and_then(|site| site.unit))].into_iter().chain(others.map(|other| (other, None)))
@@ -269,7 +278,8 @@ impl<'a> Scope<'a> {
         } else if is_executable || self.site.is_none() {
             loaded.module.symbol(name).is_some()
         } else {
-            // A misspelt parameter must not find the static of an unrelated library.
+            // Only global symbols count here, so that a misspelt parameter name does not resolve to a `static` variable
+            // of an unrelated library.
             loaded.module.has_global_symbol(name)
         }
     }
@@ -306,8 +316,9 @@ impl<'a> Scope<'a> {
         self.site.into_iter().flat_map(|site| site.parameters.iter().chain(&site.locals))
     }
 
-    /// Binds `name`. In order, it can be a declared library, `old` or `new`, a local, a parameter, a built-in name, a
-    /// global or an enum's constant.
+    /// Resolves `name` in the running program. In order of precedence, it can be a library that the property declares,
+    /// `old` or `new` (a watched variable's values), a local, a parameter, a built-in name, a global or an enum's
+    /// constant.
     pub(super) fn name(&self, name: &str, span: Span, binder: &Binder) -> Result<Operand> {
         if let Some(members) = self.libraries.members(name) {
             return Ok(Operand::Value(Expr::Integer((!members.is_empty()).into()), Type::Integer));
@@ -360,7 +371,7 @@ impl<'a> Scope<'a> {
         bail!(error.suggest(name, nearby.chain(self.home.module.global_names())))
     }
 
-    /// Binds `arg N`, where `position` is N.
+    /// Resolves `arg N`, the monitored function's argument at `position`, counted from 0.
     pub(super) fn argument(&self, position: usize, span: Span, binder: &Binder) -> Result<Operand> {
         let Some(site) = self.site else { bail!(binder.error(span, "this event has no arguments")) };
         if let Some((_, parameter)) = site.parameters.get(position) {
@@ -369,7 +380,8 @@ impl<'a> Scope<'a> {
         if site.kind != SiteKind::Entry {
             bail!(binder.error(span, format!("`{}` has {} parameters here", site.function, site.parameters.len())));
         }
-        // Past the named parameters come the variadic ones, which go on in the registers of their own class.
+        // Past the named parameters come the variadic ones. Integers and floats use separate registers, so only the
+        // named parameters of the same kind count towards the position.
         let is_float = matches!(binder.declared, Some(TypeName::Float | TypeName::Double));
         let mut place = position;
         for id in site.parameters.iter().filter_map(|(_, parameter)| parameter.type_id) {
@@ -379,7 +391,7 @@ impl<'a> Scope<'a> {
         Ok(self.parameter(&symbols::Object { location: place, type_id: None }))
     }
 
-    /// Binds `ret`.
+    /// Resolves `ret`, the monitored function's return value. It is an error anywhere but at a return event.
     pub(super) fn returned(&self, span: Span, binder: &Binder) -> Result<Operand> {
         let site = self.site.filter(|_| self.is_return && binder.phase != Phase::Entry);
         let Some(site) = site else { bail!(binder.error(span, "only an `after` event has a result")) };

@@ -9,7 +9,8 @@ use crate::base::source::Span;
 use crate::engine::bound::{BoundEvent, Column, Expr};
 use crate::lang::ir::{self, ExprKind, Property, Trigger, UnaryOp};
 
-/// Binds what `property` does at `trigger`, for the replay of a recording.
+/// Resolves the transitions that `property` has for the event `trigger`, so that they take their values from a
+/// recording rather than from a live program.
 pub fn bind_recorded(property: &Property, trigger: &Trigger) -> Result<BoundEvent> {
     Binder::new(property, Scope::Recording).recorded(true).event(trigger, Expr::Frame(super::trace::INDEX))
 }
@@ -18,20 +19,23 @@ pub fn bind_recorded(property: &Property, trigger: &Trigger) -> Result<BoundEven
 pub(super) struct Columns {
     pub list: Vec<Column>,
     definitions: Vec<ParameterDefinition>,
-    /// The name and the column of each parameter of the current transition.
+    /// For each event parameter of the current transition, its name and the index in `list` of the recorded value that
+    /// holds it.
     current: Vec<(String, usize)>,
 }
 
-/// One of the distinct ways in which an event's transitions bind a parameter.
+/// One definition of an event's parameter. Two transitions can define the same name differently, as in `arg 0 as n` and
+/// `arg 1 as n`, and a recording then stores both values.
 struct ParameterDefinition {
     name: String,
-    /// The text of everything that the value depends on.
+    /// The source text of the parameter's definition, and of the earlier parameters that it could refer to. Definitions
+    /// with equal texts have the same value.
     text: String,
     column: usize,
 }
 
 impl Columns {
-    /// The column called `name`, which is added if it is new.
+    /// Returns the index of the recorded value called `name`, and adds an entry for it if there is none yet.
     fn named(&mut self, name: &str, span: Span) -> usize {
         self.list.iter().position(|column| column.name == name).unwrap_or_else(|| {
             self.list.push(Column { name: name.to_owned(), span, input: None, is_local: false });
@@ -40,7 +44,8 @@ impl Columns {
     }
 }
 
-/// Whether the expression's value comes from a name or from the program, and is not computed from those of its parts.
+/// Whether `expr` reads a name or the program's memory, as `n` and `p->size` do, rather than being a literal or a
+/// computation such as `n + 1`.
 pub(super) fn is_read(expr: &ir::Expr) -> bool {
     use ExprKind::*;
     !matches!(
@@ -62,8 +67,8 @@ impl Binder<'_> {
         Binder { columns: is_recorded.then(Columns::default), ..self }
     }
 
-    /// The column of the last of `parameters`, if there is a recording. Where an earlier transition has bound the same
-    /// name to something else, the column is called `name#2`, `name#3` and so on.
+    /// The index under which a recording stores the last of `parameters`, or `None` if there is no recording. Where an
+    /// earlier transition has defined the same name differently, the value is stored as `name#2`, `name#3` and so on.
     pub(super) fn parameter_column(&mut self, parameters: &[ir::Parameter]) -> Option<usize> {
         let source = &self.property.source;
         let columns = self.columns.as_mut()?;
@@ -91,20 +96,21 @@ impl Binder<'_> {
         Some(column)
     }
 
-    /// Notes which of the event's inputs has the value for a parameter's `column`.
+    /// Records that the parameter which a recording stores at the index `column` is computed by the entry `input` of
+    /// `self.inputs`. Does nothing if there is no recording.
     pub(super) fn fill_column(&mut self, column: Option<usize>, input: Option<usize>) {
         if let Some((columns, column)) = self.columns.as_mut().zip(column) {
             columns.list[column].input = input;
         }
     }
 
-    /// The value of `column`, as a replay gets it from the recording.
+    /// An operand that, in a replay, fetches the current event's recorded value number `column`.
     pub(super) fn fetched(column: usize) -> Operand {
         Operand::Value(Expr::Fetched { column, is_optional: false }, Type::Dynamic)
     }
 
-    /// The column for `expr`, if there is a recording: that of the parameter which it names, or else one that is called
-    /// by its text.
+    /// The index under which a recording stores the value of `expr`, or `None` if there is no recording. An event's
+    /// parameter has its own entry, and any other expression gets one that is named by its source text.
     pub(super) fn column_of(&mut self, expr: &ir::Expr) -> Option<usize> {
         let text = self.excerpt(expr.span);
         let columns = self.columns.as_mut()?;
@@ -138,9 +144,9 @@ impl Binder<'_> {
         }
     }
 
-    /// Wraps the `value` of `expr`, if a statement reads it, so that a live run writes it to the recording and a replay
-    /// takes it from there. Each use of a parameter is wrapped too, since one use of a pointer may mean its address and
-    /// the next its string.
+    /// Wraps the `value` of `expr`, if a guard or an action reads it, so that a live run writes it to the recording and
+    /// a replay takes it from there. Each use of a parameter is wrapped too, since one use of a pointer may mean its
+    /// address and the next its string.
     pub(super) fn through_recording(&mut self, expr: &ir::Expr, value: Expr) -> Expr {
         if self.phase != Phase::Statement || self.is_in_read || !is_read(expr) || matches!(value, Expr::Variable(_)) {
             return value;

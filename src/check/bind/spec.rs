@@ -12,12 +12,14 @@ use crate::engine::bound::{self, Expr, MAX_LENGTH, Statement, View};
 use crate::lang::ir::{self, BinaryOp, Bound, ExprKind, LocalType, LoopLevel, Property, Quantifier, Spec, TypeName};
 use crate::target::symbols::TypeShape;
 
-/// What a local of the IR stands for: a quantified variable, or a parameter of a spec.
+/// What a local name in an expression stands for: a quantifier's variable, or a parameter of a spec, which is a named
+/// pure function in a property file.
 #[derive(Clone)]
 pub enum Local {
     /// A quantified variable, by its number among the generated code's locals.
     Variable(usize),
-    /// A spec's scalar parameter, numbered in the same way.
+    /// An integer or boolean parameter of a spec (a named pure function), by its number among the generated code's
+    /// locals.
     Parameter(usize),
     Sequence(Sequence),
 }
@@ -27,7 +29,7 @@ pub struct Sequence {
     start: Expr,
     length: Expr,
     element: Element,
-    /// Whether the spec takes the elements as truth values, so that each reads as 0 or 1.
+    /// Whether the sequence was passed as a `seq bool` parameter, so that each element reads as 0 or 1.
     is_of_truths: bool,
 }
 
@@ -38,30 +40,34 @@ enum Element {
     Described(TypeRef),
     /// The type that `seq(start, length, TYPE)` names.
     Declared(TypeName),
-    /// A signed word in the engine's own memory.
+    /// A signed 64-bit integer in the monitor's own memory rather than the program's, as for an array from a trace
+    /// file.
     Stored,
 }
 
-/// The locals that are in scope at the expression being bound.
+/// The quantifier variables and function parameters that are in scope at the expression that is being resolved.
 #[derive(Default)]
 pub struct Locals {
     named: Vec<Local>,
-    /// The number of locals that the generated code has at this point, including those of the calling specs.
+    /// The number of locals that the generated code has at this point. Calls of specs (named pure functions) are
+    /// inlined, so this includes the locals of the callers.
     pub depth: usize,
-    /// The span of the body of the spec that is being bound, if any.
+    /// If a call of a spec (a named pure function) is being inlined, the source span of that spec's body.
     body: Option<Span>,
-    /// The index of the first note that was made in this scope. An earlier note with the same text is about other
-    /// values, and must not be reused.
+    /// Where this scope's entries begin in `Binder::notes`, the list of subexpressions whose values a report shows. An
+    /// earlier entry with the same text, such as `i`, belongs to another scope and must not be reused.
     pub first_note: usize,
 }
 
 impl Locals {
-    /// An empty scope at the same depth, for an event's parameter that is bound again inside a quantifier.
+    /// A scope with no names in it but the same number of locals in use. It serves to resolve the definition of an
+    /// event's parameter again inside a quantifier, whose variables that definition must not see.
     pub fn apart(&self) -> Locals {
         Locals { depth: self.depth, first_note: self.first_note, ..Locals::default() }
     }
 
-    /// Whether a spec's body is being bound. It sees none of the event's names.
+    /// Whether the expression being resolved is in the body of a spec, a named pure function. Such a body cannot see
+    /// the event's parameters or the property's variables.
     pub fn is_in_spec(&self) -> bool {
         self.body.is_some()
     }
@@ -76,7 +82,8 @@ enum Argument {
     Sequence(Sequence),
 }
 
-/// Compiles `spec` to run on its own. It must use nothing of a program, and give an integer or a truth value.
+/// Compiles `spec`, a named pure function from a property file, so that it can be called without a monitored program.
+/// It is an error if it reads anything of a program, or yields neither an integer nor a truth value.
 pub fn compile_spec(spec: &Arc<Spec>) -> Result<CompiledSpec> {
     let property = Property::empty("", &spec.source);
     let mut binder = Binder::new(&property, Scope::Initialization);
@@ -108,7 +115,8 @@ impl Sequence {
 }
 
 impl<'a> Binder<'a> {
-    /// Binds `expr` if it is one of the forms of specs, quantifiers and sequences. Otherwise returns `None`.
+    /// Resolves `expr` if it is a call of a spec (a named pure function), a quantifier, a local of either, or the
+    /// length or an element of a sequence. Otherwise returns `None`.
     pub(super) fn spec_operand(&mut self, expr: &'a ir::Expr) -> Result<Option<Operand>> {
         let (value, kind) = match (&expr.kind, self.scope) {
             (ExprKind::Local(local), _) => match self.locals.named[*local] {
@@ -136,8 +144,9 @@ impl<'a> Binder<'a> {
         Ok(Some(Operand::Value(value, kind)))
     }
 
-    /// Whether `expr`, as one of those forms, needs a note to have its value shown in a report. A quantified variable
-    /// gets its note from its loop.
+    /// Whether a violation report should show the value of `expr`, where that is a function's parameter, a call, a
+    /// length or a numeric quantifier such as `sum`. A quantifier's variable is left out, since its loop already shows
+    /// it.
     pub(super) fn is_worth_noting(&self, expr: &ir::Expr) -> bool {
         match &expr.kind {
             ExprKind::Local(local) => matches!(self.locals.named[*local], Local::Parameter(_)),
@@ -167,7 +176,8 @@ impl<'a> Binder<'a> {
         })
     }
 
-    /// Binds a call of `spec`, as a copy of its body with `arguments` in new locals.
+    /// Inlines a call of the pure function `spec`: stores `arguments` in new locals, and resolves a copy of the body
+    /// against them.
     fn apply(&mut self, spec: &'a Spec, arguments: Vec<Argument>) -> Result<Typed> {
         let depth = self.locals.depth;
         let mut values = Vec::new();
@@ -209,7 +219,8 @@ impl<'a> Binder<'a> {
         bound.map(|(quantified, kind)| (Expr::Term(span, Box::new(Expr::Quantified(Box::new(quantified)))), kind))
     }
 
-    /// Binds the loops, the tests and the term of a quantifier whose first variable is the local number `first`.
+    /// Resolves the loop nest and the body of a quantifier such as `(sum i : 0 <= i < n : xs[i])`. `first` is the
+    /// number of its first variable among the generated code's locals.
     fn steps_and_term(&mut self, written: &'a ir::Quantified, first: usize) -> Result<(bound::Quantified, Type)> {
         let mut steps = Vec::new();
         let mut starts = Vec::new();
@@ -255,8 +266,9 @@ impl<'a> Binder<'a> {
             _ => (expr, None, None),
         };
         let (start, capacity, element) = self.array(array, declared)?;
-        // A recording keeps the length only after its check against the capacity, as a replay lacks the types for that
-        // check. So the parts of the length count as parts of one read.
+        // A recording stores a sequence's length only after it has been checked against the array's capacity, as a
+        // replay lacks the types for that check. Setting `is_in_read` keeps the operands of the length from being
+        // recorded separately.
         let outer = std::mem::replace(&mut self.is_in_read, true);
         let length = match (length, &capacity) {
             _ if matches!(self.scope, Scope::Recording) => Ok(Expr::Integer(0)),
@@ -341,8 +353,8 @@ impl<'a> Binder<'a> {
         Ok(Operand::Value(if is_of_truths { is_not_zero(value) } else { value }, Type::Integer))
     }
 
-    /// Refuses `expr` if it depends on a local. A trace holds one value under the text of an expression, but such an
-    /// expression has a value for each value of the local.
+    /// Fails if `expr` depends on a quantifier's variable or a function's parameter, as `p[i].size` does. A trace file
+    /// holds one value under the text of an expression, but such an expression has a different value for each `i`.
     pub(super) fn require_in_trace(&self, expr: &ir::Expr) -> Result<()> {
         let outer = self.locals.named.len();
         if expr.mentions(&|local| local < outer) {

@@ -8,9 +8,10 @@ use crate::engine::bound::{BoundAction, Expr, StoreType};
 use crate::lang::ir;
 use crate::target::symbols::TypeShape;
 
-/// Binds the action that writes `value` to `place`.
+/// Resolves the action `set place = value`, which writes to the monitored program's memory.
 pub(super) fn bind<'a>(binder: &mut Binder<'a>, place: &'a ir::Expr, value: &'a ir::Expr) -> Result<BoundAction> {
-    // A replay leaves this action out, so a recording must not hold what it reads.
+    // A replay has no program to write to and skips `set` actions, so the values that this one reads must stay out of
+    // the recording.
     let columns = binder.columns.take();
     let value = binder.statement(value, |binder, value| match binder.scalar(value)? {
         (_, Type::Text) => bail!(binder.error(value.span, "`set` writes numbers and pointers, not strings")),

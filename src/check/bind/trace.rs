@@ -10,8 +10,8 @@ use crate::engine::LocalFrame;
 use crate::engine::bound::{BoundEvent, Expr, View};
 use crate::lang::ir::{self, ExprKind, Property, Trigger, TypeName};
 
-/// The offset in the frame of the event's position in the trace. Each column follows with two words: its value, and the
-/// tag that gives the value's type.
+/// The offset, in the block of words that the generated code gets as input, of the event's position in the trace. Each
+/// of the event's values follows with two words: the value itself, and a tag that gives its type.
 pub const INDEX: i32 = LocalFrame::spare(0);
 
 pub const fn column_offset(column: usize) -> i32 {
@@ -22,27 +22,33 @@ pub const fn tag_offset(column: usize) -> i32 {
     LocalFrame::spare(2 + 2 * column)
 }
 
-/// A value that a property takes from a record.
+/// Describes one value that a property reads from an event in a trace file, and how to find it there: by name or by
+/// position.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Column {
-    /// The value's position in a record without names. Only a parameter has one.
+    /// The value's position in an event whose values have no names, such as a CSV row without a header. Only a declared
+    /// parameter of the event has a position.
     pub position: Option<usize>,
-    /// A parameter's name, or an expression as it is written.
+    /// The name under which a trace holds the value: a parameter's name, or the source text of an expression such as
+    /// `q->size`.
     pub name: String,
     /// Whether it is a parameter that is declared `: str`, and so is text whatever it looks like.
     pub is_text: bool,
-    /// Whether it is `thread`, for which the record's own thread stands in if no value has that name.
+    /// Whether the property asks for the built-in `thread`. If the event has no argument of that name, the thread id
+    /// that the trace gives for the event is used.
     pub is_thread: bool,
-    /// Whether it is an array. The step then gets the address of the length, which the elements follow.
+    /// Whether the value is an array of integers. The generated code then gets the address of a word that holds the
+    /// length, which the elements follow.
     pub is_array: bool,
 }
 
-/// What a step knows, when it is compiled, about the value in a column.
+/// What is known about one value of a trace's event when the code for that event is compiled: that it is absent, its
+/// exact type, or only that it is present.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ColumnType {
     Absent,
     Exact(View),
-    /// The value is present, and the step reads its type from its tag.
+    /// The value is present, but its type varies, so the generated code reads the type from a tag at run time.
     Any,
 }
 
@@ -51,8 +57,8 @@ pub struct Scope<'a> {
     types: &'a [ColumnType],
 }
 
-/// Binds what `property` does at `trigger`, for records whose columns have these `types`. The columns that it reads are
-/// added to `columns`.
+/// Resolves the transitions that `property` has for the event `trigger`, for events from a trace file whose values have
+/// these `types`. Each value that the property reads is added to `columns`.
 pub fn bind_record(
     property: &Property,
     trigger: &Trigger,
@@ -87,13 +93,15 @@ impl Scope<'_> {
         )
     }
 
-    /// Binds `expr`, which a live run would read from the program, to the column that is named by its `text`.
+    /// Resolves `expr`, which a live run would read from the program, to the value that the trace's event holds under
+    /// `text`, the expression's source text.
     pub(super) fn leaf(&self, expr: &ir::Expr, text: &str) -> Expr {
         let is_thread = matches!(expr.kind, ExprKind::Thread);
         self.read(Column { position: None, name: text.to_owned(), is_text: false, is_thread, is_array: false }, expr)
     }
 
-    /// Binds `expr` to the array in the column named `text`. An array that is a parameter has a `position`.
+    /// Resolves `expr` to the array that the trace's event holds under the name `text`. If the array is a declared
+    /// parameter, `position` finds it in an event whose values have no names.
     pub(super) fn array(&self, expr: &ir::Expr, text: &str, position: Option<usize>) -> Expr {
         self.read(Column { position, name: text.to_owned(), is_text: false, is_thread: false, is_array: true }, expr)
     }

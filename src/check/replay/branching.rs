@@ -17,16 +17,19 @@ use crate::check::verdicts::{Conclusion, EventLocation, Instances};
 use crate::engine::{Engine, Instance, Local, Rewinder, Snapshot, Upcall};
 use crate::lang::ir::{Action, BinaryOp, Expr, ExprKind, Piece, Property};
 
-/// The most bytes that the instances of one state may take.
+/// The most bytes that the instances of the properties' automata may take in any one state of the model checker's
+/// search.
 const MEMORY_LIMIT: u64 = 64 << 20;
 
-/// An automaton whose states are those of all instances of some properties. They are numbered from 0, the start.
+/// Presents a set of properties to the model checker as one automaton, which can be stepped from any earlier state.
+/// Each state is a snapshot of all instances of the properties. States are numbered from 0, the initial one.
 pub struct Branching {
     steps: Steps,
     rewinder: Rewinder,
     /// For each property, the variables that a verdict can depend on.
     decisive: Vec<BTreeSet<String>>,
-    /// For each state, the text that identifies it.
+    /// For each state, a canonical text of all in it that can affect a verdict. Snapshots with equal texts count as one
+    /// state.
     descriptions: Interner<String>,
     states: Vec<SavedState>,
     has_moved: Vec<bool>,
@@ -35,16 +38,17 @@ pub struct Branching {
 
 struct SavedState {
     snapshot: Snapshot,
-    /// Whether an exit in this state would be a violation.
+    /// Whether some property is in a non-accepting state here, so that it would be violated if the program exited.
     is_pending: bool,
 }
 
-/// What the properties want from the events that have one name.
+/// What the properties need from the events called `name`: which values they read, and whether they also handle the
+/// function's return.
 pub struct EventUse<'a> {
     pub name: &'a str,
-    /// The values that they read.
+    /// The values that the properties read from an event of this name.
     pub columns: Vec<Column>,
-    /// Whether one of them waits for the return.
+    /// Whether some property has a transition on the return of this function, as opposed to its call.
     pub has_return: bool,
 }
 
@@ -80,7 +84,8 @@ impl Branching {
         for (event, index) in events.iter().zip(1..) {
             let Some(name_number) = self.steps.name_number(&event.name) else { continue };
             self.steps.run(&Numbered { event, name_number, index }, |engine, local, upcall| {
-                // What the properties print is dropped. The replay of a counterexample prints it.
+                // What the properties print during the search is dropped. It is printed later, when a counterexample is
+                // replayed.
                 engine.drain_log(local);
                 if matches!(outcome, Ok(true)) {
                     outcome = still_hold(engine, local, &upcall);
@@ -91,17 +96,17 @@ impl Branching {
         if outcome? { self.save_state().map(Some) } else { Ok(None) }
     }
 
-    /// Whether an exit in `state` would be a violation.
+    /// Whether some property is non-accepting in `state`, so that it would be violated if the program exited there.
     pub fn is_pending(&self, state: u32) -> bool {
         self.states[state as usize].is_pending
     }
 
-    /// Whether any event so far has moved an instance of this property.
+    /// Whether the property with this index has taken a transition on any event of the search so far.
     pub fn has_moved(&self, property: usize) -> bool {
         self.has_moved[property]
     }
 
-    /// The bytes that the states take.
+    /// The memory that the saved states and their descriptions take, in bytes.
     pub fn size(&self) -> usize {
         self.size
     }
@@ -129,13 +134,15 @@ impl Branching {
     }
 }
 
-/// Whether the properties still hold after a step has made `upcall`. It is an error if that cannot be told.
+/// Whether the properties still hold after their generated code has made `upcall`, a call back into the monitor that
+/// may report a violation. It is an error if that cannot be decided, as when a value is missing or memory runs out.
 fn still_hold(engine: &Engine, local: &Local, upcall: &PendingUpcall) -> Result<bool> {
     match upcall.kind {
         Upcall::GrowArena => bail!("the instances of one state need more than {} MiB", MEMORY_LIMIT >> 20),
         Upcall::ReportFinding => {
             match Instances::of(engine, local, upcall.first as usize)?.conclude(upcall.second, EventLocation::Model)? {
-                // A design is followed from its start, so nothing is ever excused.
+                // A violation is excused only if earlier events were missed. A model is explored from its initial
+                // state, so that never happens here.
                 Conclusion::Ignored | Conclusion::Excused => Ok(true),
                 Conclusion::GivenUp(reason) => bail!(reason),
                 Conclusion::Violated(_) => Ok(false),
@@ -145,8 +152,9 @@ fn still_hold(engine: &Engine, local: &Local, upcall: &PendingUpcall) -> Result<
     }
 }
 
-/// A text that holds all about `instances` that can affect a later verdict. Their lineages matter only in deciding
-/// which of two compatible instances is copied for a binding that includes both, so the text has just that order.
+/// A canonical text of all about `instances` that can affect a later verdict: their keys, their states and their
+/// `decisive` variables. An instance's `lineage` only decides which of two instances with compatible keys is copied
+/// when an event combines their keys. So the text holds just the order of such pairs.
 fn describe(mut instances: Vec<Instance>, decisive: &BTreeSet<String>) -> String {
     instances.sort_by_cached_key(|instance| format!("{:?}", instance.binding));
     let differ = |one: &Value, other: &Value| match (one, other) {
@@ -173,8 +181,8 @@ fn describe(mut instances: Vec<Instance>, decisive: &BTreeSet<String>) -> String
 /// The variables that a verdict can depend on. The others are left out of the states, since a counter that is only
 /// printed would give endless states to a model that runs for ever.
 fn decisive_variables(property: &Property) -> BTreeSet<String> {
-    /// Adds the names in `expr` to `names`. If `is_spare`, the value of `expr` does not matter, so only the operands of
-    /// an operation that could be undefined are added.
+    /// Adds the names in `expr` to `names`. `is_spare` says that the value of `expr` affects no verdict. Then only the
+    /// operands of an operation that could fail, such as a division, are added.
     fn gather(expr: &Expr, is_spare: bool, names: &mut BTreeSet<String>) {
         let is_spare = is_spare
             && matches!(expr.kind, ExprKind::Name(_) | ExprKind::Binary(BinaryOp::Add | BinaryOp::Subtract, ..));

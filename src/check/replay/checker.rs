@@ -24,19 +24,23 @@ const MAX_SKIPPED_NAMES: usize = 64;
 pub struct TraceChecker {
     steps: Steps,
     host: Host,
-    /// The number of events so far, skipped ones too.
+    /// The number of events so far, including those that were skipped because no property mentions them.
     events: u64,
-    /// Some names of events that no property has.
+    /// The first few distinct names of events that no property mentions. They are kept to suggest a correction if a
+    /// property has misspelt one.
     skipped_names: Vec<String>,
 }
 
-/// The part of a [`TraceChecker`] that answers the steps' upcalls.
+/// The part of a [`TraceChecker`] that serves calls from the properties' generated code, such as to report a violation
+/// or to get more memory.
 struct Host {
     verdicts: Verdicts,
     sink: Rc<dyn Sink>,
-    /// For each automaton, whether it has needed a value that an event lacks. Its later findings could be false.
+    /// For each automaton, whether checking it has stopped because an event lacked a value that it needed. Any
+    /// violation that it reported after that could be false.
     is_given_up: Vec<bool>,
-    /// An error in an upcall, which has to wait here until the step returns.
+    /// An error that arose while serving a call from generated code. It cannot pass through that code, so it waits here
+    /// until the code returns.
     failure: Option<anyhow::Error>,
 }
 
@@ -81,7 +85,8 @@ impl TraceChecker {
         outcome
     }
 
-    /// The violations so far. Its verdicts and counts are complete only in the report of [`TraceChecker::finish`].
+    /// The report with the violations found so far. The verdicts and counts are complete only in the report that
+    /// [`TraceChecker::finish`] returns.
     pub fn report(&self) -> &Report {
         self.host.verdicts.report()
     }

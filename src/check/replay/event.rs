@@ -7,10 +7,10 @@ use crate::check::bind::trace::Column;
 use crate::check::trace::{Argument, Header, Record, Scalar};
 use crate::check::verdicts::EventLocation;
 
-/// An event that a program has built, rather than read from a trace.
+/// An event that a caller has built in memory from typed values, as opposed to one that is parsed from a trace file.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct TypedEvent {
-    /// The name that a trace would give it.
+    /// The event's name as it would appear in a trace file, such as `queue_push`.
     pub name: String,
     /// Whether it is the return of the function, and not the call.
     pub is_return: bool,
@@ -31,15 +31,17 @@ pub enum TypedArgument {
     /// A value of a known type. An undefined one counts as absent.
     Scalar(Datum),
     Array(Vec<i64>),
-    /// A word from a design's label. As in a trace, it has the type that it looks like, unless its parameter is
-    /// declared `: str`. If `is_string`, it was quoted or is no JSON literal, and can only be text or an address.
+    /// An argument in text form, from the label of a transition in a model that is being verified. As in a trace, its
+    /// type is inferred from its spelling, unless its parameter is declared `: str`. If `is_string`, it was quoted or
+    /// is no JSON literal, and can only be text or an address.
     Word {
         text: String,
         is_string: bool,
     },
 }
 
-/// What the steps need to know of an event. Code that takes one is generic, so reading a trace pays for no dispatch.
+/// An event to be checked, whether it was parsed from a trace file or built in memory. Code that takes one is generic,
+/// so reading a trace pays for no dynamic dispatch.
 pub(super) trait Occurrence {
     type Argument<'a>: ArgumentValue<'a>
     where
@@ -55,11 +57,12 @@ pub(super) trait Occurrence {
     /// The CSV header that says where the values are.
     fn header(&self) -> Option<&Header>;
     fn origin(&self) -> EventLocation;
-    /// The value for `column`: by its name if the event's values have names, and otherwise at `position`.
+    /// Looks up the value that `column` describes: by its name if the event's values have names, and otherwise at
+    /// `position`.
     fn argument(&self, column: &Column, position: Option<usize>) -> Option<Self::Argument<'_>>;
 }
 
-/// The three ways in which a property can read one value of an event.
+/// One argument of an event, which a property can read as a scalar, as text or as an array of integers.
 pub(super) trait ArgumentValue<'a> {
     /// The value with its own type. `None` for an array, or an integer too wide for 64 bits, which then count as their
     /// text, as they do in a trace.

@@ -24,11 +24,12 @@ use crate::base::report::{Report, Sink};
 use crate::check::trace;
 use crate::lang::ir::Property;
 
-/// How a replay is done, and where it says what it finds on the way.
+/// The settings for checking properties against a trace file or a recording, and the sink that gets violations as they
+/// are found.
 pub struct ReplayOptions {
-    /// The most bytes that the instances of one process may take.
+    /// The most memory, in bytes, that the instances of the properties' automata may take for one process.
     pub memory_limit: u64,
-    /// How many moves each instance remembers, if not the default.
+    /// How many of its last transitions each instance of an automaton remembers for reports. `None` means the default.
     pub history: Option<u8>,
     pub sink: Rc<dyn Sink>,
 }

@@ -23,15 +23,19 @@ use crate::lang;
 use crate::lang::ir::Property;
 use crate::target::probe::Step;
 
-/// The id of a made-up process that never has an event. Each process that starts a new program is a copy of it.
+/// The id of a made-up process that never has an event, and so keeps the properties in their initial state. A replayed
+/// process that was not forked starts as a copy of that state.
 const PRISTINE: i32 = 0;
 
-/// One trigger of a property that is being replayed, and the lines of the recording that it takes.
+/// Connects one event of a property that is being replayed to the lines of the recording that supply it, and holds the
+/// compiled code to run for each such line.
 struct Listener {
     property: usize,
-    /// The `event` and `after` of those lines.
+    /// The values that the JSON members `event` and `after` have in the recording's lines for this event: its name, and
+    /// whether it is a return.
     label: (String, bool),
-    /// The name of the recorded property for which those lines were written.
+    /// The name of the property, in the recorded run, whose lines supply this event. It can differ from the property
+    /// that is being replayed.
     source: String,
     /// Whether the recorded property is the replayed one, unedited, which then reads its values in the recorded order.
     is_unchanged: bool,
@@ -39,17 +43,20 @@ struct Listener {
     step: Step,
 }
 
-/// The recorded values of one column: one for each read, or a single one for all reads.
+/// What a recording holds for one expression at one event: a value for each time that it was read, or a single value if
+/// all reads gave the same.
 #[derive(Default)]
 struct ColumnValues {
     values: Vec<Datum>,
-    /// How often the step has read the column so far.
+    /// How many times the replayed property has read this expression at the current event, which is the index of the
+    /// next value.
     reads: usize,
 }
 
 struct Process {
     engine: Engine,
-    /// The memory of its instances, or `None` while this is the current process.
+    /// The saved memory of this process's automaton instances. It is `None` while the process is the one being
+    /// replayed, as its memory is then mapped.
     memory: Option<Parked>,
     has_unseen_past: bool,
     given_up: BTreeSet<usize>,
@@ -60,12 +67,13 @@ struct Replay {
     listeners: Rc<[Listener]>,
     local: Local,
     processes: BTreeMap<i32, Process>,
-    /// The process whose memory is mapped in `local`. All use the same addresses, so they take turns.
+    /// The process whose automaton instances are mapped in `local`. The instances of all replayed processes use the
+    /// same addresses, so only one process can be mapped at a time.
     current: Option<i32>,
     verdicts: Verdicts,
     sink: Rc<dyn Sink>,
     frame: LocalFrame,
-    /// The values of the current event, by column.
+    /// The recorded values of the current event, with an entry for each expression that the property reads.
     values: Vec<ColumnValues>,
     events: u64,
     is_finished: bool,
@@ -161,7 +169,8 @@ impl Replay {
         })
     }
 
-    /// Makes `id` the current process: sets the previous one's memory aside, and maps this one's.
+    /// Makes `id` the process being replayed: saves the memory that holds the previous process's automaton instances,
+    /// and maps that of `id` in its place.
     fn switch_to(&mut self, id: i32) -> Result<()> {
         if self.current == Some(id) {
             return Ok(());
@@ -178,7 +187,8 @@ impl Replay {
         self.switch_to(id)
     }
 
-    /// The automata that take their events from the lines of the property named `recorded`.
+    /// The numbers of the replayed automata that take their events from the lines which the recording holds for the
+    /// property named `recorded`.
     fn readers(&self, recorded: &str) -> BTreeSet<usize> {
         self.listeners.iter().filter(|listener| listener.source == recorded).map(|listener| listener.property).collect()
     }
@@ -215,8 +225,9 @@ impl Replay {
         Ok(())
     }
 
-    /// Ends the process `id`. `fate` is `None` if the recording stops first. The pending instances of the `excused`
-    /// properties do not count.
+    /// Ends the replay of the process `id`, and judges the automaton instances that it leaves in non-accepting states,
+    /// except those of the `excused` properties. `fate` says how the process ended, and is `None` if the recording
+    /// stops before that.
     fn end(&mut self, id: i32, fate: Option<ProcessEnd>, excused: &[String]) -> Result<()> {
         self.enter(id)?;
         let Some(mut process) = self.processes.remove(&id) else { return Ok(()) };
@@ -248,7 +259,8 @@ impl Replay {
         Ok(())
     }
 
-    /// Runs the step of `listener` for `event`, and gives it the recorded values as it reads them.
+    /// Runs the compiled code of `listener` on `event`, and supplies the recorded values as the code asks for them.
+    /// `line` is the event's line in the recording.
     fn run(&mut self, listener: &Listener, event: &RecordedEvent, line: u64) -> Result<()> {
         let columns = &listener.event.columns;
         self.values.resize_with(self.values.len().max(columns.len()), Default::default);
@@ -256,7 +268,8 @@ impl Replay {
             values.clear();
             *reads = 0;
             event.read_values(&column.name, values).with_context(|| format!("bad value for `{}`", column.name))?;
-            // Another property may read in another order, so it is not known which of these values it would see.
+            // These values were recorded in the order in which the original property read them. An edited or different
+            // property may read in another order, so for it they count as missing.
             if (values.len() > 1 || column.is_local) && !listener.is_unchanged {
                 values.clear();
             }
@@ -266,7 +279,8 @@ impl Replay {
         let position =
             TracePosition { event_index: self.events, process: Some(event.process), thread: Some(event.thread) };
         let unknown = Datum::Text(b"?".to_vec());
-        // A step fetches a value with two upcalls, first the word and then its tag.
+        // The generated code fetches a recorded value with two calls: one for its 64 bits, and then one for its type
+        // tag, which is kept here in between.
         let mut last_tag = 0;
         let mut failure = None;
         local.run(listener.step, &mut self.frame, &mut |upcall, first, second| {
@@ -313,7 +327,8 @@ impl Replay {
             self.verdicts.qualify_all(Verdict::Inconclusive, "the recording stops before the end of the run");
         }
         for (number, automaton) in self.automata.iter().enumerate() {
-            // The run has applied this rule to its own properties, and the recording's last line holds the result.
+            // A property that saw no event can be inconclusive. The recorded run has already decided that for its own
+            // properties, and the recording's last line holds the result, so only the other properties are tested here.
             let is_recorded = header.properties.iter().any(|recorded| recorded.name == automaton.property.name);
             if !is_recorded {
                 self.verdicts.require_events(number, Coverage::Trace { hint: "" });
@@ -324,7 +339,8 @@ impl Replay {
 }
 
 impl ColumnValues {
-    /// The value for the step's next read.
+    /// The recorded value for the next read of this expression. A single value serves every read, and a read past the
+    /// end of a list gets `Datum::MISSING`.
     fn next(&mut self) -> &Datum {
         let position = if self.values.len() == 1 { 0 } else { self.reads };
         self.reads += 1;
@@ -333,7 +349,8 @@ impl ColumnValues {
 }
 
 impl Process {
-    /// Decides what the finding means that a step of `automaton` has left in `shard`, at this `line` of the recording.
+    /// Decides whether the possible violation that the code of `automaton` has just reported is real, is excused, or
+    /// ends the checks. Its details are at the address `shard`, and `line` is the event's line in the recording.
     fn conclude(&mut self, local: &Local, automaton: usize, shard: u64, line: u64) -> Result<Conclusion> {
         if self.given_up.contains(&automaton) {
             return Ok(Conclusion::Ignored);

@@ -19,9 +19,11 @@ use crate::engine::{Automaton, Engine, EventId, EventOrigin, Local, LocalFrame, 
 use crate::lang::ir::{Property, Trigger};
 use crate::target::probe::Step;
 
-/// The number of an event's variants that are compiled for exact types. Later ones test the types at run time.
+/// An event's code is compiled again for each new combination of argument types in a trace. This many such variants are
+/// specialised for exact types, and later ones test the types at run time.
 const EXACT_VARIANTS: usize = 4;
-/// The limit on all variants of an event. Each new set of absent values needs one, even past [`EXACT_VARIANTS`].
+/// The most compiled variants of one event's code. Each new set of absent arguments needs its own variant, even past
+/// [`EXACT_VARIANTS`].
 const MAX_VARIANTS: usize = 256;
 
 /// The name that a trace gives to the events of `trigger`. A call and its return share one.
@@ -32,28 +34,34 @@ pub fn name_in_trace(trigger: &Trigger) -> String {
     }
 }
 
-/// What the properties do at the events that have one name in a trace.
+/// All that is needed to check a trace's events of one name: the automata that react to them, the values that those
+/// read, and the compiled code.
 #[derive(Default)]
 pub(super) struct Handler {
-    /// The triggers, each with the number of its automaton. An automaton's call comes before its return.
+    /// The calls, returns or other events that have this name, each with the number of the automaton that reacts to it.
+    /// An automaton's call comes before its return.
     triggers: Vec<(usize, Trigger)>,
     columns: RefCell<Interner<Column>>,
-    /// For each column, where a record without names has its value.
+    /// For each entry of `columns`, the position of its value in an event whose values have no names, such as a CSV
+    /// row.
     positions: Vec<Option<usize>>,
-    /// The line of the CSV header that `positions` follow.
+    /// The line number of the CSV header from which `positions` were worked out. They are worked out again under a new
+    /// header.
     header_line: Option<u64>,
     variants: Vec<Variant>,
 }
 
-/// The steps for events whose values have certain types.
+/// The properties' code for one event, compiled for one combination of argument types.
 struct Variant {
     types: Vec<ColumnType>,
-    /// As [`Occurrence::is_return`] gives it.
+    /// Whether this code is for a function's return or its call. `None` means the call and then the return, as for a
+    /// CSV row. See [`Occurrence::is_return`].
     is_return: Option<bool>,
     steps: Vec<(EventId, Step)>,
 }
 
-/// The memory that the current event's frame points to, other than the event's own.
+/// Owns the arrays and strings that had to be converted or copied for the current event, so that the pointers which the
+/// generated code gets stay valid while it runs.
 #[derive(Default)]
 struct Buffers {
     /// Each array has its length as its first element.
@@ -61,7 +69,8 @@ struct Buffers {
     texts: Vec<Vec<u8>>,
 }
 
-/// An engine in this process, with the steps that have been compiled for it so far.
+/// Runs properties over a trace's events inside the monitor's own process. It holds the JIT engine and the code, called
+/// steps, that has been compiled for each event so far.
 pub(super) struct Steps {
     pub local: Local,
     pub engine: Engine,
@@ -70,12 +79,14 @@ pub(super) struct Steps {
     pub handlers: Vec<Handler>,
     automata: Vec<Rc<Automaton>>,
     frame: LocalFrame,
-    /// The types of the current event's columns.
+    /// The type of each value that the properties read from the current event. Together they select the compiled code
+    /// to run.
     types: Vec<ColumnType>,
     buffers: Buffers,
 }
 
-/// A call from a step to its host, with the two words that [`Upcall`] describes.
+/// A call from generated code back into the monitor, with the two argument words that [`Upcall`] describes for each
+/// kind.
 pub(super) struct PendingUpcall {
     pub kind: Upcall,
     pub first: u64,
@@ -83,7 +94,7 @@ pub(super) struct PendingUpcall {
 }
 
 impl Handler {
-    /// The values that the properties read from these events.
+    /// The values that the properties read from the events that this handler is for.
     pub fn columns(&self) -> Vec<Column> {
         self.columns.borrow().iter().cloned().collect()
     }
@@ -92,8 +103,9 @@ impl Handler {
         self.triggers.iter().any(|(_, trigger)| matches!(trigger, Trigger::Return(_)))
     }
 
-    /// Finds each column's position under `header`. A column that is no parameter, such as `thread`, has no place in
-    /// the order of values, so it is always looked up by name.
+    /// Works out which cell of a CSV row holds each value that the properties read, given a new `header`. A value that
+    /// is no declared parameter, such as `thread`, has no place in the order of arguments, so it is always looked up by
+    /// name.
     #[cold]
     fn follow(&mut self, header: &Header) -> Result<()> {
         let columns = self.columns.get_mut();
@@ -120,7 +132,8 @@ impl Variant {
 }
 
 impl Buffers {
-    /// Keeps an array until the next event, and returns its address.
+    /// Stores `elements`, prefixed with their count, until the next event. Returns their address, for generated code to
+    /// read.
     fn keep_array(&mut self, mut elements: Vec<i64>) -> u64 {
         elements.insert(0, elements.len() as i64);
         let address = elements.as_ptr() as u64;
@@ -128,7 +141,7 @@ impl Buffers {
         address
     }
 
-    /// Keeps a string until the next event.
+    /// Stores `text` until the next event, so that generated code can read it through a pointer.
     #[cold]
     fn keep_text(&mut self, text: Vec<u8>) -> &[u8] {
         self.texts.push(text);
@@ -136,7 +149,8 @@ impl Buffers {
     }
 }
 
-/// The word that the frame holds for `column` at `event`, and the type of that word.
+/// Reads the value that `column` describes from `event`, and returns it as the 64-bit word that generated code expects,
+/// with its type. An array or a string that has to be copied is kept in `buffers`.
 #[inline(always)]
 fn fetch(
     event: &impl Occurrence,
@@ -186,7 +200,8 @@ impl Steps {
             for trigger in triggers {
                 let (index, _) = names.insert_full(name_in_trace(trigger));
                 handlers.resize_with(names.len(), Handler::default);
-                // Binding without types finds the columns, and the mistakes in the property, before the first event.
+                // Resolving the property once without any argument types reveals which values it reads, and any
+                // mistakes in it, before the first event.
                 bind_record(&automaton.property, trigger, &handlers[index].columns, &[])?;
                 handlers[index].triggers.push((number, trigger.clone()));
             }
@@ -215,7 +230,8 @@ impl Steps {
         self.names.iter().position(|known| known == name)
     }
 
-    /// Runs each property's step for `event`. `host` answers their upcalls.
+    /// Runs each property's compiled code for `event`. `host` serves the calls that this code makes back into the
+    /// monitor, such as to report a violation.
     #[inline(always)]
     pub fn run(
         &mut self,
@@ -231,7 +247,8 @@ impl Steps {
         Ok(())
     }
 
-    /// Puts the values of `event` into the frame, and returns the variant whose steps can read them.
+    /// Copies the values of `event` into `self.frame`, where generated code reads them. Returns the index of the code
+    /// variant that suits their types, which is compiled first if there is none.
     #[inline(always)]
     fn load(&mut self, event: &impl Occurrence) -> Result<usize> {
         self.types.clear();
@@ -260,7 +277,8 @@ impl Steps {
         }
     }
 
-    /// Compiles the steps for the current event's types, and returns the new variant's index in its handler.
+    /// Compiles the properties' code for the argument types of the current event, and returns the index of this new
+    /// variant among those for the event's name.
     #[cold]
     fn add_variant(&mut self, name_number: usize, is_return: Option<bool>) -> Result<usize> {
         let handler = &mut self.handlers[name_number];
@@ -284,7 +302,8 @@ impl Steps {
         }
         let variant = handler.variants.len();
         handler.variants.push(Variant { types: self.types.clone(), is_return, steps });
-        // A new event can make the engine compile an automaton's other steps again, so all are looked up afresh.
+        // Adding an event can make the engine recompile an automaton's code for its other events, so every entry point
+        // is looked up again.
         for variant in self.handlers.iter_mut().flat_map(|handler| &mut handler.variants) {
             for (event, step) in &mut variant.steps {
                 *step = self.engine.step(&self.local, *event)?;

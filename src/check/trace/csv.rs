@@ -19,7 +19,8 @@ pub struct Parser<'p> {
     separator: Option<u8>,
     is_past_first_row: bool,
     header: Option<Header>,
-    /// A cache of event names, each with the result of `wanted` for it. [`slot`] gives the index for a name.
+    /// A direct-mapped cache of event names, each with its number if some property uses it. [`slot`] hashes a name to
+    /// its index.
     answers: Vec<(Vec<u8>, Option<usize>)>,
 }
 
@@ -73,8 +74,9 @@ impl<'p> Parser<'p> {
         Ok(Entry::Event { event, after: false, thread: None, text: line, header: self.header.as_ref() })
     }
 
-    /// Classifies a row whose event `name` is not in the cache. Returns `Break` for an empty row or a header. For an
-    /// event, it caches the result of `wanted`, and returns that in `Continue`.
+    /// Classifies a CSV row whose event `name` is not in the cache of names. Returns `Break` for an empty row or a
+    /// header. For an event, it caches and returns `wanted(name)`, which is the event's number if some property uses
+    /// it.
     #[cold]
     fn examine<'a>(
         &mut self,
@@ -114,9 +116,9 @@ fn first_separator(line: &[u8]) -> Option<u8> {
     unquoted.find(|byte| SEPARATORS.contains(byte)).copied()
 }
 
-/// Returns `wanted(name)`. It is an error if `name` is a wanted event with its values in another notation, such as
-/// `push(1)`, since that row would otherwise be skipped as an unknown event. `is_alone` says that the row has one
-/// field.
+/// Returns `wanted(name)`, the event's number if some property uses it. It is an error if `name` is such an event with
+/// its values in a notation other than CSV, such as `push(1)`, since that row would otherwise be skipped as unknown.
+/// `is_alone` says that the row has one field.
 fn look_up(name: &[u8], is_alone: bool, wanted: &impl Fn(&str) -> Option<usize>) -> anyhow::Result<Option<usize>> {
     let Ok(name) = str::from_utf8(name) else { bail!("the event's name is not UTF-8 text") };
     if let Some(event) = wanted(name) {

@@ -11,10 +11,11 @@ pub struct Header {
     /// The header's line in the trace, which tells it from a later header.
     pub line: u64,
     pub(super) event_column: usize,
-    /// The titles of the other columns, in the order of a record's values. If the events are not in the first column,
-    /// that column is moved to where theirs was, here and in each record.
+    /// The titles of the CSV columns other than that of the event's name, in the order of a parsed row's values. If the
+    /// event's name is not in the first column, the two columns are swapped, here and in each row.
     titles: Vec<String>,
-    /// Whether the titles decide which value is which. Titles such as `arg1` and `arg2` leave that to the order.
+    /// Whether values are matched to an event's parameters by their column titles. With titles that name no parameter,
+    /// such as `arg1` and `arg2`, they are matched by position.
     pub has_names: bool,
 }
 
@@ -27,9 +28,10 @@ fn is_number(cell: &[u8]) -> bool {
 }
 
 impl Header {
-    /// Decides whether a row that is no wanted event is a header. `parameters` are those of all the wanted events.
+    /// Decides whether a CSV row is a header, given that it is no event that a property uses. `parameters` are the
+    /// parameter names of all the events that properties do use.
     ///
-    /// A header can follow a title, or start a second file that was appended to the first. There it needs more
+    /// A header can follow a title line, or start a second file that was appended to the first. There it needs more
     /// evidence than in the first row, because the row could as well be an event that no property names.
     pub(super) fn recognise<'a>(
         cells: impl Iterator<Item = &'a [u8]> + Clone,

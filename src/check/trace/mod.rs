@@ -27,7 +27,8 @@ pub struct Ending {
     pub exit: Option<i32>,
 }
 
-/// What one line holds. The arguments of a wanted event are left in a list of [`Field`]s that point into `text`.
+/// What one line of a trace file holds. For an event that some property uses, the arguments are left in a separate list
+/// of [`Field`]s that point into `text`.
 enum Entry<'a> {
     /// A row of empty cells.
     Filler,
@@ -94,7 +95,8 @@ pub fn read(
             match entry {
                 Entry::Filler => {}
                 Entry::Header => {
-                    // The rows above the first header were a title, unless one of them was a wanted event.
+                    // Rows above the first CSV header were only a title, so they are taken out of the count of events,
+                    // unless a property has used one of them.
                     if !std::mem::replace(&mut has_begun, true) {
                         ending.events = 0;
                     }

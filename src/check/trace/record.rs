@@ -4,7 +4,7 @@ use super::Header;
 use serde_json::value::RawValue;
 use std::ops::Range;
 
-/// A value of a trace, with the type that it looks like. Its text is borrowed from the line.
+/// A value from a trace file, whose type is inferred from its spelling. Its text is borrowed from the line.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Scalar<'a> {
     /// An integer from -2^63 to 2^64 - 1. `true` is 1, and `false` and `null` are 0.
@@ -12,7 +12,8 @@ pub enum Scalar<'a> {
     /// A number that is written `0x...`.
     Address(u64),
     Float(f64),
-    /// Anything else. An integer too wide for 64 bits is text, so that it stays exact as a key.
+    /// A value that is no integer, address or float. An integer too wide for 64 bits is text too, so that it stays
+    /// exact when it identifies an automaton's instance.
     Text(&'a [u8]),
 }
 
@@ -36,7 +37,7 @@ pub struct Record<'a> {
     /// The event's position in the trace, counted from 1 over all events, including skipped ones.
     pub index: u64,
     pub line: u64,
-    /// The number that the caller of [`super::read`] has given to the event's name.
+    /// The number that stands for the event's name, as returned by the `wanted` callback of [`super::read`].
     pub event: usize,
     /// Whether the event is a return.
     pub after: bool,
@@ -90,7 +91,8 @@ impl<'a> Argument<'a> {
         serde_json::from_slice::<Vec<&RawValue>>(self.text).ok()?.into_iter().map(element).collect()
     }
 
-    /// The value, with the type that it looks like.
+    /// Parses the argument, inferring its type from its spelling: `12` and `true` are integers, `0x1f` is an address,
+    /// `1.5` a float, and `abc` text.
     #[inline]
     pub fn scalar(self) -> Scalar<'a> {
         let typed = match self.text {

@@ -8,7 +8,8 @@ use crate::base::source::{Source, Span};
 use crate::engine::{DISCARD_INSTANCE, Engine, Machine, Monitor};
 use crate::lang::ir::Trigger;
 
-/// The instances of one automaton in one process.
+/// Gives access to the instances of one property's automaton in one process. An automaton has an instance for each
+/// object that it tracks, such as each queue.
 #[derive(Clone, Copy)]
 pub struct Instances<'a> {
     /// The automaton's number in the engine.
@@ -16,22 +17,25 @@ pub struct Instances<'a> {
     pub monitor: &'a Monitor,
     /// The memory that holds the instances.
     pub machine: &'a dyn Machine,
-    /// Whether the process had events before the checks began.
+    /// Whether the process was already running when monitoring began, as after an attach, so that earlier events were
+    /// missed.
     pub has_unseen_past: bool,
 }
 
-/// Where an event came from, which decides the words for a value that it lacks.
+/// Where an event came from. This decides the wording of the message when the event lacks a value that a property
+/// needs.
 #[derive(Clone, Copy, Debug)]
 pub enum EventLocation {
     Program,
     TraceLine(u64),
-    /// A typed event, with its position among all events, counted from 1.
+    /// An event that a caller built in memory, with its position among all events, counted from 1.
     Typed(u64),
-    /// A step of a design. The caller names the step.
+    /// A transition of a model that is being verified. The caller adds which transition it was to the message.
     Model,
 }
 
-/// What a step's finding means. There is a variant for each [`FindingRule`].
+/// The outcome of judging a possible violation that generated code has reported. There is a variant for each
+/// [`FindingRule`].
 pub enum Conclusion {
     Ignored,
     /// The property cannot be checked any further in this process, for this reason.
@@ -40,18 +44,21 @@ pub enum Conclusion {
     Violated(Box<Violation>),
 }
 
-/// The instances that were pending when their process exited.
+/// The outcome for the automaton instances that were in non-accepting states when their process exited. Each is a
+/// violation unless it is excused.
 pub struct PendingAtExit {
-    /// The violations to list.
+    /// The violations that the report has room to show in full.
     pub violations: Vec<Violation>,
-    /// The number of further violations.
+    /// The number of violations beyond those in `violations`, which the report only counts.
     pub unlisted: u64,
-    /// Whether an unseen past excuses some other instance.
+    /// Whether some non-accepting instance was not counted as a violation, because events from before monitoring began
+    /// could explain its state.
     pub has_excused: bool,
 }
 
 impl Conclusion {
-    /// The word that the step, which is waiting, gets back.
+    /// The value to return to the generated code that reported the possible violation. It tells that code to discard
+    /// the automaton's instance if the violation was excused.
     pub fn answer(&self) -> u64 {
         match self {
             Conclusion::Excused => DISCARD_INSTANCE,
@@ -73,7 +80,8 @@ impl EventLocation {
 }
 
 impl<'a> Instances<'a> {
-    /// The instances of `automaton` in `engine`. A step gives that number, so it is an error if there is no such one.
+    /// The instances of the automaton with the number `automaton` in `engine`. The number comes from generated code,
+    /// whose memory the program could have overwritten, so an invalid one is an error and not a panic.
     pub fn of(engine: &'a Engine, machine: &'a dyn Machine, automaton: usize) -> Result<Self> {
         let monitor = engine.monitors().get(automaton).context("the program has overwritten the monitor's memory")?;
         Ok(Instances { automaton, monitor, machine, has_unseen_past: monitor.has_unseen_past })
@@ -89,7 +97,8 @@ impl<'a> Instances<'a> {
         })
     }
 
-    /// The events that count for the property. One that moved both automata of a property counts once.
+    /// This automaton's share of the number of events that is reported for its property. A property can have two
+    /// automata, and an event that both react to counts once.
     pub fn events(&self) -> u64 {
         self.monitor.share_of_events(self.machine)
     }
@@ -99,9 +108,11 @@ impl<'a> Instances<'a> {
         self.monitor.pending(self.machine)
     }
 
-    /// Decides what the finding means that a step has left in the shard at the address `shard`.
+    /// Decides whether the possible violation that generated code has just reported is real, is excused, is ignored, or
+    /// ends the checks. The code has left the details in the shard, a part of the monitor's memory, at the address
+    /// `shard`.
     ///
-    /// Callers drop the findings of a property that has been given up, without calling this.
+    /// Callers do not call this for a property that is no longer being checked, but drop its reports.
     pub fn conclude(&self, shard: u64, origin: EventLocation) -> Result<Conclusion> {
         let finding = self.monitor.finding(self.machine, shard)?;
         let source = &self.monitor.automaton.property.source;
@@ -120,12 +131,14 @@ impl<'a> Instances<'a> {
         })
     }
 
-    /// Sorts the pending instances of a process that is exiting. The report has `room` for so many more violations.
+    /// Divides the instances that an exiting process leaves in non-accepting states into violations to list, violations
+    /// only to count, and excused ones. At most `room` violations are listed.
     pub fn pending_at_exit(&self, room: u64) -> Result<PendingAtExit> {
         let is_excused = |left_initial| rules::is_pending_excused(self.has_unseen_past, left_initial);
         let mut found = self.monitor.pending_violations(self.machine, room)?;
         let mut unlisted = rules::unlisted_pending(self.pending(), found.len() as u64, room);
-        // The instances beyond the limit may be excused too, and must not be counted as violations unseen.
+        // Some of the first `room` instances are excused, so those beyond them may be too. All are fetched, so that
+        // none is counted as a violation without being examined.
         if unlisted > 0 && found.iter().any(|&(_, left_initial)| is_excused(left_initial)) {
             found = self.monitor.pending_violations(self.machine, u64::MAX)?;
             unlisted = 0;

@@ -23,21 +23,24 @@ use crate::base::text::count;
 pub const MAX_LISTED: u64 = 100;
 const MAX_REASONS: usize = 10;
 
-/// An automaton's number, the best verdict that its property can still get, and the reason.
+/// A cap on a property's verdict, such as `inconclusive` because events were missed. It holds the automaton's number,
+/// the best verdict that the property can still get, and the reason.
 type Qualification = (usize, Verdict, String);
 
-/// The verdicts so far.
+/// Accumulates each property's verdict, counts and violations over a whole run or trace, and builds the report.
 pub struct Verdicts {
     report: Report,
     sink: Rc<dyn Sink>,
     /// For each automaton, the index of its property in `report.properties` and in `counters`.
     rows: Vec<usize>,
     counters: Vec<Counters>,
-    /// The qualifications that are facts about the program, and so still hold after a checkpoint is restored.
+    /// The caps on verdicts that are facts about the program, and so still apply after the debugger has restored a
+    /// checkpoint.
     lasting: Vec<Qualification>,
-    /// The qualifications that a replay could not work out from the events.
+    /// The caps on verdicts that a replay could not work out from the events alone, and that a recording must therefore
+    /// store.
     to_record: Vec<Qualification>,
-    /// The qualifications that apply only if their property has no violation in the end.
+    /// The caps on verdicts that are applied at the end of the run, and only to a property that has no violation.
     unless_violated: Vec<Qualification>,
 }
 
@@ -46,9 +49,10 @@ pub struct Verdicts {
 struct Counters {
     /// The violations that are in the report.
     listed: u64,
-    /// The violations that restoring a checkpoint has taken back.
+    /// The number of violations that were found after a checkpoint to which the debugger has since rewound the program.
     undone_violations: u64,
-    /// The most events that the property had seen when a checkpoint was restored.
+    /// The highest count of events that the property had reached before any rewind to a checkpoint. The final report
+    /// gives at least this count.
     furthest_events: u64,
 }
 
@@ -76,7 +80,7 @@ fn blank_summary(name: String) -> Summary {
     Summary { name, verdict: Verdict::Satisfied, events: 0, reasons: Vec::new(), unlisted_violations: 0 }
 }
 
-/// Whether `verdict` is worse than all that `known` holds for `automaton`.
+/// Whether `verdict` is worse than every verdict that the list `known` already has for `automaton`.
 fn is_worst(known: &[Qualification], automaton: usize, verdict: Verdict) -> bool {
     known.iter().all(|&(other, other_verdict, _)| other != automaton || other_verdict < verdict)
 }
@@ -135,7 +139,8 @@ impl Verdicts {
         self.summary_mut(automaton).events += events;
     }
 
-    /// Adds the events that the `instances` of a replayed process have counted. Call it once, when the process ends.
+    /// Adds the number of events that `instances` have handled in a replayed process to their property's total. Call it
+    /// once, when the process ends.
     pub fn count_events(&mut self, instances: Instances) {
         self.add_events(instances.automaton, instances.events());
     }
@@ -166,7 +171,8 @@ impl Verdicts {
         self.report.violations.push(violation);
     }
 
-    /// Takes in the conclusion from a finding of a replay. A live run first stops the thread and adds its backtrace.
+    /// Updates the verdict with `conclusion`, the judgement on a possible violation at `position` in a replay. A live
+    /// run differs in that it first stops the thread and adds its backtrace.
     pub fn add_conclusion(&mut self, automaton: usize, conclusion: Conclusion, position: TracePosition) {
         match conclusion {
             Conclusion::Ignored => {}
@@ -180,8 +186,8 @@ impl Verdicts {
         }
     }
 
-    /// Makes the property's verdict `verdict` at best. Returns whether `reason` was added to its summary, which holds
-    /// each reason once.
+    /// Caps the verdict of the property of `automaton`, so that it can be no better than `verdict`. Returns whether
+    /// `reason` was added to the property's summary, which holds each reason once.
     pub fn qualify(&mut self, automaton: usize, verdict: Verdict, reason: String) -> bool {
         let is_worst = is_worst(&self.to_record, automaton, verdict);
         let is_new = self.lower(automaton, verdict, reason.clone());
@@ -197,17 +203,20 @@ impl Verdicts {
         }
     }
 
-    /// Notes that an unseen past may excuse what would be a violation. Returns whether that is the first time.
+    /// Makes the property inconclusive at best, because events from before monitoring began may explain what looked
+    /// like a violation. Returns whether this is the first time for the property.
     pub fn excuse(&mut self, automaton: usize) -> bool {
         self.lower(automaton, Verdict::Inconclusive, EXCUSED.into())
     }
 
-    /// The qualifications that do not follow from the events, and that a recording must therefore hold.
+    /// The caps on verdicts, with their reasons, that a replay could not work out from the events, and that a recording
+    /// must therefore hold.
     pub fn reasons_to_record(&self) -> &[Qualification] {
         &self.to_record
     }
 
-    /// Like [`Verdicts::qualify`], for a reason that a replay finds again by itself.
+    /// Caps a verdict as [`Verdicts::qualify`] does, but keeps the reason out of any recording, since a replay finds it
+    /// again from the events.
     fn lower(&mut self, automaton: usize, verdict: Verdict, reason: String) -> bool {
         let is_worst = is_worst(&self.lasting, automaton, verdict);
         let is_new = self.lower_until_restore(automaton, verdict, reason.clone());
@@ -217,7 +226,8 @@ impl Verdicts {
         is_new
     }
 
-    /// Like [`Verdicts::qualify`], for something that the user has done, and that restoring a checkpoint takes back.
+    /// Caps a verdict as [`Verdicts::qualify`] does, but restoring a debugger checkpoint lifts the cap again. This is
+    /// for what the user has done, such as disabling the property.
     pub fn lower_until_restore(&mut self, automaton: usize, verdict: Verdict, reason: String) -> bool {
         let summary = self.summary_mut(automaton);
         summary.verdict = summary.verdict.max(verdict);
@@ -228,8 +238,9 @@ impl Verdicts {
         is_new
     }
 
-    /// Applies [`rules::pending_rule`] to `pending` instances that get no more events. Where that makes them
-    /// violations, they are only counted: list them from [`Instances::pending_at_exit`] instead.
+    /// Updates the verdict for `pending` automaton instances that are left in non-accepting states at `end`, as
+    /// [`rules::pending_rule`] decides. Where that makes them violations, they are only counted: to list them, use
+    /// [`Instances::pending_at_exit`] instead.
     pub fn leave(&mut self, automaton: usize, pending: u64, end: End) {
         let Some(reason) = rules::describe_pending(pending, end.when()) else { return };
         match rules::pending_rule(end) {
@@ -246,7 +257,8 @@ impl Verdicts {
         }
     }
 
-    /// Takes in what `instances` leave pending at the `end` of a replayed process, and lists the violations.
+    /// Updates the verdict for those `instances` that are in non-accepting states at the `end` of a replayed process,
+    /// and lists the ones that are violations.
     pub fn end_replayed(&mut self, instances: Instances, end: End, position: TracePosition) -> Result<()> {
         let automaton = instances.automaton;
         if rules::pending_rule(end) != PendingRule::Violation {
@@ -264,7 +276,8 @@ impl Verdicts {
         Ok(())
     }
 
-    /// Applies [`rules::no_event_rule`]. Call it when the events of all automata have been counted.
+    /// Makes the property inconclusive if it saw no event and only a part of a run or a trace was checked, as
+    /// [`rules::no_event_rule`] decides. Call it when the events of all automata have been counted.
     pub fn require_events(&mut self, automaton: usize, coverage: Coverage) {
         let summary = self.summary(automaton);
         if let Some(reason) = rules::no_event_rule(coverage, summary.events, summary.verdict) {
@@ -272,7 +285,8 @@ impl Verdicts {
         }
     }
 
-    /// All violations of the property in `row`, including those that a restore has taken back.
+    /// The number of all violations of the property with the index `row`, including those that were undone by restoring
+    /// a debugger checkpoint.
     fn violations(&self, row: usize) -> u64 {
         self.counters[row].listed + self.report.properties[row].unlisted_violations
     }
@@ -286,8 +300,9 @@ impl Verdicts {
         self.counters.iter().enumerate().map(save).collect()
     }
 
-    /// Goes back to the `saved` verdicts of a checkpoint, until [`Verdicts::close`] adds what was taken back.
-    /// `running` has, for each automaton, the events that the process has counted since they were last added here.
+    /// Resets the verdicts to those `saved` at a debugger checkpoint. The violations that this undoes are remembered,
+    /// and count again in [`Verdicts::close`]. `running` has, for each automaton, the events that the process has
+    /// counted but that are not yet in the totals here.
     pub fn rewind(&mut self, saved: &[SavedVerdict], running: &[u64]) {
         for row in 0..self.counters.len() {
             let violations = self.violations(row);
@@ -306,7 +321,8 @@ impl Verdicts {
         }
     }
 
-    /// Makes the verdicts final. What was found before a restore is still true of the program, so it counts now.
+    /// Makes the verdicts final. A violation that was undone by restoring a debugger checkpoint is still true of the
+    /// program, so it counts again now.
     pub fn close(&mut self) {
         for (automaton, verdict, reason) in std::mem::take(&mut self.unless_violated) {
             if self.violations(self.rows[automaton]) == 0 {

@@ -12,28 +12,33 @@ pub const EXCUSED: &str =
 /// The reason for the verdict `unchecked` after `monitor` itself has failed in the middle of a run.
 pub const ENDED_EARLY: &str = "the checks ended early";
 
-/// What is known about a finding, which is a step's report of a trap state or of an expression without a value.
+/// The facts that decide what to do with a finding. A finding is a report from generated code that an automaton can no
+/// longer reach an accepting state, or that an expression could not be evaluated.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct FindingFacts {
-    /// A key of the event had no value, and no instance was waiting for that event.
+    /// The value that selects the automaton's instance could not be read at this event, but no instance was in a state
+    /// that reacts to the event.
     pub is_unawaited: bool,
-    /// The step could not decide: a value was not available, or a quantifier had too many values.
+    /// The generated code could not tell whether the property holds: a value was not available, or a quantifier's range
+    /// was too large.
     pub has_obstacle: bool,
     /// The checks began while the program was already running, so they have missed events.
     pub has_unseen_past: bool,
-    /// Earlier events could have put the instance in another state, or given its variables other values.
+    /// Events that were missed before monitoring began could have put the automaton's instance in another state, or
+    /// given its variables other values.
     pub depends_on_past: bool,
 }
 
-/// What to do with a finding.
+/// What to do when generated code reports a possible violation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FindingRule {
-    /// Drop it. A live run removes the probes that no instance waits for, a little late, and the verdict must not
-    /// depend on whether the probe was still there.
+    /// Drop the report. A live run removes the probes for events that no automaton is waiting for, but a little late,
+    /// and the verdict must not depend on whether the probe was still there.
     Ignore,
     /// Make the verdict `unchecked`, and stop checking the property: its instances may now be in wrong states.
     GiveUp,
-    /// Make the verdict `inconclusive`, and have the instance start afresh.
+    /// Make the verdict `inconclusive`, since events from before monitoring began could explain the violation, and have
+    /// the automaton's instance start afresh.
     Excuse,
     /// Report a violation.
     Report,
@@ -97,16 +102,21 @@ impl End {
     }
 }
 
-/// What a pending instance means. An instance is pending while its state is not accepting.
+/// How it affects the verdict that an automaton's instance is still pending, that is, in a non-accepting state, when
+/// its events end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PendingRule {
-    /// The program had its chance to finish.
+    /// It is a violation: the program exited by itself, so it had its chance to bring the automaton to an accepting
+    /// state.
     Violation,
-    /// The program might still have finished.
+    /// The verdict is inconclusive: observation was cut short, as by a signal or a detach, and the automaton might
+    /// still have reached an accepting state.
     Inconclusive,
-    /// A kill mostly follows a violation, and what that kill cut short would only distract from the violation.
+    /// The monitor killed the program, which it mostly does after a violation. The verdict is inconclusive only if the
+    /// property has no violation, from which the unfinished instances would only distract.
     InconclusiveUnlessViolated,
-    /// The user caused the end, and restoring an earlier checkpoint takes that back.
+    /// The user disabled the property in the debugger. The verdict is inconclusive, unless an earlier checkpoint is
+    /// restored, which undoes that.
     InconclusiveUntilRestore,
 }
 
@@ -121,13 +131,15 @@ pub fn pending_rule(end: End) -> PendingRule {
     }
 }
 
-/// Whether an instance that is pending at an exit is excused. One that was never seen to leave the initial state may
-/// have left it before the checks began.
+/// Whether an automaton's instance that is in a non-accepting state at the exit is not counted as a violation. That is
+/// so if monitoring began late and the instance was never seen to leave its initial state, which it may have left
+/// earlier.
 pub fn is_pending_excused(has_unseen_past: bool, left_initial: bool) -> bool {
     has_unseen_past && !left_initial
 }
 
-/// The reason to give for `pending` instances, if there are any. `when` completes the sentence.
+/// The sentence that tells the user that `pending` instances were not in an accepting state, or `None` if there are
+/// none. `when` ends the sentence, as in "when the program exited".
 pub fn describe_pending(pending: u64, when: &str) -> Option<String> {
     match pending {
         0 => None,
@@ -136,16 +148,18 @@ pub fn describe_pending(pending: u64, when: &str) -> Option<String> {
     }
 }
 
-/// How many pending instances are violations that are only counted, when `counted` are pending by the counters, and a
-/// search for up to `limit` of them has `found` so many.
+/// How many automaton instances in non-accepting states the report counts as violations without listing them. The
+/// engine's counters say that there are `counted` such instances, and a search for up to `limit` of them has `found` so
+/// many.
 ///
 /// A search that ends below its limit has seen them all. It is believed over the counters, which a thread that was
-/// stopped inside a step may not have brought up to date.
+/// stopped inside generated code may not have brought up to date.
 pub fn unlisted_pending(counted: u64, found: u64, limit: u64) -> u64 {
     if found < limit { 0 } else { counted.saturating_sub(found) }
 }
 
-/// The triggers that a program or a design must have: those of the events that are not written `optional`.
+/// The functions, variables and lines that a program or a model must have for `property` to be checked: those of all
+/// its events that are not marked `optional`.
 pub fn required_triggers(property: &Property) -> impl Iterator<Item = &Trigger> {
     let transitions = property.states.iter().flat_map(|state| &state.transitions);
     transitions.filter(|transition| !transition.event.optional).map(|transition| &transition.event.trigger)
@@ -154,11 +168,12 @@ pub fn required_triggers(property: &Property) -> impl Iterator<Item = &Trigger> 
 /// Why an event that a property needs was never found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NotFound {
-    /// The program was searched to the end of the run.
+    /// Neither the executable nor any library that was loaded up to the end of the run has the event's function,
+    /// variable or line.
     InProgram,
-    /// The run that made the recording did not watch for it.
+    /// A recording is being replayed, and the run that made it did not monitor this event.
     InRecording,
-    /// The user ended the checks from the debugger, before the first search.
+    /// The user ended the checks from the debugger, before the monitor had first looked for the event in the program.
     BeforeStart,
     /// The user disabled the property, and a library that was loaded later was not searched.
     BeforeDisabling,
@@ -180,17 +195,20 @@ pub fn not_found_rule(trigger: &Trigger, why: NotFound) -> (Verdict, String) {
 /// How much of a program's life a property was checked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Coverage<'a> {
-    /// All of it, with probes that are known to be in the right places.
+    /// The property was checked from the program's start to its end, with probes that are known to be in the right
+    /// places.
     WholeRun,
-    /// The time of an attach.
+    /// The property was checked only while the monitor was attached to a process that was already running.
     Attach,
     /// The part of a run for which the user had the property loaded and enabled.
     PartOfRun,
-    /// A trace, which may spell the events differently. `hint` is appended to the reason.
+    /// The property was checked against a trace file, which may spell the events' names differently. `hint` suggests
+    /// such a spelling, and is appended to the message that no event matched.
     Trace { hint: &'a str },
 }
 
-/// The reason why a property that no event has moved is `inconclusive`, or `None` if the verdict stays.
+/// The reason why a property is `inconclusive` when its count of `events` is zero, or `None` if its verdict stays as it
+/// is.
 ///
 /// Only a whole run shows that the events really do not happen. An `unchecked` verdict already has a better reason.
 pub fn no_event_rule(coverage: Coverage, events: u64, verdict: Verdict) -> Option<String> {

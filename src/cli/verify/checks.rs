@@ -15,15 +15,16 @@ use crate::engine::DEFAULT_MEMORY_LIMIT;
 use crate::lang::ir::Property;
 use crate::output::report::{self, Terminal};
 
-/// The number of waiting components that the explanation of a deadlock lists.
+/// The most components of a design that the report of a deadlock lists as blocked. The rest are only counted.
 const MAX_SHOWN_WAITERS: usize = 20;
-/// The number of labels that the explanation of a deadlock lists for each component.
+/// The most actions that the report of a deadlock lists for each blocked component, as in `waits for put or get`.
 const MAX_SHOWN_OFFERS: usize = 6;
 
 pub type Check<'a> = Box<dyn Fn() -> Result<Option<Finding>> + 'a>;
 
-/// Runs `checks` in order, up to the first finding. A check that gives no answer does not end the search, and its error
-/// is returned only if no later check finds anything.
+/// Runs the model checker's `checks` in order, and returns the first counterexample that one finds. A check that runs
+/// out of memory or cannot decide does not end the search, and its error is returned only if no later check finds
+/// anything.
 pub fn first_finding(checks: &[Check]) -> Result<Option<Finding>> {
     let mut answer = Ok(None);
     for check in checks {
@@ -42,8 +43,9 @@ pub fn unknown_label(verifier: &Verifier, label: &str) -> String {
     format!("no step is called `{label}`{}", advice.map_or(String::new(), |question| format!("; {question}")))
 }
 
-/// A check for each of the safety `automata`. A label that the design never takes gets a note. One that it takes only
-/// with values is an error, because the automaton would silently miss those steps.
+/// Makes a check for each of the `--safety` automata, which say what sequences of actions the design may take. A label
+/// of theirs that the design never takes gets a warning. One that the design takes only with values, such as `send` for
+/// `send(1)`, is an error, because the automaton would silently miss those transitions.
 pub fn safety_checks<'a>(verifier: &'a Verifier, automata: &'a [Component]) -> Result<Vec<Check<'a>>> {
     let known: HashSet<&str> = verifier.labels().collect();
     let by_name: HashMap<&str, &str> = verifier.labels().map(|label| (label::name(label), label)).collect();
@@ -100,7 +102,8 @@ pub fn deadlock(network: &Network, trace: Trace) -> Finding {
     Finding { details: abridge(rows.collect()), ..Finding::new("deadlock", "nothing can move".into(), trace) }
 }
 
-/// Lays out `rows`, of which each is about one component, and only counts those beyond [`MAX_SHOWN_WAITERS`].
+/// Formats `rows`, each the name of a component and what it is doing, as two columns. Rows beyond [`MAX_SHOWN_WAITERS`]
+/// are replaced by a line such as `and 3 other components`.
 fn abridge(rows: Vec<(String, String)>) -> Vec<String> {
     let hidden = rows.len().saturating_sub(MAX_SHOWN_WAITERS);
     let mut lines = columns(rows.into_iter().take(MAX_SHOWN_WAITERS));
@@ -122,7 +125,8 @@ pub fn invariant_check<'a>(verifier: &'a Verifier, model: &'a Lowered) -> Check<
     Box::new(|| finding(model.broken_invariant(verifier)))
 }
 
-/// The check of `--prop`. A counterexample is replayed, which shows the violation as a run would.
+/// Makes the check of the `--prop` properties on every schedule of the design. A counterexample is replayed through the
+/// trace checker, so that the violation is printed just as in a live run.
 pub fn property_check<'a>(verifier: &'a Verifier, observer: &'a Properties, properties: &'a [Property]) -> Check<'a> {
     Box::new(|| {
         for note in observer.missing_events(verifier) {
@@ -142,8 +146,8 @@ pub fn property_check<'a>(verifier: &'a Verifier, observer: &'a Properties, prop
     })
 }
 
-/// Rewords `finding` in the terms of `model`: describes its components' last states, and drops the labels that are not
-/// the model's steps.
+/// Rewords a counterexample in the terms of the `.model` file that it came from. It describes the state in which each
+/// component ends, and drops the transitions that were only added in translating the model to automata.
 pub fn explain(model: &Lowered, finding: &mut Finding) {
     let rows = model.describe(&model.network.states_after(&finding.trace), finding.verdict == "deadlock");
     finding.details = abridge(rows);

@@ -85,7 +85,8 @@ impl Verify {
     pub fn run(&self) -> Result<i32> {
         let inputs = self.design.files.iter().chain(&self.design.safety).map(PathBuf::as_path);
         spare(inputs.chain(self.properties.iter().map(Path::new)), &[&self.save_trace, &self.emit_promela])?;
-        // No earlier counterexample survives a run that finds none.
+        // The file of `--save-trace` is emptied first, so that a run which finds no counterexample does not leave an
+        // earlier one there.
         write_file(&self.save_trace, || Ok(String::new()))?;
         let outcome = self.design.within_limits(|limits| match views::load(&self.design.files)? {
             None => self.verify(limits),
@@ -134,7 +135,8 @@ impl Verify {
             .transpose()?;
 
         let mut checks = Vec::new();
-        // Faults come first: a component stops at one, which a later check would take for a deadlock.
+        // Run-time errors in the model, such as a value out of range, are checked first. A component halts at such an
+        // error, which a later check would take for a deadlock.
         if let Some(model) = &model {
             checks.push(checks::fault_check(&verifier, model));
         }
@@ -183,7 +185,8 @@ fn write_file(path: &Option<PathBuf>, text: impl FnOnce() -> Result<String>) -> 
 }
 
 impl Design {
-    /// Runs `job` with its progress shown. If memory runs out, the verdict is `unknown`.
+    /// Runs the model-checking `job` under the limit of `--max-memory`, and shows how many states it has explored. If
+    /// memory runs out, the verdict is `unknown`.
     fn within_limits(&self, job: impl FnOnce(Limits) -> Result<Outcome>) -> Result<Outcome> {
         if self.quiet {
             report::be_quiet();

@@ -8,16 +8,18 @@ use crate::base::text::printable;
 use crate::cli::FINDING;
 use crate::cli::text::{columns, count};
 
-/// A check that failed.
+/// A problem that the model checker has found in a design, such as a deadlock, with the trace that leads to it.
 pub struct Finding {
     pub verdict: &'static str,
-    /// The name of the check, for the JSON.
+    /// Which check failed, such as `deadlock`, `safety` or `property`. It is the `kind` in the JSON output.
     pub kind: &'static str,
     pub headline: String,
     pub trace: Trace,
-    /// Whether the finding is that the design ends after the trace, which a saved trace records as an exit.
+    /// Whether the property is violated only because the design terminates after the trace. `--save-trace` then ends
+    /// the saved trace with an exit, so that a replay finds the same violation.
     pub is_at_exit: bool,
-    /// The lines that are printed after the trace.
+    /// The lines that are printed after the counterexample's trace, such as what each component of a deadlock waits
+    /// for.
     pub details: Vec<String>,
 }
 
@@ -43,8 +45,8 @@ impl Finding {
     }
 }
 
-/// Words a verdict that has a counterexample. Each of `steps` is a label, with the names of the components that take
-/// it.
+/// Formats a verdict and its counterexample as text and as JSON. Each of `steps` is the label of one transition, with
+/// the names of the components that take part in it.
 pub fn present(verdict: &str, headline: &str, steps: &[(&str, Vec<&str>)], details: &[String], status: i32) -> Outcome {
     let mut lines = vec![match steps.len() {
         0 => format!("{verdict}: {headline}, from the start"),

@@ -18,8 +18,8 @@ use crate::go::choreography::{Deadlock, Views, find_deadlock};
 /// The bytes that one state of a Go program takes together with its edges, roughly.
 const STATE_BYTES: usize = 2048;
 
-/// Loads the local views from `files`, which are DOT files or the one folder that `monitor choreo -o` has filled.
-/// Returns `None` if they hold no view.
+/// Loads the local views of a Go program, which are one automaton for each kind of goroutine. `files` are DOT files, or
+/// the one folder that `monitor choreo -o` has filled. Returns `None` if none is a `.view.dot` file.
 pub fn load(files: &[PathBuf]) -> Result<Option<Views>> {
     let is_view = |file: &PathBuf| file.as_os_str().as_encoded_bytes().ends_with(b".view.dot");
     let mut files = files.to_vec();

@@ -16,7 +16,8 @@ use crate::target::probe::frame::Step;
 /// Code and data are mapped in multiples of this size.
 const CHUNK: u64 = 1 << 20;
 
-/// An allocator and a record of what the engine has put into one machine. Nothing is ever freed.
+/// A bump allocator for the generated code and its data in one address space, with a record of what has been put there.
+/// Nothing is ever freed.
 #[derive(Clone, Default)]
 pub struct Image {
     /// The unused rest of the latest mapping for code.
@@ -106,7 +107,8 @@ impl Image {
         (shared::COUNTERS + self.counters_used as usize) / 8
     }
 
-    /// Reserves an empty table. It has many shards if `split`, and else one. `counts` is the number of counters from
+    /// Allocates an empty hash table, with many separately locked shards if `split`, and else one. `has_thread_slots`
+    /// adds per-thread sets of counters. `counts` is the number of per-state and per-edge counters in each set, from
     /// `counters::POPULATION` on.
     pub fn reserve_shards(
         &mut self,
@@ -119,8 +121,9 @@ impl Image {
         let thread_slots = if has_thread_slots { THREAD_SLOTS } else { 0 };
         let counters_size = (counters::POPULATION.nth(counts).offset as u64).next_multiple_of(64);
         let private = self.reserve(machine, count * shard::SIZE)?;
-        // A shard starts as two empty buckets with no room, so that the first insertion grows it. The low bits of a
-        // hash can make a lookup read any of the `NEIGHBOURS` buckets beside them, so those must be there too.
+        // A shard starts as two empty buckets with no capacity, so that the first insertion grows it. A lookup XORs the
+        // hash's low bits (`NEIGHBOURS`) into the bucket index, so all the buckets that it can reach that way must
+        // exist too.
         let empty = self.reserve(machine, 8 * (NEIGHBOURS + 1))?;
         let mut words = vec![0; (count * shard::SIZE / 8) as usize];
         for shard in words.chunks_mut(shard::SIZE as usize / 8) {
@@ -137,7 +140,8 @@ impl Image {
         })
     }
 
-    /// The address of the constant string `text`, which is copied into the machine at its first use.
+    /// The address of the string literal `text` in the address space where generated code runs. It is copied there at
+    /// its first use.
     pub fn text(&mut self, machine: &dyn Machine, text: &str) -> Result<u64> {
         if let Some(&address) = self.texts.get(text) {
             return Ok(address);

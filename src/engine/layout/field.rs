@@ -18,7 +18,7 @@ impl Field {
     }
 }
 
-/// The first word of a structure.
+/// The 8 bytes at offset 0, for loading or storing through a plain pointer.
 pub const WORD: Field = Field::word(0);
 
 pub const BYTE: Field = Field { offset: 0, bytes: 1 };

@@ -14,34 +14,42 @@ use super::field::Field;
 use super::table::instance;
 use crate::lang::ir::Trigger;
 
-/// The number of low bits of an entry's header that hold the move number.
+/// In an object's log of recent transitions, the number of low bits of an entry's header that identify the transition.
+/// The bits above say where the event happened.
 pub const MOVE_BITS: u32 = 16;
-/// The first word of an argument that could not be read.
+/// The sentinel that is logged in an object's history of transitions in place of an event's argument that could not be
+/// read.
 pub const UNKNOWN_ARGUMENT: u64 = 0x8BAD_0BAD_8BAD_0BAD;
-/// The first word of an [`Argument::Tagged`] that is not a string. No string starts so: its length byte is smaller.
+/// In a logged argument of dynamic type ([`Argument::Tagged`]), the first word if the value is not a string. No string
+/// starts like this, because its length byte is less than 0xFF.
 pub const NOT_TEXT: u64 = u64::MAX;
-/// The number of words in which an entry keeps the start of a string.
+/// The number of words that a string argument gets in an object's log of recent transitions. A longer string is
+/// truncated.
 pub const TEXT_WORDS: usize = 3;
 
-/// How one argument of an event is kept in a history entry.
+/// How one argument of an event is encoded in an object's ring buffer of recent transitions, which violation reports
+/// show.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Argument {
-    /// The instance's key with this index. It takes no room in the entry.
+    /// The argument is the monitored object's key with this index. The instance already stores that, so it takes no
+    /// room in the log entry.
     Key(usize),
     Signed,
     Unsigned,
     Address,
     Float,
-    /// A length byte, and then as much of the string as fits in `words`. A length beyond that means that it was cut.
+    /// A string: a length byte, and then as many bytes as fit in `words` words. A length greater than that room means
+    /// that the string was truncated.
     Text {
         words: usize,
     },
-    /// A value whose kind is known only at run time: a string as in `Text`, or else [`NOT_TEXT`], a word and a tag.
+    /// An argument whose type is known only at run time. A string is stored as in `Text`, and anything else as three
+    /// words: [`NOT_TEXT`], the payload and the type tag.
     Tagged,
 }
 
 impl Argument {
-    /// The number of words that the argument takes in an entry.
+    /// The number of words that the argument takes in an entry of an object's log of recent transitions.
     pub fn words(self) -> usize {
         match self {
             Argument::Key(_) => 0,
@@ -52,18 +60,20 @@ impl Argument {
     }
 }
 
-/// What a move number stands for: the event, the two states, and the arguments that the entry holds.
+/// Describes one transition for decoding an object's history: its event, its two states, and the encoding of its
+/// arguments. A history entry holds only the index of this descriptor, and not these details.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct MoveDescriptor {
     pub trigger: Trigger,
     pub from: usize,
     pub to: usize,
-    /// The name and the form of each parameter, in the order of the entry.
+    /// The name and the encoding of each of the event's parameters, in the order in which a history entry stores them.
     pub arguments: Vec<(String, Argument)>,
 }
 
 impl MoveDescriptor {
-    /// Each argument with its name and its first word, in the entry whose header is at `header`.
+    /// The name, the encoding and the location of each argument in a logged transition. The arguments follow the
+    /// entry's header word, which is at `header`.
     pub fn argument_fields(&self, header: Field) -> impl Iterator<Item = (&str, Argument, Field)> {
         let mut next = header.nth(1);
         self.arguments.iter().map(move |(name, argument)| {
@@ -74,17 +84,20 @@ impl MoveDescriptor {
     }
 }
 
-/// The size in bytes of an entry whose arguments take `argument_words`.
+/// The size in bytes of one entry in an object's log of transitions: a header word, and `argument_words` words of
+/// arguments.
 pub fn entry_size(argument_words: usize) -> i32 {
     8 * (1 + argument_words as i32)
 }
 
-/// The move number in an entry's header.
+/// Extracts from the `header` of a logged transition the index of the `MoveDescriptor` that says which transition it
+/// was.
 pub fn move_number(header: u64) -> usize {
     (header & ((1 << MOVE_BITS) - 1)) as usize
 }
 
-/// The origin in an entry's header.
+/// Extracts from the `header` of a logged transition where its event happened: a return address, or a position in a
+/// trace.
 pub fn move_origin(header: u64) -> u64 {
     header >> MOVE_BITS
 }
@@ -92,7 +105,8 @@ pub fn move_origin(header: u64) -> u64 {
 /// The positions of the entries in use, oldest first, in a ring of `depth` entries with this [`instance::CURSOR`].
 pub fn used_positions(cursor: u8, depth: i32) -> impl Iterator<Item = i32> {
     let next = i32::from(cursor & !instance::WRAPPED);
-    // `WRAPPED` makes the cursor of a full ring larger than any depth.
+    // Once the ring buffer has wrapped, the cursor's top bit (`WRAPPED`) makes it larger than any `depth`, so all
+    // entries count as used.
     let used = depth.min(cursor.into());
     (1..=used).rev().map(move |age| (next - age).rem_euclid(depth))
 }

@@ -16,65 +16,76 @@ use super::history::{TEXT_WORDS, entry_size};
 use super::table::entry;
 use crate::lang::ir::{Property, Transition, Trigger, TypeName};
 
-/// A set of slice names, a bit for each.
+/// A subset of a property's keys, as a bit mask. Bit `n` stands for the `n`th name in its `slice on` clause.
 pub type Domain = u8;
 
 const MAX_CLASSES: usize = 255;
-/// The size in bytes up to which history fills an instance. With its share of the table, the instance then stays below
-/// 200 bytes.
+/// The size in bytes that one monitored object's instance should not exceed. What its other fields leave over goes to
+/// its log of recent transitions. With its share of the hash table, an instance then stays below 200 bytes.
 const INSTANCE_BUDGET: i32 = 160;
-/// The bytes of the table's buckets that one index node accounts for, at most.
+/// The most bytes of the hash table's bucket array to charge to each entry of a secondary index, when the memory that
+/// one monitored object takes is estimated.
 const BUCKET_SHARE: i32 = 16;
-/// The bytes that history gets even if [`INSTANCE_BUDGET`] has none left.
+/// The bytes that an object's log of recent transitions gets even if its other fields have used up [`INSTANCE_BUDGET`].
 const LEAST_HISTORY: i32 = 32;
 const HISTORY_DEPTHS: std::ops::RangeInclusive<i32> = 3..=16;
 
-/// A class of events: the transitions on one trigger that bind the same slice names.
+/// A class of events: a trigger, such as a call of one function, together with the subset of the property's keys that
+/// it supplies.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Class {
     pub trigger: Trigger,
     pub domain: Domain,
 }
 
-/// The layout of a property's instances, and the facts about its automaton that decide which code is generated.
+/// The memory layout of an instance, the state that a property keeps for each monitored object, and the facts about the
+/// state machine that decide which code is generated.
 #[derive(Debug)]
 pub struct InstanceLayout {
-    /// The number of slice names.
+    /// The number of values that identify a monitored object: one for each name in the property's `slice on` clause.
     pub keys: usize,
     pub variables: usize,
-    /// The number of latch bytes in an instance: one for each state, if any state is latched.
+    /// The number of bytes in an instance for the flags that suppress repeated reports of a broken assertion: one for
+    /// each state, or none if no state uses such a flag.
     latches: usize,
     pub classes: Vec<Class>,
-    /// For each state, the indices of the classes that can move an instance which binds more names than they do. An
-    /// instance in that state has a link for each of them, by which such an event finds it.
+    /// For each state, the events (as indices into `classes`) that can affect an instance in it while supplying only
+    /// part of its key. The instance has a list link for each, which puts it in the secondary index that such an event
+    /// searches.
     pub linked: Vec<Vec<usize>>,
-    /// The domains that an instance can have.
+    /// The subsets of the property's keys that a stored instance can have values for, each as a bit mask.
     pub domains: BTreeSet<Domain>,
-    /// The slice names that every event binds. Events that differ in these share no instance, so these choose the
-    /// shard.
+    /// The keys that every event of the property supplies, as a bit mask. Events that differ in these never affect the
+    /// same instance, so these keys choose the hash table's shard.
     pub common: Domain,
-    /// Whether events differ in the names that they bind, so that an instance can grow out of another.
+    /// Whether events supply different subsets of the property's keys, as when one names a table and another a table
+    /// and an iterator. An instance can then be cloned from one that has fewer keys.
     pub joins: bool,
     /// For each state, whether entering it is a violation.
     pub traps: Vec<bool>,
-    /// For each state, whether an instance in the table can be in it.
+    /// For each state, whether an instance can stay in the hash table in that state: it is reachable, and is neither
+    /// final nor a violation.
     pub stored: Vec<bool>,
-    /// For each state, whether an instance in the table can be in it without having had a violation.
+    /// Like `stored`, but without the states that an instance reaches only by resuming after a violation. It helps to
+    /// decide whether an event is worth a fast path.
     pub usual: Vec<bool>,
-    /// Whether instances end, and no event leaves one in its state, as with blocks of memory. Most events then bring a
-    /// key that is not in the processor's cache.
+    /// Whether the state machine has a final state and no self-loops, as for `malloc` and `free`. Objects are then
+    /// taken to be short-lived, so that most lookups miss the processor's cache.
     pub is_short_lived: bool,
-    /// For each state, whether it is non-accepting, so that an instance in it is pending.
+    /// For each state, whether it is non-accepting. An object that is left in such a state at the end, like a file that
+    /// was never closed, is reported as pending.
     pub unfinished: Vec<bool>,
-    /// Whether any argument may turn out to be a string, as in a trace.
+    /// Whether any argument of an event may turn out to be a string at run time, as in a replayed trace. Each logged
+    /// argument then needs room for one.
     any_text: bool,
-    /// The number of entries in an instance's history.
+    /// The capacity of each monitored object's ring buffer of recent transitions, in entries.
     pub history_depth: i32,
-    /// The size of one entry of history, in bytes.
+    /// The size in bytes of one entry in an object's ring buffer of recent transitions.
     pub history_entry: i32,
 }
 
-/// The slice names that the event of `transition` binds.
+/// The keys of `property` (the names in its `slice on` clause) that the event of `transition` supplies as parameters,
+/// as a bit mask.
 pub fn domain_of(property: &Property, transition: &Transition) -> Domain {
     let binds = |name: &str| transition.event.parameters.iter().any(|parameter| parameter.name.text == name);
     property.slice.iter().enumerate().map(|(key, name)| Domain::from(binds(&name.text)) << key).sum()
@@ -151,44 +162,51 @@ impl InstanceLayout {
         self.history_depth = if self.keys == 0 { most } else { fitting.clamp(least, most) };
     }
 
-    /// The number of words that a history entry has for an argument. One that may be a string gets more than one.
+    /// The number of words to reserve for one argument in an object's log of recent transitions: one, or `TEXT_WORDS`
+    /// if it may be a string.
     pub fn argument_words(&self, declared_text: bool) -> usize {
         if declared_text || self.any_text { TEXT_WORDS } else { 1 }
     }
 
-    /// The word of the variable with this `index`. The variable's tag is the next word.
+    /// Where an instance stores the payload of the property's variable with this `index`. Its type tag is in the next
+    /// word.
     pub fn variable(&self, index: usize) -> Field {
         entry::KEYS.nth(self.keys + 2 * index)
     }
 
-    /// The byte that is set once the latched state `trap` has been reported, until the guard that leads there holds
-    /// again.
+    /// Where an instance stores the flag that suppresses repeated reports of the violating state `trap`. It is set at a
+    /// report, and cleared when the assertion that leads there holds again.
     pub fn latch(&self, trap: usize) -> Field {
         Field { offset: self.variable(self.variables).offset + trap as i32, bytes: 1 }
     }
 
-    /// The instance's *lineage*: an array of the times at which its binding grew, oldest first, padded with all ones.
+    /// Where an instance stores its *lineage*: the logical times at which it and its ancestors were cloned from
+    /// instances with fewer keys, oldest first, padded with all ones. It decides which instance stands for a key that
+    /// has none of its own.
     pub fn lineage(&self) -> Field {
         self.variable(self.variables).nth(self.latches.div_ceil(8))
     }
 
-    /// The number of words in a lineage, which is how often a binding can grow.
+    /// The number of words in an instance's array of creation times. That is how often, at most, a chain of clones can
+    /// add keys, starting from none.
     pub fn lineage_length(&self) -> usize {
         self.domains.iter().map(|domain| domain.count_ones()).filter(|&names| names > 0).collect::<BTreeSet<_>>().len()
     }
 
-    /// The size of an index node, which has only a header and keys.
+    /// The size in bytes of an index node, the hash table entry that heads the list of the instances which share part
+    /// of a key. It has only a header and keys.
     pub fn node_size(&self) -> i32 {
         entry::KEYS.nth(self.keys).offset
     }
 
-    /// The pointer to the next instance in the list of those that the current event is to move.
+    /// Where an instance stores its `next` pointer for the temporary work list of the instances that the current event
+    /// may affect.
     pub fn work(&self) -> Field {
         self.lineage().nth(self.lineage_length())
     }
 
-    /// The link with the number `slot`, by which the instance is in the list of an index node. It is two words: the
-    /// address of the next link, and a back pointer.
+    /// Where an instance stores its intrusive list link number `slot`, which puts it in a secondary index by part of
+    /// its key. A link is two words: the address of the next link, and a back pointer.
     pub fn link(&self, slot: usize) -> Field {
         self.work().nth(1 + 2 * slot)
     }
@@ -205,13 +223,14 @@ impl InstanceLayout {
         self.history().offset + self.history_depth * self.history_entry
     }
 
-    /// Whether an instance can be biased to a thread. With joins it cannot, since one event then concerns many
-    /// instances.
+    /// Whether biased locking is used, which lets a thread update its own objects without a lock. It is not if events
+    /// supply different subsets of the keys, since one event then affects many instances.
     pub fn has_thread_slots(&self) -> bool {
         !self.joins
     }
 
-    /// Whether no event binds a name, so that there is only ever one instance.
+    /// Whether no event supplies a key, so that the property has one global instance of its state machine rather than
+    /// one for each object.
     pub fn is_single(&self) -> bool {
         self.classes.iter().all(|class| class.domain == 0)
     }
@@ -223,8 +242,8 @@ pub fn transitions(property: &Property) -> impl Iterator<Item = (usize, &Transit
     states.flat_map(|(index, state)| state.transitions.iter().map(move |transition| (index, transition)))
 }
 
-/// The pairs of a state and a domain that an instance can reach. `after_violations` includes those that it reaches by
-/// resuming after a violation.
+/// The pairs that an instance can reach by transitions, each of a state and the bit mask of the keys supplied so far.
+/// `after_violations` includes those that it reaches by resuming after a violation.
 fn reachable_places(property: &Property, after_violations: bool) -> BTreeSet<(usize, Domain)> {
     let mut places = BTreeSet::new();
     let mut open = vec![(0, 0)];

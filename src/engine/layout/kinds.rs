@@ -8,7 +8,7 @@ use std::ops::BitOr;
 use crate::engine::bound::{BoundAction, BoundEvent, Expr, View};
 use crate::lang::ir::{BinaryOp, Property, Quantifier};
 
-/// A set of kinds of value, a bit for each.
+/// The set of types that a dynamically typed value may have at run time, with a bit each for integer, float and string.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Kinds(u8);
 
@@ -23,7 +23,7 @@ impl Kinds {
         self.0 & kind.0 != 0
     }
 
-    /// The kinds that the result of `operator` can have, given those of its operands.
+    /// Type inference for a binary `operator`: the types that its result can have, given those of its operands.
     pub fn of_binary(operator: BinaryOp, left: Kinds, right: Kinds) -> Kinds {
         use BinaryOp::*;
         let integers = left.has(Kinds::INTEGER) && right.has(Kinds::INTEGER);
@@ -51,11 +51,13 @@ impl BitOr for Kinds {
     }
 }
 
-/// The kinds of value that the instances of a property can hold.
+/// The types (integer, float or string) that a property's variables and keys can hold. They have no declarations, so
+/// this is inferred, and code is generated for these types alone.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StoredKinds {
     pub variables: Vec<Kinds>,
-    /// Whether any key can be a string.
+    /// Whether any of the keys that identify monitored objects can be a string, which must be hashed and compared by
+    /// content.
     pub text_keys: bool,
 }
 
@@ -68,7 +70,8 @@ impl StoredKinds {
         stored_kinds
     }
 
-    /// The kinds that `value` can have. `inputs` and `saved` are those of its event.
+    /// Infers the types that the expression `value` can have. `inputs` and `saved` are the expressions that its
+    /// `Expr::Input` and `Expr::Saved` leaves refer to.
     pub fn kinds(&self, value: &Expr, inputs: &[Expr], saved: &[Expr]) -> Kinds {
         let of = |value| self.kinds(value, inputs, saved);
         match value {
@@ -88,7 +91,8 @@ impl StoredKinds {
         }
     }
 
-    /// Widens the kinds until they include everything that `events` can store in a key or a variable.
+    /// Widens the inferred types, up to a fixed point, until they include everything that `events` can store in a key
+    /// or a variable.
     pub fn cover<'a>(&mut self, property: &Property, events: impl Iterator<Item = &'a BoundEvent> + Clone) {
         loop {
             let before = self.clone();

@@ -16,12 +16,15 @@ pub mod shared {
     pub const MAY_SYSCALL: Field = Field::word(64);
     /// The number of forks that lie between the first process and this one.
     pub const GENERATION: Field = Field::word(72);
-    /// Nonzero while only one thread runs steps. That thread then takes a shard's lock with a plain store.
+    /// Nonzero while only one thread runs generated code. That thread then takes locks with a plain store, and no
+    /// atomic instruction.
     pub const SINGLE_THREADED: Field = Field::word(80);
-    /// The bits of [`super::rule`] that fast paths must obey. This is `RULES` in `docs/ownership.md`.
+    /// The flags from [`super::rule`] by which the tracer forbids the lock-free fast paths, or makes them use a memory
+    /// fence. This is `RULES` in `docs/ownership.md`.
     pub const FAST_PATH_RULES: Field = Field::word(88);
-    /// Nonzero once the busy flag of every fast path that left out its fence is visible. This is `FENCED` in
-    /// `docs/ownership.md`.
+    /// Nonzero once the tracer has made the lock-free fast paths use memory fences, and the busy flags that they set
+    /// earlier without one are visible to all threads. Only then may another thread's lock bias be revoked. This is
+    /// `FENCED` in `docs/ownership.md`.
     pub const FAST_PATHS_FENCED: Field = Field::word(96);
     pub const ARENA_LOCK: Field = Field::word(128);
     /// The lock of the log, the ring buffer that carries the lines of `print` to the tracer.
@@ -29,27 +32,30 @@ pub mod shared {
     pub const LOG_WRITTEN: Field = Field::word(200);
     pub const LOG_READ: Field = Field::word(256);
 
-    /// A cache of the answers to upcalls, as an open-addressing hash table of pairs: a key, and its answer. Only the
-    /// tracer writes it.
+    /// A cache of the tracer's answers to generated code, such as the thread id for a thread pointer, which saves
+    /// asking again. It is an open-addressing hash table of pairs: a key, and its answer. Only the tracer writes it.
     pub const ANSWERS: Field = Field::word(4096);
     pub const ANSWER_BITS: u32 = 14;
     pub const ANSWER_PROBES: usize = 8;
     pub const LOG: Field = ANSWERS.nth(2 * ((1 << ANSWER_BITS) + ANSWER_PROBES));
     pub const LOG_WORDS: usize = 1 << 16;
-    /// The directory in which trampolines find the threads' stacks.
+    /// The table in which a probe's trampoline finds the separate stack on which its thread runs generated code.
     pub const STACKS: Field = LOG.nth(LOG_WORDS);
     /// The offset of the rest of the shared memory, which `Image::reserve_shared` hands out, mostly for counters.
     pub const COUNTERS: usize =
         (STACKS.nth(crate::target::probe::DIRECTORY_WORDS).offset as usize).next_multiple_of(4096);
 }
 
-/// The bits of [`shared::FAST_PATH_RULES`].
+/// The flags in [`shared::FAST_PATH_RULES`], by which the tracer restricts the lock-free fast paths of generated code.
 pub mod rule {
-    /// A fast path must execute a memory fence after it has marked its thread slot busy.
+    /// A thread that enters the lock-free fast path must execute a memory fence after setting its busy flag, so that a
+    /// thread which revokes its lock bias sees the flag.
     pub const FENCE: u64 = 1;
-    /// The tracer holds all locks, so no fast path may start.
+    /// The tracer holds all of the monitor's locks, as it does for a fork, so no thread may enter a lock-free fast path
+    /// either.
     pub const HELD: u64 = 2;
-    /// Generated code cannot tell the threads apart, so no thread may use a thread slot.
+    /// Biased locking is off, because generated code cannot tell the threads apart: some share a thread pointer, or
+    /// `rdfsbase` is unavailable.
     pub const DISABLED: u64 = 4;
 }
 
@@ -61,11 +67,11 @@ pub mod arena {
     pub const END: Field = Field::word(8);
 }
 
-/// A ring buffer in shared memory that carries words to the tracer. A step that finds it full makes an upcall, so that
-/// the tracer empties it.
+/// A ring buffer in shared memory that carries words from generated code to the tracer. A writer that finds it full
+/// calls the tracer to drain it.
 #[derive(Clone, Copy, Debug)]
 pub struct Ring {
-    /// The number of words that steps have written in all.
+    /// The producer's position: the total number of words that generated code has written to the ring buffer.
     pub written: Field,
     /// The number of words that the tracer has read in all.
     pub read: Field,
@@ -80,7 +86,9 @@ impl Ring {
         Ring { written: shared::LOG_WRITTEN, read: shared::LOG_READ, first: shared::LOG, words: shared::LOG_WORDS };
 }
 
-/// The items in the record ring. Each is two words, and the lowest byte of the first word says which item it is.
+/// The format of the ring buffer that carries events to the tracer for `--record`. An event is a `BEGIN`, a `VALUE` for
+/// each recorded expression (column) that it evaluates, and an `END`. Each item is two words, and the lowest byte of
+/// the first says which item it is.
 ///
 /// ```text
 ///         first word: 63      32 31       8 7     0    second word

@@ -4,32 +4,36 @@
 
 use super::field::Field;
 
-/// The lock and the counters of one shard, or of one thread slot, in shared memory. A property's totals are the sums
-/// over all of them.
+/// The layout of a lock and its counters in the memory shared with the tracer. Each shard of a hash table has such a
+/// set, and so does each thread slot, which one thread updates without a lock. A property's totals are the sums over
+/// all sets.
 pub mod counters {
     use super::Field;
 
     /// Nonzero while the shard is locked.
     pub const LOCK: Field = Field::word(0);
-    /// In a thread slot, the word at `LOCK` says that the slot's thread is on the fast path. Only that thread writes
-    /// it.
+    /// A per-thread set of counters needs no lock, so its first word is a flag instead: nonzero while its thread is on
+    /// the lock-free fast path. Only that thread writes it.
     pub const BUSY: Field = LOCK;
     pub const EVENTS: Field = Field::word(8);
     /// The number of instances that this process has left in a non-accepting state.
     pub const PENDING: Field = Field::word(16);
-    /// In a thread slot: the thread pointer of the thread that has claimed the slot, plus one. Zero if the slot is
-    /// free.
+    /// In a per-thread set of counters: the thread pointer of the thread that has claimed the set, plus one. Zero if no
+    /// thread has.
     pub const THREAD: Field = Field::word(24);
-    /// In a thread slot: the address of the instance that was moved last, for the report of a crash.
+    /// In a per-thread set of counters: the address of the instance that last took a transition on that thread, so that
+    /// the report of a crash can show it.
     pub const LATEST: Field = Field::word(32);
-    /// The number of events that the property's total leaves out: see `lang::ir::Property::counts_events_on`.
+    /// The number of events to leave out of the property's reported total. A property can be compiled to several
+    /// automata, and an event that two of them see must count once: see `lang::ir::Property::counts_events_on`.
     pub const UNCOUNTED: Field = Field::word(40);
-    /// An array with the number of instances in each state. After it comes one with the number of times that each
-    /// counted arrow was taken.
+    /// An array with the number of monitored objects in each state. It is followed by the hit counters of the state
+    /// machine's edges, if those are counted.
     pub const POPULATION: Field = Field::word(48);
 }
 
-/// The private part of a shard: a chained hash table, and the allocator of its entries.
+/// The part of a shard that is in the target's private memory, and not shared with the tracer: a chained hash table,
+/// and the allocator of its entries.
 pub mod shard {
     use super::Field;
 
@@ -39,7 +43,8 @@ pub mod shard {
     pub const SHIFT: Field = Field::word(8);
     /// The number of entries that can still be added before the table grows.
     pub const ROOM: Field = Field::word(16);
-    /// The logical time for lineages: the number of instances that joins have created in this shard.
+    /// A logical clock that ticks whenever an instance is cloned with more keys in this shard. The clone is stamped
+    /// with it, so that instances can be ordered by creation.
     pub const CLOCK: Field = Field::word(24);
     /// With `CHUNK_END`, the bounds of the memory from which new entries are bump-allocated.
     pub const CHUNK_NEXT: Field = Field::word(32);
@@ -48,33 +53,39 @@ pub mod shard {
     pub const FREE_NODES: Field = Field::word(56);
     /// An array of free lists, one for the blocks of each power of two, indexed by the exponent.
     pub const FREE_BLOCKS: Field = Field::word(64);
-    /// The offset of the fields of [`super::finding`].
+    /// The offset in a shard of the area where generated code describes a violation for the tracer. [`super::finding`]
+    /// has its fields.
     pub const FINDING: i32 = 256;
     /// The size of a shard. It is not a power of two, so that the shards' first lines fall into different cache sets.
     pub const SIZE: u64 = 576;
 }
 
-/// A *finding*: the description of a violation that a step leaves in its shard for the tracer to read.
+/// The layout of a *finding*: the description of a violation, which generated code writes to its locked shard of the
+/// hash table before it calls the tracer.
 pub mod finding {
     use super::Field;
 
-    /// The address of the instance at fault. It is zero if a key was undefined, since no instance can then be found.
+    /// The address of the instance that violated the property. It is zero if the event's key could not be evaluated,
+    /// since no instance can then be found.
     pub const INSTANCE: Field = Field::word(super::shard::FINDING);
-    /// The number of a `CauseDescriptor`, which names the guard or the statement.
+    /// Identifies the guard or other expression that led to the violation, as the index of its `CauseDescriptor`.
     pub const CAUSE: Field = INSTANCE.nth(1);
-    /// Zero, or the tag of the failure that made an expression undefined.
+    /// If the violation is that an expression could not be evaluated, the error code, such as `tag::UNREADABLE`.
+    /// Otherwise zero.
     pub const FAILURE: Field = INSTANCE.nth(2);
     /// The word that goes with `FAILURE`, such as the address that could not be read.
     pub const DETAIL: Field = INSTANCE.nth(3);
-    /// The values of the subexpressions that the report shows, each as a word and a tag.
+    /// The values of the subexpressions that the violation report shows, each as two words: its payload and its type
+    /// tag.
     pub const NOTES: Field = INSTANCE.nth(4);
 }
 
 /// The greatest number of subexpressions whose values a report shows for one expression.
 pub const MAX_NOTES: usize = 18;
 
-/// The fields that all entries of a table start with. An entry is an instance, an index node of joins, or a call
-/// record.
+/// The header of an entry in the engine's hash tables. An entry is an instance (one monitored object's state), a node
+/// of a secondary index over instances, or the record of a call in progress. A call record has only `NEXT` and `HASH`
+/// of these fields.
 ///
 /// ```text
 /// 0       8      12         16                          24
@@ -85,19 +96,22 @@ pub mod entry {
 
     pub const NEXT: Field = Field::word(0);
     pub const HASH: Field = Field { offset: 8, bytes: 4 };
-    /// The part of an entry's key besides [`KEYS`]. Each of the three low bytes has a bit for each slice name.
+    /// The part of a hash table entry's key that says how to read the values in [`KEYS`]. Each of the three low bytes
+    /// has a bit for each name in the property's `slice on` clause.
     ///
     /// ```text
     ///  31      24 23          16 15         8 7          0
     /// | CLASS    | FLOAT_KEYS   | TEXT_KEYS  | DOMAIN     |
     /// ```
     ///
-    /// `DOMAIN` has the names that are bound, and the next two bytes those whose values are strings or floats. `CLASS`
-    /// is zero in an instance. In an index node, it is the number of a class of events, plus one.
+    /// `DOMAIN` has the names that have a value, and the next two bytes those whose values are strings or floats.
+    /// `CLASS` is zero in an instance. In a node of a secondary index, it is one plus the number of the event class
+    /// that the index serves.
     pub const IDENTITY: Field = Field { offset: 12, bytes: 4 };
-    /// The lowest byte of [`IDENTITY`]: the slice names that the entry binds.
+    /// The lowest byte of [`IDENTITY`]: a bit mask of the property's keys for which this entry has a value.
     pub const DOMAIN: Field = Field { offset: 12, bytes: 1 };
-    /// An array with the value of each slice name, which is zero for a name that is not bound.
+    /// The values that identify the monitored object: a word for each name in the property's `slice on` clause, which
+    /// is zero if the entry has no value for it.
     pub const KEYS: Field = Field::word(24);
 
     pub const TEXT_KEYS: u32 = 8;
@@ -105,33 +119,37 @@ pub mod entry {
     pub const CLASS: u32 = 24;
 }
 
-/// The fields of an instance that lie between [`entry::IDENTITY`] and [`entry::KEYS`]. `InstanceLayout` has those after
-/// the keys.
+/// The fixed fields of an instance, the state that is kept for one monitored object. They lie between
+/// [`entry::IDENTITY`] and [`entry::KEYS`]. `InstanceLayout` has the fields after the keys, which depend on the
+/// property.
 pub mod instance {
     use super::Field;
 
     pub const STATE: Field = Field { offset: 16, bytes: 1 };
     /// The value of [`STATE`] after a violation. The instance stays in the table so that it is not reported again.
     pub const SILENT: u8 = 255;
-    /// Nonzero once the instance has left the initial state. Unseen events from before an attach then no longer excuse
-    /// it.
+    /// Nonzero once the instance has left the initial state. From then on its violations are reported even after an
+    /// attach, and are no longer put down to events that were missed before it.
     pub const LEFT_INITIAL: Field = Field { offset: 17, bytes: 1 };
-    /// The place in the ring of history where the next entry goes. A `position` equal to the ring's depth stands for 0.
+    /// The write position in the instance's ring buffer of recent transitions. A `position` equal to the buffer's
+    /// capacity stands for 0.
     ///
     /// ```text
     ///     7      6        0
     /// | WRAPPED | position |
     /// ```
     pub const CURSOR: Field = Field { offset: 18, bytes: 1 };
-    /// The bit of [`CURSOR`] that is set once history has begun to overwrite its oldest entries.
+    /// The bit of [`CURSOR`] that is set once the ring buffer of recent transitions has begun to overwrite its oldest
+    /// entries.
     pub const WRAPPED: u8 = 0x80;
-    /// The number of the thread slot that the instance is biased to, plus one. Zero if the shard's lock guards the
-    /// instance.
+    /// For biased locking: one plus the slot number of the thread that may update this instance without a lock. Zero if
+    /// the shard's lock guards the instance.
     pub const OWNER: Field = Field { offset: 19, bytes: 1 };
-    /// The `shared::GENERATION` of the process that last moved the instance to a non-accepting state. Only that process
-    /// reports it as pending.
+    /// The fork depth (`shared::GENERATION`) of the process that last put the instance in a non-accepting state. Only
+    /// that process reports it as unfinished at the end, so a child is not blamed for what it inherited.
     pub const GENERATION: Field = Field { offset: 20, bytes: 2 };
-    /// How a report shows the integer keys, with a bit for each slice name in each byte.
+    /// Says which integer keys a report prints as negative numbers, and which as addresses. Each byte has a bit for
+    /// each key.
     ///
     /// ```text
     ///  15            8 7               0
@@ -139,38 +157,46 @@ pub mod instance {
     /// ```
     pub const KEY_FORMATS: Field = Field { offset: 22, bytes: 2 };
     pub const NEGATIVE_KEYS: u32 = 8;
-    /// In an index node, which has none of the fields above: the first link of its list of instances.
+    /// The head of a linked list of the instances that share part of a key. Only the nodes of secondary indices have
+    /// this field, in place of an instance's state and flags.
     pub const FIRST: Field = Field::word(16);
 }
 
 pub const THREAD_SLOT_BITS: u32 = 7;
-/// The number of thread slots of each property.
+/// The number of per-thread sets of counters that each property has for biased locking. A thread claims the one that
+/// its thread pointer hashes to.
 pub const THREAD_SLOTS: u64 = 1 << THREAD_SLOT_BITS;
 pub const CACHE_LINE: u64 = 64;
 
-/// The base-2 logarithm of the size of [`Storage::tombstones`], in words.
+/// The base-2 logarithm of the number of words in [`Storage::tombstones`], the hash table that remembers the keys of
+/// objects that have ended.
 pub const TOMBSTONE_BITS: u32 = 18;
-/// The size of [`Storage::excuses`], in words.
+/// The number of words in [`Storage::excuses`], the cache of violations that the tracer has dismissed as possibly due
+/// to events missed before an attach.
 pub const EXCUSES: u64 = 256;
 
-/// The mask of the low bits of a bucket hash, which choose among adjacent buckets. Only `locality_hash` sets them.
+/// The low bits of a hash that are XORed into the bucket index. `locality_hash` fills them from the address, so that
+/// nearby objects get nearby buckets. The ordinary hash leaves them zero.
 pub const NEIGHBOURS: u64 = 0xFF;
 pub const SHARD_BITS: u32 = 6;
 /// The multiplier of Fibonacci hashing: 2^64 divided by the golden ratio.
 pub const HASH_MULTIPLIER: u64 = 0x9E37_79B9_7F4A_7C15;
 
-/// The number of the thread slot that a thread pointer hashes to. In single-threaded mode, slot 0 is used instead.
+/// Hashes `thread_pointer` to the index of the per-thread set of counters that its thread uses. In single-threaded
+/// mode, set 0 is used instead.
 pub fn thread_slot_of(thread_pointer: u64) -> u64 {
     thread_pointer.wrapping_mul(HASH_MULTIPLIER) >> (64 - THREAD_SLOT_BITS)
 }
 
-/// The addresses of one table's shards, and of its thread slots.
+/// Where the separately locked shards of one hash table are in memory, along with their counters and the per-thread
+/// counters.
 #[derive(Clone, Copy, Debug)]
 pub struct Shards {
     pub count: u64,
-    /// The number of thread slots, whose counters follow those of the shards.
+    /// The number of per-thread sets of counters. They follow the shards' sets in shared memory.
     pub thread_slots: u64,
-    /// The address of the first shard's private part.
+    /// The address of the array of shards, with their buckets and allocators. It is in private memory, which the tracer
+    /// does not map.
     pub private: u64,
     /// The offset of the first shard's counters in the shared memory.
     pub counters_start: u64,
@@ -178,7 +204,8 @@ pub struct Shards {
 }
 
 impl Shards {
-    /// The index of the counter `field` among the words of the shared memory, for each shard and then each thread slot.
+    /// Locates every copy of the counter `field`, as indices of words in the shared memory: first each shard's copy,
+    /// then the per-thread ones.
     pub fn words(self, field: Field) -> impl Iterator<Item = usize> {
         let offsets = (0..self.count + self.thread_slots)
             .map(move |counters| self.counters_start + counters * self.counters_size);
@@ -194,20 +221,23 @@ impl Shards {
     }
 }
 
-/// The addresses of one monitor's data in its machine.
+/// The addresses of one property's run-time data, such as its hash table of instances, in the address space where its
+/// generated code runs.
 #[derive(Clone, Copy, Debug)]
 pub struct Storage {
-    /// The index of the monitor among those of its engine.
+    /// The index of this property's monitor in the engine's list. Generated code passes it to the tracer to say which
+    /// property is calling.
     pub number: usize,
     pub shards: Shards,
-    /// An instance in the initial state that binds nothing and never changes. New instances start as copies of it.
+    /// The address of a constant instance that is in the initial state and has no keys. The instance of a newly seen
+    /// object starts as a copy of it.
     pub template: u64,
-    /// A hash table that remembers keys whose instances have ended. It exists only if objects may have an unseen past,
-    /// as after an attach. With joins it does not, since an instance may then be a copy of another that has such a
-    /// past.
+    /// The address of a hash table of the keys whose instances have ended. A later object with such a key was seen from
+    /// its start, so events missed before an attach cannot excuse its violation. `None` if no events can have been
+    /// missed, or if instances can be cloned from others, whose missed events they would inherit.
     pub tombstones: Option<u64>,
-    /// A hash table of the kinds of findings that the tracer has excused, because of events that it may have missed. It
-    /// exists only if objects may have an unseen past.
+    /// The address of a cache of the violations that the tracer has dismissed as possibly due to events missed before
+    /// an attach, so that generated code need not ask again. `None` if no events can have been missed.
     pub excuses: Option<u64>,
     /// The offset in shared memory of an array with a word for each state, which is nonzero while some event of that
     /// state has no probe.

@@ -9,42 +9,48 @@ pub enum EnginePlacement {
     Tracer,
 }
 
-/// An upcall: something that generated code has the tracer do. It passes two words, called `first` and `second` here,
-/// and gets one word as the answer.
+/// An upcall: a request from generated code to the tracer, for something that the code cannot do itself. It passes two
+/// words, called `first` and `second` here, and gets one word as the answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Upcall {
-    /// Refills the arena with at least `first` bytes.
+    /// Maps at least `first` more bytes for the arena from which generated code allocates.
     GrowArena,
-    /// Empties the log and the record ring, one of which is full. An answer of zero makes the step drop its word.
+    /// Empties the ring buffers of `print` and `--record`, because one of them is full. If the answer is zero, the
+    /// generated code drops the word that it was about to write.
     Drain,
-    /// Reports the finding of monitor `first` that is in the shard at the address `second`. The answer is
-    /// `DISCARD_INSTANCE` or zero.
+    /// Reports a violation of the property whose monitor has the index `first`. The details are in the hash table shard
+    /// at the address `second`. The answer is `DISCARD_INSTANCE` or zero.
     ReportFinding,
-    /// Places more probes, because an instance of monitor `first` has entered a state whose events have none.
+    /// Asks for more probes, because an object has entered a state that waits for an event which has no probe yet.
+    /// `first` is the index of the property's monitor.
     Arm,
-    /// Answers with the value of `thread` for the thread whose thread pointer is `first`.
+    /// Asks for the id of the thread whose thread pointer is `first`, which is the value of `thread` in a property.
     ThreadId,
-    /// Places probes at the exits of the function at the address `first`, to which an open call is about to jump. The
-    /// answer is one, or `LAZY_BINDING`.
+    /// A monitored call is about to tail-call the function at the address `first`, so that function's exits need probes
+    /// in order to catch the return. The answer is one, or `LAZY_BINDING`.
     FollowJump,
-    /// Tells the tracer that its internal probe number `first` was hit. `second` is the value of the probe's condition.
+    /// Reports a hit of a probe that the tracer placed for its own needs, such as noticing a fork. `first` is the
+    /// probe's number, and `second` the value of its condition.
     InternalProbe,
     /// Reads `second` bytes of the target's memory at the address `first`, for code that runs in the tracer.
     Read,
-    /// Reads a string of the target, for code that runs in the tracer. The arguments and the answer are those of
-    /// `Texts::measure`.
+    /// Reads the target's string at the address `first`, of at most `second` bytes, for generated code that runs in the
+    /// tracer. The answer packs the address and the length of a copy, as in `Texts::measure`.
     ReadText,
-    /// Answers with the next state of the goroutine whose record is at `first`. `second` is the `g` that the thread is
-    /// running.
+    /// Asks for a goroutine's next state in the automaton that checks its channel operations. `first` is the address of
+    /// the monitor's record of that goroutine, and `second` is the `g` that the thread is running.
     GoMove,
-    /// Reports an alarm of the Go runtime. `first` is `g << 8 | alarm`, and `second` is the channel's address, or zero.
+    /// Reports something in the Go runtime that the tracer must handle at once, such as a send on a closed channel or a
+    /// deadlock. `first` is `g << 8 | alarm`, and `second` is the channel's address, or zero.
     GoAlarm,
-    /// Carries out a debugger action of monitor `first`. `second` is its number in that monitor's descriptors.
+    /// Carries out a property's action for the debugger, such as a stop or a GDB command. `first` is the index of the
+    /// property's monitor, and `second` the index in its table of such actions.
     DebuggerAction,
-    /// Writes to the target's memory for monitor `first`. `second` is the address of the four words that
-    /// `Monitor::store` reads.
+    /// Carries out a property's write to the target's memory. `first` is the index of its monitor. `second` points to
+    /// four words: the type to write, the address, and the value's payload and type tag.
     Store,
-    /// Turns on the fences of all fast paths, because an instance's bias to another thread is about to be revoked.
+    /// Makes the lock-free fast paths use memory fences from now on. They leave those out until a thread first needs to
+    /// revoke another thread's biased lock.
     EnableFences,
     /// Warns that a return may have been matched with the wrong call, because coroutines copy their stack away and
     /// back.
@@ -79,8 +85,8 @@ impl Upcall {
 /// The answer to a `FollowJump` upcall if the jump leads to the dynamic loader, which binds the function and then jumps
 /// again.
 pub const LAZY_BINDING: u64 = 2;
-/// The answer to a `ReportFinding` upcall if the finding is excused. The step discards the instance, so that its key
-/// starts afresh.
+/// The tracer's answer to `ReportFinding` if it dismisses the violation as possibly due to events missed before an
+/// attach. Generated code then frees the instance, so that the object starts afresh.
 pub const DISCARD_INSTANCE: u64 = 1;
 /// A flag in the `limit` of `Texts::measure` and of a `ReadText` upcall: the string has exactly that length, and a zero
 /// byte does not end it.

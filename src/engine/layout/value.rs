@@ -12,32 +12,32 @@ pub mod tag {
     pub const ADDRESS: i64 = 1;
     pub const FLOAT: i64 = 2;
     pub const TEXT: i64 = 3;
-    /// The first of the *failures*: the tags that say why there is no value. This one marks a value that was never
-    /// computed.
+    /// The tag of a value that was never computed. This and all higher tags are error codes, called *failures*, which
+    /// say why there is no value.
     pub const UNEVALUATED: i64 = 4;
-    /// A read of the target's memory failed. The value's word is the address.
+    /// The error code for a failed read of the target's memory. The payload is the address.
     pub const UNREADABLE: i64 = 5;
     pub const OVERFLOW: i64 = 6;
     pub const DIVISION_BY_ZERO: i64 = 7;
-    /// An index is out of range. The value's word is the index.
+    /// The error code for an index that is out of bounds. The payload is the index.
     pub const OUT_OF_RANGE: i64 = 8;
     pub const NOT_A_NUMBER: i64 = 9;
     pub const NOT_AN_INTEGER: i64 = 10;
     pub const TEXT_TOO_LONG: i64 = 11;
-    /// The target does not have a value that the property names. The value's word is the span of that name: `end << 32
-    /// | start`.
+    /// The error code for a value that the property names but that the target does not have. The payload is the name's
+    /// span in the property file, as `end << 32 | start`.
     pub const MISSING: i64 = 12;
-    /// A write to the target's memory failed. The value's word is the address.
+    /// The error code for a failed write to the target's memory. The payload is the address.
     pub const UNWRITABLE: i64 = 13;
     pub const DOES_NOT_FIT: i64 = 14;
     pub const EMPTY_RANGE: i64 = 15;
-    /// The length of a sequence is out of range. The value's word is the length.
+    /// The error code for an array length that is out of range. The payload is the length.
     pub const BAD_LENGTH: i64 = 16;
-    /// A quantifier would visit too many values. The value's word is the limit.
+    /// The error code for a quantifier that would exceed the limit on iterations. The payload is that limit.
     pub const TOO_MANY_VALUES: i64 = 17;
 
-    /// The bits of a failure's tag that say which failure it is. The bits above may hold the span of the undefined
-    /// term:
+    /// Extracts the error code from the tag of a value that failed to evaluate. The bits above may hold the source span
+    /// of the subexpression that failed:
     ///
     /// ```text
     ///  61       35 34         8 7        0
@@ -46,12 +46,14 @@ pub mod tag {
     pub const FAILURE_MASK: i64 = 0xFF;
     const SPAN_BITS: u32 = 27;
 
-    /// The bits that add `span` to the tag of a failure.
+    /// Encodes `span`, the source location of a subexpression, as bits to OR into an error code, so that a report can
+    /// quote what failed.
     pub fn of_term(span: Span) -> i64 {
         ((span.start | span.end << SPAN_BITS) << 8) as i64
     }
 
-    /// Splits the tag `failure` into the failure itself, and the span of the undefined term if it has one.
+    /// Splits the tag `failure` into the bare error code, and the source span of the subexpression that failed, if the
+    /// tag has one.
     pub fn without_term(failure: i64) -> (i64, Option<Span>) {
         let term = failure as usize >> 8;
         let span = Span { start: term & ((1 << SPAN_BITS) - 1), end: term >> SPAN_BITS };
@@ -60,7 +62,8 @@ pub mod tag {
 }
 
 impl View {
-    /// The tag of the value that results when all 64 bits of `word` are interpreted by this view.
+    /// The run-time type tag for `word` when all its 64 bits are read as this type. It depends on `word` because
+    /// negative integers have a tag of their own.
     pub fn tag(self, word: u64) -> u64 {
         let tag = match self {
             View::Integer { signed: true, .. } if word.cast_signed() < 0 => tag::NEGATIVE,

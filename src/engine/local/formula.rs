@@ -17,11 +17,12 @@ use crate::engine::tracer_side::Engine;
 use crate::engine::tracer_side::values::{decode_number, failure_message};
 use crate::target::probe::frame::Step;
 
-/// The made-up address of cell 0. Generated code reads a cell as it would the target's memory, at this address plus the
-/// cell's number.
+/// A model's expressions read its variables as numbered integer cells. Generated code reads cell `n` as if it were
+/// target memory at this made-up address plus `n`, and a callback supplies the value.
 const FIRST_CELL: u64 = 1 << 16;
 
-/// An expression that a [`Calculator`] has compiled.
+/// An integer expression, such as a guard in a model, that a [`Calculator`] has compiled to machine code in this
+/// process.
 #[derive(Clone, Copy)]
 pub struct Formula(Step);
 
@@ -37,7 +38,8 @@ impl Calculator {
         Ok(Self { local, engine, frame: RefCell::default() })
     }
 
-    /// The expression that reads the cell whose number is the value of `number`.
+    /// Builds an expression that reads one of a model's integer variables, which are numbered cells. `number` computes
+    /// the index, so it can select an array element.
     pub fn cell(number: Expr) -> Expr {
         Expr::Load(Box::new(number.plus(FIRST_CELL)), 8).viewed(View::Integer { bits: 64, signed: true })
     }
@@ -53,7 +55,8 @@ impl Calculator {
         Ok(Formula(step))
     }
 
-    /// The value of `formula`, or the reason why it has none. `cell` gives the value of the cell with a number.
+    /// Runs the compiled `formula`, and returns its value or an error such as "division by zero". The callback `cell`
+    /// supplies the value of the model's variable with a given index.
     pub fn evaluate(&self, formula: Formula, cell: impl Fn(usize) -> i64) -> Result<i128, String> {
         let frame = &mut *self.frame.borrow_mut();
         self.local.run(formula.0, frame, &mut |_, address, _| Some(cell((address - FIRST_CELL) as usize) as u64));

@@ -18,10 +18,8 @@ use crate::lang::ir::Property;
 
 impl Automaton {
     /// Makes the automaton of `property`. `initial` holds the expressions for its variables' initial values, and
-    /// `texts`
-    /// the constant strings in them. `history` is the number of moves that an instance remembers; by default, it
-    /// remembers
-    /// as many as fit.
+    /// `texts` the string literals in them. `history` is the number of recent transitions that each monitored object
+    /// remembers for reports; by default, as many as fit its size budget.
     pub fn new(
         property: Property,
         initial: &[Expr],
@@ -38,7 +36,8 @@ impl Automaton {
     }
 }
 
-/// Evaluates the expressions `initial` to literals, with the same generated code as any other expression.
+/// Constant-folds `initial`, the initial values of the property's variables, to literals. It compiles and runs them, so
+/// they behave exactly like any other expression.
 fn fold(property: &Property, initial: &[Expr], texts: &[String]) -> Result<Vec<Expr>> {
     if initial.iter().all(|value| matches!(value, Expr::Integer(_) | Expr::Float(_) | Expr::Text(_))) {
         return Ok(initial.to_vec());

@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicU64;
 use anyhow::{Context, Result};
 use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap_anonymous, munmap};
 
-/// Zeroed pages that this value owns.
+/// An anonymous `mmap` region, initially zeroed, that is unmapped on drop.
 pub struct Mapping {
     start: NonNull<c_void>,
     size: usize,

@@ -32,13 +32,15 @@ use crate::engine::tracer_side::Engine;
 use crate::engine::tracer_side::ThreadingMode;
 use crate::target::probe::frame;
 
-/// A probe's frame, followed by spare words for the arguments of a trace's event, or for the results of an expression.
+/// The frame with which generated code is called inside this process. It has the layout of a probe's saved registers,
+/// followed by spare words that pass a trace event's arguments in, or an expression's results out.
 pub struct LocalFrame([u64; frame::FULL_SIZE / 8 + LocalFrame::SPARE_WORDS]);
 
 impl LocalFrame {
     pub const SPARE_WORDS: usize = 512;
 
-    /// The offset in the frame of the spare word with this `index`.
+    /// The byte offset of spare word number `index`. Spare words follow the saved registers in the frame, and carry
+    /// arguments and results.
     pub const fn spare(index: usize) -> i32 {
         (frame::FULL_SIZE + 8 * index) as i32
     }
@@ -47,7 +49,8 @@ impl LocalFrame {
         self.0[offset as usize / 8] = word;
     }
 
-    /// The word and the tag of the value that a step has stored in the pair of spare words with this index.
+    /// Reads result number `index` that generated code has stored after the saved registers in the frame, as its
+    /// payload and its type tag.
     fn spare_value(&self, index: usize) -> (u64, i64) {
         let first = LocalFrame::spare(2 * index) as usize / 8;
         (self.0[first], self.0[first + 1].cast_signed())
@@ -64,7 +67,8 @@ impl Default for LocalFrame {
     }
 }
 
-/// A callback that answers a step's upcalls. It returns `None` if a read has failed, which sets `frame::FAULT`.
+/// A callback that serves the requests which generated code would make to the tracer, such as reading the target's
+/// memory. It returns `None` if a read has failed, which sets `frame::FAULT`.
 type UpcallHandler<'a> = dyn FnMut(Upcall, u64, u64) -> Option<u64> + 'a;
 
 /// This process, as a [`Machine`] in which generated code runs.
@@ -103,10 +107,11 @@ impl Local {
         self.shared.words().get(offset / 8..)?.get(..length / 8).filter(|_| is_aligned)
     }
 
-    /// Runs `step`, which an engine has installed in this machine, with `handler` answering its upcalls. The strings in
-    /// `frame` must outlive the call.
+    /// Calls the generated function `step`, which must have been installed in this `Local`. `handler` serves its
+    /// requests to the tracer. Any strings that `frame` points to must outlive the call.
     pub fn run(&self, step: frame::Step, frame: &mut LocalFrame, mut handler: &mut UpcallHandler) {
-        // There is no trampoline to save the flags in this word, so it carries the pointer to `handler` to `answer`.
+        // No trampoline runs here, so the frame's slot for the CPU flags is unused. It carries a pointer to `handler`,
+        // which the C callback `answer` picks up.
         frame.set(frame::FLAGS, &raw mut handler as u64);
         // SAFETY: `enter` and the step are System V functions that the engine compiled for this machine. They touch
         // only its mappings, the frame and the frame's strings, and read the target through `answer`.
@@ -137,7 +142,8 @@ impl Machine for Local {
         } else if let Some(part) = self.mappings.borrow_mut().part(address, bytes.len()) {
             bytes.copy_from_slice(part);
         } else {
-            // The strings of a running step lie elsewhere in this process. The kernel checks such an address for us.
+            // A string that was passed to generated code lies outside our mappings, elsewhere in this process.
+            // `process_vm_readv` has the kernel check the address, so a bad one is an error and not a crash.
             let source = RemoteIoVec { base: address as usize, len: bytes.len() };
             let copied = process_vm_readv(getpid(), &mut [IoSliceMut::new(bytes)], &[source]);
             ensure!(copied == Ok(source.len), "cannot read the monitor's own memory at {address:#x}");

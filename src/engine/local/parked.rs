@@ -21,7 +21,8 @@ use crate::engine::tracer_side::ThreadingMode;
 
 const PAGE: usize = crate::target::arch::PAGE_SIZE as usize;
 
-/// The memory of an engine that has been moved out of its machine: each mapping, with the address where it belongs.
+/// The monitor's memory for one process of a replayed recording, moved aside while another process uses the same
+/// addresses. Each mapping is paired with the address where it belongs.
 pub struct Parked(Vec<(u64, Mapping)>);
 
 /// Moves the `size` bytes of pages at `from` over those at `to`, and leaves an unmapped hole at `from`.
@@ -47,7 +48,8 @@ impl Local {
 
     fn put(&self, address: u64, pages: Mapping) -> Result<()> {
         self.require_own(address, pages.size())?;
-        // SAFETY: the range is this machine's, and its callers borrow the machine exclusively.
+        // SAFETY: `require_own` has checked that the destination is one of this `Local`'s mappings, and the callers
+        // hold `&mut self`, so there is no reference into it.
         unsafe { move_pages(pages.address(), address, pages.size()) }?;
         std::mem::forget(pages);
         Ok(())
@@ -66,8 +68,8 @@ impl Local {
         Ok((region.start, copy))
     }
 
-    /// Moves the memory of `engine`, which is the one in this machine now, out of the way, and leaves zeroed pages in
-    /// its place.
+    /// Moves the data pages of the active `engine` aside with `mremap`, and leaves zeroed pages in their place, so that
+    /// another process of a replayed recording can use the same addresses.
     pub fn park(&mut self, engine: &Engine) -> Result<Parked> {
         let shared = self.shared.address()..self.shared.address() + shared::SIZE as u64;
         let take = |region: &Range<u64>| {
@@ -84,7 +86,8 @@ impl Local {
         engine.image.data_regions.iter().chain([&shared]).map(take).collect::<Result<_>>().map(Parked)
     }
 
-    /// Moves the memory in `parked` back to its own addresses.
+    /// Moves the pages that `park` set aside back to their original addresses, where the pointers in them are valid
+    /// again.
     pub fn unpark(&mut self, parked: Parked) -> Result<()> {
         let Parked(mappings) = parked;
         for (address, pages) in mappings {
@@ -93,8 +96,9 @@ impl Local {
         Ok(())
     }
 
-    /// A parked copy of `engine`, which is the one in this machine now. If `is_fork`, the copy inherits the counters
-    /// that a forked child does. Else all its counters start at zero.
+    /// Copies the active `engine` and its memory for a new process of a replayed recording. The copy's pages stay aside
+    /// until `unpark`. If `is_fork`, it inherits the counters that a forked child does; otherwise all its counters
+    /// start at zero.
     pub fn duplicate(&self, engine: &Engine, is_fork: bool) -> Result<(Engine, Parked)> {
         let child = Local { shared: Mapping::new(shared::SIZE, false)?, mappings: RefCell::default(), enter: 0 };
         let copy = if is_fork { engine.fork(self, &child) } else { engine.clone() };

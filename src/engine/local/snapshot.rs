@@ -14,8 +14,8 @@ use crate::engine::tracer_side::Engine;
 const LINE: usize = 64;
 const BLOCK: usize = 2048;
 
-/// A saved state of the instances: the 64-byte lines of memory that differ from what [`Rewinder::new`] found, with
-/// their addresses.
+/// A checkpoint of all monitored objects' states, stored as a diff: the 64-byte lines of memory that have changed since
+/// [`Rewinder::new`], with their addresses.
 #[derive(Default)]
 pub struct Snapshot(Box<[(u64, [u8; LINE])]>);
 
@@ -25,20 +25,23 @@ impl Snapshot {
     }
 }
 
-/// Saves and restores the [`Snapshot`]s of one engine.
+/// Checkpoints and restores the memory of an engine that runs in this process, so that a search can backtrack and try
+/// several events from one state.
 pub struct Rewinder {
-    /// The address and the first contents of each range that holds shards or counters. Whatever the engine reserves
-    /// later is a constant, and needs no saving.
+    /// The address and the initial contents of each memory range that holds hash table headers or counters, which
+    /// snapshots are diffed against. Whatever the engine reserves later is constant, and needs no saving.
     fixed: Vec<(u64, Vec<u8>)>,
     /// The address of the two words that bound the unused part of the arena.
     arena_bounds: u64,
     arena_start: u64,
-    /// The first contents of the part of the arena that is in use.
+    /// A run of zeros as long as the used part of the allocation arena. That is what the arena held at first, so
+    /// snapshots are diffed against it.
     zeros: Vec<u8>,
 }
 
 impl Rewinder {
-    /// A rewinder for `engine`, which must have all its monitors, and must not have run a step yet.
+    /// Takes the present memory of `engine` as the baseline for snapshots. All its properties must have been added, and
+    /// it must not have handled an event yet.
     pub fn new(local: &Local, engine: &mut Engine) -> Result<Self> {
         let counts = [shared::COUNTERS, 8 * engine.image.shared_words()].map(|at| local.shared.address() + at as u64);
         let used: Vec<Range<u64>> = engine.image.used_data().chain(Some(counts[0]..counts[1])).collect();
@@ -55,7 +58,7 @@ impl Rewinder {
         })
     }
 
-    /// Resizes `zeros` to the length of the part of the arena that is in use.
+    /// Resizes the all-zero baseline `zeros` to cover what has been allocated from the arena so far.
     fn measure_arena(&mut self, local: &Local) -> Result<()> {
         let used = local.read_field(self.arena_bounds, arena::NEXT)? - self.arena_start;
         self.zeros = vec![0; (used as usize).next_multiple_of(LINE)];

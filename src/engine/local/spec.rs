@@ -20,8 +20,8 @@ use crate::lang::MAX_PARAMETERS;
 use crate::lang::ir::Spec;
 use crate::target::probe::frame::Step;
 
-/// The number of the pair of spare words in the frame that gets the result. The arguments are in the pairs before it,
-/// and the notes in those after it.
+/// A compiled function exchanges values with its caller through an array of two-word slots in the frame. This is the
+/// index of the result. The arguments come before it, and the subexpression values for a report after it.
 const RESULT: usize = MAX_PARAMETERS;
 
 #[derive(Clone, Copy, Debug)]
@@ -31,10 +31,11 @@ pub enum SpecArgument<'a> {
     Seq(&'a [i64]),
 }
 
-/// The reason why a call of a spec has no value.
+/// The error from evaluating a spec (a pure function in a property file), such as a division by zero or an index out of
+/// range.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Undefined {
-    /// The innermost part of the spec that is undefined.
+    /// The source span of the innermost subexpression that failed to evaluate.
     pub term: Span,
     tag: i64,
     detail: u64,
@@ -45,8 +46,8 @@ impl Undefined {
         failure_message(self.tag, self.detail)
     }
 
-    /// Whether the call failed only because the spec's quantifiers would visit too many values. The spec may well have
-    /// a value.
+    /// Whether evaluation stopped only because a quantifier would exceed the limit on iterations. The function may well
+    /// have a value for these arguments.
     pub fn is_too_long(&self) -> bool {
         self.tag == tag::TOO_MANY_VALUES
     }
@@ -65,19 +66,21 @@ const fn pair(number: usize) -> Field {
 }
 
 impl CompiledSpec {
-    /// The expression by which the compiled code reads the integer argument at `position`.
+    /// The expression that stands for the integer parameter at `position` in the function being compiled. It reads the
+    /// argument from the frame, where `call` stores it.
     pub fn integer(position: usize) -> Expr {
         Expr::Frame(pair(position).offset).viewed(View::Tagged(pair(position).nth(1).offset))
     }
 
-    /// The expressions by which the compiled code reads the address and the length of the sequence argument at
-    /// `position`.
+    /// The two expressions that stand for the array parameter at `position` in the function being compiled. They read
+    /// its address and its length from the frame, where `call` stores them.
     pub fn sequence(position: usize) -> (Expr, Expr) {
         (Expr::Frame(pair(position).offset), Expr::Frame(pair(position).nth(1).offset))
     }
 
-    /// Compiles `call`, which is `spec` applied to the expressions of [`Self::integer`] and [`Self::sequence`]. `texts`
-    /// are its constant strings.
+    /// Compiles `spec`, a pure function from a property file, to run in this process. `call` is its application to the
+    /// parameter expressions from [`Self::integer`] and [`Self::sequence`], and `texts` are the string literals in
+    /// that.
     pub(crate) fn new(spec: &Arc<Spec>, call: &Statement, texts: &[String]) -> Result<Self> {
         let (local, mut engine) = Local::new(DEFAULT_MEMORY_LIMIT)?;
 
@@ -100,7 +103,8 @@ impl CompiledSpec {
         Ok(CompiledSpec { spec: Arc::clone(spec), notes, local, step, frame: Box::default() })
     }
 
-    /// Evaluates the spec. `arguments` must have one argument of the right kind for each parameter, or this panics.
+    /// Runs the compiled function on `arguments`. It panics unless there is one for each parameter, with a sequence
+    /// exactly where the parameter is one.
     pub fn call(&mut self, arguments: &[SpecArgument]) -> Result<i128, Undefined> {
         assert_eq!(arguments.len(), self.spec.parameters.len());
         for (position, (argument, parameter)) in arguments.iter().zip(&self.spec.parameters).enumerate() {

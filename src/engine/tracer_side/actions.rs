@@ -13,13 +13,15 @@ use crate::engine::machine::Machine;
 use crate::lang::ir::DebuggerAction;
 
 impl Monitor {
-    /// The debugger action that has this `number` in a `DebuggerAction` upcall, and its place in the property.
+    /// Looks up the action, such as a stop or a GDB command, that generated code has requested by `number` in a
+    /// `DebuggerAction` call to the tracer. Also returns its span in the property file.
     pub fn debugger_action(&self, number: u64) -> Result<(DebuggerAction, Span)> {
         self.descriptors.borrow().debugger_actions.get_index(number as usize).cloned().context(OVERWRITTEN)
     }
 
-    /// Answers a `Store` upcall, whose four words are at `arguments`. `write` writes to the target, and returns whether
-    /// it could. The answer is zero, or the tag of a failure.
+    /// Carries out a property's write to the target's memory, which generated code has requested. `arguments` points to
+    /// four words: the type, the address, and the value's payload and type tag. `write` does the write, and returns
+    /// whether it could. The result is zero, or an error code.
     pub fn store(&self, machine: &dyn Machine, arguments: u64, write: impl FnOnce(u64, &[u8]) -> bool) -> Result<u64> {
         let word = |index| machine.read_field(arguments, WORD.nth(index));
         let cell = *self.descriptors.borrow().cells.get_index(word(0)? as usize).context(OVERWRITTEN)?;

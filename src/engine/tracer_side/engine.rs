@@ -25,17 +25,19 @@ use crate::engine::machine::Machine;
 use crate::target::probe::frame::Step;
 use crate::target::symbols::Convention;
 
-/// Names one event of one of an engine's monitors.
+/// Identifies an event that has been added to the engine: the index of the property's monitor, and the index of the
+/// event within it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct EventId {
     pub monitor: usize,
     pub(super) index: usize,
 }
 
-/// A step that belongs to no property. This is the key under which it is compiled only once.
+/// A generated probe handler that belongs to no property, such as those that match returns with calls. It is also the
+/// cache key under which that handler is compiled only once.
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum BuiltinStep {
-    /// The entry of a function, with the events that happen at its return.
+    /// The handler at a function's entry, which records the call so that `events` can fire when it returns.
     Entry {
         is_go: bool,
         events: Vec<EventId>,
@@ -49,42 +51,50 @@ enum BuiltinStep {
     Return {
         is_go: bool,
     },
-    /// An entry that tries the call-record cache first.
+    /// The handler at a function's entry that first tries to record the call in a lock-free cache, and falls back on
+    /// `Entry`. The call has this one return event.
     CachedEntry(EventId),
-    /// A return that tries the call-record cache first.
+    /// The handler at a `ret` that first looks for the call in a lock-free cache, and falls back on `Return`, which
+    /// takes a lock.
     CachedReturn,
-    /// The entry of a function that switches to the context in this register.
+    /// The handler at the entry of a function like `swapcontext`. The number is the register that points to the context
+    /// being switched to.
     Switch(u8),
-    /// An internal probe, with its number and its condition.
+    /// The handler of a probe that the tracer places for its own needs, such as noticing a fork. It has the probe's
+    /// number, and the condition under which it calls the tracer.
     InternalProbe(u64, Expr),
 }
 
-/// The monitors of one address space, with their code and data. A clone describes the copy that a fork made.
+/// The monitors of all properties that are checked in one address space, with their generated code and data. After a
+/// fork, a clone describes the child's copy, which is at the same addresses.
 #[derive(Clone)]
 pub struct Engine {
     pub image: Image,
     pub runtime: Runtime,
     texts: Texts,
     pub(super) monitors: Vec<Monitor>,
-    /// The table of call records.
+    /// The hash table of calls in progress, keyed by stack address, by which each return is matched with its call.
     pub(super) calls: Shards,
-    /// The address of the call-record cache.
+    /// The address of the direct-mapped cache in front of `calls`, which lets most calls and returns avoid a lock.
     cache: u64,
     builtins: HashMap<BuiltinStep, Step>,
-    /// For each list of events at a return, the address and the words of its plan: the list of steps that the return
-    /// runs.
+    /// For each set of events that fire together at a function's return, the address and the contents of its plan: the
+    /// array of generated handlers that the return runs.
     plans: HashMap<Vec<EventId>, (u64, Vec<u64>)>,
-    /// The registers that the steps in `plans` need a trampoline to save.
+    /// The union of the registers that all handlers of return events need saved. Any of those handlers may run at a
+    /// probed `ret`, so its trampoline must save them all.
     return_needs: Step,
     pub(super) arena_size: u64,
     pub(super) memory_limit: u64,
-    /// The words that have been read from the log, but make no whole line yet.
+    /// Words that have been drained from the ring buffer of `print` output, and are kept until the rest of their line
+    /// arrives.
     pub(super) unprinted: Vec<u64>,
 }
 
 impl Engine {
-    /// Installs the runtime in `machine`, in which the shared memory is at the address `shared`. `upcall_stub` returns
-    /// the address of the function that calls the tracer, and is given a way to install code for it.
+    /// Installs the helper functions of generated code in the address space `machine`, where the memory shared with the
+    /// tracer is at the address `shared`. `upcall_stub` is given a function that installs machine code, and must return
+    /// the address of the stub by which generated code calls the tracer.
     pub fn new(
         machine: &dyn Machine,
         placement: EnginePlacement,
@@ -124,16 +134,18 @@ impl Engine {
         Ok(())
     }
 
-    /// Removes all monitors but the first `count`. None of the removed ones may have had a step compiled.
+    /// Removes all monitors but the first `count`. No code may have been generated yet for the events of those that are
+    /// removed.
     pub fn keep_monitors(&mut self, count: usize) {
         self.monitors.truncate(count);
     }
 
-    /// Makes the monitor with the index `number` start again with no instances. No thread may be in a step, and the
-    /// caller must fetch the monitor's steps again.
+    /// Resets the monitor with the index `number`, so that it forgets all objects. No thread may be running generated
+    /// code. The monitor's old event handlers become no-ops, so the caller must fetch new ones with `step`.
     pub fn restart_monitor(&mut self, machine: &dyn Machine, number: usize, has_unseen_past: bool) -> Result<()> {
         self.monitors[number].restart(&mut self.image, machine, has_unseen_past)?;
-        // The plans are dropped and made anew, so the calls that are open now have no event at their return.
+        // The lists of return handlers that involve this monitor are dropped and later rebuilt at new addresses, so
+        // calls that are already in progress fire none of its events when they return.
         let is_concerned = |events: &[EventId]| events.iter().any(|event| event.monitor == number);
         self.plans.retain(|events, _| !is_concerned(events));
         self.builtins.retain(|builtin, _| match builtin {
@@ -148,13 +160,13 @@ impl Engine {
         &self.monitors
     }
 
-    /// Adds `event` to `monitor`. If it lets a variable hold a new kind of value, the monitor's other steps are
-    /// outdated, so the caller must fetch them again.
+    /// Adds `event` to the monitor with the index `monitor`. If the event lets a variable hold a new type, the code
+    /// compiled for that monitor's other events is outdated, and the caller must fetch it again with `step`.
     pub fn add_event(&mut self, monitor: usize, event: BoundEvent) -> EventId {
         EventId { monitor, index: self.monitors[monitor].add_event(event) }
     }
 
-    /// The step of `event`, which is compiled at the first call.
+    /// The generated function that handles `event`, for a probe to call. It is compiled on first use.
     pub fn step(&mut self, machine: &dyn Machine, event: EventId) -> Result<Step> {
         self.monitors[event.monitor].step(&mut self.image, machine, &self.runtime, &self.texts, event.index)
     }
@@ -163,8 +175,8 @@ impl Engine {
         self.monitors[event.monitor].events[event.index].clone()
     }
 
-    /// Compiles and installs a step that evaluates expressions outside any instance and event. `texts` are the constant
-    /// strings in those expressions.
+    /// Compiles and installs a function whose `body` evaluates standalone expressions, which belong to no monitored
+    /// object and no event. `texts` are the string literals in them.
     pub(in crate::engine) fn install_evaluation(
         &mut self,
         machine: &dyn Machine,
@@ -177,7 +189,8 @@ impl Engine {
         self.image.install(machine, 0, |e, _| body(Evaluator::bare(e, library, stored_kinds)))
     }
 
-    /// The step for `builtin`, which `body` emits unless it has been compiled before.
+    /// Returns the probe handler `builtin`, which belongs to no property, from a cache. On first use it is compiled
+    /// from the code that `body` emits.
     fn builtin(
         &mut self,
         machine: &dyn Machine,
@@ -207,8 +220,8 @@ impl Engine {
         Ok(step)
     }
 
-    /// The step for the entry of a function whose exits are probed. `events`, which may be empty, happen when the call
-    /// returns.
+    /// The generated handler for the entry of a function whose exits are probed. It records the call, so that `events`,
+    /// which may be empty, fire when the call returns.
     pub fn entry_step(&mut self, machine: &dyn Machine, convention: Convention, events: &[EventId]) -> Result<Step> {
         let plan = if events.is_empty() { None } else { Some(self.plan(machine, events)?) };
         let bound: Vec<_> = events.iter().map(|&event| self.event(event)).collect();
@@ -230,7 +243,8 @@ impl Engine {
         }
     }
 
-    /// The address of the plan that runs `events` at a return.
+    /// Writes the array of handlers that a function's return must run for `events`, compiling them if need be, and
+    /// returns its address. Each recorded call points to such a plan.
     fn plan(&mut self, machine: &dyn Machine, events: &[EventId]) -> Result<u64> {
         let mut steps = Vec::new();
         for &event in events {
@@ -241,7 +255,8 @@ impl Engine {
         let words = plan_words(&steps);
         let address = match self.plans.get(events) {
             Some((address, written)) if *written == words => return Ok(*address),
-            // The plan is overwritten in place, so that the open calls which point to it get the recompiled steps.
+            // The array of return handlers is overwritten in place, so that calls in progress, which point to it, get
+            // the recompiled handlers.
             Some((address, _)) => *address,
             None => self.image.reserve(machine, 8 * words.len() as u64)?,
         };
@@ -250,7 +265,8 @@ impl Engine {
         Ok(address)
     }
 
-    /// The step for a `ret`. Fetch it after all entry steps, since it must save the registers that their events need.
+    /// The generated handler for a probed `ret`, which fires the returning call's events. Fetch it after all calls of
+    /// `entry_step`, since it must save the registers that their events need.
     pub fn return_step(&mut self, machine: &dyn Machine, convention: Convention) -> Result<Step> {
         let builtin = BuiltinStep::Return { is_go: convention == Convention::Go };
         let mut step = self.builtin(machine, builtin, convention, &[], |calls, _| calls.emit_return())?;
@@ -263,8 +279,8 @@ impl Engine {
         Ok(step.also(self.return_needs))
     }
 
-    /// The step for a tail call, or for an indirect jump, which is a tail call unless it stays `within` its function.
-    /// `is_loaders` is for the dynamic loader's jump at the end of a lazy binding.
+    /// The generated handler for a probed tail call, or for an indirect jump, which is a tail call unless it lands
+    /// `within` its own function. `is_loaders` is for the dynamic loader's jump at the end of a lazy binding.
     pub fn jump_step(
         &mut self,
         machine: &dyn Machine,
@@ -278,8 +294,8 @@ impl Engine {
         Ok(Step { reads_destination: true, ..step })
     }
 
-    /// The step for an internal probe. It makes an `InternalProbe` upcall with `number` and the value of `condition`,
-    /// unless that value is zero.
+    /// The generated handler for a probe that the tracer places for its own needs, such as noticing a fork. If
+    /// `condition` is nonzero, it calls the tracer with `number` and that value.
     pub fn internal_probe_step(&mut self, machine: &dyn Machine, number: u64, condition: &Expr) -> Result<Step> {
         let builtin = BuiltinStep::InternalProbe(number, condition.clone());
         self.builtin(machine, builtin, Convention::SystemV, &[], |_, evaluator| {
@@ -287,7 +303,8 @@ impl Engine {
         })
     }
 
-    /// The step for the entry of a function, such as `swapcontext`, that switches to the context in `register`.
+    /// The generated handler for the entry of a function like `swapcontext`. It records the context that `register`
+    /// points to, so that the calls of coroutines that share a stack can be told apart.
     pub fn switch_step(&mut self, machine: &dyn Machine, register: u8) -> Result<Step> {
         self.builtin(machine, BuiltinStep::Switch(register), Convention::SystemV, &[], |calls, _| {
             calls.emit_switch(register)
@@ -304,7 +321,8 @@ impl Engine {
         self.image.reads_program_at(address)
     }
 
-    /// A copy of the shared memory that is in use. No step may be under way.
+    /// Copies the used part of the memory shared with the target, for a checkpoint. No thread may be running generated
+    /// code.
     pub fn save_shared(&self, machine: &dyn Machine) -> Vec<u64> {
         machine.shared()[..self.image.shared_words()].iter().map(|word| word.load(Relaxed)).collect()
     }
@@ -328,7 +346,8 @@ impl Engine {
         Engine { unprinted: Vec::new(), ..self.clone() }
     }
 
-    /// The private mappings that the engine has made.
+    /// The address ranges that the engine has mapped for generated code and its data, not counting the memory shared
+    /// with the tracer.
     pub fn regions(&self) -> impl Iterator<Item = Range<u64>> {
         self.image.code_regions.iter().chain(&self.image.data_regions).cloned()
     }

@@ -17,41 +17,43 @@ use crate::engine::layout::value::tag;
 use crate::engine::machine::Machine;
 use crate::lang::ir::Trigger;
 
-/// A violation that a step has found, with the facts by which the checker decides whether to report it.
+/// A violation that generated code has detected, with the facts that decide whether it is reported. For example, it may
+/// be dismissed if events missed before an attach could explain it.
 pub struct Finding {
     pub violation: Violation,
     pub trigger: Trigger,
-    /// Whether a key was undefined, so that the violation belongs to no instance.
+    /// Whether the event's key could not be evaluated, so that the violation belongs to no monitored object.
     pub keyless: bool,
     pub left_initial: bool,
     pub reads_variables: bool,
-    /// Where the property names a value that was needed, but that the target does not have.
+    /// If evaluation failed because the target does not have a value that the property names: the span of that name in
+    /// the property file.
     missing: Option<Span>,
-    /// The message, if a quantifier had too many values to visit.
+    /// The error message, if evaluation failed because a quantifier exceeded the limit on iterations.
     excess: Option<String>,
 }
 
 impl Finding {
-    /// The reason why the property cannot be checked, if the finding is such a limit and no real violation. `lacks`
-    /// makes the message for a missing value.
+    /// If this is no real violation but a failure to check the property, the reason: the target lacks a value, or a
+    /// quantifier's range is too large. `lacks` makes the message for the former from the span of the value's name.
     pub fn obstacle(&self, lacks: impl FnOnce(Span) -> String) -> Option<String> {
         self.missing.map(lacks).or_else(|| self.excess.clone())
     }
 
-    /// Whether the finding is an undefined key of an event that no instance is waiting for. Such an event might as well
-    /// have had no probe.
+    /// Whether this is merely an unreadable key in an event that no monitored object is waiting for in its current
+    /// state. That can be ignored, since the event might as well have had no probe.
     pub fn is_unawaited(&self, monitor: &Monitor, machine: &dyn Machine) -> bool {
         self.keyless && !monitor.awaited(machine).contains(&self.trigger)
     }
 
-    /// Whether unseen events from before an attach could have made this finding no violation.
+    /// Whether this violation may be a false alarm, caused by events that were missed before attaching to the process.
     pub fn a_past_could_excuse(&self, monitor: &Monitor) -> bool {
         !self.left_initial && (self.reads_variables || monitor.automaton.has_other_states())
     }
 }
 
 impl Monitor {
-    /// Reads the finding that a step has left in the shard at the address `shard`.
+    /// Decodes the violation whose details generated code has written to the hash table shard at the address `shard`.
     pub fn finding(&self, machine: &dyn Machine, shard: u64) -> Result<Finding> {
         let bytes = machine.read_bytes(shard, shard::SIZE as usize)?;
         let descriptors = self.descriptors.borrow();
@@ -111,8 +113,8 @@ impl Monitor {
         Violation { binding, variables, cause, history, history_truncated, ..Violation::new(property, kind, state) }
     }
 
-    /// The violations of up to `limit` of the instances that [`Monitor::pending`] counts, each with whether its
-    /// instance ever left the initial state.
+    /// Makes violations of up to `limit` objects that this process has left in a non-accepting state, such as files
+    /// never closed. Each comes with whether the object ever left the initial state.
     pub fn pending_violations(&self, machine: &dyn Machine, limit: u64) -> Result<Vec<(Violation, bool)>> {
         let generation = machine.shared_word(shared::GENERATION).load(SeqCst) as u16;
         let is_pending = |header: &[u8]| {

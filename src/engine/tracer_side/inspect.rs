@@ -18,17 +18,18 @@ use crate::engine::layout::table::{counters, entry, instance, thread_slot_of};
 use crate::engine::layout::value::tag;
 use crate::engine::machine::Machine;
 
-/// A decoded copy of an instance.
+/// The state that a property keeps for one monitored object, copied from the engine's memory and decoded for display.
 pub struct Instance {
     pub state: String,
-    /// The kind of violation that entering `state` is, if that is a trap.
+    /// If entering `state` violates the property, the kind of violation, which chooses the wording of the report.
     pub(super) violation_kind: ViolationKind,
     pub binding: Vec<(String, Value)>,
     pub variables: Vec<(String, Value)>,
     pub history: Vec<Move>,
     pub history_truncated: bool,
     pub left_initial: bool,
-    /// The times at which the binding grew, if the property has joins. See `codegen::instances::joins`.
+    /// The logical times at which this instance and its ancestors were cloned from instances with fewer keys. Empty
+    /// unless the property's events supply different subsets of its keys. See `codegen::instances::joins`.
     pub lineage: Vec<u64>,
 }
 
@@ -37,8 +38,8 @@ impl Monitor {
         self.automaton.property.states.get(state).map_or("(violated)", |state| &state.name.text).to_owned()
     }
 
-    /// The value of the slice name with the index `key` in the instance `bytes`. `None` if the instance does not bind
-    /// that name.
+    /// Decodes key number `key`, in the order of the property's `slice on` clause, from the raw `bytes` of an instance.
+    /// `None` if the instance has no value for that key.
     pub(super) fn key(&self, machine: &dyn Machine, bytes: &[u8], key: usize) -> Option<Value> {
         let identity = bytes.field(entry::IDENTITY);
         let key_formats = bytes.field(instance::KEY_FORMATS);
@@ -91,7 +92,8 @@ impl Monitor {
         }
     }
 
-    /// Decodes the history entry at `entry` in the instance `bytes`. `keys` are that instance's keys.
+    /// Decodes one logged transition, at `entry` in the raw `bytes` of an instance. An argument that is one of the
+    /// instance's `keys` is not stored in the entry, and is taken from there.
     fn decode_move(&self, descriptor: &MoveDescriptor, bytes: &[u8], entry: Field, keys: &[Option<Value>]) -> Move {
         let arguments = descriptor.argument_fields(entry).map(|(name, argument, field)| {
             let word = bytes.field(field);
@@ -126,7 +128,8 @@ impl Monitor {
         }
     }
 
-    /// For each thread slot, the address of the instance that was moved last there, or zero.
+    /// For each per-thread set of counters, the address of the instance that last took a transition on its thread, or
+    /// zero.
     fn latest_addresses(&self, machine: &dyn Machine) -> Vec<u64> {
         self.storage
             .shards
@@ -135,7 +138,8 @@ impl Monitor {
             .collect()
     }
 
-    /// For each thread slot, the last move of the instance that was moved last there. This takes no lock.
+    /// For each thread, the latest transition of the object that it updated last. This takes no lock, so the target may
+    /// be running.
     pub fn latest_moves(&self, machine: &dyn Machine) -> Vec<Move> {
         let mut addresses = self.latest_addresses(machine);
         addresses.retain(|&address| address != 0);
@@ -144,8 +148,8 @@ impl Monitor {
         addresses.into_iter().filter_map(|address| self.instance(machine, address).ok()?.history.pop()).collect()
     }
 
-    /// The instance that the thread with `thread_pointer` moved last. If there is none, it is one that another thread
-    /// moved last.
+    /// The instance that last took a transition on the thread with `thread_pointer`, for the report of a crash. If that
+    /// thread has none, it is another thread's latest.
     pub fn latest(&self, machine: &dyn Machine, thread_pointer: u64) -> Option<Instance> {
         let addresses = self.latest_addresses(machine);
         let is_single_threaded = machine.shared_word(shared::SINGLE_THREADED);

@@ -10,18 +10,19 @@ use crate::engine::layout::table::counters;
 use crate::engine::machine::Machine;
 use crate::target::probe;
 
-/// The threading mode: which threads run steps in an address space.
+/// Whether one thread or several run generated code in an address space, which decides how that code must synchronise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ThreadingMode {
     SingleThreaded,
     MultiThreaded,
-    /// There are several threads, and some have the same thread pointer, so thread slots cannot tell them apart.
+    /// There are several threads, and some have the same thread pointer. Generated code cannot tell those apart, so
+    /// biased locking is disabled.
     SharedThreadPointer,
 }
 
 impl Engine {
-    /// Sets the threading mode, which tells steps which atomic instructions they can leave out. A new thread must not
-    /// run before this call.
+    /// Tells generated code whether the target has several threads, and so whether it can leave out atomic
+    /// instructions. A new thread must not run before this call.
     pub fn set_threading_mode(&self, machine: &dyn Machine, mode: ThreadingMode) {
         let rules = machine.shared_word(shared::FAST_PATH_RULES);
         let is_fenced = machine.shared_word(shared::FAST_PATHS_FENCED);
@@ -35,16 +36,16 @@ impl Engine {
         rules.store(rules.load(SeqCst) & rule::HELD | fence | disabled, SeqCst);
     }
 
-    /// Makes all steps that start from now on use atomic instructions and memory fences, until the threading mode is
-    /// next set. Returns whether they did so already.
+    /// Makes generated code use atomic instructions and memory fences from now on, until the threading mode is next
+    /// set. Returns whether it did so already.
     pub fn demand_fences(&self, machine: &dyn Machine) -> bool {
         let was_single_threaded = machine.shared_word(shared::SINGLE_THREADED).swap(0, SeqCst) != 0;
         let old_rules = machine.shared_word(shared::FAST_PATH_RULES).fetch_or(rule::FENCE, SeqCst);
         old_rules & rule::FENCE != 0 && !was_single_threaded
     }
 
-    /// Answers an `EnableFences` upcall. It turns the fences of fast paths on, and interrupts the running threads to
-    /// make up for the fences that they left out.
+    /// Makes the lock-free fast paths use memory fences, as they must before a biased lock is revoked. It also
+    /// interrupts the running threads, to make up for the fences that they have left out so far.
     pub fn enable_fences(&self, machine: &dyn Machine) {
         let is_fenced = machine.shared_word(shared::FAST_PATHS_FENCED);
         if is_fenced.load(SeqCst) == 0 {
@@ -54,7 +55,8 @@ impl Engine {
         }
     }
 
-    /// The indices of all shards' locks among the words of the shared memory, in the order in which steps take them.
+    /// All locks of the hash tables' shards, as indices of words in the shared memory. They come in the order in which
+    /// generated code nests them, so taking them in this order cannot deadlock.
     fn locks(&self) -> impl Iterator<Item = usize> {
         let monitors = self.monitors.iter().map(|monitor| monitor.storage.shards);
         [self.calls]
@@ -64,8 +66,9 @@ impl Engine {
             .flat_map(|shards| shards.shard_words(counters::LOCK))
     }
 
-    /// Tries to take all locks. `held` is the number that earlier calls have taken, and is updated. Returns whether all
-    /// are now held and no step is under way; if not, the caller can try again.
+    /// Tries to take all of the monitor's locks, so that a fork copies consistent data. `held` is the number that
+    /// earlier calls have taken, and is updated. Returns whether all are now held and no lock-free fast path is
+    /// running; if not, the caller can try again.
     pub fn take_locks(&self, machine: &dyn Machine, held: &mut usize) -> bool {
         const MOST_TRIES: usize = 1000;
         for lock in self.locks().skip(*held) {
@@ -87,8 +90,8 @@ impl Engine {
         }
     }
 
-    /// Keeps new fast paths from starting, and returns whether all running ones have ended. The caller holds the locks
-    /// of all shards.
+    /// Keeps threads from entering the lock-free fast paths of generated code, and returns whether all have left them.
+    /// The caller holds the locks of all shards.
     fn hold_fast_paths(&self, machine: &dyn Machine) -> bool {
         let any = |field| {
             let mut words = self.monitors.iter().flat_map(|monitor| monitor.storage.shards.thread_slot_words(field));

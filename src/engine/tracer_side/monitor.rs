@@ -30,7 +30,8 @@ use crate::engine::machine::Machine;
 use crate::lang::ir::Trigger;
 use crate::target::probe::frame::Step;
 
-/// One automaton that is being checked in one address space.
+/// The run-time checker of one property's state machine in one address space: its table of monitored objects, its
+/// counters, and its compiled event handlers.
 #[derive(Clone)]
 pub struct Monitor {
     pub automaton: Rc<Automaton>,
@@ -41,7 +42,7 @@ pub struct Monitor {
     pub(super) events: Interner<Rc<BoundEvent>>,
     pub(super) stored_kinds: StoredKinds,
     helpers: Option<Helpers>,
-    /// The compiled steps, by the indices of their events.
+    /// The event handlers that have been compiled so far, keyed by their indices in `events`.
     steps: HashMap<usize, Step>,
 }
 
@@ -100,12 +101,14 @@ impl Monitor {
         })
     }
 
-    /// Forgets every instance and count, and keeps the events. No thread may be in a step.
+    /// Forgets all monitored objects and zeroes all counters, but keeps the list of events. No thread may be running
+    /// generated code.
     pub(super) fn restart(&mut self, image: &mut Image, machine: &dyn Machine, has_unseen_past: bool) -> Result<()> {
         /// The machine code of a step that returns at once: `xor eax, eax; ret`.
         const DO_NOTHING: [u8; 3] = [0x31, 0xC0, 0xC3];
         let fresh = Monitor::new(image, machine, self.automaton.clone(), self.storage.number, has_unseen_past)?;
-        // The records of open calls still lead to the old steps, so those are overwritten to do nothing.
+        // Calls in progress still point to the old event handlers, and will run them when they return. So those
+        // handlers are overwritten to do nothing.
         for (_, step) in self.steps.drain() {
             machine.write(step.address, &DO_NOTHING)?;
         }
@@ -115,8 +118,8 @@ impl Monitor {
         Ok(())
     }
 
-    /// Adds `event` unless it is known, and returns its index. If it widens the kinds that instances can hold, all
-    /// steps are dropped, to be compiled again.
+    /// Adds `event` unless it is known, and returns its index. If it lets a variable or a key hold a new type, all
+    /// compiled handlers are dropped, since they were specialised for the old types.
     pub(super) fn add_event(&mut self, event: BoundEvent) -> usize {
         let event = Rc::new(event);
         let (number, is_new) = self.events.insert_full(event.clone());
@@ -189,23 +192,25 @@ impl Monitor {
         Ok(step)
     }
 
-    /// The sum of the counter `field` over all shards and thread slots.
+    /// The property's total for the counter `field`: the sum of its per-shard and per-thread copies.
     pub(super) fn total(&self, machine: &dyn Machine, field: Field) -> u64 {
         self.storage.shards.words(field).map(|word| machine.shared()[word].load(SeqCst)).fold(0, u64::wrapping_add)
     }
 
-    /// Whether any of the property's events has ever had a site here.
+    /// Whether any of the property's events has ever been found in this address space, for example as a function that
+    /// can be probed.
     pub fn has_events(&self) -> bool {
         !self.events.is_empty()
     }
 
-    /// The number of events that have moved an instance in this process.
+    /// The number of events in this process that have made some monitored object take a transition.
     pub fn events(&self, machine: &dyn Machine) -> u64 {
         let arrows = if self.automaton.layout.joins { Vec::new() } else { self.arrow_counts(machine) };
         arrows.into_iter().fold(self.total(machine, counters::EVENTS), u64::wrapping_add)
     }
 
-    /// The number of events that this automaton adds to its property's total.
+    /// This automaton's contribution to the event count that is reported for its property. A property can be compiled
+    /// to several automata, so events that another of them counts are left out.
     pub fn share_of_events(&self, machine: &dyn Machine) -> u64 {
         let uncounted = self.total(machine, counters::UNCOUNTED);
         self.events(machine).saturating_sub(uncounted)
@@ -216,8 +221,8 @@ impl Monitor {
         self.total(machine, counters::PENDING) + u64::from(self.is_pending_untouched(machine))
     }
 
-    /// Whether the property has no slicing, and its only instance is pending although no event has moved it. That
-    /// instance exists from the start, but is not in the table yet.
+    /// Whether the property has one global instance, whose initial state is non-accepting, and no event has happened.
+    /// That instance must be reported as unfinished although it is not in the hash table yet.
     pub(super) fn is_pending_untouched(&self, machine: &dyn Machine) -> bool {
         let layout = &self.automaton.layout;
         let is_first_process = machine.shared_word(shared::GENERATION).load(SeqCst) == 0;
@@ -226,19 +231,20 @@ impl Monitor {
 
     /// The number of instances in each state.
     pub fn population(&self, machine: &dyn Machine) -> Vec<u64> {
-        // While threads run, the sum may include an instance's leaving a state but not its entering, and so be
-        // negative.
+        // The per-shard and per-thread counts are read while threads run. The sum may include an object's decrement but
+        // miss its earlier increment, so it is clamped at zero.
         let count = |state| self.total(machine, counters::POPULATION.nth(state)).cast_signed().max(0).cast_unsigned();
         (0..self.automaton.needs.len()).map(count).collect()
     }
 
-    /// How often this process has taken each of the automaton's counted arrows.
+    /// How often this process has taken each edge of the state machine, in the order of `Automaton::counted_arrows`.
     pub fn arrow_counts(&self, machine: &dyn Machine) -> Vec<u64> {
         let first = counters::POPULATION.nth(self.automaton.property.states.len());
         (0..self.automaton.counted_arrows().len()).map(|arrow| self.total(machine, first.nth(arrow))).collect()
     }
 
-    /// The triggers that an instance, present or future, is waiting for.
+    /// The triggers, such as calls and writes, that need probes now: those of every state that some object is in, and
+    /// those of the initial state if a new object can appear.
     pub fn awaited(&self, machine: &dyn Machine) -> BTreeSet<Trigger> {
         let population = self.population(machine);
         let next_is_new = !self.automaton.layout.is_single() || population.iter().all(|&count| count == 0);
@@ -246,23 +252,25 @@ impl Monitor {
         occupied.flat_map(|(state, _)| self.automaton.needs[state].iter().cloned()).collect()
     }
 
-    /// Tells the steps that the triggers in `armed` have probes. From now on, an instance that enters a state which
-    /// needs other triggers makes an `Arm` upcall.
+    /// Tells generated code that the triggers in `armed` have probes. From now on, when an object enters a state that
+    /// needs any other trigger, the code asks the tracer for more probes with `Upcall::Arm`.
     pub fn set_armed(&self, machine: &dyn Machine, armed: &BTreeSet<Trigger>) {
         for (state, needs) in self.automaton.needs.iter().enumerate() {
             machine.shared()[self.storage.unarmed as usize / 8 + state].store((!needs.is_subset(armed)).into(), SeqCst);
         }
     }
 
-    /// Whether every step that began before this call has ended. All later steps see what [`Monitor::set_armed`] wrote.
+    /// Whether every event handler that was running before this call has finished, which is so once each lock and busy
+    /// flag has been seen clear. All later handlers see what [`Monitor::set_armed`] wrote.
     pub fn steps_have_ended(&self, machine: &dyn Machine) -> bool {
         const MOST_TRIES: usize = 10_000;
         let is_seen_free = |lock: usize| (0..MOST_TRIES).any(|_| machine.shared()[lock].load(SeqCst) == 0);
         self.storage.shards.words(counters::LOCK).all(is_seen_free)
     }
 
-    /// The indices of the shared words that a forked child copies from its parent: the populations, the unarmed states
-    /// and the latest instances. Locks and all other counters start at zero.
+    /// The indices of the shared-memory words that a forked child copies from its parent: the number of objects in each
+    /// state, the flags for states that lack probes, and each thread's latest instance. Locks and all other counters
+    /// start at zero.
     pub(super) fn inherited_words(&self) -> impl Iterator<Item = usize> + use<> {
         let storage = self.storage;
         let states = 0..self.automaton.needs.len();

@@ -15,7 +15,7 @@ use crate::engine::layout::memory::{Ring, ring_item};
 use crate::engine::layout::value::tag;
 use crate::engine::machine::Machine;
 
-/// The tag in generated code for each failure that a recording can hold.
+/// Maps the error codes of generated code to the evaluation errors that a `--record` file can store.
 const FAILURES: [(i64, Failure); 10] = [
     (tag::UNREADABLE, Failure::Unreadable),
     (tag::OVERFLOW, Failure::Overflow),
@@ -29,7 +29,8 @@ const FAILURES: [(i64, Failure); 10] = [
     (tag::BAD_LENGTH, Failure::BadLength),
 ];
 
-/// An item that a step has written to the record ring.
+/// A decoded item from the ring buffer that feeds `--record`. Each event is a `Begin`, the values that it used, and an
+/// `End`.
 pub enum RingItem {
     Begin { event: EventId, thread: u64 },
     Value { column: usize, datum: Datum },
@@ -37,7 +38,7 @@ pub enum RingItem {
 }
 
 impl Engine {
-    /// Creates the record ring. The steps that are compiled from now on write their events to it.
+    /// Creates the ring buffer for `--record`. Only the event handlers that are compiled after this write to it.
     pub fn start_record_ring(&mut self, machine: &dyn Machine) -> Result<()> {
         self.runtime.record_ring = Some(RecordRing::install(&mut self.image, machine, self.runtime)?);
         Ok(())
@@ -47,8 +48,8 @@ impl Engine {
         self.runtime.record_ring.is_some()
     }
 
-    /// Empties the record ring, and gives each item to `sink`. `unread` keeps the words of an item that has not all
-    /// arrived, until the next call.
+    /// Empties the ring buffer of `--record`, and passes each decoded item to `sink`. `unread` keeps the words of an
+    /// incomplete item until the next call.
     pub fn drain_record_ring(
         &self,
         machine: &dyn Machine,
@@ -81,8 +82,8 @@ impl Engine {
         Ok(())
     }
 
-    /// The word and the tag that a replayed step gets for the recorded value `datum`. `span` is where the property
-    /// names that value.
+    /// Converts `datum`, a value from a recording, to the payload and the type tag that generated code expects during a
+    /// replay. `span` locates the value's name in the property file, for the error if it was recorded as missing.
     pub fn fetched(datum: &Datum, span: Span) -> (u64, u64) {
         let (word, tag) = match *datum {
             Datum::Integer(value) => (value as u64, (value >> 64) as i64),
@@ -99,7 +100,8 @@ impl Engine {
     }
 }
 
-/// Moves the unread words of `ring` to the end of `words`, which makes room for the steps that write to it.
+/// Moves the unread words of the ring buffer `ring` to the end of `words`, which makes room for generated code to write
+/// more.
 pub(super) fn drain_ring(ring: Ring, machine: &dyn Machine, words: &mut Vec<u64>) {
     let written = machine.shared_word(ring.written).load(Acquire);
     let read = machine.shared_word(ring.read);

@@ -13,7 +13,8 @@ use crate::engine::layout::field::Fields;
 use crate::engine::layout::table::instance;
 use crate::engine::machine::Machine;
 
-/// A condition of a search: the name of a key or a variable, and a test that its value must pass.
+/// A filter for searching the monitored objects: the name of one of the property's keys or variables, and a test that
+/// its value must pass.
 pub type Condition<'a> = (&'a str, &'a dyn Fn(&Value) -> bool);
 
 impl Monitor {
@@ -42,12 +43,13 @@ impl Monitor {
         Ok(found)
     }
 
-    /// A racy sample of a running target: the instances at `positions` in the order of the table, not counting the
-    /// violated
-    /// ones. An instance may be caught in the middle of a move, and what cannot be read is left out.
+    /// Samples the instances of a running target without a lock: those at `positions` in hash table order, not counting
+    /// any that are kept only because they were violated. An instance may be caught in the middle of a transition, and
+    /// what cannot be read is left out.
     pub fn racy_sample(&self, machine: &dyn Machine, positions: Range<usize>) -> Vec<Instance> {
         let mut addresses = Vec::new();
-        // A walk that fails has still found the instances up to there.
+        // An error is ignored: the table can change under the traversal, and the instances found before the error are
+        // still a sample.
         _ = Walk::racy(machine).each_instance(self.storage.shards, |address, header| {
             if addresses.len() >= positions.end {
                 return Ok(ControlFlow::Break(()));

@@ -51,7 +51,7 @@ impl Engine {
         }
     }
 
-    /// Empties the log, and returns the whole lines that the properties have printed.
+    /// Drains the ring buffer of the properties' `print` actions, and returns the complete lines as text.
     pub fn drain_log(&mut self, machine: &dyn Machine) -> String {
         drain_ring(Ring::LOG, machine, &mut self.unprinted);
         let mut lines = String::new();
@@ -66,8 +66,8 @@ impl Engine {
         lines
     }
 
-    /// Caches `answer` for `key` in the shared memory, so that generated code finds it without an upcall. An `answer`
-    /// of zero withdraws the entry.
+    /// Caches the tracer's `answer` for `key` in shared memory, such as the thread id for a thread pointer, so that
+    /// generated code finds it without calling the tracer. An `answer` of zero withdraws the entry.
     pub fn cache_answer(&self, machine: &dyn Machine, key: u64, answer: u64) {
         let first = (key.wrapping_mul(HASH_MULTIPLIER) >> (64 - shared::ANSWER_BITS)) as usize;
         let word = |index| machine.shared_word(shared::ANSWERS.nth(index));
@@ -83,13 +83,15 @@ impl Engine {
         machine.shared_word(shared::MAY_SYSCALL).store(allowed.into(), SeqCst);
     }
 
-    /// Makes every step that starts from now on do nothing.
+    /// Turns monitoring off without removing the probes. It sets the flag that says that the tracer has died, on which
+    /// generated code returns at once.
     pub fn switch_off(&self, machine: &dyn Machine) {
         machine.shared_word(shared::ALIVE).fetch_or(shared::TRACER_GONE, SeqCst);
     }
 
-    /// Answers a `ReadText` upcall, using `read` on the target's memory. The result is a packed string whose bytes are
-    /// in `kept`, which must live as long as the step runs.
+    /// Copies the target's string at `address`, of at most `limit` bytes, by means of `read`, for generated code that
+    /// runs in the tracer. Returns the copy's address and length packed into a word. The copy is pushed to `kept`,
+    /// which must live as long as that code runs.
     pub fn copy_text(
         address: u64,
         limit: u64,
@@ -116,8 +118,8 @@ impl Engine {
     }
 }
 
-/// Appends the first line in the words `log` to `output`, and returns the words after it. `None` if the line has not
-/// all arrived.
+/// Formats the first `print` record in the raw words `log`, appends it to `output` as a line, and returns the words
+/// after it. `None` if the record is incomplete.
 fn printed_line<'a>(monitors: &[Monitor], log: &'a [u64], output: &mut String) -> Option<&'a [u64]> {
     let (&header, mut rest) = log.split_first()?;
     let descriptors = monitors.get((header >> 32) as usize)?.descriptors.borrow();
@@ -141,12 +143,14 @@ fn printed_line<'a>(monitors: &[Monitor], log: &'a [u64], output: &mut String) -
     Some(rest)
 }
 
-/// The directory in which trampolines find the side stacks, given the address of the shared memory in the target.
+/// Locates the table in which a probe's trampoline finds the separate stack on which its thread runs generated code.
+/// `shared` is the address of the shared memory in the target.
 pub fn directory_at(shared: u64) -> StackDirectory {
     StackDirectory { alive: shared, words: shared + shared::STACKS.offset as u64 }
 }
 
-/// The words of the directory of side stacks, as they are mapped in the tracer.
+/// The tracer's mapping of the shared table in which a probe's trampoline finds the separate stack on which its thread
+/// runs generated code.
 pub fn stack_directory(machine: &dyn Machine) -> &[AtomicU64] {
     &machine.shared()[shared::STACKS.offset as usize / 8..][..DIRECTORY_WORDS]
 }

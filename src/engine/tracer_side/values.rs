@@ -6,10 +6,12 @@ use crate::engine::bound::{MAX_SLOW_VALUES, MAX_TEXT, unpack_text};
 use crate::engine::layout::value::tag;
 use crate::engine::machine::Machine;
 
-/// The error for a number in the engine's memory that no step can have written.
+/// The error when the engine's data in the target holds a value that generated code cannot have written, such as an
+/// index out of range.
 pub const OVERWRITTEN: &str = "the program has overwritten the monitor's memory";
 
-/// The number that `word` and `tag` stand for. It is unknown if `tag` is that of a string or of a failure.
+/// Decodes a number from the payload `word` and the type `tag` that generated code uses. The result is `Value::Unknown`
+/// if the tag is that of a string or an error code.
 pub fn decode_number(word: u64, tag: i64) -> Value {
     match tag {
         tag::NEGATIVE => Value::Integer((word as i64).into()),
@@ -24,7 +26,8 @@ pub fn decode_text(bytes: &[u8]) -> Value {
     Value::Text(String::from_utf8_lossy(bytes).into_owned())
 }
 
-/// The value that `word` and `tag` stand for. The bytes of a string are read from `machine`.
+/// Decodes a value from the payload `word` and the type `tag` that generated code uses. A string's payload is its
+/// address and length, and its bytes are read from `machine`.
 pub fn decode_value(machine: &dyn Machine, word: u64, tag: i64) -> Value {
     if tag != tag::TEXT {
         return decode_number(word, tag);
@@ -43,7 +46,8 @@ pub fn split_text(text: u64, words: &[u64]) -> Option<(Vec<u8>, &[u64])> {
     Some((bytes.collect(), rest))
 }
 
-/// The message for the failure `tag`, whose word is `detail`.
+/// The message for the evaluation error with the code `tag`. `detail` is its operand, such as the address that could
+/// not be read.
 pub fn failure_message(tag: i64, detail: u64) -> String {
     match tag {
         tag::UNREADABLE => format!("cannot read memory at {detail:#x}"),
@@ -65,8 +69,9 @@ pub fn failure_message(tag: i64, detail: u64) -> String {
     }
 }
 
-/// The distinct subexpressions among `notes` that have a value, each with its text. `read` gives the word and the tag
-/// of the note with an index.
+/// The source text and the value of each subexpression that a report shows, without duplicates and without those that
+/// have no value. `notes` are their spans in `source`, and `read` gives the payload and the type tag captured for the
+/// one at an index.
 pub fn noted_values(
     machine: &dyn Machine,
     source: &Source,

@@ -8,16 +8,19 @@ use crate::engine::layout::field::{Fields, WORD};
 use crate::engine::layout::table::{Shards, entry, shard};
 use crate::engine::machine::Machine;
 
-/// Entries are read together up to this many bytes, if no gap between them is wider than `WIDEST_GAP`.
+/// Each read of the target costs a system call, so nearby hash table entries are fetched together: up to this many
+/// bytes, if no gap between them is wider than `WIDEST_GAP`.
 const MOST_READ: u64 = 1 << 18;
 const WIDEST_GAP: u64 = 4096;
 
-/// One walk over a table, with the limits that suit a stopped or a running target.
+/// A traversal by the tracer of a hash table in the target's memory, with limits on its reads that suit either a
+/// stopped or a running target.
 pub struct Walk<'a> {
     machine: &'a dyn Machine,
     reads_left: usize,
     buckets_per_read: u64,
-    /// The number of chains that are followed side by side. With 1, entries come in the order of the table.
+    /// The number of hash chains that are followed in lockstep, so that their reads can be batched. With 1, entries
+    /// come in bucket order.
     chains_at_once: usize,
 }
 
@@ -58,7 +61,8 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    /// Visits the instances of the chains that start at `heads`: all first entries, then all second ones, and so on.
+    /// Visits the instances in the hash chains that start at `heads`, breadth first: all first entries, then all second
+    /// ones, and so on. Nearby entries can then be fetched with one read.
     fn follow_chains(
         &mut self,
         heads: &[u64],
@@ -69,8 +73,8 @@ impl<'a> Walk<'a> {
             addresses.sort_unstable();
             let mut successors = Vec::new();
             for run in runs(&addresses) {
-                // Only the header of the last entry is sure to be mapped, since an index node is shorter than an
-                // instance.
+                // The read ends after the last entry's header. That entry may be a node of a secondary index, which is
+                // shorter than an instance, so the bytes beyond may not be mapped.
                 let first = run[0];
                 let block = self.read(first, run[run.len() - 1] - first + entry::KEYS.offset as u64)?;
                 for &address in run {

@@ -16,18 +16,21 @@ use crate::automata::{Lts, dot};
 use crate::go::model::{Analysis, ChannelId, Role, RoleId};
 
 const MAX_STATES: usize = 2000;
-/// A choreography with at most this many states is easy to read, so no coarser one is tried.
+/// A choreography, the one automaton of all the messages between a program's goroutines, is easy to read if it has at
+/// most this many states. No coarser abstraction is then tried.
 const READABLE_STATES: usize = 12;
-/// How many messages of each buffer to keep in order, from the most exact to the smallest.
+/// How many messages of each channel's buffer are tracked in order when the goroutines' automata are composed. The
+/// values are tried in turn, from the most exact to the one that gives the fewest states.
 const DEPTHS: [usize; 3] = [4, 1, 0];
-/// A participant that would need more exchanges allowed at any time is left unchecked instead, to keep the file small.
+/// The most messages and spawns that a saved choreography exempts from its order for one kind of goroutine. A kind that
+/// would need more is left unchecked instead, to keep the file small.
 const MAX_UNORDERED: usize = 100;
 const MAX_INCLUSION_STATES: usize = 100_000;
 
 pub struct Choreography {
     pub lts: Lts<Exchange>,
-    /// Whether the order of the exchanges was worked out. If that was too large a job, `lts` has one state, in which
-    /// any exchange may happen.
+    /// Whether the order of the program's messages and spawns was worked out. If the state space was too large for
+    /// that, `lts` has one state, in which any of them may happen.
     pub is_ordered: bool,
     anytime: Anytime,
     unchecked: BTreeSet<String>,
@@ -83,7 +86,8 @@ impl Choreography {
     }
 }
 
-/// One way in which a role takes part in an event.
+/// What one kind of goroutine does in one event of the whole program, such as the send or the receive of a message. It
+/// links the event to that goroutine's own operation, and to the label in the choreography.
 struct Participation {
     event: GlobalEvent,
     offer: Offer,
@@ -97,9 +101,10 @@ struct Composer<'a> {
 }
 
 impl Composer<'_> {
-    /// The product and the choreography from the most exact attempt that is readable, or else from the smallest. Each
-    /// attempt is coarser than the last: first buffers lose the order of their messages, and then pools that of their
-    /// steps.
+    /// Composes the goroutines' automata, and returns their product with the minimised automaton of its messages and
+    /// spawns. Ever coarser abstractions are tried: first channel buffers forget the order of their messages, and then
+    /// functions that run as many goroutines forget the order of their operations. The first result that is small
+    /// enough to read is taken, or else the smallest.
     fn order(&self) -> Option<(Product, Lts<Exchange>)> {
         let buffers =
             |offer: &Offer| matches!(*offer, Offer::Send(channel) if self.analysis.channels[channel].may_be_buffered());
@@ -126,8 +131,9 @@ impl Composer<'_> {
         best.filter(|(_, lts)| lts.state_count() <= MAX_STATES)
     }
 
-    /// Every event that the views offer, whether or not its parties can offer it at the same time. The `shared` offers
-    /// count as made by every role.
+    /// Every spawn, buffered send and delivery of a message that the goroutines' automata have operations for, whether
+    /// or not sender and receiver can be ready at the same time. The operations in `shared` count as possible for every
+    /// goroutine.
     fn conceivable_events(&self, shared: &[Offer]) -> BTreeSet<GlobalEvent> {
         let offers_of = |role: RoleId| self.locals[role].labels().chain(shared).map(move |&offer| (role, offer));
         let all_offers = || (0..self.locals.len()).flat_map(offers_of);
@@ -169,7 +175,7 @@ impl Composer<'_> {
         }
     }
 
-    /// The ways in which `role` takes part in `events`.
+    /// The sends, receives and spawns that the goroutines of kind `role` perform in the program-wide `events`.
     fn parts(&self, role: RoleId, events: &BTreeSet<GlobalEvent>) -> Vec<Participation> {
         let mut parts = Vec::new();
         let mut add = |event, offer, labelled_as| {
@@ -186,7 +192,8 @@ impl Composer<'_> {
                 GlobalEvent::Put { from, channel } if from == role => {
                     let deliver = |to| GlobalEvent::Deliver { from, to, channel };
                     let arrivals = Vec::from_iter((0..self.locals.len()).map(deliver).filter(|it| events.contains(it)));
-                    // A message that no role receives is labelled as one from the sender to itself.
+                    // If no goroutine ever receives the buffered message, it is labelled as a message from the sender
+                    // to itself.
                     let arrivals = if arrivals.is_empty() { vec![deliver(from)] } else { arrivals };
                     for arrival in arrivals {
                         add(event, Offer::Send(channel), arrival);
@@ -206,8 +213,9 @@ impl Composer<'_> {
         parts
     }
 
-    /// What `role` must be allowed at any time for its projection of `choreography` to accept all that it may do.
-    /// Several growing sets are tried, and the first that suffices is returned. Each includes the exchanges in `given`.
+    /// Finds which messages and spawns of the goroutine kind `role` must be exempt from the order in `choreography`, so
+    /// that checking a run never rejects what such a goroutine may really do. Several growing sets are tried, and the
+    /// first that suffices is returned. Each includes those in `given`.
     fn unordered(
         &self,
         role: RoleId,
@@ -240,8 +248,9 @@ impl Composer<'_> {
         candidates.find(suffices).unwrap_or_else(|| Unordered { exchanges: with(&|_| true), end: true })
     }
 
-    /// Whether the other party in `part` is a handler, which code outside the module calls on a goroutine of its own.
-    /// At run time that goroutine is named after the outside code, so its messages may not be counted.
+    /// Whether the other end of `role`'s message `part` is a function that code outside the module calls on a goroutine
+    /// of its own, such as an HTTP handler. At run time that goroutine is named after the outside code, so its messages
+    /// may not be counted.
     fn involves_a_handler(&self, role: RoleId, part: &Participation) -> bool {
         let is_handler = |other: &Role| other.many && other.spawned_at.is_empty();
         let names_another =
@@ -249,8 +258,9 @@ impl Composer<'_> {
         self.analysis.roles.iter().enumerate().filter(names_another).any(|(_, other)| is_handler(other))
     }
 
-    /// What one goroutine of the pool `role` may do. It comes from the role's own view, because the product does not
-    /// tell a pool's goroutines apart.
+    /// The automaton of what one goroutine of kind `role` may do, where many such goroutines may run at once. It is
+    /// derived from that kind's own automaton, because the product of all the automata does not tell those goroutines
+    /// apart.
     fn behaviour_alone(&self, role: RoleId, parts: &[Participation]) -> Lts<ParticipantAction> {
         self.locals[role].substitute(|&offer| {
             let is_silent = match offer {
@@ -264,7 +274,8 @@ impl Composer<'_> {
     }
 }
 
-/// Whether `event` and `offer` are about the same channel, or spawn the same role.
+/// Whether the program-wide `event` and one goroutine's operation `offer` send or receive on the same channel, or start
+/// the same kind of goroutine.
 fn concerns(event: GlobalEvent, offer: Offer) -> bool {
     match event {
         GlobalEvent::Spawn { child, .. } => offer == Offer::Spawn(child),
@@ -274,7 +285,8 @@ fn concerns(event: GlobalEvent, offer: Offer) -> bool {
     }
 }
 
-/// What the only goroutine of `role` may do, when the other roles run beside it as in `product`.
+/// The automaton of what the only goroutine of kind `role` may do while all the others run beside it. It is `product`,
+/// the composition of all goroutines, with the others' steps made internal.
 fn behaviour_within(product: &Product, role: RoleId, parts: &[Participation]) -> Lts<ParticipantAction> {
     let moves_in =
         |event: &GlobalEvent| parts.iter().filter(|part| part.event == *event).map(|part| &part.own).collect();

@@ -13,36 +13,47 @@ use crate::automata::dot::Document;
 use crate::base::Interner;
 
 pub(super) const VERSION: u32 = 1;
-/// The names of the graph attributes in a choreography's file.
+/// The names of the graph attributes in the DOT file of a choreography, the automaton of the messages between a
+/// program's goroutines.
 pub(super) const VERSION_KEY: &str = "monitor_choreography";
 pub(super) const ANYTIME_KEY: &str = "anytime";
 pub(super) const UNCHECKED_KEY: &str = "unchecked";
 pub(super) const INEXACT_KEY: &str = "inexact_types";
-/// The word that takes the place of a label in the `anytime` attribute, to let a participant end at any time.
+/// In the `anytime` attribute of a choreography's DOT file, this word takes the place of a message. The line `worker:
+/// end` lets a `worker` goroutine end in any state.
 pub(super) const END: &str = "end";
 
 const MAX_PARTICIPANTS: usize = 1000;
 
-/// What each participant, by name, may do at any time.
+/// For each kind of goroutine, by name, what it may do at any time, regardless of the order that the choreography
+/// prescribes.
 pub(super) type Anytime = BTreeMap<String, Unordered>;
 
-/// A choreography, projected onto its participants.
+/// A choreography, the automaton of the messages that a Go program's goroutines may exchange, split into one automaton
+/// for each kind of goroutine so that a run can be checked against it.
 ///
 /// Only messages between goroutines, and spawns, are checked. A close, a receive that finds the channel closed, a timer
-/// and a context are not. Nor is an exchange with a goroutine that the choreography does not name.
+/// and a context are not. Nor is a message to or from a goroutine that the choreography does not name, or the spawn of
+/// one.
 #[derive(Debug, Clone)]
 pub struct Contract {
-    /// The participants whose goroutines are checked.
+    /// The kinds of goroutine that are checked, such as `main` and `worker`, each with the automaton that it must
+    /// follow.
     pub participants: Vec<Participant>,
-    /// The participants that the choreography names, but allows to do anything.
+    /// The kinds of goroutine that the choreography's file lists as `unchecked`. They may appear in its messages, but
+    /// are themselves allowed to do anything.
     pub unchecked: BTreeSet<String>,
-    /// The types in the labels that a binary may spell in another way, such as aliases.
+    /// The message types in the choreography's labels that the compiled program may name differently from the source,
+    /// such as type aliases.
     pub inexact_types: BTreeSet<String>,
-    /// Whether the choreography has any spawn. If not, no projection has one.
+    /// Whether the choreography has an edge for any `go` statement. If not, starting a goroutine is never checked, and
+    /// no goroutine's automaton mentions it.
     pub checks_spawns: bool,
-    /// Whether `monitor choreo` may have written the file, and so spelt its types as the source does.
+    /// Whether the file has the version attribute that `monitor choreo` writes. If so, it may have been generated, with
+    /// its message types spelt as the Go source spells them.
     pub is_saved: bool,
-    /// Warnings about the choreography, ready to be shown. Each names the file.
+    /// Warnings about the choreography's file, such as an edge that cannot be reached, ready to be printed. Each starts
+    /// with the file's name.
     pub warnings: Vec<String>,
 }
 
@@ -95,7 +106,8 @@ impl Contract {
         }
         let mut warnings: Vec<String> =
             document.unreachable_edge().into_iter().map(|(line, text)| format!("{file_name}:{line}: {text}")).collect();
-        // A file that allows some exchanges at any time does not promise its order, so there is nothing to enforce.
+        // Warn of orders between messages that checking each goroutine alone cannot enforce. A file that allows some
+        // messages at any time does not promise its order, so it gets no such warning.
         if anytime.values().all(|unordered| unordered.exchanges.is_empty()) {
             warnings.extend(unenforceable(&choreography, &names).iter().map(|text| format!("{file_name}: {text}")));
         }

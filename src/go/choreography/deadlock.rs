@@ -12,54 +12,61 @@ use crate::automata::{Explored, State, Successors, TooLarge, explore};
 use crate::go::channel::{ChannelState, Effect};
 use crate::go::model::{Action, ChannelId, RoleId};
 
-/// Goroutines in one state of a view are counted up to this number, which stands for that many or more.
+/// The search for deadlocks counts the goroutines in each state of their automaton only up to this number, which stands
+/// for that many or more. That keeps the state space finite.
 const MANY_GOROUTINES: usize = 3;
-/// Messages in a buffer are counted up to this number. If the buffer could take more, it stands for that many or more.
+/// The search for deadlocks counts the messages in a channel's buffer only up to this number. If the buffer could take
+/// more, it stands for that many or more.
 const MANY_MESSAGES: usize = 8;
 
 pub struct Deadlock {
     pub is_certain: bool,
-    /// The operations that lead to the deadlock, each with the participants that take part in it.
+    /// The steps that lead to the deadlock, each as the text of an operation and the names of the goroutines that
+    /// perform it.
     pub steps: Vec<(String, Vec<String>)>,
-    /// A sentence for each participant that waits for ever, which says at which operations.
+    /// A sentence for each kind of goroutine that is blocked for ever, such as `main waits at main.go:12: send
+    /// int@main.go:7`.
     pub waits: Vec<String>,
 }
 
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 struct GlobalState {
-    /// Where each goroutine is, sorted. The list is empty when the process has ended.
+    /// The kind and the automaton state of each live goroutine, sorted. The list is empty when the process has ended.
     goroutines: Vec<RoleState>,
     channels: Vec<Buffer>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 struct Buffer {
-    /// The number of messages, up to [`MANY_MESSAGES`].
+    /// The number of messages in the channel's buffer. The count saturates at [`MANY_MESSAGES`].
     len: u8,
     is_closed: bool,
 }
 
-/// What decides whether a run takes a transition, from the most certain cause to the least.
+/// What decides whether a real run of the Go program takes a transition of its abstract model. The variants go from the
+/// most certain cause to the least, and tell a certain deadlock from a possible one.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Cause {
-    /// Only the scheduler, so some run takes the transition.
+    /// Only the scheduler's choice decides, so some real run takes the transition.
     Schedule,
-    /// The program's data, which the views ignore.
+    /// The program's data decides, as at an `if`. The model ignores data, so perhaps no real run takes the transition.
     Data,
-    /// The program's data, which makes a goroutine end although its view could have gone on.
+    /// The program's data decides that a goroutine ends, in a state in which its automaton could also have gone on.
     Quitting,
-    /// A channel that the views do not track is ready, where the goroutine could have done something else.
+    /// The transition needs a channel that the model does not track, such as a timer's, to be ready, in a state in
+    /// which the goroutine could have done something else.
     Outside,
-    /// Nothing in the program: the transition exists only because a count or a channel is not known exactly.
+    /// The transition is an artefact of the abstraction. It exists only because a count of goroutines or messages, or
+    /// the identity of a channel, is not known exactly.
     Vagueness,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Transition<'a> {
     role: RoleId,
-    /// The operation that the role performs, or `None` if its goroutine ends.
+    /// The channel operation or `go` statement that the goroutine performs, or `None` if the goroutine ends.
     operation: Option<&'a ViewAction>,
-    /// The receiver, if the operation is a send on an unbuffered channel.
+    /// The kind of goroutine that receives the message, if the operation is a send on an unbuffered channel.
     partner: Option<RoleId>,
     cause: Cause,
 }
@@ -73,7 +80,8 @@ pub fn find_deadlock(views: &Views, limit: usize) -> Result<Option<Deadlock>, To
         }
         false
     })?;
-    // A loop of `go` statements could go round for ever in the views, and so hide the wait that follows it.
+    // The model ignores loop bounds, so a loop of `go` statements could go round for ever and hide the wait that
+    // follows it. A spawn that leaves the state unchanged therefore does not count as progress.
     let is_idle_spawn =
         |taken: &Transition| taken.operation.is_some_and(|operation| matches!(operation.action, Action::Spawn(_)));
     let rests = |state| lts.moves(state).all(|(taken, to)| to == state && taken.is_some_and(is_idle_spawn));
@@ -84,7 +92,8 @@ pub fn find_deadlock(views: &Views, limit: usize) -> Result<Option<Deadlock>, To
     let may_stick = lts.can_reach(is_fault, |taken| taken.cause < Cause::Outside);
     let may_escape = lts.can_reach(|state| !may_stick[state as usize], |_| true);
 
-    // Locks and the like may rule out a schedule that the views allow.
+    // The model shows only channel operations. If a goroutine may also wait on a lock or the like, that may rule out a
+    // schedule which the model allows.
     let knows_schedules = views.roles.iter().all(|role| !role.waits_unseen);
     let is_sure = |_, taken: &Transition| knows_schedules && taken.cause == Cause::Schedule;
     let doomed = lts.shortest_path(0, |state| !may_escape[state as usize], is_sure);
@@ -116,7 +125,8 @@ pub fn find_deadlock(views: &Views, limit: usize) -> Result<Option<Deadlock>, To
 }
 
 impl Views {
-    /// The channels whose buffers are taken never to fill.
+    /// The names of the channels whose buffers the search for deadlocks treats as never full, because their capacity is
+    /// not a constant or is too large to count up to.
     pub fn unbounded_channels(&self) -> Vec<&str> {
         let is_counted = |capacity| matches!(capacity, Capacity::Open | Capacity::Fixed(..=MANY_MESSAGES));
         self.channels
@@ -130,8 +140,8 @@ impl Views {
         self.roles[role].lts.moves(state).filter_map(|(operation, to)| Some((operation?, to)))
     }
 
-    /// What decides the next step of a goroutine at `at`: the schedule if it has just one thing to do, on one channel,
-    /// and otherwise data.
+    /// What decides the next step of a goroutine in the automaton state `at`. It is only the scheduler if the goroutine
+    /// has just one thing to do, on one channel, and otherwise the program's data.
     fn cause_at(&self, at: RoleState) -> Cause {
         let mut choices = self.operations_at(at).map(|(operation, _)| (&operation.at, &operation.action));
         let is_forced = match choices.next() {
@@ -144,7 +154,8 @@ impl Views {
         if is_forced { Cause::Schedule } else { Cause::Data }
     }
 
-    /// Adds a goroutine at `at` to `global`, unless it has nothing left to do.
+    /// Adds a goroutine in the automaton state `at` to the program state `global`, unless the goroutine has nothing
+    /// left to do.
     fn enter(&self, global: &mut GlobalState, at: RoleState) {
         let role = &self.roles[at.role];
         let has_ended = role.lts.is_final(at.state) && role.lts.edges(at.state).is_empty() && !self.may_exit(at.role);
@@ -153,8 +164,8 @@ impl Views {
         }
     }
 
-    /// Whether a goroutine of `role` may end the process. That of `main` does not count: the others go on after it,
-    /// because nothing says how long it takes to end.
+    /// Whether a goroutine of kind `role` may end the whole process, as by `os.Exit`. The main goroutine does not
+    /// count: the model lets the others go on after it, because nothing says how long it takes to end.
     fn may_exit(&self, role: RoleId) -> bool {
         role != self.main && self.roles[role].may_exit
     }
@@ -202,9 +213,9 @@ impl Views {
         }
     }
 
-    /// Calls `push` for each outcome of `operation` on `channel`, with the next state (`None` for a panic), the
-    /// receiver in a rendezvous, and the cause. `rest` is the current state without the acting goroutine, which is at
-    /// `at`.
+    /// Calls `push` for each outcome of a goroutine's `operation` on `channel`. It passes the next state of the program
+    /// (`None` for a panic), the receiver if the send is unbuffered, and what decides that outcome. `at` is the acting
+    /// goroutine's automaton state, and `rest` is the program's state without that goroutine.
     fn operate(
         &self,
         rest: &GlobalState,
@@ -235,7 +246,8 @@ impl Views {
                 return;
             }
         };
-        // Where the program tests `ok`, the view has another edge for a closed channel.
+        // Where the source tests the `ok` of `v, ok := <-c`, the goroutine's automaton has a separate edge for finding
+        // the channel closed.
         let tests_ok = || self.operations_at(at).any(|(other, _)| other.finds_closed && other.at == operation.at);
         let state = ChannelState { len: held, capacity, is_closed };
         let effect = match operation.action {
@@ -248,7 +260,8 @@ impl Views {
             Effect::Panic => push(None, None, cause),
             Effect::Close => push(with(held, true), None, cause),
             Effect::Enqueue => push(with(held + 1, false), None, cause),
-            // A rendezvous is added once, from the sender's side.
+            // An unbuffered send and its receive are one joint step. It is added only from the sender's side, so that
+            // it is not added twice.
             Effect::Rendezvous if matches!(operation.action, Action::Send(_)) => {
                 for &receiver in BTreeSet::from_iter(&rest.goroutines) {
                     let receives = |(other, _): &(&ViewAction, State)| {
@@ -273,7 +286,8 @@ impl Views {
         }
     }
 
-    /// The roles that have an operation which could end the wait of a goroutine at `at`.
+    /// The kinds of goroutine that could unblock a goroutine in the automaton state `at`, because they have a different
+    /// operation on one of its channels, such as a send for its receive.
     fn servers(&self, at: RoleState) -> Vec<RoleId> {
         let serves = |offer: &ViewAction, wait: &ViewAction| {
             let shares_channel = offer.action.channels().iter().any(|id| wait.action.channels().contains(id));
@@ -308,7 +322,8 @@ impl Views {
         waiting
     }
 
-    /// Whether `main` may be waiting on purpose, as in `<-forever`, while another goroutine works unseen.
+    /// Whether, in the stuck program state `global`, `main` may be blocked on purpose, as in `<-forever`, while another
+    /// goroutine does work that involves no channel in the model.
     fn may_be_parked(&self, global: &GlobalState) -> bool {
         let is_busy = |&at: &RoleState| self.operations_at(at).next().is_none();
         let works_unseen = |role: RoleId| role != self.main && self.roles[role].waits_unseen;
@@ -326,7 +341,8 @@ impl GlobalState {
         self.goroutines.iter().filter(|&&other| other == at).count()
     }
 
-    /// The states that may remain when one goroutine leaves `at`. There are two if its count there stands for "many".
+    /// The program states that may remain when one goroutine is taken out of the automaton state `at`. There are two if
+    /// the count of goroutines there has saturated, because one fewer than "many" may still be "many".
     fn without(&self, at: RoleState) -> Vec<(GlobalState, Cause)> {
         let mut fewer = self.clone();
         fewer.goroutines.remove(self.goroutines.partition_point(|&other| other < at));

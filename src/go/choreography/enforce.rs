@@ -15,11 +15,13 @@ const MAX_SEARCH_STEPS: usize = 1_000_000;
 const MAX_WARNINGS: usize = 3;
 const MAX_SHOWN_HISTORY: usize = 4;
 
-/// The state of the choreography, and that of each participant's projection.
+/// A state of the search for unenforceable orders: the state of the global automaton of all messages, and that of each
+/// goroutine's own automaton.
 type Joint = (State, Vec<State>);
 
-/// Warnings about the orders in `choreography` that its projections cannot enforce. `choreography` must be
-/// deterministic, and `names` are all of its participants.
+/// Warnings about orders of messages that `choreography` prescribes, but that checking each goroutine alone cannot
+/// enforce, as between two messages with no goroutine in common. `choreography` must be deterministic, and `names` are
+/// all the kinds of goroutine in it.
 pub fn unenforceable(choreography: &Lts<Exchange>, names: &Interner<&str>) -> Vec<String> {
     search(choreography, names).unwrap_or_else(|_| {
         vec!["it is too large to tell whether its projections enforce every order that it promises".to_owned()]
@@ -63,7 +65,8 @@ fn search(choreography: &Lts<Exchange>, names: &Interner<&str>) -> Result<Vec<St
     Ok(warnings.into_values().take(MAX_WARNINGS).collect())
 }
 
-/// The warning that `exchange` cannot be kept from happening after the exchanges in `path`.
+/// The text of a warning that the choreography forbids the message or spawn `exchange` after those in `path`, but that
+/// neither of the goroutines involved can know so.
 fn explain(exchange: &Exchange, path: &[&Exchange]) -> String {
     let omitted = path.len().saturating_sub(MAX_SHOWN_HISTORY);
     let mut history: Vec<String> = path[omitted..].iter().map(|past| format!("`{past}`")).collect();

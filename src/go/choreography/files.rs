@@ -11,12 +11,12 @@ use super::view_file::ViewWriter;
 use crate::automata::svg;
 use crate::go::model::Analysis;
 
-/// The limit on the part of a file name that comes from a role. It leaves room for a number and a suffix within 255
-/// bytes.
+/// The most bytes of a goroutine's function name that go into a file name. That leaves room for a number and a suffix
+/// within 255 bytes.
 const MAX_STEM_BYTES: usize = 200;
 
-/// Writes the choreography and each role's view into `folder`, as DOT and as SVG. Returns a note for the user about
-/// each picture that was simplified or left out.
+/// Writes the automaton of the whole program's messages, and that of each kind of goroutine, into `folder` as DOT and
+/// as SVG. Returns a message for the user about each drawing that was simplified or left out.
 pub fn write_files(analysis: &Analysis, choreography: &Choreography, folder: &Path) -> Result<Vec<String>> {
     fs::create_dir_all(folder).with_context(|| format!("cannot make the folder {}", folder.display()))?;
     let write = |name: &str, text: &str| {

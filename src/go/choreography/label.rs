@@ -5,14 +5,16 @@ use std::str::FromStr;
 
 const SPAWN: char = '△';
 
-/// A label of a choreography.
+/// A message from one goroutine to another, written `main->worker:int`, or the start of one goroutine by another. These
+/// are the edge labels of a choreography, the automaton of a whole program's communication.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Exchange {
     Message { from: String, to: String, element: String },
     Spawn { parent: String, child: String },
 }
 
-/// One goroutine's part in an [`Exchange`]. `element` is the channel's element type as the source writes it.
+/// A message or a spawn (an [`Exchange`]) as one of the goroutines in it sees it, such as "send int to worker".
+/// `element` is the channel's element type as the source writes it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum ParticipantAction {
     Send { to: String, element: String },
@@ -30,7 +32,8 @@ impl Exchange {
         Self::Spawn { parent: parent.to_owned(), child: child.to_owned() }
     }
 
-    /// The sender or parent, and then the receiver or child.
+    /// The names of the two goroutines involved: the sender and the receiver of a message, or the parent and the child
+    /// of a spawn.
     pub fn parties(&self) -> [&str; 2] {
         match self {
             Self::Message { from, to, .. } => [from, to],
@@ -38,7 +41,8 @@ impl Exchange {
         }
     }
 
-    /// The action of the sender or parent, and that of the receiver. A child has no action in its own spawn.
+    /// Splits a message into the sender's send and the receiver's receive. A spawn gives the parent's action and
+    /// `None`, because a child does nothing in its own spawn.
     pub(super) fn halves(&self) -> [Option<ParticipantAction>; 2] {
         match self.clone() {
             Self::Message { from, to, element } => [
@@ -49,7 +53,8 @@ impl Exchange {
         }
     }
 
-    /// The actions of `participant` in this exchange: two if it sends to itself, and none if it takes no part.
+    /// What the goroutine named `participant` does in this message or spawn. That is both a send and a receive if it
+    /// sends to itself, and nothing if it takes no part.
     pub(super) fn actions_of(&self, participant: &str) -> Vec<ParticipantAction> {
         let halves = self.parties().into_iter().zip(self.halves());
         halves.filter_map(|(party, half)| half.filter(|_| party == participant)).collect()

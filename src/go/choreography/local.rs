@@ -8,7 +8,8 @@ use crate::go::model::{Action, Analysis, ChannelId, Operation, Origin, Role, Rol
 
 const MAX_LOCAL_STATES: usize = 5000;
 
-/// An operation on one of the module's own channels, or a spawn, regardless of where in the source it is written.
+/// An operation that a goroutine is ready to perform: a send, receive or close on a channel that the Go module itself
+/// makes, or a `go` statement. It has no source position, so equal operations on different lines are the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Offer {
     Send(ChannelId),
@@ -20,7 +21,8 @@ pub enum Offer {
     Spawn(RoleId),
 }
 
-/// `role`'s view without panics, as an automaton whose labels are indices into [`Analysis::operations`].
+/// The automaton of the channel operations and spawns of the goroutine kind `role`, leaving out implicit panics. Its
+/// labels are indices into [`Analysis::operations`].
 pub fn view_automaton(role: &Role) -> Lts<usize> {
     let view = &role.view_without_panics;
     Lts::reachable(0, |index, next| {
@@ -32,8 +34,9 @@ pub fn view_automaton(role: &Role) -> Lts<usize> {
     })
 }
 
-/// `role`'s view as a minimal automaton of offers. An operation whose partner may be a timer, a context or code outside
-/// the module also gets an internal edge, because it can complete without any other role.
+/// The minimal automaton of what the goroutine kind `role` does that other goroutines can notice, without source
+/// positions. An operation whose partner may be a timer, a context or code outside the module also gets an internal
+/// edge, because it can complete without any other modelled goroutine.
 pub fn offers(analysis: &Analysis, role: &Role) -> Lts<Offer> {
     let offers = view_automaton(role).substitute(|&operation| {
         let action = &analysis.operations[operation].action;
@@ -43,8 +46,8 @@ pub fn offers(analysis: &Analysis, role: &Role) -> Lts<Offer> {
     offers.minimise(MAX_LOCAL_STATES).unwrap_or(offers)
 }
 
-/// The offers that an operation may amount to. If its channel is unknown, that may be any channel that escapes the
-/// module.
+/// Expands an operation in the source into its alternatives, one for each channel that it may use and, for a receive,
+/// for getting a message or finding the channel closed. An unknown channel may be any that escapes the module.
 fn meanings(analysis: &Analysis, Operation { action, ok, .. }: &Operation) -> Vec<Offer> {
     let offers: &[fn(ChannelId) -> Offer] = match (action, ok) {
         (Action::Spawn(child), _) => return vec![Offer::Spawn(*child)],
@@ -65,16 +68,17 @@ fn meanings(analysis: &Analysis, Operation { action, ok, .. }: &Operation) -> Ve
         .collect()
 }
 
-/// The offers of callbacks and package initialisers. They are in no view without panics, and any goroutine may make
-/// them at any time.
+/// The channel operations and spawns of package initialisers, and of functions that code outside the module calls back.
+/// Any goroutine may perform them at any time, so they are handled apart from the automata that are composed.
 pub fn callback_offers(analysis: &Analysis) -> Vec<Offer> {
     let operations = BTreeSet::from_iter(analysis.roles.iter().flat_map(|role| &role.view.anytime));
     let offers = operations.into_iter().flat_map(|&id| meanings(analysis, &analysis.operations[id]));
     Vec::from_iter(Interner::from_iter(offers))
 }
 
-/// A copy of `analysis` in which the channels and roles that `callbacks` touch count as used by code outside the
-/// module. The product can then leave the callbacks out.
+/// A copy of `analysis` in which the channels that the operations in `callbacks` use, and the goroutines that they
+/// start, count as used by code outside the module. The composition of the goroutines' automata can then leave those
+/// operations out.
 pub fn expose(analysis: &Analysis, callbacks: &[Offer]) -> Analysis {
     let mut exposed = analysis.clone();
     for &offer in callbacks {
@@ -87,7 +91,8 @@ pub fn expose(analysis: &Analysis, callbacks: &[Offer]) -> Analysis {
     exposed
 }
 
-/// Whether the role may send or receive on a channel of which not even the type is known.
+/// Whether a goroutine of kind `role` may send or receive on a channel that the points-to analysis could not trace, so
+/// that not even its element type is known.
 pub fn talks_on_lost_channels(analysis: &Analysis, role: &Role) -> bool {
     let is_lost_message = |action: &Action| !matches!(action, Action::Close(_)) && is_lost(analysis, action);
     view_automaton(role).labels().any(|&operation| is_lost_message(&analysis.operations[operation].action))

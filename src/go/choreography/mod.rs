@@ -29,7 +29,8 @@ pub use view_file::Views;
 use crate::automata::State;
 use crate::go::model::RoleId;
 
-/// Where a goroutine is: its role, and a state of that role's view.
+/// One goroutine in a model of the program: its kind (`role`, by entry function), and its current state in that kind's
+/// automaton.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct RoleState {
     role: RoleId,

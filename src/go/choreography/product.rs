@@ -14,18 +14,19 @@ use crate::go::channel::{ChannelState, Effect};
 use crate::go::model::{Analysis, ChannelId, RoleId};
 
 const MAX_PRODUCT_STATES: usize = 20_000;
-/// The limit on the edges that are tried, each weighted by the size of the state that it copies. This bounds the time
-/// where states are few but huge.
+/// The limit on the work of composing the goroutines' automata. It counts the edges that are tried, each weighted by
+/// the size of the program state that it copies. This bounds the time where states are few but huge.
 const MAX_WORK: usize = 4_000_000;
 
-/// A label of the product.
+/// A step of the whole Go program, in the product of its goroutines' automata: a goroutine starts, or a message is
+/// buffered or delivered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum GlobalEvent {
     Spawn {
         parent: RoleId,
         child: RoleId,
     },
-    /// A message enters a buffer.
+    /// A goroutine of kind `from` sends a message into the buffer of `channel`. Its receipt is a separate event.
     Put {
         from: RoleId,
         channel: ChannelId,
@@ -39,32 +40,36 @@ pub enum GlobalEvent {
 }
 
 pub struct Product {
-    /// The product itself. Its final states are those in which the program may end.
+    /// The automaton of all the goroutines running together. Its final states are those in which the program may end.
     pub lts: Lts<GlobalEvent>,
-    /// For each state, the roles that have a goroutine which may end there.
+    /// For each state of `lts`, the kinds of goroutine of which one may end in that state.
     pub may_end: Vec<Vec<RoleId>>,
 }
 
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 struct GlobalState {
-    /// Where the goroutines are, sorted and without duplicates.
+    /// The kind and the automaton state of each goroutine, sorted. Goroutines of one kind in the same state share one
+    /// entry.
     goroutines: Vec<RoleState>,
     /// The channels that are closed or hold a message. The others are left out.
     channels: BTreeMap<ChannelId, Queue>,
 }
 
-/// The state of a channel, in which each message is represented by its sender.
+/// The abstract state of a Go channel. Values are not modelled, so each buffered message is represented by the kind of
+/// goroutine that sent it.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 struct Queue {
-    /// The senders of the oldest messages, in order.
+    /// The senders of the oldest messages in the channel's buffer, oldest first. Only these messages are tracked
+    /// exactly.
     head: Vec<RoleId>,
-    /// The roles that may have any number of messages behind those of `head`, sorted.
+    /// The kinds of goroutine that may have further messages in the buffer, behind those of `head`, in any number and
+    /// order. The list is sorted.
     tail: Vec<RoleId>,
     is_closed: bool,
 }
 
-/// Builds the product of `locals`, which has one automaton for each role. `depth` is how many messages of each buffer
-/// are kept in order.
+/// Builds the parallel composition of `locals`, which has one automaton for each kind of goroutine. `depth` is how many
+/// messages of each channel's buffer are tracked in order.
 pub fn product(analysis: &Analysis, locals: &[Lts<Offer>], depth: usize) -> Result<Product, TooLarge> {
     let rules = Rules { analysis, locals, depth };
     let runs_from_start = |role: RoleId| analysis.roles[role].spawned_at.is_empty();
@@ -103,8 +108,9 @@ struct Rules<'a> {
 }
 
 impl Rules<'_> {
-    /// The state after all the steps of pools that no other goroutine sees and that disable nothing, or `None` if there
-    /// is no such step. Interleaving them would multiply the states and add no behaviour.
+    /// Applies to `global`, all at once, the steps that no other goroutine sees and that disable nothing, for each kind
+    /// of goroutine that may have many instances. Returns `None` if there is no such step. Interleaving them would
+    /// multiply the states and add no behaviour.
     fn saturate(&self, global: &GlobalState) -> Option<GlobalState> {
         let mut grown = global.clone();
         let mut pending: Vec<RoleState> =
@@ -132,7 +138,8 @@ impl Rules<'_> {
         (grown != *global).then_some(grown)
     }
 
-    /// Adds the edges on which the goroutine at `at` takes a step. An operation that panics has no edge.
+    /// Adds to `next` each successor of the program state `global` in which the goroutine in the automaton state `at`
+    /// takes a step. An operation that panics has no successor.
     fn expand(&self, global: &GlobalState, at: RoleState, next: &mut Successors<GlobalState, GlobalEvent>) {
         let role = at.role;
         for (offer, to) in self.locals[role].moves(at.state) {
@@ -184,12 +191,14 @@ impl Rules<'_> {
         self.analysis.roles[role].many
     }
 
-    /// Whether `channel` stands for a single channel of the program, all of whose operations are in the views.
+    /// Whether `channel` can be modelled exactly: its `make` runs at most once, and the channel never reaches code
+    /// outside the module, so all its operations are known.
     fn is_tracked(&self, channel: ChannelId) -> bool {
         !self.analysis.channels[channel].many && !self.analysis.channels[channel].escapes
     }
 
-    /// Whether all the messages in `channel`'s buffer go into the `tail` of its queue.
+    /// Whether the number and order of the messages in `channel`'s buffer are ignored, so that only the set of their
+    /// senders, the queue's `tail`, is kept.
     fn is_uncounted(&self, channel: ChannelId) -> bool {
         self.depth == 0 || !self.is_tracked(channel)
     }
@@ -205,7 +214,8 @@ impl Rules<'_> {
         self.recorded(global, channel).receive() == Effect::FindClosed
     }
 
-    /// The state of `channel` if the `tail` of its queue holds nothing. A capacity that is not known has no limit.
+    /// The state of `channel` in `global`, counting only the messages that are tracked in order, and none of those that
+    /// may follow them in the queue's `tail`. A capacity that is not known counts as unlimited.
     fn recorded(&self, global: &GlobalState, channel: ChannelId) -> ChannelState {
         let queue = global.channels.get(&channel);
         ChannelState {
@@ -215,7 +225,8 @@ impl Rules<'_> {
         }
     }
 
-    /// Moves the goroutine at `at` to the state `to` of its view. A pool also stays where it was.
+    /// Moves the goroutine `at` to the state `to` of its automaton. If there may be many goroutines of its kind, the
+    /// old state stays occupied too, because others may still be in it.
     fn advance(&self, mut global: GlobalState, at: RoleState, to: State) -> GlobalState {
         if !self.is_pool(at.role) {
             global.goroutines.retain(|&other| other != at);
@@ -251,7 +262,8 @@ impl Rules<'_> {
     }
 }
 
-/// Removes the oldest message from `channel`'s buffer. The `tail` of a queue never shrinks.
+/// Removes the oldest message from `channel`'s buffer, if it is one that is tracked in order. The queue's `tail` stands
+/// for any number of messages, so it never shrinks.
 fn take(mut global: GlobalState, channel: ChannelId) -> GlobalState {
     if let Some(queue) = global.channels.get_mut(&channel).filter(|queue| !queue.head.is_empty()) {
         queue.head.remove(0);

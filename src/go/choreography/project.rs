@@ -7,20 +7,21 @@ use crate::automata::{Builder, Lts, TooLarge};
 
 pub const MAX_PROJECTION_STATES: usize = 10_000;
 
-/// The participant that never has a second goroutine.
+/// The name of the main goroutine. Unlike other names in a choreography, it never stands for more than one goroutine.
 const MAIN: &str = "main";
 
-/// What a participant may do at any time, whatever the state of the choreography.
+/// What one kind of goroutine may do at any time, as an exemption from the order of messages that the choreography
+/// prescribes.
 #[derive(Clone, Default, PartialEq)]
 pub struct Unordered {
-    /// The exchanges in which it may take its part at any time.
+    /// The messages that the goroutine may send or receive, and the spawns that it may perform, in any state.
     pub exchanges: BTreeSet<Exchange>,
-    /// Whether it may end at any time.
+    /// Whether the goroutine may end in any state of its automaton, and not only in a final one.
     pub end: bool,
 }
 
-/// The minimal automaton of `participant`'s actions in `choreography`, which also allows what is in `anytime` in every
-/// state.
+/// Projects the global automaton `choreography` onto the goroutines named `participant`: the result is the minimal
+/// automaton of their own sends, receives and spawns. It also allows what is in `anytime` in every state.
 pub fn project(
     choreography: &Lts<Exchange>,
     participant: &str,
@@ -43,8 +44,8 @@ pub fn project(
                     let sent = builder.add_state();
                     builder.add_edge(state, Some(send), sent);
                     builder.add_edge(sent, Some(receive), to);
-                    // The sender and the receiver may be different goroutines of this role, so each action is allowed
-                    // alone too.
+                    // In a message such as `worker->worker`, the sender and the receiver may be different goroutines of
+                    // the same name, so the send and the receive are each allowed alone too.
                     if participant != MAIN {
                         for half in [send, receive] {
                             builder.add_edge(state, Some(half), to);

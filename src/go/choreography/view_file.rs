@@ -17,8 +17,8 @@ const TRAITS_KEY: &str = "traits";
 const CHANNELS_KEY: &str = "channels";
 
 const MAIN: &str = "main";
-/// The trait of a view that has no final state. It must be said, because a DOT file that marks no state as final makes
-/// all of them final.
+/// The word in a DOT file's `traits` attribute which says that the goroutine's automaton has no final state. It must be
+/// said, because a DOT file that marks no state as final makes all of them final.
 const ENDLESS: &str = "endless";
 const MAY_EXIT: &str = "may-exit";
 const WAITS_UNSEEN: &str = "waits-unseen";
@@ -122,10 +122,10 @@ fn describe_channel(analysis: &Analysis, id: ChannelId) -> String {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Capacity {
     Fixed(usize),
-    /// The capacity is not a constant.
+    /// The size of the channel's buffer is not a constant in the source, as in `make(chan int, n)`.
     Varying,
-    /// The channel is not tracked, and counts as always ready: its name stands for several channels, or for one that is
-    /// also used where no view shows it.
+    /// The channel is not modelled, and an operation on it never blocks. Either its `make` may run many times, or it is
+    /// also used by code that no goroutine's automaton shows.
     Open,
 }
 
@@ -134,7 +134,8 @@ pub(super) struct NamedChannel {
     pub capacity: Capacity,
 }
 
-/// The label of an edge in a saved view.
+/// An operation of a goroutine, parsed from an edge label such as `main.go:12: send int@main.go:7` in the DOT file of
+/// its automaton.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct ViewAction {
     pub text: String,
@@ -151,7 +152,8 @@ pub(super) struct LocalView {
     pub waits_unseen: bool,
 }
 
-/// The views of one program, as they are read back.
+/// The automata of all the kinds of goroutine in one Go program, read back from the DOT files that `monitor choreo -o`
+/// wrote.
 pub struct Views {
     pub(super) roles: Vec<LocalView>,
     pub(super) main: RoleId,
@@ -159,7 +161,8 @@ pub struct Views {
 }
 
 impl Views {
-    /// Reads the views among `files`, each given with its name. The choreography that was saved with them is skipped.
+    /// Reads one automaton for each kind of goroutine from the DOT documents in `files`, each given with its file name.
+    /// The file of the whole program's choreography, which is saved beside them, is skipped.
     pub fn read(files: &[(String, Document)]) -> Result<Self> {
         let text = |document: &Document, key| document.attribute(key, |text| Ok(text.to_owned()));
         let mut names = Interner::default();
@@ -200,7 +203,8 @@ impl Views {
         Ok(Self { roles, main, channels })
     }
 
-    /// The module's own channels that are taken to be always ready.
+    /// The names of the channels that the Go module makes itself but that are not modelled, so that the search for
+    /// deadlocks takes them never to block.
     pub fn open_channels(&self) -> Vec<&str> {
         let open =
             self.channels.iter().filter(|channel| channel.capacity == Capacity::Open && channel.name.contains('@'));

@@ -12,7 +12,7 @@ use crate::go::runtime::{Alarm, Layout, Party, ProbePurpose};
 use crate::target::arch::register::{FRAME_POINTER, GO_ARGUMENTS, GO_GOROUTINE, INTEGER_RESULT};
 use crate::target::probe::{self, frame};
 
-/// Emits the step for one point of Go's runtime.
+/// Generates the code that runs at one probe in Go's runtime, such as a channel send or the creation of a goroutine.
 pub struct StepEmitter<'a> {
     pub e: &'a Emit,
     pub runtime: &'a Runtime,
@@ -92,7 +92,8 @@ impl StepEmitter<'_> {
         e.add(e.mul(e.and(e.shr(address, channel::SHIFT), channel::SLOTS - 1), channel::SIZE), self.tables.channels)
     }
 
-    /// Writes the current return address to `field` in the slot of the channel at `address`, and returns that slot.
+    /// Remembers where the channel at `address` was made or closed: writes the current return address to `field` of
+    /// that channel's entry in a side table, and returns the entry's address.
     fn note_call(&self, address: Value, field: Field) -> Value {
         let e = self.e;
         let slot = self.channel_slot(address);
@@ -141,8 +142,9 @@ impl StepEmitter<'_> {
         self.record(self.read(self.register(GO_ARGUMENTS[1]), self.layout.waiter.goroutine), kind::START_OLD)
     }
 
-    /// The address of the record of `goroutine`. If the goroutine is seen for the first time, a question of the kind
-    /// `start` gives it a state.
+    /// Finds or creates the monitor's record for `goroutine`, a pointer to a `runtime.g`, and returns its address. A
+    /// goroutine that is seen for the first time gets its initial state from the tracer or its cache; `start` says
+    /// whether it has just been created.
     ///
     /// The scheduler's own goroutines, on which timers send, have the id 0, and so are neither named nor checked.
     fn record(&self, goroutine: Value, start: u64) -> Value {
@@ -178,13 +180,15 @@ impl StepEmitter<'_> {
         e.word(found)
     }
 
-    /// The party of the goroutine with this `record`, shifted to the position that it has in a question.
+    /// Which participant of the user's choreography the goroutine with this `record` is. The number is shifted left by
+    /// `PARTY_SHIFT`, ready to be ORed into an event as the peer of a message.
     fn party(&self, record: Value) -> Value {
         self.e.and(self.e.load(record, record::STATE), u64::from(u16::MAX) << PARTY_SHIFT)
     }
 
-    /// The answer to `question` about `subject`, from the cache, or else from an upcall whose arguments are left in
-    /// `record`.
+    /// Looks up a goroutine's next state in the cache of transitions. The key is `question`, which encodes its state
+    /// and the event, and `subject`, such as the operation's address. On a miss, this leaves the arguments in the
+    /// goroutine's `record` and asks the tracer.
     fn answer_for(&self, record: Value, question: Value, subject: Value, channel: Value) -> Value {
         let e = self.e;
         let done = e.block();
@@ -210,8 +214,9 @@ impl StepEmitter<'_> {
         e.word(word)
     }
 
-    /// Moves the goroutine with this `record`, unless it is not checked. `event` is the lower half of a question: a
-    /// kind, and the other party if there is one.
+    /// Advances the automaton of the goroutine with this `record`, unless that goroutine is not being checked. `event`
+    /// is a constant from `kind`, ORed with the number of the peer if there is one. `subject` identifies the operation
+    /// or the message.
     fn advance(&self, record: Value, event: impl Operand, subject: impl Operand, channel: impl Operand) {
         let e = self.e;
         let places = e.and(e.load(record, record::STATE), u64::MAX << PLACES_SHIFT);
@@ -238,8 +243,8 @@ impl StepEmitter<'_> {
         });
     }
 
-    /// Moves a goroutine by a send or a receive on `channel`. The subject is `offset of the make call << 32 | offset of
-    /// the element type`.
+    /// Advances a goroutine's automaton by a send or a receive on `channel`. The message is identified by where the
+    /// channel was made and by its element type, as offsets in the binary: `make call << 32 | element type`.
     fn message(&self, record: Value, event: impl Operand, channel: Value) {
         let e = self.e;
         let made = e.load_fresh(self.channel_slot(channel), channel::MADE);
@@ -248,8 +253,8 @@ impl StepEmitter<'_> {
         self.advance(record, event, e.or(made, element), channel);
     }
 
-    /// Moves both goroutines of a direct handover. The sender goes first, so that the receiver is not blamed for a
-    /// message that should not have been sent.
+    /// Advances the automata of both goroutines when a message passes directly from `sender` to `receiver`. The sender
+    /// goes first, so that the receiver is not blamed for a message that should not have been sent.
     fn hand_over(&self, channel: Value, sender: Value, receiver: Value) {
         self.message(sender, self.e.or(self.party(receiver), kind::SEND_TO), channel);
         self.message(receiver, self.e.or(self.party(sender), kind::RECEIVE_FROM), channel);
@@ -270,8 +275,8 @@ impl StepEmitter<'_> {
         e.either(capacity, rotate, || self.hand_over(channel, waiter, self.own_record()));
     }
 
-    /// The address of the word that keeps the sender of a message in the buffer of `channel`. `index` is that of the
-    /// buffer's slot after the message's own.
+    /// The address of the word in a side table that remembers who sent a message that is in the buffer of `channel`.
+    /// `index` is the buffer position just after the message's own.
     fn sender_slot(&self, channel: Value, index: Value) -> Value {
         let e = self.e;
         let first = e.shr(e.mul(channel, HASH_MULTIPLIER), 64 - sender::BITS);

@@ -24,18 +24,21 @@ use crate::engine::layout::field::Field;
 use crate::go::runtime::{Binary, GoroutineEvent, Party, ProbePurpose, ProtocolState};
 use crate::target::probe::Step;
 
-/// How closely the steps track goroutines, beyond the runtime's own alarms.
+/// How much of each goroutine's behaviour is checked against an automaton. Errors that Go's runtime detects itself,
+/// such as a send on a closed channel, are caught at every level.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tracking {
-    /// Goroutines have no state.
+    /// No automaton is run for goroutines, so no state is kept for them.
     Nothing,
     /// A goroutine's state follows the channel operations and the `go` statements that it executes.
     Operations,
-    /// A goroutine's state follows its messages, each with its type and the party at the other end.
+    /// A goroutine's automaton follows the messages that it sends and receives, each with its type and the
+    /// choreography's participant at the other end.
     Messages,
 }
 
-/// The tables and the compiled steps that follow the goroutines of one address space.
+/// Follows the goroutines of one Go process. It holds the addresses of the tables in the target, and the handlers
+/// compiled for the probes in Go's runtime.
 #[derive(Clone)]
 pub struct Tracker {
     tables: Tables,
@@ -43,34 +46,39 @@ pub struct Tracker {
     steps: HashMap<ProbePurpose, Step>,
 }
 
-/// What a step needs the tracer to decide: the next state of a goroutine.
+/// What generated code asks the tracer when its cache of transitions misses: the first or the next state of a
+/// goroutine's automaton.
 #[derive(Clone, Copy, Debug)]
 pub enum Question {
-    /// The first state of a goroutine that the `go` statement at `spawn_pc` started in the function at `start_pc`.
-    /// `is_new` says whether that start was seen.
+    /// Asks for the initial state of a goroutine that the `go` statement at `spawn_pc` started in the function at
+    /// `start_pc`. `is_new` says whether its creation was observed, and `has_run` whether it has begun to execute.
     Start { spawn_pc: Address, start_pc: Address, is_new: bool, has_run: bool },
-    /// The state that follows `places` when `event` happens to `subject`.
+    /// Asks for a goroutine's state after `event`. `places` is the number of its current set of automaton states.
+    /// `subject` identifies the operation by its address, or the message by its channel's `make` call and its type.
     Move { places: u32, event: GoroutineEvent, subject: u64 },
 }
 
-/// The arguments of a `GoMove` upcall, which a step has left in a goroutine's record.
+/// A decoded request from generated code for a goroutine's next automaton state (`Upcall::GoMove`). The code leaves the
+/// arguments in the monitor's record of that goroutine.
 pub struct MoveUpcall {
     pub goroutine: u64,
     pub question: Question,
     /// The address of the event's channel. It is zero if the event has none, or if the step cannot tell.
     pub channel: u64,
-    /// The goroutine's latest moves, oldest first, each as an event and its subject.
+    /// The goroutine's latest transitions, oldest first, for a report. Each is an event, and a word that identifies its
+    /// operation in the code or its message.
     pub history: Vec<(GoroutineEvent, u64)>,
-    /// Whether the goroutine has made more moves than `history` holds.
+    /// Whether older transitions of the goroutine have been dropped from `history`.
     pub history_truncated: bool,
     frame: u64,
-    /// The two words of the question, under which its answer is cached.
+    /// The request as generated code encoded it, in two words. The reply is cached under this key, so that the same
+    /// request is not made again.
     key: [u64; 2],
 }
 
 impl MoveUpcall {
-    /// The goroutine's frame pointer, if the goroutine is `running`, which is the one on the thread that made the
-    /// upcall.
+    /// The frame pointer from which to unwind this goroutine's stack. It was read from the thread that called the
+    /// tracer, so it is `None` unless this goroutine is `running`, the `g` on that thread.
     pub fn frame_if(&self, running: u64) -> Option<u64> {
         (self.goroutine == running).then_some(self.frame)
     }
@@ -84,7 +92,8 @@ pub struct ChannelHistory {
 }
 
 impl Tracker {
-    /// Reserves the tables in `engine`. With `counts_traffic`, steps also keep the counters that the live view shows.
+    /// Allocates the tables for tracking goroutines and channels in the target. With `counts_traffic`, generated code
+    /// also counts each kind of operation, for the live display.
     pub fn new(
         engine: &mut Engine,
         machine: &dyn Machine,
@@ -99,7 +108,8 @@ impl Tracker {
         Ok(Tracker { tables, tracking: following, steps: HashMap::new() })
     }
 
-    /// The step for the probes that have this `purpose`. It is compiled into `engine` at the first call.
+    /// The generated handler for the probes in Go's runtime that observe `purpose`, such as a channel send. It is
+    /// compiled and installed in `engine` on first use.
     pub fn step(
         &mut self,
         engine: &mut Engine,
@@ -118,7 +128,8 @@ impl Tracker {
         self.steps.insert(purpose, step);
         Ok(step)
     }
-    /// Reads the arguments of an upcall from the goroutine's record at `address`.
+    /// Decodes generated code's request for a goroutine's next state. The arguments are in the monitor's record of that
+    /// goroutine, at `address` in the target.
     pub fn read_upcall(&self, machine: &dyn Machine, address: u64) -> Result<MoveUpcall> {
         ensure!(self.tables.holds_record(address), OVERWRITTEN);
         let read = |field| machine.read_field(address, field);
@@ -142,8 +153,9 @@ impl Tracker {
         })
     }
 
-    /// The answer that leads to `state`. It is cached, so the question in `request` does not come again. `counter` is
-    /// given for an event of the protocol, and is the number of its traffic counter, or zero if it has none.
+    /// Encodes `state` as the reply to `request`, and caches it so that generated code does not ask the same again.
+    /// `counter` is `Some` if the operation counts as a checked event, and holds the index of its counter for the live
+    /// display, or zero if it has none.
     pub fn cached_answer(
         &self,
         machine: &dyn Machine,
@@ -155,18 +167,21 @@ impl Tracker {
         self.remember(machine, request, tables::answer_word(state, counter.is_some()) | number << answer::COUNTER_SHIFT)
     }
 
-    /// The answer to a `Start` question that makes the step ask again once the goroutine has run. Until then, the
-    /// goroutine's party is unknown. This answer is cached.
+    /// The reply that puts off choosing a new goroutine's initial state, because that needs its stack: generated code
+    /// asks again once the goroutine has run. Until then it is unknown which participant the goroutine is. This reply
+    /// is cached.
     pub fn postponing_answer(&self, machine: &dyn Machine, request: &MoveUpcall) -> u64 {
         self.remember(machine, request, self.unchecked_answer() | answer::IS_POSTPONED)
     }
 
-    /// The answer to a `Start` question that leads to `state`. It is not cached, so it holds for one goroutine only.
+    /// Encodes `state` as the reply to a request for a goroutine's initial state, without caching it. It thus applies
+    /// to that goroutine only, and not to others from the same `go` statement.
     pub fn uncached_answer(&self, state: ProtocolState) -> u64 {
         tables::answer_word(state, false)
     }
 
-    /// Caches `word` as the answer to the question in `request`, if the cache has room, and returns `word`.
+    /// Stores the encoded state `word` as the reply to `request` in the shared cache that generated code consults
+    /// before it calls the tracer, if the cache has room. Returns `word`.
     fn remember(&self, machine: &dyn Machine, request: &MoveUpcall, word: u64) -> u64 {
         let first = answer::first_slot(request.key);
         let slot = |index: u64, field: Field| {
@@ -182,7 +197,8 @@ impl Tracker {
         word
     }
 
-    /// The answer after which a goroutine is no longer checked. To the other goroutines, its party is then unknown.
+    /// The reply that tells generated code to stop checking a goroutine. Its peers then see it as an unknown
+    /// participant of the choreography.
     pub fn unchecked_answer(&self) -> u64 {
         tables::answer_word(ProtocolState { state_set: 0, party: Party::UNKNOWN }, true)
     }
@@ -204,7 +220,8 @@ impl Tracker {
         (0..tables::COUNTERS).map(count).fold(0, u64::wrapping_add)
     }
 
-    /// The totals of the traffic counters with the numbers from 1 to `last`.
+    /// The counts of goroutines' operations for the live display: counters 1 to `last`, each summed over the threads'
+    /// copies.
     pub fn traffic(&self, machine: &dyn Machine, last: usize) -> Vec<u64> {
         let Some(table) = self.tables.traffic else { return Vec::new() };
         let total = |counter: u64| {
@@ -215,7 +232,7 @@ impl Tracker {
         (1..traffic::COUNTERS).take(last).map(total).collect()
     }
 
-    /// Whether some goroutine found no room for its record.
+    /// Whether the hash table of goroutines has ever been too full to take one, which then went unchecked.
     pub fn has_overflowed(&self, machine: &dyn Machine) -> bool {
         machine.shared()[self.tables.overflow as usize / 8].load(Relaxed) != 0
     }

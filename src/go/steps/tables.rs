@@ -17,22 +17,25 @@ pub mod record {
     pub const GOROUTINE: Field = Field::word(0);
     /// The goroutine's id, which tells apart the goroutines that have used the same `g`.
     pub const ID: Field = Field::word(8);
-    /// The goroutine's state: the latest answer for it, in the format of [`super::answer::WORD`].
+    /// The goroutine's current automaton state, as the tracer encoded it, in the format of [`super::answer::WORD`].
     pub const STATE: Field = Field::word(16);
-    /// The number of moves that the goroutine has made.
+    /// The number of transitions that the goroutine has made. It also gives the write position in the ring buffer
+    /// `HISTORY`.
     pub const MOVES: Field = Field::word(24);
-    /// The first of four words that hold the arguments of a `GoMove` upcall.
+    /// The first of four words in which generated code leaves its arguments when it asks the tracer for this
+    /// goroutine's next state. This one encodes the current state and the event.
     pub const QUESTION: Field = Field::word(32);
     pub const SUBJECT: Field = Field::word(40);
     pub const CHANNEL: Field = Field::word(48);
     pub const FRAME: Field = Field::word(56);
-    /// A ring of the latest `REMEMBERED` moves, each as the word of its question and its subject.
+    /// A ring buffer of the goroutine's latest `REMEMBERED` transitions, for reports. Each is two words, as in
+    /// `QUESTION` and `SUBJECT`: the state and the event, and then the operation or message concerned.
     pub const HISTORY: Field = Field::word(64);
     pub const REMEMBERED: u64 = 4;
     pub const SIZE: u64 = 128;
 
-    /// The base-2 logarithm of the size of a page of Go's heap. The records of one such page share a block, so that few
-    /// pages of the table are touched.
+    /// The base-2 logarithm of the page size of Go's heap. The goroutines whose `g` structs share a heap page get
+    /// adjacent records, so that few pages of the hash table are touched.
     pub const PAGE_SHIFT: u32 = 13;
     pub const SPACING_SHIFT: u32 = super::G::SMALLEST.ilog2();
     pub const BLOCK_SIZE: u64 = SIZE << (PAGE_SHIFT - SPACING_SHIFT);
@@ -41,15 +44,18 @@ pub mod record {
     pub const TABLE_SIZE: u64 = ((1 << BLOCK_BITS) + PROBES) * BLOCK_SIZE;
 }
 
-/// An entry in the cache of answers, which is an open-addressing hash table. Only the tracer writes it. It writes
-/// `QUESTION` last, so a step that finds its question also finds the rest.
+/// An entry in the cache of goroutine transitions, an open-addressing hash table from a state and an event to the next
+/// state. Only the tracer writes it. It writes the key `QUESTION` last, so generated code that finds the key also finds
+/// the rest.
 pub mod answer {
     use super::Field;
     use crate::engine::layout::table::HASH_MULTIPLIER;
 
     pub const QUESTION: Field = Field::word(0);
     pub const SUBJECT: Field = Field::word(8);
-    /// The answer, which is the goroutine's next state:
+    /// The cached result, which is the goroutine's next state. `places` is the number of its set of automaton states,
+    /// `party` says which participant of the choreography it is, and the counter is the one to increment for the live
+    /// display.
     ///
     /// ```text
     ///  63     32 31   16 15              3       2          1         0
@@ -60,18 +66,22 @@ pub mod answer {
     pub const BITS: u32 = 16;
     pub const PROBES: u64 = 16;
 
-    /// The flag that is set in every answer, so that none is zero.
+    /// A bit that is set in every goroutine state that the tracer encodes, so that a valid one is never zero.
     pub const IS_GIVEN: u64 = 1;
-    /// The flag of a move that counts as an event, and goes into the goroutine's history.
+    /// Set in a cached transition that is added to the total of events and logged in the goroutine's history. It is
+    /// clear for an operation that the check ignores.
     pub const COUNTS: u64 = 2;
-    /// The flag that makes a step ask for the goroutine's first state again when it next sees the goroutine.
+    /// Set in a goroutine's state if the tracer could not choose its initial state yet. Generated code asks again when
+    /// it next sees the goroutine.
     pub const IS_POSTPONED: u64 = 4;
-    /// The position of the number of the traffic counter in an answer.
+    /// The bit position, in a cached transition, of the index of the counter that generated code increments for the
+    /// live display.
     pub const COUNTER_SHIFT: u32 = 3;
 
     pub const MIXING: u32 = 29;
 
-    /// The first slot of the cache to try for a question. Generated code computes the same hash.
+    /// Hashes the two-word key of a goroutine transition to the index at which linear probing of the cache starts.
+    /// Generated code computes the same hash.
     pub fn first_slot([question, subject]: [u64; 2]) -> u64 {
         (question.wrapping_mul(HASH_MULTIPLIER).rotate_left(MIXING) ^ subject).wrapping_mul(HASH_MULTIPLIER)
             >> (64 - BITS)
@@ -97,15 +107,16 @@ pub mod channel {
     pub const TAG_SHIFT: u32 = SHIFT + SLOTS.ilog2();
 }
 
-/// A direct-mapped table of the senders of the messages that are in buffers. A slot is the word `channel << 16 |
-/// party`. If another channel has overwritten a slot, the sender is unknown.
+/// A direct-mapped table that remembers who sent each message that is waiting in a channel's buffer. An entry is
+/// `channel's address << 16 | sender's participant number`. If another channel has overwritten it, the sender is
+/// unknown.
 pub mod sender {
     pub const BITS: u32 = 20;
     pub const SLOTS: u64 = 1 << BITS;
 }
 
-/// The traffic counters, which tell the live view how often each role has done each thing. Each thread has its own row
-/// of them, unless there are more threads than rows.
+/// The counters from which the live display shows how often each kind of goroutine has performed each operation. Each
+/// thread has its own row of them, unless there are more threads than rows.
 pub mod traffic {
     pub const ROWS: u64 = 256;
     /// The number of counters in a row. Counter 0 takes the events that have no counter of their own.
@@ -113,7 +124,9 @@ pub mod traffic {
     pub const ROW_SIZE: u64 = 8 * COUNTERS;
 }
 
-/// The kinds of question. A question is a word in one of these formats, and a second word, its *subject*:
+/// The event codes with which generated code asks the tracer for a goroutine's next or first state. Such a request is
+/// one word in a format below, and a second word, its *subject*, which identifies the operation, the message or the
+/// start function.
 ///
 /// ```text
 ///           63     32 31          16 15    0
@@ -121,7 +134,8 @@ pub mod traffic {
 /// a start  | address of the `go`    | kind  |
 /// ```
 ///
-/// The address of a `go` statement is its return address.
+/// `places` is the number of the goroutine's set of automaton states, and the other party is its peer in the
+/// choreography. The address of a `go` statement is its return address.
 pub mod kind {
     pub const START_NEW: u64 = 1;
     pub const START_OLD: u64 = 2;
@@ -140,19 +154,22 @@ pub mod kind {
 
 pub const PARTY_SHIFT: u32 = 16;
 pub const PLACES_SHIFT: u32 = 32;
-/// The number of counters of events. Each is in a cache line of its own, and a thread's id chooses among them.
+/// The total of Go events is striped over this many counters, to avoid contention. Each is in a cache line of its own,
+/// and a thread's id chooses among them.
 pub const COUNTERS: u64 = 1024;
 pub const LINE: u64 = 64;
 
-/// The places of the tables in one address space.
+/// The addresses of the tables with which generated code tracks the goroutines and channels of one Go process.
 #[derive(Clone, Copy)]
 pub struct Tables {
     pub records: u64,
-    /// The address of the record that all goroutines share which have found no room in the table.
+    /// The address of a fallback record, which is shared by all goroutines that found no room in the hash table. Those
+    /// goroutines are not checked.
     pub spare: u64,
     pub channels: u64,
     pub senders: u64,
-    /// The offset of the cache of answers in the shared memory. The next three fields are such offsets too.
+    /// The offset in shared memory of the cache that maps a goroutine's state and an event to its next state. The next
+    /// three fields are offsets in shared memory too.
     pub answers: u64,
     pub counts: u64,
     pub overflow: u64,
@@ -190,7 +207,8 @@ pub fn answer_word(state: ProtocolState, counts: bool) -> u64 {
     u64::from(state.state_set) << PLACES_SHIFT | u64::from(state.party.0) << PARTY_SHIFT | flags
 }
 
-/// Decodes the two words of a question. A question does not hold the goroutine's own party, which stays in its record.
+/// Decodes the two words with which generated code asks for a goroutine's first or next state. `None` if the event code
+/// is invalid. They do not say which participant the goroutine itself is; that stays in its record.
 pub fn question([word, subject]: [u64; 2]) -> Option<Question> {
     let other = Party((word >> PARTY_SHIFT) as u16);
     let event = match u64::from(word as u16) {

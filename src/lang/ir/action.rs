@@ -26,7 +26,8 @@ pub enum Action {
     Debugger(DebuggerAction, Span),
 }
 
-/// An action that only a debugger gives a meaning to.
+/// An action of a property that has an effect only when the program is being debugged: stop, take a checkpoint, or run
+/// a GDB command.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum DebuggerAction {
     Stop,

@@ -9,14 +9,15 @@ use crate::base::source::Span;
 #[derive(Clone, Debug)]
 pub struct EventDeclaration {
     pub trigger: Trigger,
-    /// Whether the program may lack the function, variable or line.
+    /// Whether the event is marked `optional`, so that the property can still be checked in a program that lacks the
+    /// function, variable or line.
     pub optional: bool,
     /// Whether this is a write that lowering inferred from a name in the guard, so that the guard is evaluated whenever
     /// its value can change. The name may turn out to be a constant, which needs no watchpoint. The guard must not read
     /// through a pointer, as writes there would go unseen, and `old` and `new` have no special meaning in it.
     pub is_inferred: bool,
     pub parameters: Vec<Parameter>,
-    /// The function, variable or line as it is written.
+    /// Where the property file names the event's function, variable or line.
     pub span: Span,
 }
 

@@ -35,14 +35,17 @@ pub enum ExprKind {
     /// `s.f` and `p->f` alike: a pointer is followed under either spelling.
     Field(Box<Expr>, Name),
     Index(Box<Expr>, Box<Expr>),
-    /// A parameter of a spec or a variable of a quantifier, by its number. The numbers start at 0 with the parameters
-    /// of the enclosing spec, if any, and go on with the variables of the enclosing quantifiers, from the outermost.
+    /// A parameter of a spec (a named pure function) or a variable of a quantifier, by its number. The numbers start at
+    /// 0 with the parameters of the enclosing spec, if any, and go on with the variables of the enclosing quantifiers,
+    /// from the outermost.
     Local(usize),
     /// `#xs`: the length of a sequence.
     Length(Box<Expr>),
-    /// `seq(start, length)`, which can also name the type of the elements.
+    /// `seq(start, length)`: the `length` elements at the pointer `start`, as a sequence. An optional third argument
+    /// names the type of the elements.
     Sequence(Box<Expr>, Box<Expr>, Option<TypeName>),
-    /// A call of a spec. The arguments are evaluated first, from left to right, and one for a `bool` becomes 0 or 1.
+    /// A call of a spec, which is a named pure function in a property file. The arguments are evaluated first, from
+    /// left to right, and one for a `bool` parameter becomes 0 or 1.
     Call(Arc<Spec>, Vec<Expr>),
     Quantified(Arc<Quantified>),
 }
@@ -79,7 +82,8 @@ pub enum BinaryOp {
 }
 
 impl Expr {
-    /// Joins two guards that the user wrote apart. No text stands for the whole, so it takes the span of `right`.
+    /// Builds `left and right` from two guards that the user wrote in different places. No source text stands for the
+    /// whole, so it takes the span of `right`.
     pub fn generated_and(left: Expr, right: Expr) -> Expr {
         Expr { span: right.span, kind: ExprKind::Binary(BinaryOp::And, Box::new(left), Box::new(right)) }
     }
@@ -105,7 +109,8 @@ impl Expr {
         operands.into_iter().flatten().chain(arguments)
     }
 
-    /// The operands, and then the body of the spec if this expression calls one.
+    /// The direct subexpressions, followed by the callee's body if this expression calls a spec (a named pure
+    /// function).
     pub fn operands_and_body(&self) -> impl Iterator<Item = &Expr> {
         let body = if let ExprKind::Call(spec, _) = &self.kind { Some(&spec.body) } else { None };
         self.operands().chain(body)
@@ -139,12 +144,13 @@ impl Expr {
         }
     }
 
-    /// Whether the expression uses a local whose number satisfies `is_wanted`.
+    /// Whether the expression uses a quantifier's variable or a function's parameter (an `ExprKind::Local`) whose
+    /// number satisfies `is_wanted`.
     pub fn mentions(&self, is_wanted: &dyn Fn(usize) -> bool) -> bool {
         self.any(&|part| matches!(part.kind, ExprKind::Local(local) if is_wanted(local)))
     }
 
-    /// Whether the expression has a value only when a function returns.
+    /// Whether the expression uses `ret` or `old(...)`, which have a value only when the monitored function returns.
     pub(in crate::lang) fn needs_return(&self) -> bool {
         self.any(&|part| matches!(part.kind, ExprKind::Returned | ExprKind::Old(_)))
     }

@@ -7,7 +7,8 @@ use super::{Action, DebuggerAction, EventDeclaration, Expr, Name, Spec, Trigger}
 use crate::base::report::ViolationKind;
 use crate::base::source::Source;
 
-/// One automaton. A lowered property has at least one state, and the first is the initial one.
+/// A property in the form of one automaton. Once it is fully built it has at least one state, and the first is the
+/// initial one.
 #[derive(Clone, Debug)]
 pub struct Property {
     pub name: String,
@@ -17,12 +18,12 @@ pub struct Property {
     pub slice: Vec<Name>,
     pub variables: Vec<Variable>,
     pub states: Vec<State>,
-    /// The specs that the automaton's expressions can call.
+    /// The named pure functions, declared with `spec`, that the automaton's expressions can call.
     pub specs: Vec<Arc<Spec>>,
     pub linkage: Linkage,
     pub dispatch: Dispatch,
-    /// Whether lowering made up the states and transitions, so that only the events and guards are the user's text.
-    /// One guard may then have copies in several transitions.
+    /// Whether the states and transitions were generated from a pattern, an invariant or a contract, so that only the
+    /// events and guards are the user's text. One guard may then have copies in several transitions.
     pub is_generated: bool,
     /// Whether a sequence of events that violates the property does so whatever came before it. If so, a violation is
     /// real even when earlier events were missed, as after an attach.
@@ -30,32 +31,40 @@ pub struct Property {
     pub part: Part,
 }
 
-/// How an instance treats the transitions that its state has for an event.
+/// Whether an automaton takes only the first transition that applies to an event, or evaluates the guards of all of
+/// them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dispatch {
-    /// The instance takes the first transition that has a branch for its guard's outcome.
+    /// The automaton tries its transitions in order, and takes the first that has a `success` branch and a true guard,
+    /// or a `failure` branch and a false one.
     FirstMatch,
     /// Every guard is an assertion, and all are evaluated in order, so that a broken one does not hide the others.
     ///
-    /// Each transition leaves the initial state, and has a guard, no actions, and a `failure` branch to a trap. The
-    /// instance is in that trap only while the violation is reported. Only the last transition for an event has a
-    /// `success` branch, so an analysis that assumes `FirstMatch` still finds the first broken assertion.
+    /// Each transition leaves the initial state, and has a guard, no actions, and a `failure` branch to a trap, a state
+    /// that stands for the violation. The automaton is in that trap only while the violation is reported. Only the last
+    /// transition for an event has a `success` branch, so an analysis that assumes `FirstMatch` still finds the first
+    /// broken assertion.
     CheckAll,
 }
 
-/// An automaton's place among those that one `property` block was lowered to. The parts have one name, follow each
-/// other in every list of properties, and share a verdict. The default describes a property's only automaton.
+/// One `property` block can yield two automata, called its parts: one for its states or pattern, and one for its
+/// invariants and contracts. This says which part an automaton is. The parts have one name, follow each other in every
+/// list of properties, and share a verdict. The default describes a property's only automaton.
 #[derive(Clone, Debug, Default)]
 pub struct Part {
-    /// For a part after the first, the word that is added to its name in a recording.
+    /// For a property's second automaton, the word that is appended to its name in a recording, as in
+    /// `queue.invariants`. `None` for the first.
     pub suffix: Option<&'static str>,
-    /// For a first part, what the later parts check, in words for a message.
+    /// For the first of a property's two automata, a phrase for messages that says what the second checks, such as "its
+    /// invariants and contracts".
     pub remainder: Option<&'static str>,
-    /// The triggers whose events another part counts, and which this part leaves out of the property's total.
+    /// The events that the property's other automaton already counts. This one leaves them out of the reported total,
+    /// so that none is counted twice.
     pub uncounted: Vec<Trigger>,
 }
 
-/// Which modules a property's names belong to.
+/// A property's `library` and `use exports` declarations, which say in which libraries its functions and variables are
+/// looked up.
 #[derive(Clone, Debug, Default)]
 pub struct Linkage {
     /// Whether the property says `use exports`. Its functions are then those that modules export, and no library's
@@ -74,7 +83,8 @@ pub struct Library {
     pub symbols: Expr,
 }
 
-/// An instance's own variable. `initial` uses only literals and earlier variables.
+/// A variable of a property, of which each instance of the automaton has its own copy. `initial` uses only literals and
+/// earlier variables.
 #[derive(Clone, Debug)]
 pub struct Variable {
     pub name: Name,
@@ -86,16 +96,19 @@ pub struct State {
     pub name: Name,
     /// Whether an instance may be in this state when the program ends.
     pub accepting: bool,
-    /// Whether entering this state ends the instance.
+    /// Whether the state is marked `final`, so that an instance of the automaton is discarded when it enters the state.
     pub is_final: bool,
     pub transitions: Vec<Transition>,
-    /// For a trap, the kind of violation that entering it is. The kind chooses the wording of the report.
+    /// The kind of violation to report if entering this state is one, because no accepting state can be reached from
+    /// it. The kind chooses the wording of the report.
     pub violation_kind: ViolationKind,
-    /// For a trap under [`Dispatch::CheckAll`], whether it is reported only once until its assertion has held again.
+    /// For a state that stands for a broken assertion under [`Dispatch::CheckAll`], whether the violation is reported
+    /// only once until the assertion has held again.
     pub is_latched: bool,
 }
 
-/// What an instance does at an event. A transition has at least one branch, and a missing guard counts as true.
+/// What an automaton does at an event: it takes the `success` branch if the guard is true, and the `failure` branch if
+/// it is false. A transition has at least one branch, and a missing guard counts as true.
 #[derive(Clone, Debug)]
 pub struct Transition {
     pub event: EventDeclaration,
@@ -107,17 +120,19 @@ pub struct Transition {
 /// The actions and the next state for one outcome of a guard.
 #[derive(Clone, Debug)]
 pub struct Branch {
-    /// The branch's own actions, and then those of the hook of the state that it enters.
+    /// The branch's own actions, followed by those of the target state's hook, a block that runs whenever that state is
+    /// entered.
     pub actions: Vec<Action>,
     /// An index into [`Property::states`].
     pub target: usize,
-    /// If `target` is a trap, the state in which the instance goes on after the report. With `None`, it reports no
-    /// more.
+    /// If entering `target` is a violation, the state in which the automaton goes on after the report. With `None`,
+    /// this instance of the automaton reports nothing more.
     pub resume: Option<usize>,
 }
 
 impl Property {
-    /// An automaton with no states yet, which behaves as one with explicit states does.
+    /// An automaton with no states yet. Its settings are those for a property whose states the user writes out, rather
+    /// than a pattern or an invariant.
     pub fn empty(name: &str, source: &Arc<Source>) -> Property {
         Property {
             name: name.to_owned(),
@@ -182,7 +197,8 @@ impl Property {
         !self.states.iter().zip(self.reachable_from(state)).any(|(state, reached)| reached && state.accepting)
     }
 
-    /// Whether this automaton belongs to the same `property` block as the one before it.
+    /// Whether this is the second automaton of a `property` block, the one for its invariants and contracts. It follows
+    /// the first in every list of properties.
     pub fn is_second_part(&self) -> bool {
         self.part.suffix.is_some()
     }
@@ -192,7 +208,8 @@ impl Property {
         !self.part.uncounted.contains(trigger)
     }
 
-    /// The name that tells this automaton from the other parts of its property.
+    /// The name under which a recording stores this automaton's events. It is the property's name, with a suffix such
+    /// as `.invariants` for the second automaton of one property.
     pub fn name_in_recording(&self) -> String {
         match self.part.suffix {
             Some(suffix) => format!("{}.{suffix}", self.name),
@@ -216,7 +233,8 @@ impl State {
 }
 
 impl Transition {
-    /// The branches, each with the guard's outcome that it is for.
+    /// The `success` branch paired with `true`, and the `failure` branch paired with `false`, as far as the transition
+    /// has them.
     pub fn branches(&self) -> impl Iterator<Item = (bool, &Branch)> {
         let success = self.success.iter().map(|branch| (true, branch));
         success.chain(self.failure.iter().map(|branch| (false, branch)))

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use super::{Expr, Name};
 use crate::base::source::Source;
 
-/// A named expression, which does not call itself. A `Name` in its body is a global or a constant of the program.
+/// A named pure function, declared with `spec` in a property file. It cannot be recursive. Any `Name` in its body is a
+/// global or a constant of the monitored program.
 #[derive(Debug)]
 pub struct Spec {
     pub name: Name,
     pub source: Arc<Source>,
     pub parameters: Vec<Local>,
     pub body: Expr,
-    /// The height of the body's tree, with the specs that it calls written out.
+    /// The height of the body's expression tree, with all calls of other specs inlined.
     pub(in crate::lang) height: usize,
 }
 
@@ -26,23 +27,27 @@ pub struct Local {
 pub enum LocalType {
     Int,
     Bool,
-    /// `seq int`.
+    /// A sequence of integers, written `seq int`.
     Ints,
-    /// `seq bool`.
+    /// A sequence of truth values, written `seq bool`.
     Bools,
 }
 
-/// `(quantifier variables : range : term)`. The whole is undefined if any bound, test or term that `steps` reach is
-/// undefined, even after the result is known. A sum or a product is exact, and only its final value must fit 64 bits.
+/// A quantified expression `(quantifier variables : range : term)`, such as `(sum i : 0 <= i < n : xs[i])`. The whole
+/// is undefined if any bound, test or term that its loops reach is undefined, even after the result is known. A sum or
+/// a product is exact, and only its final value must fit 64 bits.
 #[derive(Debug)]
 pub struct Quantified {
     pub quantifier: Quantifier,
     pub variables: Vec<Name>,
-    /// The number of the first variable among the locals.
+    /// The number that `ExprKind::Local` uses for the quantifier's first variable. Its other variables have the
+    /// following numbers.
     pub first: usize,
-    /// The range as it is written. `steps` goes through the same values.
+    /// The condition on the variables as the user wrote it, such as `0 <= i < n`. The loops in `steps` visit exactly
+    /// the values that satisfy it.
     pub range: Expr,
-    /// Each step runs inside the one before it, and the term inside the last. Each variable has one loop.
+    /// The nest of loops and tests that enumerates the range, outermost first, with `term` evaluated inside the last.
+    /// Each variable has one loop.
     pub steps: Vec<LoopLevel>,
     pub term: Expr,
 }
@@ -53,7 +58,7 @@ pub enum Quantifier {
     Exists,
     Sum,
     Product,
-    /// The number of values for which the term is not zero.
+    /// Counts the values in the quantifier's range for which its body is true, that is, not zero.
     Count,
     Max,
     Min,
@@ -62,11 +67,12 @@ pub enum Quantifier {
 /// One level of the loop nest that visits a quantifier's range.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum LoopLevel<E = Expr> {
-    /// An `if`: the inner steps run only if the expression is not zero.
+    /// An `if`: the inner levels of the loop nest run only if the expression is not zero.
     Test(E),
-    /// A `for` loop over the variable `local`. It evaluates all bounds, and counts up from the lowest value that any
-    /// case allows to the highest. A case allows the values that meet all its bounds, and has bounds on both sides.
-    /// Only a range with `or` has several cases. A loop that would leave the signed 64-bit integers is an overflow.
+    /// A `for` loop over the variable `local`. Each of `cases` is one alternative of a range with `or`, as a list of
+    /// lower and upper bounds that must all hold, with at least one of each. A range without `or` has one case. The
+    /// loop evaluates all bounds, and counts up from the lowest value that any case allows to the highest. A loop that
+    /// would leave the signed 64-bit integers is an overflow.
     Loop { local: usize, cases: Vec<Vec<Bound<E>>> },
 }
 
@@ -99,7 +105,8 @@ impl LocalType {
 }
 
 impl<E> LoopLevel<E> {
-    /// The step's test, or the terms of its bounds.
+    /// The expressions that this level of the loop nest evaluates: the condition of a test, or the terms in a loop's
+    /// bounds.
     pub fn expressions(&self) -> impl Iterator<Item = &E> {
         let (test, cases) = match self {
             LoopLevel::Test(test) => (Some(test), &[][..]),

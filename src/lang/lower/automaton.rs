@@ -9,7 +9,8 @@ use crate::lang::ir::{Branch, Expr, ExprKind, Name, Property, State, Transition,
 use crate::lang::parse::{Pair, Parsed, Rule, child, children, name, part, span};
 use crate::lang::{MAX_STATES, MAX_VARIABLES};
 
-/// Completes `blank`, which already has its slice names, with the variables and states among `items`.
+/// Builds the automaton for a property whose states are written out. It adds the variables and states among the parse
+/// nodes `items` to `blank`, which already has the names from `slice on`.
 pub fn lower(scope: Scope, own_name: &Name, items: &[Pair], blank: Property) -> Parsed<Property> {
     let source = scope.source;
     let all = |rule| items.iter().filter(move |item| item.as_rule() == rule);

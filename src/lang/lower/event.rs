@@ -51,7 +51,7 @@ impl Scope<'_> {
         })
     }
 
-    /// The list of parameters that is a child of `pair`, if any.
+    /// Builds an event's parameters from the list under the parse node `pair`. The result is empty if there is no list.
     pub fn parameters(&self, pair: &Pair) -> Parsed<Vec<Parameter>> {
         let parameters = children(pair, Rule::parameters)
             .flat_map(|list| children(&list, Rule::parameter))

@@ -275,7 +275,8 @@ fn prefix(text: &str) -> (UnaryOp, Level) {
     }
 }
 
-/// The height of the tree of `expr`, with the specs that it calls written out.
+/// The height of the expression tree of `expr`, counting each call of a spec (a named pure function) as if its body
+/// were inlined.
 pub(super) fn height(expr: &Expr) -> usize {
     let body = if let ExprKind::Call(spec, _) = &expr.kind { spec.height } else { 0 };
     1 + expr.operands().map(height).fold(body, usize::max)

@@ -9,11 +9,13 @@ use crate::lang::parse::{Pair, Parsed, Rule, child, name, part, span};
 use std::cell::Cell;
 use std::sync::Arc;
 
-/// The most text that the copies of a property's hooks may add up to.
+/// The most source text that the copies of a property's hooks may add up to. A hook is a block of actions that runs
+/// when a state is entered, and it is copied into each branch that leads there.
 const MAX_COPIED_BYTES: usize = 1 << 20;
 
 pub struct Hooks<'a> {
-    /// For each state, the body of its hook, if the file defines one.
+    /// For each state, the parse node of its hook, the block of actions that runs when the state is entered. `None` if
+    /// the file defines no hook for it.
     bodies: Vec<Option<Pair<'a>>>,
     copied_bytes: Cell<usize>,
 }
@@ -37,7 +39,8 @@ impl<'a> Hooks<'a> {
         Ok(Hooks { bodies: named.into_iter().map(|name| name.and_then(body)).collect(), copied_bytes: Cell::new(0) })
     }
 
-    /// The actions of the hook of `state`, lowered in `scope`, which is that of a transition that enters the state.
+    /// Builds the actions that run when `state` is entered. `scope` is that of the entering transition, so the actions
+    /// can use that event's parameters.
     pub fn on_entering(&self, state: usize, scope: Scope) -> Parsed<Vec<Action>> {
         let Some(body) = &self.bodies[state] else { return Ok(Vec::new()) };
         self.copied_bytes.update(|bytes| bytes + body.as_str().len());

@@ -22,8 +22,9 @@ struct Check {
     is_clause: bool,
 }
 
-/// Completes `blank` with the states for the invariants and contracts among `items`, if there are any. `variables` are
-/// those of the property's other automaton, which a condition must not read.
+/// Builds the automaton that checks the invariants and contracts among the parse nodes `items`, by adding states to
+/// `blank`. Returns `None` if there are none. `variables` belong to the property's main automaton, and it is an error
+/// if a condition reads one.
 pub fn lower(scope: Scope, items: &[Pair], variables: &[Variable], blank: Property) -> Parsed<Option<Property>> {
     let mut checks = Vec::new();
     for item in items {
@@ -44,12 +45,14 @@ pub fn lower(scope: Scope, items: &[Pair], variables: &[Variable], blank: Proper
     Ok(Some(Property { states, dispatch: Dispatch::CheckAll, is_generated: true, ..blank }))
 }
 
-/// A transition for each event of each check. The trap of `checks[n]` is state `n + 1`.
+/// Builds a transition for each event of each check. If the condition of `checks[n]` is false, the transition goes to
+/// state `n + 1`, which stands for that violation.
 fn transitions(checks: &[Check]) -> Vec<Transition> {
     let mut transitions: Vec<Transition> = Vec::new();
     for (number, check) in checks.iter().enumerate() {
         for event in &check.events {
-            // Only the last check of an event has a branch for success, so that the others give way to the next.
+            // Of several checks on one event, only the last keeps its `success` branch. An earlier check that holds
+            // then takes no branch, and falls through to the next.
             if let Some(earlier) = transitions.iter_mut().rfind(|earlier| earlier.event.trigger == event.trigger) {
                 earlier.success = None;
             }
@@ -88,12 +91,13 @@ fn fixed_place(expr: &Expr) -> Option<String> {
     }
 }
 
-/// Adds the fixed places that `expr` reads to `places`, each once, with the span of its first mention.
+/// Adds to `places` each global, or field or element at a fixed address, that `expr` reads, such as `account.balance`.
+/// Each is added once, with the span of its first mention.
 fn collect_places(expr: &Expr, places: &mut Vec<(String, Span)>) {
     match (fixed_place(expr), &expr.kind) {
         (Some(place), _) if places.len() > MAX_EVENTS || places.iter().any(|(known, _)| *known == place) => {}
         (Some(place), _) => places.push((place, expr.span)),
-        // Neither the length nor the address of a place changes when the place is written.
+        // Writing to a variable changes neither its length nor its address, so `#x` and `&x` need no watchpoint on `x`.
         (None, ExprKind::Length(operand) | ExprKind::Unary(UnaryOp::AddressOf, operand))
             if fixed_place(operand).is_some() => {}
         (None, _) => {

@@ -3,18 +3,20 @@
 use crate::lang::ir::Side;
 use std::collections::BTreeMap;
 
-/// The limits on a factor and on the constant, which keep the sum of a bound's terms within 128 bits.
+/// The limits on a coefficient and on the constant of a linear inequality. They keep the sum that computes a loop bound
+/// within 128 bits.
 const MAX_FACTOR: i128 = 1 << 31;
 const MAX_CONSTANT: i128 = 1 << 100;
-/// The most inequalities that one elimination derives, as it could square their number. Leaving some out only loosens
-/// the result.
+/// The most inequalities that the Fourier-Motzkin elimination of one variable derives, as it could square their number.
+/// Leaving some out only loosens the resulting bounds.
 const MAX_DERIVED: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Unknown {
     /// A variable of the quantifier, by its number among the locals.
     Variable(usize),
-    /// A subexpression that is not linear in those variables, by its number in the planner's list.
+    /// A subexpression that is not linear in the quantifier's variables, such as `xs[i]`, and is treated as an opaque
+    /// unknown. The number is its index in `Planner::atoms`.
     Atom(usize),
 }
 

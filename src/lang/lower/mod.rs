@@ -51,14 +51,15 @@ pub fn properties(source: &Arc<Source>, default_name: &str) -> Parsed<Vec<Proper
     Ok(properties)
 }
 
-/// The specs that stand outside any `property` block.
+/// Parses `source`, and returns the named pure functions that it declares with `spec` outside any `property` block.
 pub fn specs(source: &Arc<Source>) -> Parsed<Vec<Arc<Spec>>> {
     let mut text = String::new();
     let items: Vec<Pair> = parse_tree(source, &mut text)?.collect();
     Ok(Specs::default().with(source, &items)?.list)
 }
 
-/// Whether `source` should be lowered to properties: it is empty, or it holds something besides specs.
+/// Whether `source` should be read as properties rather than as a mere collection of `spec` functions. That is so if it
+/// is empty, or holds any other declaration.
 pub fn has_more_than_specs(source: &Arc<Source>) -> Parsed<bool> {
     let mut text = String::new();
     let mut rules: Vec<Rule> = parse_tree(source, &mut text)?.map(|item| item.as_rule()).collect();
@@ -92,7 +93,8 @@ fn automata(scope: Scope, name: &Name, items: &[Pair]) -> Parsed<Vec<Property>> 
     Ok(vec![main, checks])
 }
 
-/// Completes `blank` with the slice names among `items`, and with the pattern or the explicit states.
+/// Builds a property's main automaton on top of `blank`. It takes the `slice on` names from the parse nodes `items`,
+/// and the states either from a `never` or `must` pattern or from `state` declarations.
 fn main_automaton(scope: Scope, name: &Name, items: &[Pair], blank: Property) -> Parsed<Property> {
     let sliced = Property { slice: slice_names(scope, items)?, ..blank };
     match items.iter().find(|item| item.as_rule() == Rule::pattern) {

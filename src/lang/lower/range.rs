@@ -9,35 +9,39 @@ use crate::base::source::Source;
 use crate::lang::ir::{BinaryOp, Bound, Expr, ExprKind, LoopLevel, Side, UnaryOp};
 use std::ops::Range;
 
-/// The most cases that a range is split into. A disjunction that would make more is not used for bounds.
+/// The most alternatives that a quantifier's range is split into, in disjunctive normal form. A disjunction that would
+/// make more is not used for loop bounds.
 const MAX_CASES: usize = 16;
 
 /// A formula in disjunctive normal form: at least one case holds, and a case is a list of inequalities that all hold.
 type Cases = Vec<Vec<Inequality>>;
 
-/// One operand of the range's outermost `and`s.
+/// One conjunct of a quantifier's range. For example, `0 <= i and i < n and xs[i] > 0` has three.
 struct Condition<'a> {
     expr: &'a Expr,
     /// The linear inequalities that follow from `expr`.
     cases: Cases,
-    /// Whether `expr` is equivalent to its one case, so that loop bounds can replace it.
+    /// Whether `expr` is exactly equivalent to the single list of inequalities in `cases`, so that loop bounds can
+    /// enforce it without a test.
     is_linear: bool,
     /// Whether a test or a loop's bounds already enforce `expr`.
     is_placed: bool,
 }
 
-/// The error that the variable `local` has no bound on one side.
+/// The error that a quantifier's range gives the variable `local` no lower or no upper bound, so that no loop can
+/// enumerate it.
 pub struct Unbounded {
     pub local: usize,
     pub side: Side,
 }
 
-/// The next loop to be placed.
+/// The choice of which variable of a quantifier gets the next loop, inside those that are already in the loop nest.
 struct NextLoop {
     local: usize,
-    /// The number of leading conditions that it takes to bound the variable.
+    /// How many of the range's conjuncts, counted from the left, it takes to give the variable a lower and an upper
+    /// bound.
     leading: usize,
-    /// Whether conditions with `or` are needed for that.
+    /// Whether the variable can be bounded only by also using the conjuncts that contain an `or`.
     with_cases: bool,
 }
 
@@ -48,13 +52,15 @@ struct Planner<'a> {
     variables: Range<usize>,
     /// Whether bounds may be derived from squares, as from `i * i <= n`.
     uses_squares: bool,
-    /// The parts of comparisons that are not linear in the variables.
+    /// The subexpressions of the range that are not linear in the quantifier's variables, such as `xs[i]`. The
+    /// inequalities treat each as an opaque unknown.
     atoms: Vec<&'a Expr>,
     conditions: Vec<Condition<'a>>,
     steps: Vec<LoopLevel>,
 }
 
-/// The steps that visit `range`. `variables` are the numbers of the quantifier's own locals.
+/// Plans the nest of loops and tests that enumerates the values which satisfy a quantifier's `range`, such as `0 <= i <
+/// j < n`. `variables` are the numbers of the quantifier's own variables among the locals.
 pub fn plan(source: &Source, range: &Expr, variables: Range<usize>) -> Result<Vec<LoopLevel>, Unbounded> {
     // A bound that is derived from a square, as in `i * i <= n`, is loose, so it is used only if there is no other.
     plan_with(source, range, variables.clone(), false).or_else(|_| plan_with(source, range, variables, true))
@@ -178,7 +184,8 @@ impl<'a> Planner<'a> {
         squares.iter().flat_map(limits).flatten().collect()
     }
 
-    /// `expr` as a linear sum. A part that is not linear becomes an atom, and parts with the same text share one.
+    /// Converts `expr` to a linear sum over the quantifier's variables. A subexpression that is not linear becomes an
+    /// opaque unknown in `atoms`, and those with the same source text share one.
     fn linear(&mut self, expr: &'a Expr) -> Inequality {
         self.arithmetic(expr).unwrap_or_else(|| {
             let text = self.source.excerpt(expr.span);
@@ -220,7 +227,8 @@ impl<'a> Planner<'a> {
         self.atoms_of(inequality).all(is_plain)
     }
 
-    /// Whether every variable that `expr` uses already has its loop.
+    /// Whether every quantifier variable that `expr` uses already has a loop in the nest, so that `expr` can be
+    /// evaluated at this depth.
     fn is_ready(&self, expr: &Expr) -> bool {
         !expr.mentions(&|local| self.open.contains(&local))
     }
@@ -232,8 +240,8 @@ impl<'a> Planner<'a> {
             && self.atoms_of(inequality).all(|atom| self.is_ready(atom))
     }
 
-    /// For each case, the bounds that the first `leading` conditions put on `local`. Conditions with `or` count only if
-    /// `with_cases` is set.
+    /// The inequalities that bound the variable `local`, derived from the first `leading` conjuncts of the range, as
+    /// one list for each alternative. Conjuncts with an `or` are used only if `with_cases` is set.
     fn limits(&self, local: usize, leading: usize, with_cases: bool) -> Cases {
         let conditions = self.conditions[..leading].iter().filter(|each| with_cases || each.cases.len() == 1);
         let cases = conditions.fold(vec![Vec::new()], |cases, condition| both(cases, &condition.cases));
@@ -250,15 +258,16 @@ impl<'a> Planner<'a> {
         cases.into_iter().map(of_case).collect()
     }
 
-    /// A side on which the first `leading` conditions leave `local` unbounded, if there is one.
+    /// The side, lower or upper, on which the first `leading` conjuncts of the range leave the variable `local`
+    /// unbounded. `None` if they bound it on both.
     fn open_side(&self, local: usize, leading: usize, with_cases: bool) -> Option<Side> {
         let cases = self.limits(local, leading, with_cases);
         let lacks = |side| cases.iter().any(|case| case.iter().all(|limit| limit.side(local) != Some(side)));
         [Side::Lower, Side::Upper].into_iter().find(|&side| lacks(side))
     }
 
-    /// Picks the variable that the fewest leading conditions bound, using conditions with `or` only if there is no
-    /// other way.
+    /// Picks the variable for the next inner loop: the one that is bounded by the shortest prefix of the range's
+    /// conjuncts. Conjuncts with an `or` are used only if there is no other way.
     fn next_loop(&self) -> Result<NextLoop, Unbounded> {
         let counts: Vec<usize> = (1..=self.conditions.len()).collect();
         for with_cases in [false, true] {
@@ -275,8 +284,9 @@ impl<'a> Planner<'a> {
         Err(Unbounded { local, side: self.open_side(local, counts.len(), true).unwrap_or(Side::Upper) })
     }
 
-    /// Adds a test for each of the first `leading` conditions whose variables all have loops. Stops at a nonlinear
-    /// condition that cannot be tested yet, since it may protect those after it.
+    /// Adds an `if` to the loop nest for each of the range's first `leading` conjuncts whose variables all have loops.
+    /// Stops at a nonlinear conjunct that cannot be tested yet, since it may be what makes the later ones safe to
+    /// evaluate.
     fn place_tests(&mut self, leading: usize) {
         for index in 0..leading {
             let Condition { expr, is_linear, is_placed, .. } = self.conditions[index];
@@ -291,8 +301,8 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Adds the loop for `local`. Conditions right after the `leading` ones tighten its bounds too, if they are linear
-    /// and safe to evaluate early.
+    /// Adds the loop for the variable `local` to the nest, with bounds from the range's first `leading` conjuncts. The
+    /// conjuncts right after those tighten the bounds too, if they are linear and safe to evaluate early.
     fn place_loop(&mut self, local: usize, leading: usize, with_cases: bool) {
         let is_harmless = |each: &&Condition| each.is_linear && each.cases[0].iter().all(|it| self.is_plain(it));
         let longer = leading + self.conditions[leading..].iter().take_while(is_harmless).count();

@@ -17,35 +17,38 @@ use std::sync::Arc;
 
 const MAX_SPECS: usize = 256;
 const MAX_QUANTIFIED: usize = 8;
-/// The most quantified variables and parameters of a spec that can be in scope at once.
+/// The most local names that can be in scope at once, counting the variables of all enclosing quantifiers and the
+/// parameters of the enclosing `spec` function.
 const MAX_LOCALS: usize = 32;
-/// The most operators and operands in a range. The limit bounds the time that planning its loops takes.
+/// The most operators and operands in a quantifier's range. The limit bounds the time that planning its loops takes.
 const MAX_RANGE_NODES: usize = 500;
-/// The most nodes in all the copies that calls and ranges make. A call is compiled as a copy of its spec, so specs that
-/// call specs could double the code at each level.
+/// The most expression nodes that inlining calls and expanding quantifiers' ranges may create in all. Each call of a
+/// spec (a named pure function) is compiled as a copy of its body, so specs that call specs could double the code at
+/// each level.
 const MAX_COPIED_NODES: usize = 20_000;
 const BUILT_IN: [&str; 5] = ["old", "seq", "str", "hex", "print"];
 
-/// The specs that can be called.
+/// The named pure functions, declared with `spec`, that an expression in the current scope can call.
 #[derive(Default)]
 pub struct Specs {
     pub list: Vec<Arc<Spec>>,
-    /// The names of all specs, including those not built yet, for suggestions.
+    /// The names of all declared `spec` functions, including those not built yet, for "did you mean" suggestions.
     names: Vec<String>,
     copied_nodes: Cell<usize>,
 }
 
-/// A spec that cannot be built until the specs that it calls have been.
+/// A parsed `spec` function that is not built yet. Callees are built before their callers, so it waits until `callees`
+/// is empty.
 struct Waiting<'a> {
     number: usize,
     pair: &'a Pair<'a>,
-    /// The numbers of the specs that it calls, and that are not built yet.
+    /// The numbers of the `spec` functions that this one calls, and that are not built yet.
     callees: HashSet<usize>,
 }
 
 impl Specs {
-    /// The specs of `self` together with those that `items` define, sorted so that each comes after those that it
-    /// calls.
+    /// Returns the `spec` functions of `self` together with those that the parse nodes `items` define, sorted so that
+    /// callees come before their callers. Recursion is an error.
     pub fn with(&self, source: &Arc<Source>, items: &[Pair]) -> Parsed<Specs> {
         let written = || items.iter().filter(|item| item.as_rule() == Rule::spec);
         let names: Vec<_> = written().map(|spec| name(&part(spec, Rule::name))).collect();
@@ -66,8 +69,8 @@ impl Specs {
                 caller.callees.remove(&number);
             }
         }
-        // Any spec that still waits is on a cycle of calls, or calls into one. Following as many calls as there are
-        // such specs is sure to end on the cycle.
+        // Any function that is still in `waiting` is on a cycle of calls, or calls into one. Following as many calls as
+        // there are such functions is sure to end on the cycle, so the error names one that is really recursive.
         let callee_of = |caller| waiting.iter().find(|spec| spec.number == caller)?.callees.iter().min().copied();
         match waiting.first().and_then(|first| waiting.iter().try_fold(first.number, |at, _| callee_of(at))) {
             None => Ok(specs),
@@ -77,7 +80,8 @@ impl Specs {
     }
 }
 
-/// The number of nodes that are compiled for `expr`, with its calls written out and its ranges as planned.
+/// The number of expression nodes that are compiled for `expr`, once its calls are inlined and its quantifiers' ranges
+/// are expanded to loops and tests.
 fn compiled_size(expr: &Expr) -> usize {
     let operands = || expr.operands().map(compiled_size).sum::<usize>();
     1 + match &expr.kind {
@@ -145,7 +149,8 @@ impl Scope<'_> {
         )))
     }
 
-    /// Counts the calls and ranges in `expr` once more, because it is the middle of a chained comparison and is copied.
+    /// Charges the code that the calls and quantifiers in `expr` expand to against the size limit a second time. `expr`
+    /// is the `b` of a chain `a < b < c`, which is compiled twice.
     pub(super) fn charge_copy(&self, expr: &Expr) -> Parsed<()> {
         self.charge(compiled_size(expr).saturating_sub(expr.size()), expr.span)
     }
@@ -162,7 +167,8 @@ impl Scope<'_> {
         Ok(ExprKind::Sequence(Box::new(start), Box::new(length), element.transpose()?))
     }
 
-    /// Builds a call of `callee`, which is a spec or the built-in `seq`.
+    /// Builds a call of `callee`, which is either a function that the property file declares with `spec`, or the
+    /// built-in `seq`.
     pub(super) fn application(&self, callee: &Pair, arguments: Vec<Expr>) -> Parsed<ExprKind> {
         let text = callee.as_str();
         let given = arguments.len();

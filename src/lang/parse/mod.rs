@@ -12,7 +12,8 @@ use std::sync::Arc;
 
 /// The deepest nesting of brackets. It bounds the recursion of the parser, and of every pass over nested actions.
 const MAX_BRACKETS: usize = 64;
-/// The character that the grammar sees in place of the `#` of a length, since it would skip a `#` as a comment.
+/// `#` is both the length operator, as in `#xs`, and the start of a comment. Before parsing, each `#` that is an
+/// operator is replaced by this character, so that the grammar does not skip it.
 pub const LENGTH: &str = "\0";
 
 #[derive(pest_derive::Parser)]
@@ -57,9 +58,9 @@ pub fn parse_tree_as<'a>(
     Ok(file.flat_map(Pair::into_inner))
 }
 
-/// Whether the file should be read with every `#` as the start of a comment, as check-exec reads it. It must parse that
-/// way, and have no spec, invariant, contract or quantifier: in such a file, that reading would more likely hide a
-/// mistake beside a length.
+/// Whether every `#` in the file should start a comment, as it does for the tool check-exec, rather than be the length
+/// operator of `#xs`. The file must parse that way, and have no `spec`, invariant, contract or quantifier: in a file
+/// with those, that reading would more likely hide a mistake beside a length.
 fn has_only_comments(start: Rule, source: &Arc<Source>) -> bool {
     let is_about_data =
         |pair: Pair| matches!(pair.as_rule(), Rule::spec | Rule::invariant | Rule::contract | Rule::quantified);
@@ -104,13 +105,14 @@ fn first_token(text: &str) -> &str {
 
 struct Bracket {
     span: Span,
-    /// Whether the bracket holds a pattern, in which `*`, `+` and `|` are not followed by an operand.
+    /// Whether the bracket holds a regular expression over events, as after `never` or `must`. There `*`, `+` and `|`
+    /// are not arithmetic, so a `#` after them starts a comment.
     is_pattern: bool,
 }
 
 /// Scans `source` for what the grammar cannot find: brackets that are nested too deeply, and quotes that are not
-/// closed. Copies the text to `copy`, with [`LENGTH`] for each `#` that stands where an operand must, if `has_lengths`
-/// is set. Returns the innermost bracket that is never closed.
+/// closed. Copies the text to `copy`. If `has_lengths` is set, each `#` where an operand is expected is the length
+/// operator and not a comment, and is copied as [`LENGTH`]. Returns the innermost bracket that is never closed.
 fn scan(source: &Arc<Source>, copy: &mut String, has_lengths: bool) -> Parsed<Option<Span>> {
     const BEFORE_OPERAND: [&str; 7] = ["return", "and", "or", "not", "if", "requires", "ensures"];
     copy.clone_from(&source.text);
@@ -122,7 +124,8 @@ fn scan(source: &Arc<Source>, copy: &mut String, has_lengths: bool) -> Parsed<Op
         let mut token = first_token(rest);
         let here = Span { start, end: start + token.len() };
         if let Some(last) = open.last_mut().filter(|_| token == "=" || BEFORE_OPERAND.contains(&token)) {
-            // A pattern has no such token, so the `never` or `must` before this bracket was an ordinary name.
+            // A regular expression over events cannot contain `=` or a keyword such as `return`. So the `never` or
+            // `must` before this bracket was an ordinary name, and did not start one.
             last.is_pattern = false;
         }
         let is_pattern = open.last().is_some_and(|last| last.is_pattern);

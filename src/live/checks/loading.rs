@@ -99,7 +99,8 @@ impl Checks {
         Ok(())
     }
 
-    /// Readies a halted process for a change of its properties, or refuses where they cannot change.
+    /// Readies a halted process for a property to be loaded, enabled or disabled. Fails during a recording, an exit or
+    /// a fork, where the set of properties cannot change.
     fn prepare_change(&mut self, process: &mut Process) -> Result<()> {
         ensure!(!self.settings.is_recorded, "a recording has the same properties throughout; run without --record");
         ensure!(process.space.end == SpaceEnd::NotYet && process.choose_worker(), "the program is exiting");
@@ -162,7 +163,8 @@ impl Checks {
         found
     }
 
-    /// Drops all instances of an automaton, and keeps the count of its events.
+    /// Resets an automaton in one process, by dropping all its instances (the states that it keeps for each monitored
+    /// object). The number of events that it has seen is kept for the verdict.
     fn restart(&mut self, process: &mut Process, number: usize, has_run: bool) -> Result<()> {
         process.flush_output();
         let Instrumentation { engine, machine, .. } = process.instrumented()?;

@@ -37,21 +37,23 @@ pub struct Checks {
     settings: Settings,
 }
 
-/// The options that concern the checks.
+/// The command-line options that affect how properties are checked.
 #[derive(Clone, Copy)]
 struct Settings {
     probe_engine: probe::ProbeEngine,
     memory_limit: u64,
     history: Option<u8>,
     is_recorded: bool,
-    /// Whether the steps count their transitions, for the live view.
+    /// Whether the live terminal view is open, in which case the generated code counts how often each transition is
+    /// taken.
     is_viewed: bool,
     verbose: bool,
 }
 
-/// What a check says to one of its steps that has made an upcall.
+/// The tracer's reply to generated code that has trapped to ask for a decision (an upcall), with any violation that the
+/// request has revealed.
 pub struct Answer {
-    /// The result of the upcall, which the step gets.
+    /// The value that is returned to the generated code which trapped to the tracer.
     pub value: u64,
     pub violation: Option<Violation>,
 }
@@ -63,7 +65,8 @@ impl Answer {
 }
 
 impl Checks {
-    /// `is_viewed` says that the live view is open.
+    /// Sets up the checks of a run from its compiled properties and its options. `is_viewed` says that the live
+    /// terminal view is open, which needs transitions to be counted.
     pub fn new(automata: Vec<Rc<Automaton>>, options: &Options, is_viewed: bool) -> Checks {
         let names = automata.iter().map(|automaton| automaton.property.name.clone());
         Checks {
@@ -87,7 +90,8 @@ impl Checks {
         Setup { automata: &self.properties.automata, probe_engine, memory_limit, is_recorded, has_unseen_past }
     }
 
-    /// Puts the engine into an address space whose threads are stopped. No probe leads to it yet.
+    /// Maps the code and data that check the properties into an address space whose threads are stopped. The program's
+    /// own code is not patched yet, so none of that runs.
     pub fn instrument(&self, space: &mut Space, has_unseen_past: bool) -> Result<()> {
         let mut instrumentation = Instrumentation::install(&space.remote, &self.setup(has_unseen_past))?;
         instrumentation.given_up.clone_from(&self.properties.selection.disabled);
@@ -111,7 +115,8 @@ impl Checks {
         }
     }
 
-    /// Takes in the modules that have come and gone, and then does what [`Checks::find_events`] does.
+    /// Updates the list of the process's libraries after some were loaded or unloaded. If it has changed, drops the
+    /// probes in those that are gone, and looks for the properties' events again, as `Checks::find_events` does.
     pub fn update_modules(&mut self, process: &mut Process, is_relocated: bool) -> Result<()> {
         let unloaded = process.space.modules.refresh(&process.space.remote, &mut self.cache)?;
         let instrumentation = process.instrumented()?;
@@ -149,7 +154,8 @@ impl Checks {
         self.arm(process)
     }
 
-    /// With `is_strict`, a mistake in the property is an error, and events that are missing are announced.
+    /// Finds where the events of one `automaton` happen in a process, and reports any problem. With `is_strict`, a
+    /// mistake in the property is an error, and the user is warned of events that the program lacks.
     fn find_events_of(
         &mut self,
         process: &mut Process,
@@ -161,13 +167,15 @@ impl Checks {
         results.report(process.space, &mut self.reporter, is_strict)
     }
 
-    /// Adds the probes that instances have come to need.
+    /// Places probes for the events that the automata can react to in their present states, where those have none yet.
+    /// Probes are placed only on demand.
     pub fn arm(&mut self, process: &mut Process) -> Result<()> {
         process.instrumented()?.arm_awaited();
         self.place_probes(process)
     }
 
-    /// Removes the probes that no instance has been waiting for, while the threads run on.
+    /// Removes the probes of events that no automaton has lately been in a state to react to, so that they cost
+    /// nothing. The threads run on meanwhile.
     pub fn remove_idle_probes(&mut self, process: &mut Process) -> Result<()> {
         if process.schedule.is_halting || process.schedule.fork.is_some() {
             return Ok(());
@@ -206,7 +214,8 @@ impl Checks {
         Ok(())
     }
 
-    /// Repairs code that came back in a way that no probe of ours sees. Events may have been lost in that case.
+    /// Puts back any probes that have vanished because the program got its original code back without our noticing.
+    /// Events may have been missed in that case, so no check can be satisfied any more.
     pub fn verify_probes(&mut self, process: &mut Process) -> Result<()> {
         if process.repair_probes()? {
             let why = "the program replaced code that had probes in it, so events may have been missed";
@@ -223,7 +232,8 @@ impl Checks {
         self.reporter.qualify(loss.check, Verdict::Unchecked, loss.why);
     }
 
-    /// Reports the violations that a thread has queued, now that it is at a safe point or has died.
+    /// Reports the violations that the thread `tid` has queued, with its backtrace. Call it once the thread is out of
+    /// the monitor's code, or has died.
     pub fn report_violations(&mut self, process: &mut Process, tid: Pid) -> Result<()> {
         let guilty = process.threads.require(tid)?;
         let queued = std::mem::take(&mut guilty.violations);
@@ -235,7 +245,7 @@ impl Checks {
             name_callers(process.space, &mut violation.history);
             violation.process = Some(guilty.process.as_raw());
             violation.thread = Some(tid.as_raw());
-            // A goroutine that is not on the thread has brought its own backtrace.
+            // A violation by a goroutine that is not running on this thread already has that goroutine's backtrace.
             if violation.backtrace.is_empty() {
                 violation.backtrace.clone_from(&backtrace);
             }
@@ -244,8 +254,9 @@ impl Checks {
         Ok(())
     }
 
-    /// Takes the counts and the pending instances of an address space that is about to go into the verdicts. Unless its
-    /// exit has been checked, `fate` says how it ended.
+    /// Adds the results of a process to the verdicts, just before its address space goes away: its event counts, and
+    /// the automaton instances that it leaves in non-accepting states. `fate` says how it ended, unless that was by an
+    /// exit that has been checked already.
     pub fn end_process(&mut self, process: &mut Process, fate: ProcessEnd) {
         if let Some(choreography) = &mut self.choreography {
             choreography.end(process, &mut self.reporter);
@@ -257,7 +268,8 @@ impl Checks {
         self.properties.end_process(process.space, &mut self.reporter, fate);
     }
 
-    /// The number of events of a check and its other parts, in all processes, running or gone.
+    /// The number of events that a check has seen in all processes, running or gone. If its property has several
+    /// automata, the events of all of them are added up.
     pub fn events_so_far(&self, tracer: &Tracer, check: CheckId) -> u64 {
         let mut events = self.reporter.summary(check).events;
         for (id, space) in tracer.spaces() {

@@ -15,18 +15,20 @@ use crate::output::report::{self, Terminal};
 /// The name of the check that a Go program has by default.
 pub const CHOREOGRAPHY: &str = "choreography";
 
-/// The verdicts of a run, addressed by check, and the messages that it has shown.
+/// Collects the verdict of each check in a run, and remembers the messages that the user has been shown, so that none
+/// is repeated.
 pub struct Reporter {
-    /// The verdicts of all checks. [`Reporter::number`] gives the number that a check has there.
+    /// The table of the verdicts of all checks. `Reporter::number` gives a check's index in it.
     pub verdicts: Verdicts,
-    /// Whether the run checks a choreography. That comes first, so that automata can be added behind the others.
+    /// Whether the run has the built-in check of a Go program's goroutines. That takes index 0 among the verdicts, so
+    /// that properties which are loaded later can be appended.
     has_choreography: bool,
     /// Every message that has been shown and must not be shown again.
     said: BTreeSet<String>,
 }
 
 impl Reporter {
-    /// `automata` has the name of each automaton's property.
+    /// Starts a verdict for each check of a run. `automata` yields, for each automaton, the name of its property.
     pub fn new(has_choreography: bool, automata: impl Iterator<Item = String>) -> Reporter {
         let choreography = has_choreography.then(|| CHOREOGRAPHY.to_owned());
         Reporter {
@@ -36,7 +38,7 @@ impl Reporter {
         }
     }
 
-    /// The number of a check in the verdicts.
+    /// The index of a check in the table of verdicts. The Go check, if the run has it, comes before the automata.
     pub fn number(&self, check: CheckId) -> usize {
         match check {
             CheckId::Choreography => 0,
@@ -44,7 +46,7 @@ impl Reporter {
         }
     }
 
-    /// The check that has this number in the verdicts.
+    /// The check at this index in the table of verdicts. This is the inverse of `Reporter::number`.
     pub fn check(&self, number: usize) -> CheckId {
         number.checked_sub(self.has_choreography.into()).map_or(CheckId::Choreography, CheckId::Automaton)
     }
@@ -79,7 +81,8 @@ impl Reporter {
         self.verdicts.add_events(self.number(check), events);
     }
 
-    /// Keeps a check from being satisfied, and tells the user `why`, unless that reason has been given before.
+    /// Lowers a check's verdict to `verdict` at best, such as inconclusive, and tells the user `why`, unless that
+    /// reason has been given before.
     pub fn qualify(&mut self, check: CheckId, verdict: Verdict, why: String) {
         let message = format!("{}: {why}", self.summary(check).name);
         if self.verdicts.qualify(self.number(check), verdict, why.clone()) && !self.said.contains(&why) {
@@ -87,14 +90,15 @@ impl Reporter {
         }
     }
 
-    /// Notes that the unseen past of the program may excuse a violation of `check`, and tells the user once.
+    /// Notes that an apparent violation of `check` may be explained by events from before the monitoring began, as
+    /// after an attach. It is then inconclusive rather than a violation, and the user is told once.
     pub fn excuse(&mut self, check: CheckId) {
         if self.verdicts.excuse(self.number(check)) {
             self.say_once(format!("{}: {EXCUSED}", self.summary(check).name));
         }
     }
 
-    /// Keeps every check from being satisfied, and tells the user `why` once.
+    /// Lowers the verdict of every check to `verdict` at best, such as inconclusive, and tells the user `why` once.
     pub fn qualify_all(&mut self, verdict: Verdict, why: String) {
         self.verdicts.qualify_all(verdict, &why);
         self.say_once(why);

@@ -34,7 +34,8 @@ pub fn carry_out_actions(events: &mut EventLoop, incident: Incident) -> Result<b
     if let Some(action) = stop {
         report::note(format!("{} in thread {tid}", events.run.checks.properties.cite(&action)));
     }
-    // One stop serves both the actions and a violation at the same event.
+    // If the same event has also caused a violation, the debugger gets one stop for both, when that violation is dealt
+    // with.
     let next = events.run.incidents.iter().find(|next| next.space == space);
     Ok(needs_debugger && !next.is_some_and(|next| next.tid == tid && next.cause == Cause::Violation))
 }

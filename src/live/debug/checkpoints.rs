@@ -10,12 +10,13 @@ use crate::live::gdb::{DebuggerStop, ResumeAction};
 use crate::live::tracer::{Motion, SpaceId, Thread, ThreadPosition};
 use crate::target::process::{Pid, thread};
 
-/// Whether the program has run any instruction. Only a debugger can have it before that.
+/// Whether the program has run any instruction. This is false only while a debugger holds a launched program at its
+/// very start.
 pub fn has_run(run: &Dispatcher) -> bool {
     run.debugging.as_ref().is_none_or(|debugging| debugging.has_run)
 }
 
-/// Refuses an address space in which a restore has failed halfway.
+/// Fails if the restore of a checkpoint has broken off halfway in the address space `id`, which leaves it inconsistent.
 pub fn require_whole(run: &Dispatcher, id: SpaceId) -> Result<()> {
     run.checkpoints.get(&id).map_or(Ok(()), Checkpoints::require_whole)
 }
@@ -53,7 +54,7 @@ pub fn restore_checkpoint(events: &mut EventLoop, id: SpaceId, number: usize) ->
     restore().with_context(|| format!("cannot restore checkpoint {number}"))
 }
 
-/// The threads of a halted process, or the reason why it can be neither saved nor restored.
+/// The threads of a halted process, or an error that says why no checkpoint of it can be taken or restored now.
 fn threads_at_rest(events: &mut EventLoop, id: SpaceId) -> Result<Vec<Pid>> {
     let run = &mut events.run;
     ensure!(run.options.recording.is_none(), "a recording cannot go back in time; run without --record");

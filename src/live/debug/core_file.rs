@@ -13,7 +13,8 @@ use crate::live::tracer::Process;
 use crate::output::report;
 use crate::target::process::{self, Pid, core};
 
-/// Writes the core file of a halted process, if one is still wanted and this incident calls for it.
+/// Writes the core file that `--core` asks for, if none has been written yet and the process has halted for a violation
+/// or a crash.
 pub fn dump_core(events: &mut EventLoop, incident: Incident) -> Result<()> {
     if events.run.options.core.is_none() || !is_presentable(&events.run, incident) {
         return Ok(());

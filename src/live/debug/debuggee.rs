@@ -29,7 +29,8 @@ pub struct Handoff<'a> {
     stepping: Vec<Pid>,
 }
 
-/// What ends a wait of the debugger's, or may end it.
+/// Something that happens while the debugger waits for the running program, and that may have to be reported to it as a
+/// stop.
 enum News {
     Ended(DebuggerStop),
     Incident(Incident),
@@ -68,7 +69,8 @@ impl<'a> Handoff<'a> {
         }
     }
 
-    /// Deals with an incident in any process, and returns the stop that the debugger is to hear of, if any.
+    /// Halts the process in which something has happened, such as a violation or a breakpoint, and deals with that. It
+    /// need not be the debugger's process. Returns the stop to report to the debugger, if any.
     fn on_incident(&mut self, incident: Incident) -> Result<Option<DebuggerStop>> {
         let events = &mut *self.events;
         events.halt(incident.space)?;
@@ -79,7 +81,8 @@ impl<'a> Handoff<'a> {
             return Ok(None);
         }
         if incident.space != self.space {
-            // Another process's turn with the debugger would come too late, so it goes on.
+            // The debugger is busy with one process, and this is another. It cannot be kept waiting for its turn, so it
+            // is resumed.
             ignoring_death(search_goroutines(&mut events.run, incident).and_then(|found| dump_core(events, found)))?;
             ignoring_death(events.proceed(incident.space))?;
             return Ok(None);
@@ -97,7 +100,8 @@ impl<'a> Handoff<'a> {
         Ok(None)
     }
 
-    /// Goes on as the debugger last asked, after a halt that it need not hear of.
+    /// Resumes each thread as the debugger last asked (continue, step or stay stopped), after an internal halt that is
+    /// not reported to the debugger.
     fn resume_as_before(&mut self) -> Result<()> {
         if has_other_incident(&self.events.run, self.space, &self.staying) {
             return Ok(());
@@ -111,7 +115,9 @@ impl<'a> Handoff<'a> {
     }
 }
 
-/// Looks for news after each event. The incidents of the `staying` threads wait until the debugger resumes those.
+/// Polled after each ptrace event for something that may end the debugger's wait, such as an exit or a queued
+/// violation. `staying` has the threads that the debugger left stopped. What is queued for those waits until it resumes
+/// them.
 fn next_news(run: &mut Dispatcher, staying: &[Pid]) -> Result<Option<News>> {
     let debugging = match &run.debugging {
         Some(Debugging { target: DebuggedState::Ended(stop), .. }) => return Ok(Some(News::Ended(*stop))),
@@ -128,12 +134,14 @@ fn next_news(run: &mut Dispatcher, staying: &[Pid]) -> Result<Option<News>> {
     if !run.tracer.threads.iter().filter(|thread| thread.process == debugging.pid).all(is_idle) {
         return Ok(None);
     }
-    // The end of the whole process takes a thread out of its stop, or on to its exit stop.
+    // Skip a thread that is dying with its whole process. The kernel has then taken it out of its ptrace stop, or moved
+    // it on to its exit stop.
     let is_there = |&tid: &Pid| thread::signal_info(tid).is_ok_and(|stop| stop.code() >> 8 != libc::PTRACE_EVENT_EXIT);
     Ok(parked_threads(run, debugging.pid, debugging.space).into_iter().find(is_there).map(News::LeftBehind))
 }
 
-/// The parked threads of the debugger's process, the one that caused the last stop first.
+/// The threads of the debugged process that are stopped in the program's own code, where a debugger may see them. The
+/// one that caused the last stop is first.
 fn parked_threads(run: &Dispatcher, pid: Pid, space: SpaceId) -> Vec<Pid> {
     let current = run.debugging.as_ref().map(|debugging| debugging.current);
     let mut tids = run.tracer.threads.ids_where(|it| it.space == space && it.process == pid && it.is_parked());
@@ -141,7 +149,8 @@ fn parked_threads(run: &Dispatcher, pid: Pid, space: SpaceId) -> Vec<Pid> {
     tids
 }
 
-/// Applies the debugger's choice of the signal that a thread gets. It has no say over one that it has not heard of.
+/// Arranges for a thread to get the `signal` with which the debugger resumes it, or none for 0. This replaces an
+/// intercepted signal only if the debugger was told of that one.
 fn choose_signal(thread: &mut Thread, signal: i32) -> Result<()> {
     let signals = &mut thread.signals;
     if signals.is_offered {
@@ -236,7 +245,8 @@ impl Debuggee for Handoff<'_> {
             }
         }
         ignoring_death(leave_restored_stop(self.events, self.space, actions))?;
-        // A stop that came together with the last one is reported before anything runs.
+        // If a thread that is to be resumed already has another stop queued, the debugger is told of that before
+        // anything runs.
         let is_due = |incident: &Incident| resumed.contains(&incident.tid) && incident.cause != Cause::LeakCheck;
         if self.events.run.incidents.iter().any(is_due) {
             Ok(())

@@ -13,12 +13,14 @@ use crate::live::options::OnViolation;
 use crate::live::tracer::{SpaceId, Thread, ignoring_death};
 use crate::target::process::Pid;
 
-/// Whether an address space must stay halted for an incident of a thread other than those in `except`.
+/// Whether an address space must stay halted, because a violation, a breakpoint or the like is still queued for one of
+/// its threads. The threads in `except` do not count.
 pub fn has_other_incident(run: &Dispatcher, space: SpaceId, except: &[Pid]) -> bool {
     run.incidents.iter().any(|incident| incident.space == space && !except.contains(&incident.tid))
 }
 
-/// Whether the thread of an incident is still there to be shown to a debugger.
+/// Whether the thread that caused a halt (`incident.tid`) still exists and is stopped, so that it can be shown to a
+/// debugger.
 pub fn is_presentable(run: &Dispatcher, incident: Incident) -> bool {
     run.tracer.threads.get(incident.tid).is_some_and(Thread::is_parked)
 }
@@ -53,7 +55,8 @@ fn search(run: &mut Dispatcher, id: SpaceId, occasion: SearchOccasion, caller: O
     choreography.search_for_leaks(&run.tracer.process(id)?, &mut run.checks.reporter, occasion, caller)
 }
 
-/// Readies the thread of an incident for the debugger, and returns the stop that the debugger is told of.
+/// Readies the thread that has halted its process, as by a violation or a crash, to be shown in the debugger. Returns
+/// the stop reason to report.
 pub fn present(events: &mut EventLoop, incident: Incident) -> Result<DebuggerStop> {
     let run = &mut events.run;
     let tid = incident.tid;

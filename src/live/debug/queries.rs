@@ -16,7 +16,7 @@ const USUAL_INSTANCES: u64 = 20;
 const USUAL_HISTORIES: u64 = 5;
 const MOST_INSTANCES: u64 = 100_000;
 
-/// Which instances the user wants to see.
+/// Which instances of the properties' automata the commands `monitor instances` and `monitor history` are to list.
 struct Filter<'a> {
     property: Option<Vec<CheckId>>,
     state: Option<&'a str>,
@@ -24,7 +24,8 @@ struct Filter<'a> {
     limit: u64,
 }
 
-/// Whether a user who typed `text` means this value. A number can be written in either base.
+/// Whether `text`, as typed by the user in a filter `NAME=VALUE`, denotes this `value`. A number can be decimal, or
+/// hexadecimal with `0x`.
 fn is_written(value: &Value, text: &str) -> bool {
     let number = text.strip_prefix("0x").map_or_else(|| text.parse(), |digits| i128::from_str_radix(digits, 16)).ok();
     match value {
@@ -36,7 +37,8 @@ fn is_written(value: &Value, text: &str) -> bool {
     }
 }
 
-/// One line with an instance's property, keys, state and variables.
+/// Formats one instance of an automaton as the line `PROPERTY key=value: STATE variable=value`. The keys identify the
+/// object that the instance follows.
 fn headline(monitor: &Monitor, instance: &Instance) -> String {
     let list =
         |values: &[(String, Value)]| values.iter().map(|(name, value)| format!(" {name}={value}")).collect::<String>();
@@ -45,14 +47,16 @@ fn headline(monitor: &Monitor, instance: &Instance) -> String {
     printable(&format!("{name}{}: {state}{}", list(binding), list(variables))).into_owned() + "\n"
 }
 
-/// The headline of an instance, with its history below it.
+/// Formats one instance of an automaton: a line with its property, state and values, and below it the latest events
+/// that it has seen.
 fn with_history(space: &Space, monitor: &Monitor, mut instance: Instance) -> String {
     name_callers(space, &mut instance.history);
     let omitted = if instance.history_truncated { "    (earlier events omitted)\n" } else { "" };
     headline(monitor, &instance) + omitted + &report::render_moves(&instance.history, &instance.binding)
 }
 
-/// Answers questions about one halted address space.
+/// Answers the debugger's commands `monitor status`, `monitor instances` and `monitor history` for one halted address
+/// space.
 pub struct Queries<'a> {
     run: &'a Dispatcher,
     space: &'a Space,
@@ -123,7 +127,8 @@ impl<'a> Queries<'a> {
         Ok(self.or_explain(text, "no instance has moved yet"))
     }
 
-    /// Reads a filter from the `words` of a command. `limit` is how many instances to show unless they give a count.
+    /// Parses the arguments of `monitor instances` or `monitor history`. Each of the `words` is a property, a state,
+    /// `NAME=VALUE` or a count. `limit` is how many instances to show if there is no count.
     fn filter<'w>(&self, words: &'w [String], limit: u64) -> Result<Filter<'w>> {
         let mut filter = Filter { property: None, state: None, values: Vec::new(), limit };
         let properties = || self.run.checks.properties.automata.iter().map(|automaton| &automaton.property);
@@ -147,7 +152,8 @@ impl<'a> Queries<'a> {
         Ok(filter)
     }
 
-    /// The text that `show` makes of each instance that passes a filter.
+    /// Formats with `show` each automaton instance that passes the `filter`, and adds a line if more match than the
+    /// filter's limit.
     fn list(&self, filter: &Filter, show: impl Fn(&Monitor, Instance) -> String) -> Result<String> {
         let Instrumentation { engine, machine, .. } = self.instrumentation;
         let tests: Vec<_> = filter.values.iter().map(|(_, text)| |value: &Value| is_written(value, text)).collect();

@@ -10,7 +10,8 @@ use crate::live::event_loop::EventLoop;
 use crate::live::gdb::{Session, SessionEnding};
 use crate::live::tracer::SpaceId;
 
-/// Hands the halted process of an incident to the debugger of a `session`, and returns when that has let go of it.
+/// Hands a process that has halted, as for a violation or a crash, to the debugger of a `session`. Returns when the
+/// debugger has let go of the process.
 pub fn debug(events: &mut EventLoop, incident: Incident, mut session: Session) -> Result<()> {
     let run = &mut events.run;
     let pid = run.tracer.threads.require(incident.tid)?.process;

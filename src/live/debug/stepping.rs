@@ -9,10 +9,11 @@ use crate::live::tracer::{Process, SpaceId, Stepping, ignoring_death};
 use crate::target::arch::BRANCH_MARKER_LENGTH;
 use crate::target::process::{Pid, thread};
 
-/// The most instructions in the prologue of a function.
+/// The most instructions that a thread is single-stepped through to get past the prologue of a function.
 const MOST_PROLOGUE_STEPS: usize = 200;
 
-/// Ends the halt of a process, and resumes its parked threads as `actions` say. The others stay parked.
+/// Resumes the stopped threads of a halted process, each by a continue or a single step as `actions` say. The threads
+/// that `actions` leave out stay stopped.
 pub fn resume_threads(process: &mut Process, actions: &[(Pid, ResumeAction)]) -> Result<()> {
     process.schedule.is_halting = false;
     for &(tid, action) in actions {
@@ -32,7 +33,8 @@ fn resume_thread(process: &mut Process, tid: Pid, action: ResumeAction) -> Resul
     stopped.depart()
 }
 
-/// Runs one instruction of one thread of a halted process. This leaves an incident with [`DebuggerStop::StepDone`].
+/// Single-steps one thread of a halted process, while the others stay stopped. This leaves a `DebuggerStop::StepDone`
+/// in the queue of stops for the debugger.
 pub fn step_alone(events: &mut EventLoop, id: SpaceId, tid: Pid) -> Result<()> {
     resume_threads(&mut events.run.tracer.process(id)?, &[(tid, ResumeAction::Step(0))])?;
     events.run_until(|run| Ok(run.tracer.threads.require(tid)?.is_halted()))

@@ -5,7 +5,8 @@ use crate::live::gdb::DebuggerStop;
 use crate::live::options::OnViolation;
 use crate::target::process::Pid;
 
-/// Which process a connected debugger has, as seen from one thread.
+/// Whether a debugger is connected, and if so, whether it is debugging the process of the thread at hand or another
+/// one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Debugged {
     Nothing,
@@ -13,7 +14,8 @@ pub enum Debugged {
     AnotherProcess,
 }
 
-/// What the run would do with a process that has halted.
+/// The facts that decide whether a violation, a crash or a signal halts a process: the user's options, and which
+/// process a debugger has.
 #[derive(Clone, Copy, Debug)]
 pub struct Policy<'a> {
     pub on_violation: &'a OnViolation,
@@ -23,13 +25,14 @@ pub struct Policy<'a> {
 }
 
 impl Policy<'_> {
-    /// Whether a violation halts the process. One debugger has one process, and halting another for it could leave both
-    /// waiting for ever.
+    /// Whether a violation halts the process. A debugger takes only one process, so while it has another, this one is
+    /// not halted for it: the two processes could wait for each other for ever.
     pub fn halts_at_violation(self) -> bool {
         self.wants_core || *self.on_violation != OnViolation::Continue && self.debugged != Debugged::AnotherProcess
     }
 
-    /// The reason why a `stop`, `gdb` or `checkpoint` action must be skipped, if it must.
+    /// The reason why a property's `stop`, `gdb` or `checkpoint` action cannot be carried out, such as a run without a
+    /// debugger, or `None` if it can.
     pub fn obstacle_to_actions(self) -> Option<&'static str> {
         match (self.on_violation, self.debugged) {
             (OnViolation::Stop | OnViolation::Continue, _) => Some("this run has no debugger"),
@@ -38,7 +41,8 @@ impl Policy<'_> {
         }
     }
 
-    /// Decides what happens when the thread `tid` has come to a safe point.
+    /// Decides whether to halt the process, and whether to print a crash report, now that the stopped thread `tid` is
+    /// back in the program's own code (a safe point).
     pub fn at_safe_point(self, tid: Pid, arrival: Arrival) -> Reaction {
         let halt = |cause| Reaction { shows_crash: false, halts_for: Some(cause) };
         match arrival.signal {
@@ -46,7 +50,8 @@ impl Policy<'_> {
                 halt(Cause::Debugger(DebuggerStop::Signal { tid, signal }))
             }
             Some(signal) if arrival.is_crash => {
-                // A debugger that is opened for the crash shows it itself.
+                // If a debugger is about to be opened for the crash, the crash report is printed then, and not here
+                // too.
                 let opens_debugger =
                     matches!(self.on_violation, OnViolation::Debug(_)) && self.debugged == Debugged::Nothing;
                 let halts = opens_debugger || self.wants_core;
@@ -58,12 +63,14 @@ impl Policy<'_> {
     }
 }
 
-/// What a thread brings to its safe point.
+/// What may need reporting about a stopped thread once it is back in the program's own code: an intercepted signal, or
+/// a finished single step.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Arrival {
-    /// The signal that the thread holds, unless it is one that a debugger need not hear of.
+    /// The signal that the tracer has intercepted and not yet delivered to the thread, unless it is one that a debugger
+    /// need not hear of.
     pub signal: Option<i32>,
-    /// Whether that signal is about to end the program with a core dump.
+    /// Whether the signal that the thread is about to get will end the program with a core dump.
     pub is_crash: bool,
     /// Whether a debugger's single step is over, with no other reason for a halt.
     pub ends_step: bool,

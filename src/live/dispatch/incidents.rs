@@ -7,7 +7,8 @@ use crate::live::gdb::DebuggerStop;
 use crate::live::tracer::SpaceId;
 use crate::target::process::Pid;
 
-/// Something that has happened on one thread, and is dealt with once every thread of its process has halted.
+/// Something that has happened on one thread, such as a violation, a crash or a breakpoint, and that can be dealt with
+/// only once every thread of its process has halted.
 #[derive(Clone, Copy, Debug)]
 pub struct Incident {
     pub tid: Pid,
@@ -32,10 +33,11 @@ pub enum Cause {
     GoroutineSearch(SearchOccasion),
 }
 
-/// The incidents that wait to be dealt with, the oldest first.
+/// The queue of violations, crashes, debugger stops and other reasons to halt a whole process that have yet to be dealt
+/// with. The oldest is first.
 pub type Incidents = VecDeque<Incident>;
 
-/// A debugger's hold on one process.
+/// What the tracer keeps about the process that a debugger is connected to, for as long as the session lasts.
 pub struct Debugging {
     pub pid: Pid,
     pub space: SpaceId,
@@ -44,7 +46,8 @@ pub struct Debugging {
     pub current: Pid,
     /// The index in the report of the violation that caused the last stop, if one did.
     pub violation: Option<usize>,
-    /// Whether the command that is being answered has restored a checkpoint, so that GDB must read the registers again.
+    /// Whether the debugger's current `monitor` command has restored a checkpoint, so that GDB must read the registers
+    /// again.
     pub has_moved: bool,
     /// Whether the program has run any instruction.
     pub has_run: bool,

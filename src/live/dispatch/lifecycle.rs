@@ -16,14 +16,16 @@ use crate::target::process::{Pid, WaitStatus, is_gone, proc, thread};
 impl Dispatcher {
     /// Deals with the stop at which the thread `tid` reports a new thread or process.
     pub(super) fn on_child(&mut self, tid: Pid, child: Pid) -> Result<()> {
-        // The parent goes on even if the child cannot be taken in.
+        // The parent is resumed even if the tracer fails to set up the child, so that error is returned only at the
+        // end.
         let added = self.add_child(tid, child);
         let id = self.tracer.threads.require(tid)?.space;
         self.tracer.end_fork(tid, id);
         let process = self.tracer.process(id)?;
         process.publish_threading_mode();
         let mut stopped = process.into_stopped(tid)?;
-        // The thread is still inside its system call, where it cannot be parked, so it is asked to stop again.
+        // The process is being halted, but the thread cannot be kept here, in the middle of its `clone` or `fork`. So
+        // it is asked to stop again after the call.
         if stopped.is_halting {
             thread::interrupt(tid)?;
         }
@@ -43,7 +45,8 @@ impl Dispatcher {
             choreography.fork(process.id, forked.space);
         }
         if self.options.recording.is_some() {
-            // The child has the effects of all its parent's events so far, and of no later one.
+            // Record the parent's events before the child's start. The child's memory has the effects of all of them so
+            // far, and of no later one.
             process.flush_output();
             let thread = process.threads.require(tid)?.context.identity.number;
             let parent = Parent { process: process.space.owner, thread };
@@ -56,7 +59,8 @@ impl Dispatcher {
         Ok(())
     }
 
-    /// Starts the part of the recording for an address space that has just been instrumented, if the run makes one.
+    /// Under `--record`, starts to log the events of an address space that has just been instrumented. `origin` says
+    /// whether it came from a launch, an attach, a fork or an `exec`.
     pub fn begin_track(&mut self, id: SpaceId, origin: ProcessStart, parent: Option<Parent>) -> Result<()> {
         if let Some(recording) = self.options.recording.clone() {
             let process = self.tracer.process(id)?;
@@ -77,7 +81,8 @@ impl Dispatcher {
         }
         self.tracer.end_fork(tid, id);
         let is_last = self.tracer.threads.iter().all(|other| other.process != pid || !other.is_alive());
-        // A thread that another's exit or exec takes along is in neither of these calls.
+        // Only a thread in `exit_group`, or the last one in `exit`, ends the process. A thread that is killed by
+        // another's exit or `exec` is in neither call.
         let ends_process = match thread::registers(tid).map(|registers| registers.syscall_number()) {
             Ok(libc::SYS_exit_group) => true,
             Ok(libc::SYS_exit) => is_last,
@@ -103,7 +108,8 @@ impl Dispatcher {
         self.checks.verify_probes(&mut self.tracer.process(id)?)
     }
 
-    /// Deals with the end of a thread, which a shell would give as `status`, and a debugger is told of as `end`.
+    /// Deals with the end of the thread `tid`. `status` is its exit status as a shell would give it, and `end` is the
+    /// same news in the form that a debugger is told.
     pub(super) fn on_end(&mut self, tid: Pid, status: i32, end: DebuggerStop) {
         if tid == self.tracer.root.pid {
             self.tracer.root.status = Some(status);
@@ -119,13 +125,15 @@ impl Dispatcher {
         self.forget_thread(tid, ProcessEnd::Signal);
     }
 
-    /// The part of the recording for the address space that a thread runs in.
+    /// The writer that logs the events of the thread `tid`'s address space to the `--record` file, or `None` if there
+    /// is none.
     fn track_of(&mut self, tid: Pid) -> Option<&mut Track> {
         self.options.recording.as_ref()?;
         self.tracer.process_of(tid).ok()?.track.as_mut()
     }
 
-    /// Drops a thread that is gone. If it was the last in its address space, that has ended by this `fate`.
+    /// Removes a thread that is gone from the tracer's tables. If it was the last in its address space, the checks
+    /// there are ended too, with `fate`, such as a signal or an `exec`, as the cause.
     fn forget_thread(&mut self, tid: Pid, fate: ProcessEnd) {
         if self.tracer.threads.get(tid).is_some_and(|thread| !thread.violations.list.is_empty()) {
             _ = self.report_violations(tid);
@@ -136,7 +144,8 @@ impl Dispatcher {
         }
     }
 
-    /// Takes all that an address space has found into the verdicts and the view, before it goes.
+    /// Adds the results of an address space to the verdicts, and its counts to the live terminal view, before it goes
+    /// away. Its checkpoints are dropped.
     fn end_checks(&mut self, id: SpaceId, fate: ProcessEnd) {
         self.checkpoints.remove(&id);
         let Ok(mut process) = self.tracer.process(id) else { return };

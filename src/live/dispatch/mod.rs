@@ -31,11 +31,12 @@ use super::tracer::{SpaceId, Tracer, ignoring_death};
 use crate::go::runtime::SearchOccasion;
 use crate::target::process::{FrontMessage, FrontProcess, Pid, WaitEvent, WaitStatus, thread};
 
-/// How often printed lines are fetched, and idle probes are looked for.
+/// How often the tracer fetches the lines that properties have printed, and looks for probes that are no longer needed.
 const TICK: Duration = Duration::from_millis(25);
 /// How often a process is checked for changes that no probe has seen: to its code, and to its seccomp filters.
 const VERIFICATION: Duration = Duration::from_secs(1);
-/// How soon the locks are tried again for a thread that waits to fork.
+/// How soon the tracer tries again to take all the monitor's locks in a process, while a thread waits to fork. It must
+/// hold them, so that the child copies no half-updated state.
 const FORK_RETRY: Duration = Duration::from_micros(200);
 
 /// How the run is to end, other than by the program's own end.
@@ -46,7 +47,8 @@ pub enum Ending {
     Failure(anyhow::Error),
 }
 
-/// The parts of a run. Each owns its state, and only the dispatcher and the layers above it know them all.
+/// Holds all the state of a run, and passes each ptrace stop, signal or timeout to the components that it concerns.
+/// Each component owns its state, and only the dispatcher and the layers above it know them all.
 pub struct Dispatcher {
     pub options: Options,
     pub front: FrontProcess,
@@ -90,7 +92,7 @@ impl Dispatcher {
         }
     }
 
-    /// The time by which the dispatcher wants an [`WaitEvent::Deadline`].
+    /// The time of the next timer, at which the event loop must stop waiting and deliver a `WaitEvent::Deadline`.
     pub fn next_deadline(&self) -> Option<Instant> {
         let fork_retry = self.tracer.has_waiting_forks().then(|| Instant::now() + FORK_RETRY);
         let sample = self.observers.meter.as_ref().map(|meter| meter.next_sample);
@@ -102,10 +104,12 @@ impl Dispatcher {
         self.timers.deadline = [self.timers.deadline, Instant::now().checked_add(delay)].into_iter().flatten().min();
     }
 
-    /// Deals with one event. An error that is not just the death of a thread makes the run end.
+    /// Deals with one event of the tracer's loop: a thread's stop, a signal to `monitor`, or a timeout. An error ends
+    /// the run, unless it only means that a thread has died.
     pub fn dispatch(&mut self, event: WaitEvent) {
         let handled = match event {
-            // Most interrupts are for samples, which a run without --stats does not have, so they are not timed.
+            // These stops are left out of the cost that `--stats` reports. Most are caused by its own sampling, which a
+            // normal run does not do.
             WaitEvent::Thread(tid, WaitStatus::Interrupt) => self.on_status(tid, WaitStatus::Interrupt),
             WaitEvent::Thread(tid, status) => {
                 let stop = self.observers.begin_stop(!self.tracer.root.has_started);
@@ -128,7 +132,8 @@ impl Dispatcher {
         let root = &self.tracer.root;
         match message {
             FrontMessage::Signal { signal, to_group, sender } if root.is_launched() => {
-                // What the program sends to its parent, which is the tracer, is not meant for itself.
+                // Forward the signal to the program, unless it went to the whole process group, or the program sent it
+                // itself. A signal that the program sends to its parent, which is the tracer, must not come back to it.
                 if !to_group && self.tracer.threads.get(sender).is_none() && root.status.is_none() {
                     thread::kill(root.pid, signal)?;
                 }
@@ -163,12 +168,14 @@ impl Dispatcher {
         {
             self.observers.close_view();
         }
-        // With thousands of processes, ticks must still leave time for their stops.
+        // With thousands of processes this periodic work is slow, so the interval grows to leave time for their ptrace
+        // stops.
         self.timers.next_tick = Instant::now() + TICK.max(now.elapsed() * 10);
         ticked
     }
 
-    /// Does the periodic work for one address space.
+    /// Does the periodic work for one address space: fetches its output, removes unneeded probes, and looks for blocked
+    /// goroutines when that is due. With `is_verification_due`, it also checks for lost probes and new seccomp filters.
     fn tick(&mut self, id: SpaceId, is_verification_due: bool) -> Result<()> {
         let mut process = self.tracer.process(id)?;
         process.flush_output();
@@ -197,7 +204,8 @@ impl Dispatcher {
         }
     }
 
-    /// Queues an incident, and starts to halt the process of its thread.
+    /// Starts to halt the process of the thread `tid`, and queues the `cause`, such as a violation, to be dealt with
+    /// once all its threads have stopped.
     pub fn raise(&mut self, tid: Pid, cause: Cause) -> Result<()> {
         let space = self.tracer.threads.require(tid)?.space;
         if !self.incidents.iter().any(|incident| incident.tid == tid && incident.cause == cause) {
@@ -219,13 +227,14 @@ impl Dispatcher {
         }
     }
 
-    /// Takes the live view off the terminal, for a report or a debugger. Under `--debug` the program runs only at the
-    /// debugger's word, so the view comes back whenever it does.
+    /// Takes the live view off the terminal, to make room for a report or a debugger. Under `--debug` the view is only
+    /// hidden, and comes back whenever the debugger resumes the program. Otherwise it is closed for good.
     pub fn make_way_for_debugger(&mut self) {
         if self.options.debug { self.observers.hide_view() } else { self.observers.close_view() }
     }
 
-    /// What the run would do with the process of the thread `tid` if that halted.
+    /// Gathers the facts that decide whether the process of the thread `tid` is halted at a violation or a crash: the
+    /// user's options, and which process a debugger has.
     fn policy_for(&mut self, tid: Pid) -> Result<Policy<'_>> {
         let pid = self.tracer.threads.require(tid)?.process;
         let debugged = match &self.debugging {
@@ -244,7 +253,8 @@ impl Dispatcher {
     /// Ends the run at an error, because it cannot be trusted from there on. The death of a thread is no error.
     fn fail_on_error(&mut self, outcome: Result<()>) {
         if let Err(error) = ignoring_death(outcome) {
-            // A thread that is stopped in the loader is about to be resumed, so this cannot wait.
+            // A program that has not started must not run unchecked. Its thread, stopped in the dynamic loader, is
+            // about to be resumed, so it has to be killed now.
             self.tracer.root.kill_if_unstarted();
             self.tracer.switch_off();
             self.end(Ending::Failure(error));

@@ -32,7 +32,8 @@ impl Dispatcher {
             return Ok(());
         }
         let mut stopped = process.into_stopped(tid)?;
-        // A single step over a system call ends with this code, and only `sigreturn` leaves no trace of the call.
+        // A single step over a system call traps with `TRAP_BRKPT`. If the registers then show no system call, it was
+        // `sigreturn`, so a signal handler has just returned.
         if kind == SignalKind::DebugTrap && info.code() == libc::TRAP_BRKPT && !registers.is_in_system_call() {
             stopped.thread.context.hooks.return_from_handler(ThreadPosition::of(&registers));
         }
@@ -48,7 +49,9 @@ impl Dispatcher {
             return self.on_programs_signal(tid, kind, info, registers);
         }
         let mut stopped = self.tracer.stopped(tid)?;
-        // The stub through which steps make their upcalls looks after the program's handler itself.
+        // Our trap may have made the kernel reset the program's signal handler, which is then put back. An upcall, by
+        // which generated code calls the tracer, needs no such repair, since its stub unblocks SIGTRAP around the
+        // `int3`.
         let is_upcall = kind == SignalKind::Breakpoint && was_in_step;
         if !is_upcall && stopped.thread.stop() == Some(WaitStatus::Signal(signal)) {
             stopped.restore_handler(signal)?;
@@ -76,7 +79,8 @@ impl Dispatcher {
         if address == stub.upcall_trap {
             let [number, first, second] = registers.upcall();
             let upcall = Upcall::from_number(number);
-            // These may change the code, and a forked child must get code that matches what we know of its parent's.
+            // These two requests may patch the program's code, so they wait until a fork that is under way has ended.
+            // The child must get code that matches what we know of its parent's.
             if matches!(upcall, Some(Upcall::InternalProbe | Upcall::FollowJump)) && process.schedule.fork.is_some() {
                 process.stopped(tid)?.postpone();
                 return Ok(true);
@@ -88,7 +92,8 @@ impl Dispatcher {
             Ok(true)
         } else if probes.debugger.is_planted(address) {
             thread::set_pc(tid, address)?;
-            // If the debugger hears of another stop first, this thread meets the breakpoint again.
+            // If the process is already halting for another stop, this one is not reported. The pc has been set back,
+            // so the thread hits the breakpoint again when it is resumed.
             if !process.schedule.is_halting {
                 self.raise(tid, Cause::Debugger(DebuggerStop::Breakpoint { tid }))?;
             }
@@ -119,7 +124,8 @@ impl Dispatcher {
             self.raise(tid, Cause::Debugger(DebuggerStop::Watchpoint { tid, address, kind }))?;
         }
         self.run_access_events(tid, registers, pc, hits.events)?;
-        // Other threads may be waiting for this access. If it has steps to run, they are woken after those.
+        // The watchpoint traps of other threads may have been postponed until this access is checked. If this thread
+        // still has checks to run for it, they are woken after those instead.
         let mut stopped = self.tracer.stopped(tid)?;
         if stopped.thread.injected.is_none() {
             stopped.wake_postponed();
@@ -130,7 +136,8 @@ impl Dispatcher {
         Ok(true)
     }
 
-    /// Has the steps of `events` on watched variables run for a stopped thread. The access ends at the program's `pc`.
+    /// Runs the generated checks for `events`, which are reads or writes of watched variables by the stopped thread
+    /// `tid`. `pc` is the program's address just after the accessing instruction.
     pub(super) fn run_access_events(
         &mut self,
         tid: Pid,
@@ -203,13 +210,16 @@ impl Dispatcher {
         self.on_debug_trap(tid, &after, true)
     }
 
-    /// Runs the instruction at a hooked `address`. Returns false if the thread must stay there, or was stopped first.
+    /// Single-steps the thread `tid` over the original instruction under our breakpoint at `address`. Returns false if
+    /// it did not run, because the thread must stay there for a halt or a violation, or because something else stopped
+    /// it first.
     fn step_over_hook(&mut self, tid: Pid, address: Address) -> Result<bool> {
         let mut process = self.tracer.process_of(tid)?;
         if process.schedule.is_halting || !process.threads.require(tid)?.violations.list.is_empty() {
             return Ok(false);
         }
-        // The hooks that have just run may have had the breakpoint removed.
+        // The checks that have just run at this address may have had its breakpoint removed, which leaves nothing to
+        // step over.
         let hooks = process.instrumented()?.probes.tracer_hooks();
         let Some(original) = hooks.and_then(|hooks| hooks.breakpoints.original(address)) else { return Ok(true) };
         process.pause();

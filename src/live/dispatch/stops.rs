@@ -16,7 +16,8 @@ use crate::output::report;
 use crate::target::process::proc::{self, Disposition};
 use crate::target::process::{FAULTS, Pid, WaitStatus, signal_name, thread};
 
-/// The signals beside the faults whose default action is a core dump.
+/// The signals whose default action is a core dump, other than those such as SIGSEGV that a faulting instruction
+/// raises.
 const DUMPING: [i32; 4] = [libc::SIGABRT, libc::SIGQUIT, libc::SIGXCPU, libc::SIGXFSZ];
 
 /// Whether a `signal` for the thread `tid` is about to end the program with a core dump.
@@ -92,7 +93,8 @@ impl Dispatcher {
         self.continue_thread(tid)
     }
 
-    /// Deals with a stop at a system call, of a thread that is followed to its call of this `number`.
+    /// Deals with a `PTRACE_SYSCALL` stop of a thread that is being traced until it enters the system call `number`.
+    /// That is `rt_sigaction`, `madvise` or `mlockall`, which affect our traps, patches and mappings.
     fn on_followed_call(&mut self, tid: Pid, number: i64) -> Result<()> {
         let registers = thread::registers(tid)?;
         let mut process = self.tracer.process_of(tid)?;
@@ -103,9 +105,11 @@ impl Dispatcher {
         if number == libc::SYS_rt_sigaction {
             return system_calls::note_handler(&mut process, tid, &registers);
         }
-        // No other thread may pass through code that has lost its probes, or map memory while the limit is worked out.
+        // Stop the other threads. None may run through code whose probes `madvise` has dropped, or map memory while we
+        // work out the limit for `mlockall`.
         process.pause();
-        // A probe that is missing before this call has been missing for some time.
+        // Look for lost probes before the system call is made. One that is missing already was not dropped by this
+        // call, so events may have been missed.
         self.checks.verify_probes(&mut process)?;
         system_calls::make_call_and_repair(&mut process, tid, number)
     }
@@ -120,7 +124,8 @@ impl Dispatcher {
         self.run_access_events(tid, &registers, registers.pc(), events)
     }
 
-    /// Stops or continues the front process together with a launched program, since the shell knows only the front.
+    /// Stops or continues the front process, which is the `monitor` process that the shell started, when job control
+    /// does so to a launched program. The shell watches only that process, so it would not notice otherwise.
     fn mirror_job_control(&mut self, tid: Pid, stopped_by: Option<i32>) {
         let root = &mut self.tracer.root;
         let is_root = self.tracer.threads.get(tid).is_some_and(|thread| thread.process == root.pid);
@@ -135,8 +140,9 @@ impl Dispatcher {
         }
     }
 
-    /// Lets a thread go on once its stop has been dealt with. If it needs a safe point first, it is moved towards one.
-    /// This does nothing to a thread that has been resumed already.
+    /// Resumes a thread once its stop has been dealt with. If it has a signal to get, a violation to report or a halt
+    /// to join, it is first moved out of the monitor's code. This does nothing to a thread that has been resumed
+    /// already.
     pub fn continue_thread(&mut self, tid: Pid) -> Result<()> {
         match self.tracer.stopped(tid)?.run_to_safe_point()? {
             Some(pc) => self.on_safe_point(tid, pc),
@@ -144,7 +150,8 @@ impl Dispatcher {
         }
     }
 
-    /// Reports what a thread brings to its safe point at `pc`, and then parks it or lets it go on.
+    /// Reports the queued violations, and any signal or finished single step, of a thread that is now back in the
+    /// program's own code at `pc`. The thread then stays stopped if its process is halting, and is resumed otherwise.
     fn on_safe_point(&mut self, tid: Pid, pc: Address) -> Result<()> {
         self.tracer.threads.require(tid)?.signals.restore_mask(tid)?;
         self.report_violations(tid)?;
@@ -182,7 +189,8 @@ impl Dispatcher {
         }
     }
 
-    /// Keeps a violation until its thread is at a safe point, and halts the process if the run wants that.
+    /// Queues a violation on the thread `tid`, to be reported once that has left the monitor's code and has a backtrace
+    /// of the program's own. Starts to halt the process if the run's options ask for that.
     pub(super) fn queue_violation(&mut self, tid: Pid, check: CheckId, violation: Violation) -> Result<()> {
         let halts = self.policy_for(tid)?.halts_at_violation();
         let reporter = &mut self.checks.reporter;
@@ -213,13 +221,15 @@ impl Dispatcher {
         Ok(())
     }
 
-    /// Reports what the exiting process of the stopped thread `tid` leaves pending.
+    /// Reports a violation for each automaton instance that is still in a non-accepting state, as the process of the
+    /// stopped thread `tid` exits.
     pub fn check_exit(&mut self, tid: Pid) -> Result<()> {
         self.queue_pending_instances(tid)?;
         self.report_violations(tid)
     }
 
-    /// Reports the violations that a thread has queued, now that it is at a safe point or has died.
+    /// Reports the violations that the thread `tid` has queued, now that it is back in the program's own code or has
+    /// died.
     pub(super) fn report_violations(&mut self, tid: Pid) -> Result<()> {
         if self.tracer.stopped(tid)?.thread.violations.list.is_empty() {
             return Ok(());

@@ -17,7 +17,8 @@ use crate::target::symbols::Convention;
 const DAMAGED: &str = "the program has overwritten the monitor's memory";
 
 impl Dispatcher {
-    /// Answers an upcall, with its two arguments, from a step of the stopped thread `tid`. Zero is a refusal.
+    /// Serves an upcall, which is a request that generated code on the stopped thread `tid` has made of the tracer.
+    /// `first` and `second` are its arguments. Returns the result for that code, where zero is a refusal.
     pub(super) fn answer(&mut self, tid: Pid, upcall: Upcall, first: u64, second: u64) -> Result<u64> {
         let mut process = self.tracer.process_of(tid)?;
         process.space.remote.worker.set(tid);
@@ -62,13 +63,15 @@ impl Dispatcher {
                 let probe = probes.internal.get_index(first as usize).cloned().context(DAMAGED)?;
                 self.on_internal_probe(tid, probe, second)?;
             }
-            // A step in the target reads the program itself.
+            // Only generated code that runs in the tracer asks for reads. Code in the monitored process reads the
+            // program's memory directly.
             Upcall::Read | Upcall::ReadText => return Ok(0),
         }
         Ok(1)
     }
 
-    /// Queues the violation of a check's `answer`, if it has one, and returns the value for the step.
+    /// Queues the violation in a check's `answer`, if there is one, and returns the value to give to the generated code
+    /// that trapped to the tracer.
     fn accept(&mut self, tid: Pid, check: CheckId, answer: Answer) -> Result<u64> {
         if let Some(violation) = answer.violation {
             self.queue_violation(tid, check, violation)?;
@@ -76,7 +79,8 @@ impl Dispatcher {
         Ok(answer.value)
     }
 
-    /// Runs a step in the tracer on behalf of the stopped thread `tid`, and answers its upcalls as plain calls.
+    /// Runs `step`, the generated code for one event, in the tracer's own process on behalf of the stopped thread
+    /// `tid`. Its requests to the tracer are then plain calls instead of traps.
     pub(super) fn run_in_tracer(&mut self, tid: Pid, step: Step, frame: &mut LocalFrame) -> Result<()> {
         let space = self.tracer.process_of(tid)?.space;
         let remote = space.remote.clone();
@@ -117,7 +121,8 @@ impl Dispatcher {
         Ok(answer)
     }
 
-    /// Deals with one of the tracer's own probes. `value` is that of the probe's condition.
+    /// Deals with a probe that the tracer has placed for its own needs, as in the dynamic loader or on `fork`. `value`
+    /// is the nonzero result of the expression that the probe tests.
     fn on_internal_probe(&mut self, tid: Pid, probe: InternalProbe, value: u64) -> Result<()> {
         let mut process = self.tracer.process_of(tid)?;
         let remote = process.space.remote.clone();
@@ -138,7 +143,8 @@ impl Dispatcher {
                 }
             }
             InternalProbe::Fork if !remote.can_reach_child_of(tid)? => {
-                // The probes could not be taken out of the child, so they must go before it is made.
+                // We could not open the child's memory to remove its probes. So the run fails now, and detaches before
+                // the child is made.
                 process.begin_halt();
                 bail!("the program is about to fork, but is not dumpable and has a seccomp filter");
             }
@@ -149,7 +155,7 @@ impl Dispatcher {
             InternalProbe::Sandbox => system_calls::prepare_for_sandbox(&mut process, tid)?,
             InternalProbe::LeakCheck => self.raise(tid, Cause::LeakCheck)?,
             InternalProbe::Exit => {
-                // The exit itself would stop the other threads too.
+                // Stop the other threads before the final check. The exit is about to end them anyway.
                 process.pause();
                 self.queue_pending_instances(tid)?;
             }
@@ -168,7 +174,8 @@ impl Dispatcher {
         Ok(())
     }
 
-    /// Answers a step of an `automaton` that has come to the `stop`, `gdb` or `checkpoint` action of this `number`.
+    /// Queues a property's `stop`, `gdb` or `checkpoint` action, which the generated code of an `automaton` has
+    /// reached, and starts to halt the process for it. `number` says which of the automaton's actions it is.
     fn queue_action(&mut self, tid: Pid, automaton: usize, number: u64) -> Result<()> {
         let obstacle = self.policy_for(tid)?.obstacle_to_actions();
         let stopped = self.tracer.stopped(tid)?;
@@ -183,14 +190,15 @@ impl Dispatcher {
             self.checks.reporter.say_once(format!("{action} is skipped, because {obstacle}"));
             return Ok(());
         }
-        // An action is carried out once for an event, however many instances have come to it.
+        // An action is carried out once for an event, even if that event has led many instances of the automaton to it.
         if !stopped.thread.actions.contains(&action) {
             stopped.thread.actions.push(action);
         }
         self.raise(tid, Cause::Actions)
     }
 
-    /// Answers a step of an `automaton` that has come to a `set` action, whose operands are at the address `request`.
+    /// Carries out a property's `set` action, which writes to the program's memory, on behalf of the generated code of
+    /// an `automaton`. The operands are at the address `request`.
     fn store(&mut self, tid: Pid, automaton: usize, request: u64) -> Result<u64> {
         let space = self.tracer.process_of(tid)?.space;
         let remote = space.remote.clone();

@@ -15,13 +15,15 @@ impl EventLoop {
     pub fn attach(&mut self) -> Result<()> {
         let root = self.run.tracer.root.pid;
         let has_unseen_past = !self.run.options.assume_fresh;
-        // What goes wrong in this preparation does so again below, where the cause can be told.
+        // Compiling ahead only shortens the pause, so errors are ignored here. The same error comes again in the attach
+        // proper, which can explain it.
         if let Ok(remote) = Remote::open(root, Lineage::Attached) {
             _ = self.run.checks.precompile(Space::new(remote, root), has_unseen_past);
         }
         let tracer = &mut self.run.tracer;
         let id = tracer.new_space_id();
-        // If a thread is refused, those that we have seized still need their address space, to be let go unharmed.
+        // Register the address space even if ptrace has refused a thread. The threads that were seized need it, to be
+        // detached from unharmed.
         let seized = tracer.seize_threads(id);
         let opened = tracer.open_through_any_thread(id).map(|remote| tracer.add_space(id, Space::new(remote, root)));
         seized.and(opened)?;

@@ -48,7 +48,8 @@ impl EventLoop {
         Ok(())
     }
 
-    /// Returns once every thread of an address space is parked at a safe point, or can run no more of the program.
+    /// Stops all threads of an address space, and returns once each is held in the program's own code, outside the
+    /// monitor's, or can run no more of the program.
     pub fn halt(&mut self, id: SpaceId) -> Result<()> {
         self.run.tracer.begin_halt(id);
         self.run_until(|run| Ok(run.tracer.threads.in_space(id).all(|thread| thread.is_halted())))?;

@@ -34,7 +34,8 @@ impl EventLoop {
         while let Some(&id) = self.run.tracer.space_ids().first() {
             self.release(id)?;
         }
-        // The rest of an interrupted read or write mostly ends at once. One that takes longer is seen to after the run.
+        // Wait briefly for threads that are finishing a `read` or `write` which our stops cut short. That mostly ends
+        // at once, and one that takes longer is waited for after the run.
         let deadline = Instant::now() + PATIENCE;
         self.run_until(|run| {
             let threads = &run.tracer.threads;
@@ -55,7 +56,8 @@ impl EventLoop {
             self.run.checks.reporter.qualify_all(Verdict::Inconclusive, why.into());
         }
         match self.run.incidents.iter().position(|pending| pending.space == incident.space) {
-            // The violations come first. If the program goes on after them, it is let go then.
+            // Violations are still queued for this process, so the detach is queued again behind the first. It happens
+            // if the program goes on after them.
             Some(index) => self.run.incidents.insert(index + 1, incident),
             None => self.release(incident.space)?,
         }
@@ -101,7 +103,8 @@ impl EventLoop {
         self.release_all()
     }
 
-    /// Lets every process go by what the kernel says of it. This is the last resort, when our tables cannot be trusted.
+    /// Detaches from every process, going by what the kernel says of its threads. This is the last resort, as after a
+    /// panic, when the tracer's own tables cannot be trusted.
     pub fn rescue(&mut self) {
         self.run.tracer.root.kill_if_unstarted();
         self.run.checkpoints.clear();

@@ -46,7 +46,7 @@ pub enum ResumeAction {
     Stay,
 }
 
-/// What has ended a [`Debuggee::wait`].
+/// Why `Debuggee::wait` has returned: the program has stopped, or the debugger has sent something.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wake {
     /// Every thread is stopped.
@@ -94,7 +94,8 @@ pub trait Debuggee {
         Vec::new()
     }
 
-    /// If the last `monitor` command has moved the target, as by restoring a checkpoint, the thread to show now.
+    /// If the last `monitor` command has changed the program's registers and memory, as restoring a checkpoint does,
+    /// returns the thread that the debugger should now select. The news is given only once.
     fn take_move(&mut self) -> Option<Pid>;
 
     /// Carries out the debugger's `monitor COMMAND`, and returns the text to show.

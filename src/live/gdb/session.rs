@@ -28,11 +28,13 @@ pub struct Session {
     endpoint: Endpoint,
     front: FrontProcess,
     listener: Option<Listener>,
-    /// The connection, once the debugger has let go of the target. It is only kept open.
+    /// The connection to the debugger, once that has let go of the program. It is only kept open, because GDB complains
+    /// if it closes before the last acknowledgement.
     wire: Option<Wire>,
     debugger: Option<Debugger>,
     script: Script,
-    /// The file with GDB's hook. If the user connects the debugger, a failure to write the file is no error.
+    /// The temporary file with the script that makes GDB refresh its caches after a checkpoint is restored. If the user
+    /// starts the debugger themselves, a failure to write the file is no error.
     hook: Option<HookFile>,
 }
 
@@ -78,8 +80,8 @@ impl Session {
         Ok(ending)
     }
 
-    /// Waits for a debugger that this session started to exit, unless `monitor` is told to end. The caller must have
-    /// carried out the [`SessionEnding`] first.
+    /// Waits for a debugger that this session started to exit, unless `monitor` is told to end. The caller must first
+    /// have killed the program or detached from it, as the `SessionEnding` asked.
     pub fn close(mut self) -> Result<()> {
         while self.debugger.as_mut().is_some_and(Debugger::is_running)
             && !self.front.is_dead_or_got(ending_signals(&self.front))

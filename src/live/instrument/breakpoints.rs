@@ -62,8 +62,9 @@ impl Breakpoints {
 pub struct DebuggerBreakpoints {
     wanted: BTreeSet<Address>,
     planted: Breakpoints,
-    /// Every address that has had a breakpoint, which patches keep clear of. A debugger removes its breakpoints at each
-    /// stop, and this saves the patches from following each time.
+    /// Every address at which the debugger has ever had a breakpoint. Our jump patches keep clear of all of them. A
+    /// debugger removes and reinserts its breakpoints at each stop, and the code would otherwise be patched anew each
+    /// time.
     avoided: BTreeSet<Address>,
     /// Whether a `vfork` child is running in this memory. The debugger knows nothing of it, so no breakpoint is
     /// planted.
@@ -100,7 +101,7 @@ impl DebuggerBreakpoints {
         self.avoided.iter().copied().collect()
     }
 
-    /// Takes the breakpoints out of the code, and keeps them in mind.
+    /// Takes the debugger's breakpoints out of the code for a while. They are remembered, and `plant` puts them back.
     pub fn lift(&mut self, remote: &Remote) {
         for &address in &self.wanted {
             // The code may have been unloaded since.

@@ -21,7 +21,8 @@ pub struct Handlers(BTreeMap<i32, u64>);
 impl Handlers {
     /// Notes a signal's new action, given as the first two words of the kernel's `struct sigaction`.
     pub fn note(&mut self, signal: i32, [handler, flags]: [u64; 2]) {
-        // A handler that resets itself may be gone for that reason.
+        // A handler with `SA_RESETHAND` is not remembered. If it later vanishes, that may be its own doing, and it must
+        // not be put back.
         if handler == libc::SIG_DFL as u64 || flags as i32 & libc::SA_RESETHAND != 0 {
             self.0.remove(&signal);
         } else {
@@ -34,7 +35,8 @@ impl Handlers {
     pub fn read(&mut self, remote: &Remote) -> Result<()> {
         let set = proc::status(remote.worker.get())?.handled_or_ignored();
         for signal in RAISED_BY_CHECKS.into_iter().filter(|&signal| set & signal_bit(signal) != 0) {
-            // Where no call can be injected, none could put the handler back either.
+            // A failure is ignored. If we cannot make the process call `sigaction` to read the handler, we could not
+            // make it put the handler back either.
             if let Ok([handler, flags, ..]) = remote.inject(|target| target.signal_action(signal)) {
                 self.note(signal, [handler, flags]);
             }

@@ -13,7 +13,7 @@ use crate::target::symbols::Operator;
 /// The function in which LeakSanitizer stops the other threads. It does so by tracing them, which fails while we do.
 const STOP_THE_WORLD: &str = "_ZN11__sanitizer12StopTheWorldEPFvRKNS_20SuspendedThreadsListEPvES3_";
 
-/// What an internal probe tells the tracer.
+/// What has happened at a probe that the tracer placed for its own needs, as in the dynamic loader or the C library.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum InternalProbe {
     /// The dynamic loader is changing its list of libraries.
@@ -30,7 +30,8 @@ pub enum InternalProbe {
     Exit,
     /// The resolver of an indirect function, which is at this address, returns the implementation that it has chosen.
     IfuncChoice(Address),
-    /// An event of an automaton has happened at a site where it cannot be checked.
+    /// An event of an automaton has happened at an address where it cannot be checked, for the reason `why`. For
+    /// example, a variable that the property names does not exist there.
     UncheckedEvent { automaton: usize, trigger: Trigger, why: String },
 }
 
@@ -87,8 +88,9 @@ fn touches_probes(modules: &Modules, probed: &[Address], start: Expr, length: Ex
     }))
 }
 
-/// The internal probes that these modules need, each with its condition and its address. `probed` has the addresses of
-/// the properties' sites.
+/// The probes that the tracer needs for itself in these `modules`, such as those on `fork` and in the dynamic loader.
+/// Each comes with the condition under which it fires, and its address. `probed` has the addresses of the properties'
+/// events.
 pub fn find(modules: &Modules, probed: &[Address]) -> Vec<(InternalProbe, Expr, Address)> {
     use InternalProbe::{Fork, LeakCheck, Loader, Sandbox, SystemCall};
     let always = Expr::Integer(1);

@@ -52,7 +52,8 @@ pub fn describe_probes(instrumentation: &Instrumentation, modules: &Modules) -> 
     lines
 }
 
-/// A line for each parameter of an event, and for each value that its guards read from the program.
+/// The lines of `--verbose` that say where an event's values come from, such as a register or an address. There is one
+/// for each parameter, and for each value that the guards of its transitions read from the program.
 fn values(instrumentation: &Instrumentation, id: EventId) -> String {
     let event = instrumentation.engine.event(id);
     let source = &instrumentation.engine.monitors()[id.monitor].automaton.property.source;
@@ -71,7 +72,8 @@ fn values(instrumentation: &Instrumentation, id: EventId) -> String {
     lines.into_iter().collect()
 }
 
-/// Calls `visit` for each part of a guard that reads the program, with the number of the note that has its source text.
+/// Calls `visit` for each subexpression of a transition's guard that reads a value from the program. `visit` also gets
+/// an index into the guard's `notes`, which locate that subexpression in the property's source.
 fn each_read(value: &Expr, visit: &mut dyn FnMut(usize, &Expr)) {
     match value {
         Expr::Noted(_, inner) if matches!(**inner, Expr::Variable(_) | Expr::Input(_)) => {}

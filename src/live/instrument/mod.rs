@@ -39,12 +39,12 @@ use crate::lang::ir::Trigger;
 use crate::target::probe::{self, Patcher, SideStacks};
 use crate::target::process::{CallStub, MapAddress, SharedMemory, proc};
 
-/// What an address space's instrumentation starts from.
+/// The automata and options with which the monitor is installed in an address space.
 pub struct Setup<'a> {
     pub automata: &'a [Rc<Automaton>],
     pub probe_engine: probe::ProbeEngine,
     pub memory_limit: u64,
-    /// Whether the steps log their events for a recording.
+    /// Whether the run has `--record`, so that the generated code logs each event.
     pub is_recorded: bool,
     /// Whether the program's objects may have had events before the checks began.
     pub has_unseen_past: bool,
@@ -71,7 +71,8 @@ pub struct Stub {
 }
 
 impl Instrumentation {
-    /// Puts an engine into the target, or into the tracer if a seccomp filter forbids that. No probe leads to it yet.
+    /// Sets up the engine, which is the code and data that check the properties, in the monitored process. If a seccomp
+    /// filter forbids mapping memory there, it is set up in the tracer instead. No probe is placed yet.
     pub fn install(remote: &Rc<Remote>, setup: &Setup) -> Result<Instrumentation> {
         if remote.injection()?.is_none() {
             let (local, engine) = Local::new(setup.memory_limit)?;
@@ -89,17 +90,19 @@ impl Instrumentation {
         Ok(installed)
     }
 
-    /// Builds the engine that [`Instrumentation::install`] would, at the same addresses, without touching the target.
+    /// Builds the checking engine that `Instrumentation::install` would, at the same addresses, without touching the
+    /// monitored process.
     ///
-    /// An attach compiles its steps on this while the program still runs, and the real engine then finds them compiled.
-    /// Whatever turns out otherwise is compiled during the pause, which only costs time.
+    /// An attach JIT-compiles its checks on this while the program still runs, and the real engine then finds them in
+    /// the cache. Whatever turns out to differ is compiled while the program is paused, which only costs time.
     pub fn for_precompilation(remote: &Rc<Remote>, setup: &Setup) -> Result<Instrumentation> {
         let machine = ExecutionMode::precompiling(remote.clone());
         let address = machine.map(SHARED_SIZE as u64, false)?;
         Self::for_target(remote, machine, address, setup)
     }
 
-    /// Builds an engine whose steps run in the target, which has the shared memory at the address `shared`.
+    /// Builds the checking engine for the usual case, in which generated code runs inside the monitored process.
+    /// `shared` is the address there of the memory that the process shares with the tracer.
     fn for_target(remote: &Remote, machine: ExecutionMode, shared: u64, setup: &Setup) -> Result<Instrumentation> {
         let mut stub = Stub::default();
         let engine = Engine::new(&machine, EnginePlacement::Target, shared, setup.memory_limit, |install| {
@@ -161,7 +164,8 @@ impl Instrumentation {
         Ok(inherited)
     }
 
-    /// Keeps the side stacks, and has injected function calls run on one of them.
+    /// Stores the separate `stacks` on which generated code runs. One of them is also given to `remote`, for the
+    /// functions that the tracer makes the program call.
     fn use_stacks(&mut self, stacks: SideStacks, remote: &Remote) {
         let caller = CallStub { entry: self.stub.step_entry, end: self.stub.step_end, stack: stacks.for_calls() };
         remote.caller.set(Some(caller));
@@ -186,14 +190,15 @@ impl Instrumentation {
         regions
     }
 
-    /// Whether an automaton is checked in this address space, so that its pending instances count. A shell or a helper
-    /// that has none of the automaton's events owes it nothing.
+    /// Whether an automaton is being checked in this address space, so that its unmet obligations count when the
+    /// process ends. That is not so in a program, such as a wrapper shell, that has none of the automaton's events.
     pub fn checks(&self, automaton: usize) -> bool {
         let has_events = self.engine.monitors().get(automaton).is_some_and(Monitor::has_events);
         has_events && !self.given_up.contains(&automaton)
     }
 
-    /// Drops the sites, watchpoints and probes in the `span` of a library that has been unloaded.
+    /// Forgets the event addresses, watchpoints and probes in the address range `span` of a library that has been
+    /// unloaded.
     pub fn forget_module(&mut self, span: &Range<Address>) {
         self.sites.forget(span);
         self.watches.forget(span);
@@ -203,13 +208,14 @@ impl Instrumentation {
         }
     }
 
-    /// For each automaton, the triggers that some instance of it is waiting for.
+    /// For each automaton, the triggers, such as calls of a function, that some instance of it can react to in its
+    /// present state. Only these need probes.
     fn awaited(&self) -> Vec<BTreeSet<Trigger>> {
         let awaited_by = |(number, monitor): (usize, &Monitor)| {
             if self.given_up.contains(&number) {
                 BTreeSet::new()
             } else if self.engine.has_record_ring() {
-                // A recording waits for every event.
+                // Under `--record` every event must be logged, so all need probes, whatever states the automata are in.
                 all_triggers(monitor)
             } else {
                 monitor.awaited(&self.machine)
@@ -218,7 +224,9 @@ impl Instrumentation {
         self.engine.monitors().iter().enumerate().map(awaited_by).collect()
     }
 
-    /// Tells the steps which triggers have probes. A step whose instance comes to need another one makes an upcall.
+    /// Tells the generated code which triggers, such as calls of a function, have probes: `armed` has a set for each
+    /// automaton. When an automaton enters a state that needs another probe, that code traps to the tracer to have it
+    /// placed.
     fn publish(&self, armed: &[BTreeSet<Trigger>]) {
         for (number, (monitor, armed)) in self.engine.monitors().iter().zip(armed).enumerate() {
             if self.given_up.contains(&number) {
@@ -229,12 +237,14 @@ impl Instrumentation {
         }
     }
 
-    /// Tells the steps that the probes of all armed triggers are in place.
+    /// Tells the generated code which events now have their probes in place, so that it does not trap to the tracer to
+    /// ask for those.
     pub fn publish_armed(&self) {
         self.publish(&self.probes.armed);
     }
 
-    /// Arms the triggers that instances have come to wait for. The next [`Plan`] places their probes.
+    /// Marks as armed the events that the automata can react to in their present states. Their probes are placed when
+    /// the next `Plan` is applied.
     pub fn arm_awaited(&mut self) {
         let awaited = self.awaited();
         self.probes.recently_awaited.clone_from(&awaited);
@@ -243,8 +253,9 @@ impl Instrumentation {
         }
     }
 
-    /// Disarms the triggers that no instance has waited for at this call or the one before, while the threads run on.
-    /// Returns true if there were any, in which case the next [`Plan`] removes their probes.
+    /// Marks as disarmed the events that no automaton was in a state to react to, at this call or the one before. The
+    /// threads run on meanwhile. Returns true if there were any, in which case applying the next `Plan` removes their
+    /// probes.
     pub fn disarm_idle(&mut self) -> bool {
         let awaited = self.awaited();
         let earlier = std::mem::replace(&mut self.probes.recently_awaited, awaited.clone());
@@ -253,11 +264,13 @@ impl Instrumentation {
         if kept == self.probes.armed {
             return false;
         }
-        // Only a memory fence orders a step with what follows here. By the next call, every step has used one.
+        // The handshake below with running threads is sound only if the generated code uses memory fences. If it did
+        // not yet, it does from now on, and the next call tries again.
         if !self.engine.demand_fences(&self.machine) {
             return false;
         }
-        // An instance that starts to wait from now on asks for its probes. One that did so just before shows up below.
+        // Announce the smaller set of probes first. An automaton that needs one of the others from now on asks the
+        // tracer for it, and one that came to need it just before is caught by the test below.
         self.publish(&kept);
         let have_steps_ended = self.engine.monitors().iter().all(|monitor| monitor.steps_have_ended(&self.machine));
         if !have_steps_ended || self.awaited().iter().zip(&kept).any(|(awaited, kept)| !awaited.is_subset(kept)) {

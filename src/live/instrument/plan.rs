@@ -19,11 +19,11 @@ use crate::target::probe::{self, Body, Hook, Retry};
 use crate::target::process;
 use crate::target::symbols::ExtentKind;
 
-/// One of the checks of a run.
+/// Identifies one thing that a run checks: the goroutines of a Go program, or one automaton of a property.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum CheckId {
     Choreography,
-    /// One automaton of a property, by its number in every engine.
+    /// One automaton of a property, by its index, which is the same in every monitored process.
     Automaton(usize),
 }
 
@@ -41,7 +41,7 @@ pub struct Plan<'a> {
     losses: Vec<Loss>,
 }
 
-/// What is wanted in one function.
+/// The probes that one function of the program should have, and the checks that depend on them.
 #[derive(Default)]
 struct FunctionPlan {
     hooks: Vec<Hook>,
@@ -51,7 +51,8 @@ struct FunctionPlan {
 }
 
 impl<'a> Plan<'a> {
-    /// Starts an empty plan, or returns `None` for an address space without instrumentation.
+    /// Starts an empty list of the probes that `space` should have. Returns `None` if the monitor is not installed in
+    /// that address space.
     pub fn new(space: &'a mut Space) -> Option<Plan<'a>> {
         let instrumentation = space.instrumentation.as_mut()?;
         instrumentation.probes.purposes.clear();
@@ -70,7 +71,8 @@ impl<'a> Plan<'a> {
         self.instrumentation.probes.body(self.remote, self.modules, address)
     }
 
-    /// The `loops_from` of a hook at a function's `entry` if no jump from within the function counts as a call.
+    /// The address range of the whole function at `entry`. As the `loops_from` of a probe on that entry, it says that
+    /// every jump back from within the function is a loop, and not a new call.
     pub fn whole_function(&mut self, entry: Address) -> Vec<Range<Address>> {
         self.body(entry).map_or_else(|_| Vec::new(), |body| vec![range_of(&body)])
     }
@@ -93,12 +95,14 @@ impl<'a> Plan<'a> {
         }
     }
 
-    /// Says what the probe at an address is for, if it is not the site of an event. `--verbose` shows this.
+    /// Records, for the listing of `--verbose`, the `purpose` of a helper probe at an address where no event of a
+    /// property happens, such as "a tail call".
     pub fn explain(&mut self, address: Address, purpose: &'static str) {
         self.instrumentation.probes.purposes.insert(address, purpose);
     }
 
-    /// Notes that the checks in `users` will miss events because of an `error`. The death of the process is passed on.
+    /// Notes that the checks in `users` will miss events because of an `error` in placing a probe. If the error means
+    /// that the process has died, it is returned instead.
     pub fn lose(&mut self, users: &BTreeSet<CheckId>, error: anyhow::Error) -> Result<()> {
         if process::is_gone(&error) {
             return Err(error);
@@ -107,7 +111,8 @@ impl<'a> Plan<'a> {
         Ok(())
     }
 
-    /// Asks for a hook that makes an upcall about `probe`, with the value of `condition`, whenever that is not zero.
+    /// Asks for one of the tracer's own probes at `address`. It evaluates `condition` in the program, and if the value
+    /// is not zero, traps to the tracer with that value and the number of `probe`.
     pub fn add_internal(
         &mut self,
         probe: InternalProbe,
@@ -139,8 +144,9 @@ impl<'a> Plan<'a> {
         Ok(())
     }
 
-    /// Adds the probe that stops the program before its exit while there are checkpoints. Call this after the events
-    /// have been added, because a property may have one at `_exit` too.
+    /// Adds a probe on `_exit` if the process has checkpoints, so that it stops while they can still be restored. Call
+    /// this after the properties' probes have been added, because one of those may be at `_exit` too and must run
+    /// first.
     pub fn add_exit_probes(&mut self) -> Result<()> {
         if !self.instrumentation.probes.stops_before_exit {
             return Ok(());
@@ -176,15 +182,17 @@ impl<'a> Plan<'a> {
         self.functions.values().flat_map(|function| &function.retries).any(|retry| retry.jump == jump)
     }
 
-    /// Changes the code to match the plan, and returns the checks that could not have all their hooks.
+    /// Patches the program's code so that it has exactly the probes that were asked for. Returns the checks for which
+    /// some probe could not be placed.
     pub fn apply(mut self) -> Result<Vec<Loss>> {
         let mut functions = std::mem::take(&mut self.functions);
         let probes = &mut self.instrumentation.probes;
         let hooked_before = std::mem::replace(&mut probes.hooked, functions.keys().copied().collect());
         probes.debugger.lift(self.remote);
         let mut addresses = Vec::from_iter(&hooked_before | &probes.hooked);
-        // A retry leads into the trampoline of another function, which must be there first. The jump in a tiny function
-        // relies on the first bytes of the next function, which are best patched first too.
+        // Patch last the functions with retries, which are jumps back to another function's entry, since those lead
+        // into a trampoline that must exist first. Otherwise go by descending address: the jump in a tiny function
+        // borrows the first bytes of the next one, which are best patched before it.
         let has_retries = |address| functions.get(&address).is_some_and(|function| !function.retries.is_empty());
         addresses.sort_by_key(|&address| (has_retries(address), Reverse(address)));
         for address in addresses {

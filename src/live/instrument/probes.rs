@@ -20,7 +20,8 @@ use crate::target::symbols::{Convention, Extent, ExtentKind};
 /// The most bytes of padding behind a function that a patch may use.
 const PADDING: u64 = 32;
 
-/// What carries a thread from the program's code to its steps.
+/// How probes are implemented in a process: by patches that lead to generated code inside it, or by plain breakpoints
+/// whose checks run in the tracer.
 #[derive(Clone)]
 #[expect(clippy::large_enum_variant, reason = "a process has one, and it is nearly always the larger")]
 pub enum Backend {
@@ -31,26 +32,32 @@ pub enum Backend {
 #[derive(Clone)]
 pub struct Probes {
     backend: Backend,
-    /// The side stacks that steps run on, if they run in the target.
+    /// The separate stacks on which generated code runs, so that it needs no room on the program's own. `None` if the
+    /// checks run in the tracer.
     pub stacks: Option<SideStacks>,
     pub has_shadow_stack: bool,
-    /// For each automaton, the triggers that have probes.
+    /// For each automaton, the triggers that are being probed now. A trigger is what causes an event, such as the call
+    /// of a function.
     pub armed: Vec<BTreeSet<Trigger>>,
-    /// For each automaton, the triggers that were awaited at the last tick. A probe goes once it has been idle at two
-    /// ticks in a row.
+    /// For each automaton, the events that it was in a state to react to at the last periodic check. A probe is removed
+    /// once it has been unneeded at two checks in a row.
     pub(super) recently_awaited: Vec<BTreeSet<Trigger>>,
     /// The original code of the functions that have been looked at, by their addresses.
     bodies: BTreeMap<Address, Rc<Body>>,
-    /// The addresses of the functions that have hooks.
+    /// The start addresses of the functions that have probes in them, so that those which no longer need any can be
+    /// restored.
     pub(super) hooked: BTreeSet<Address>,
     /// The functions that indirect tail calls have been seen to reach, whose returns are probed from then on.
     pub tail_callees: BTreeMap<Address, Convention>,
-    /// The places between the hook of a tail call and the hook of its callee, where a tail call is pending. Each is an
-    /// address, and whether that address's own hooks have run.
+    /// The places between the probe on a tail call's jump and the probe on its callee's entry. A signal is held back
+    /// there, as its handler might never return to finish the call. Each is an address, and whether the probe at that
+    /// address has already run.
     pub within_tail_calls: BTreeSet<(Address, bool)>,
-    /// The internal probes, in the order of the numbers by which their upcalls name them.
+    /// The probes that the tracer has placed for its own needs, as on `fork`. When one traps to the tracer, it
+    /// identifies itself by its index in here.
     pub internal: Interner<InternalProbe>,
-    /// For `--verbose`, the purpose of each probe that is not at the site of an event.
+    /// For `--verbose`, what each helper probe is for, such as "a tail call", by its address. The probes of the
+    /// properties' own events are not in here.
     pub purposes: BTreeMap<Address, &'static str>,
     pub debugger: DebuggerBreakpoints,
     /// Whether `_exit` has a probe. Checkpoints need one, since they cannot be restored once the kernel has begun to
@@ -82,7 +89,8 @@ impl Probes {
         }
     }
 
-    /// Makes room for this many automata, after some have been loaded from the debugger.
+    /// Extends the per-automaton tables to this many `automata`, after more properties have been loaded from the
+    /// debugger.
     pub fn resize(&mut self, automata: usize) {
         self.armed.resize(automata, BTreeSet::new());
         self.recently_awaited.resize(automata, BTreeSet::new());
@@ -166,7 +174,8 @@ impl Probes {
     /// Returns true if there were any such functions, which the caller must then probe afresh.
     pub fn write_original(&mut self, remote: &Remote, address: Address, bytes: &[u8]) -> Result<bool> {
         let range = address..address.saturating_add(bytes.len() as u64);
-        // The jump in a tiny function relies on a few bytes behind that function.
+        // The range is widened, because the 5-byte jump that probes a tiny function also depends on a few bytes after
+        // that function's end.
         let overlaps = |body: &&Rc<Body>| {
             body.address < range.end && range.start < body.address + body.code.len() as u64 + probe::JUMP_LENGTH
         };
@@ -184,7 +193,8 @@ impl Probes {
         Ok(!affected.is_empty())
     }
 
-    /// Makes these `hooks` and `retries` the only ones in a function.
+    /// Replaces all probes in the function `body` by these `hooks`. `retries` are its jumps back to another function's
+    /// entry, which must skip the probes there because they are not calls.
     pub(super) fn set(&mut self, mut remote: &Remote, body: &Body, hooks: &[Hook], retries: &[Retry]) -> Result<()> {
         match &mut self.backend {
             Backend::Patches(patcher) => patcher.set(&mut remote, body, hooks, retries, &self.debugger.avoided()),

@@ -8,13 +8,15 @@ use crate::engine::EventId;
 use crate::lang::ir::Trigger;
 use crate::target::symbols::Convention;
 
-/// A [`Site`](crate::target::symbols::Site) at its address in the process, with what a probe there would do.
+/// An address in the running process at which one of a property's events happens, such as a function's entry or an
+/// inlined copy of it, with what a probe there would do.
 #[derive(Clone)]
 pub struct ProbeSite {
     pub address: Address,
-    /// The rank, in the order of the source, among the sites at one address.
+    /// A sort key that puts several events at the same address into the order in which the source code has them.
     pub order: (u64, u64),
-    /// The code from which a jump to this address continues a loop, and so is no event.
+    /// The address ranges from which a jump to this address only repeats a loop, and so does not count as the event
+    /// happening again.
     pub loops_from: Vec<Range<Address>>,
     pub convention: Convention,
     /// In unoptimised code, the address from which a debugger finds the function's parameters.
@@ -23,24 +25,29 @@ pub struct ProbeSite {
     pub binding: Binding,
 }
 
-/// What came of looking up a property's names at a site.
+/// The result of resolving the names that a property uses, such as a function's parameters, at one address where its
+/// event happens.
 #[derive(Clone)]
 pub enum Binding {
     Event(EventId),
-    /// The event cannot be checked at the site, for this reason.
+    /// The event happens at this address but cannot be checked there, for this reason.
     Unchecked(String),
-    /// The property's names do not fit the site's function, which is perhaps not the one that the property means.
+    /// The names that the property uses, such as parameters, could not be resolved in the function at this address, for
+    /// this reason. It may be an unrelated function of the same name.
     Mismatch(String),
-    /// The site is the resolver of an indirect function, and has yet to choose an implementation.
+    /// The address is that of the resolver of a GNU indirect function (IFUNC), which has yet to choose an
+    /// implementation.
     UnresolvedIfunc,
 }
 
-/// The sites of one trigger in each module, by the address at which the module starts.
+/// The addresses at which one kind of event, such as the call of a function, happens in each executable or library. The
+/// key is the address at which that module starts.
 pub type SitesByModule = BTreeMap<Address, Vec<ProbeSite>>;
 
 #[derive(Clone, Default)]
 pub struct Sites {
-    /// The sites of each automaton's triggers.
+    /// The addresses at which events happen in the process, keyed by the automaton's number and by what triggers the
+    /// event, such as the call of a function.
     pub found: BTreeMap<(usize, Trigger), SitesByModule>,
     /// The implementation that the resolver of each indirect function has chosen, by the resolver's address.
     pub ifunc_choices: BTreeMap<Address, Address>,
@@ -49,8 +56,8 @@ pub struct Sites {
 }
 
 impl Sites {
-    /// Every site, with its automaton and trigger. Sites at one address come in the order of the source, which is the
-    /// order in which their steps run.
+    /// Every address at which an event happens, with its automaton's number and its trigger, such as the call of a
+    /// function. Events at the same address come in source order, which is the order in which they are checked.
     pub fn all(&self) -> impl Iterator<Item = (usize, &Trigger, &ProbeSite)> {
         let mut all = Vec::new();
         for ((automaton, trigger), modules) in &self.found {
@@ -60,7 +67,7 @@ impl Sites {
         all.into_iter()
     }
 
-    /// Drops the sites in the `span` of a library that has been unloaded.
+    /// Forgets the event addresses in a library that has been unloaded from the address range `span`.
     pub fn forget(&mut self, span: &Range<Address>) {
         for modules in self.found.values_mut() {
             modules.remove(&span.start);

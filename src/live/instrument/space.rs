@@ -18,7 +18,8 @@ pub struct Space {
     /// The process that the address space was made for. A `vfork` child only borrows it.
     pub owner: Pid,
     pub modules: Modules,
-    /// `None` until the threads of an attach have stopped, and in a child that the checks could not follow.
+    /// The monitor's code, data and probes in this address space. It is `None` until the threads of an attach have
+    /// stopped, and in a forked child that the checks could not follow.
     pub instrumentation: Option<Instrumentation>,
     pub handlers: Handlers,
     /// Whether a signal frame may point into our code, which must then stay mapped for good.
@@ -26,17 +27,18 @@ pub struct Space {
     pub end: SpaceEnd,
 }
 
-/// How the end of a process bears on its pending instances.
+/// Whether and how a process has ended. That decides whether automaton instances that it leaves in non-accepting states
+/// are violations.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SpaceEnd {
     NotYet,
-    /// The process is exiting, and its pending instances have been reported.
+    /// The process is exiting, and the automaton instances that it leaves in non-accepting states have been reported.
     Exited,
-    /// We have killed the process, so it is not to blame for what is pending.
+    /// We have killed the process, so automaton instances that it leaves in non-accepting states are not violations.
     Killed,
 }
 
-/// Whose code a program counter is in.
+/// Which code a program counter is in: the program's own, the trampoline of a probe, or the generated code of a check.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PcLocation {
     Program,
@@ -78,7 +80,8 @@ impl Space {
         Ok(())
     }
 
-    /// The patcher of the program's code, unless the steps run in the tracer.
+    /// The patcher that places probes in the program's code. It is `None` if the process is not instrumented, or if its
+    /// checks run in the tracer, at plain breakpoints.
     pub fn patcher(&self) -> Option<&Patcher> {
         self.instrumentation.as_ref()?.probes.patcher()
     }
@@ -110,7 +113,8 @@ impl Space {
         }
     }
 
-    /// Makes every step that starts from now on do nothing.
+    /// Turns off the checks in this address space. The probes stay in place, but the generated code that they call does
+    /// nothing from now on.
     pub fn switch_off(&self) {
         if let Some(Instrumentation { engine, machine, .. }) = &self.instrumentation {
             engine.switch_off(machine);

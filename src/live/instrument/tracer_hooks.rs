@@ -19,19 +19,23 @@ pub struct TracerHooks {
     former: BTreeSet<Address>,
 }
 
-/// What the tracer does at one of these breakpoints.
+/// What the tracer does at one breakpoint, in a process whose checks run in the tracer because no code can be added to
+/// it.
 #[derive(Clone)]
 pub struct HookedInstruction {
     /// The addresses of the function that the instruction is in.
     pub function: Range<Address>,
-    /// The list is empty at a loop's branch, which is probed only so that the hook at its destination can ignore it.
+    /// The checks to run before the instruction. There are none at a loop's backward branch, which has a breakpoint
+    /// only so that the probe at its destination can tell a repetition from a new event.
     pub hooks: Vec<Hook>,
-    /// If the instruction is the jump of a [`Retry`], the entry that it leads to.
+    /// If the instruction jumps back to another function's entry without being a call, as from a `.cold` part, the
+    /// address of that entry. The probes there are then skipped.
     pub retried_entry: Option<Address>,
 }
 
 impl TracerHooks {
-    /// Makes these `hooks` and `retries` the only ones in a function.
+    /// Sets the breakpoints in the function `body` to just those that these `hooks` need, and those on its `retries`,
+    /// which are jumps back to another function's entry that must not count as calls.
     pub fn set(&mut self, remote: &Remote, body: &Body, hooks: &[Hook], retries: &[Retry]) -> Result<()> {
         let function = body.address..body.address + body.length as u64;
         let mut wanted: BTreeSet<_> = hooks.iter().map(|hook| hook.address).collect();

@@ -22,19 +22,20 @@ pub struct Watches {
     pub version: u64,
 }
 
-/// The variable of one `write` or `read` event.
+/// A variable of the program that is watched through debug registers, for one `write` or `read` event of a property.
 #[derive(Clone)]
 pub struct Variable {
     pub event: EventId,
     pub trigger: Trigger,
     pub range: Range<Address>,
-    /// Whether the latest plan wants the variable watched.
+    /// Whether the variable should be watched now, because some automaton is in a state to react to an access.
     pub is_armed: bool,
     /// The value after the last access, or `None` while the variable is not being watched.
     pub value: Option<u64>,
     /// All the variable's bytes when we last read them. A store by the kernel shows as a difference from these.
     pub seen: Vec<u8>,
-    /// Whether a locked instruction has stored to the variable, so that any store may be one of several at once.
+    /// Whether an atomic read-modify-write instruction has ever stored to the variable. If so, threads update it
+    /// without a mutex, and any store may race with others.
     pub is_lock_free: bool,
 }
 
@@ -77,8 +78,8 @@ pub fn first_word(contents: &[u8]) -> u64 {
 }
 
 impl Watches {
-    /// Whether the debug registers can hold all watchpoints at once. Those of events that are not armed count too, so
-    /// that such an event can always be armed again.
+    /// Whether the debug registers can hold all watchpoints at once. Variables that no automaton is waiting on at
+    /// present count too, so that there is always room to watch them again.
     fn all_fit(&self) -> bool {
         slots_for(self.variables.iter().map(Variable::watchpoint).chain(self.debugger.clone())).is_some()
     }
@@ -132,12 +133,14 @@ impl Watches {
         self.debugger.clear();
     }
 
-    /// Takes all but the variables from the `latest` state, after a checkpoint has been restored over it.
+    /// After a checkpoint has been restored, takes the debugger's watchpoints and the debug registers' contents from
+    /// `latest`, the state just before the restore. Only the properties' watched variables go back in time.
     pub fn keep_debugger_and_registers(&mut self, latest: Watches) {
         *self = Watches { variables: std::mem::take(&mut self.variables), ..latest };
     }
 
-    /// Works out the debug registers for the armed variables and the debugger. Returns true if they have changed.
+    /// Assigns the debug registers to the variables that the properties want watched, and to the debugger's
+    /// watchpoints. Returns true if the assignment has changed.
     pub fn assign_slots(&mut self) -> bool {
         let armed = self.variables.iter().filter(|variable| variable.is_armed).map(Variable::watchpoint);
         let slots = slots_for(armed.chain(self.debugger.clone())).unwrap_or(self.slots);
@@ -149,7 +152,8 @@ impl Watches {
         has_changed
     }
 
-    /// Reads the first value of each variable that has just been armed, and drops those of the disarmed ones.
+    /// Reads the initial value of each variable that is about to be watched, and forgets the values of those that no
+    /// longer are.
     pub fn read_armed(&mut self, remote: &Remote) -> Result<()> {
         for variable in &mut self.variables {
             if !variable.is_armed {

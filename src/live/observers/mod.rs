@@ -8,25 +8,27 @@ pub use self::view::LiveView;
 
 #[derive(Default)]
 pub struct Observers {
-    /// Dropping the view gives the whole terminal back.
+    /// The live view of the automata on the terminal, if it is open. Dropping it gives the whole terminal back to the
+    /// program.
     pub view: Option<LiveView>,
     pub meter: Option<Meter>,
 }
 
 impl Observers {
-    /// Gives the whole terminal back until the view's next frame.
+    /// Clears the live view from the terminal until its next frame is drawn, so that something else can be printed.
     pub fn hide_view(&mut self) {
         if let Some(view) = &mut self.view {
             view.hide();
         }
     }
 
-    /// Gives the whole terminal back for good.
+    /// Closes the live view for the rest of the run, which gives the whole terminal back to the program.
     pub fn close_view(&mut self) {
         self.view = None;
     }
 
-    /// Starts to time work for which the program has to wait. `is_start_up` says that the program has yet to start.
+    /// For `--stats`, starts to time work of the tracer's for which the program has to wait. `is_start_up` says that
+    /// the program has yet to start.
     pub fn begin_stop(&mut self, is_start_up: bool) -> Option<TimedStop> {
         self.meter.as_mut()?.begin_stop(is_start_up)
     }

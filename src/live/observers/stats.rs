@@ -23,16 +23,18 @@ const AFTER_STOP: Duration = Duration::from_micros(100);
 pub struct Meter {
     cost: Cost,
     start: Instant,
-    /// The time up to which the program's running has been counted, by a sample or as a stop.
+    /// The time up to which the program's elapsed time has been accounted for, by a profiling sample or as a ptrace
+    /// stop. The next sample is weighted by the time since then.
     counted_until: Instant,
     last_stop: Instant,
     watch_hits: u64,
-    /// Whether a stop is being timed. What happens meanwhile is a part of that stop.
+    /// Whether `--stats` is timing a ptrace stop now. Any stop that is dealt with meanwhile counts as a part of that
+    /// one, so that no time is counted twice.
     is_timing: bool,
     pub next_sample: Instant,
 }
 
-/// A stop of the program that is being timed.
+/// A running stopwatch for one interval in which the program waits for the tracer, for `--stats`.
 pub struct TimedStop {
     since: Instant,
     is_start_up: bool,
@@ -97,7 +99,8 @@ impl Meter {
             let Some((space, registers)) = space.zip(thread::registers(tid).ok()) else { continue };
             self.cost.samples += 1;
             self.cost.running += weight;
-            // A system call that a patch displaced is still the program's.
+            // A thread in a system call is counted as in the program, even if a probe has moved the `syscall`
+            // instruction into a trampoline.
             if space.locate(registers.pc()) != PcLocation::Program && !registers.is_in_system_call() {
                 self.cost.samples_in_probes += 1;
                 self.cost.in_probes += weight;
@@ -106,7 +109,8 @@ impl Meter {
         self.next_sample = now + PERIOD.max(now.elapsed() * REST_PER_SAMPLE);
     }
 
-    /// The cost of a run whose checks ended at `end`. The kernel's part in each stop is timed now, and added.
+    /// The estimated overhead of a run whose checks ended at `end`. The tracer cannot see the time that the kernel
+    /// spends on each ptrace stop, so that is measured now, and added.
     pub fn finish(self, waiter: &mut Waiter, end: Instant) -> Cost {
         let Meter { mut cost, start, watch_hits, .. } = self;
         cost.elapsed = (end - start).as_secs_f64();
@@ -118,7 +122,7 @@ impl Meter {
         });
         cost.stopped += trips.breakpoint.as_secs_f64() * cost.stops.saturating_sub(watch_hits) as f64;
         cost.stopped += trips.watchpoint.as_secs_f64() * watch_hits as f64;
-        // The threads of a program can overlap their stops with each other.
+        // Several threads can be stopped at once, so the sum of their stops is capped at the elapsed time.
         cost.stopped = cost.stopped.min((cost.elapsed - cost.start_up).max(0.0));
         cost
     }

@@ -13,15 +13,16 @@ use crate::output::report;
 use crate::output::view::{Edge, Focus, Keyboard, Node, NodeKind, PropertySample, Row, Sample, View, ViewRequest};
 use crate::target::process::FrontProcess;
 
-/// The most processes whose latest events are shown.
+/// The most processes whose latest events are shown in the live terminal view.
 const MOST_PROCESSES: usize = 8;
 
-/// For each check, how often each edge of its picture has been taken.
+/// For each check, how often each edge of its state diagram in the live terminal view has been taken.
 type EdgeCounts = BTreeMap<CheckId, Vec<u64>>;
 
 pub struct LiveView {
     view: View,
-    /// The counts of the processes that are gone.
+    /// How often each transition was taken in the processes that have ended, so that the totals on the screen still
+    /// include them.
     past: EdgeCounts,
 }
 
@@ -50,7 +51,8 @@ impl LiveView {
         true
     }
 
-    /// Keeps the counts of an address space that is about to go.
+    /// Saves how often each transition was taken in an address space that is about to go away, so that the live view's
+    /// totals still include that.
     pub fn keep_counts(&mut self, checks: &Checks, id: SpaceId, space: &Space) {
         add_edge_counts(&mut self.past, checks, id, space);
     }
@@ -74,21 +76,24 @@ fn add(totals: &mut Vec<u64>, counts: &[u64]) {
     }
 }
 
-/// The monitors of a check in all processes. A choreography has none.
+/// The running copy of a check's automaton in each process, with the means to read its memory. The result is empty for
+/// the check of a Go program's goroutines.
 fn monitors_of(tracer: &Tracer, check: CheckId) -> Vec<(&Monitor, &ExecutionMode)> {
     let CheckId::Automaton(number) = check else { return Vec::new() };
     let instrumented = tracer.spaces().filter_map(|(_, space)| space.instrumentation.as_ref());
     instrumented.filter_map(|it| Some((it.engine.monitors().get(number)?, &it.machine))).collect()
 }
 
-/// All that one frame shows. `counts` starts as those of the processes that are gone.
+/// Collects the data for one frame of the live terminal view. `counts` starts as the transition counts of the processes
+/// that have ended, and `focus` says which property and rows the user is looking at.
 fn sample(tracer: &Tracer, checks: &Checks, mut counts: EdgeCounts, focus: Focus) -> Sample {
     for (id, space) in tracer.spaces() {
         add_edge_counts(&mut counts, checks, id, space);
     }
     let focused = monitors_of(tracer, checks.reporter.check(focus.property));
     let mut instances = Vec::new();
-    // The rows count through the instances of one process after another.
+    // The table on the screen lists the automaton's instances of one process after another. So the range of visible
+    // rows is shifted down by each process's count in turn.
     let mut rows = focus.rows;
     for &(monitor, machine) in &focused {
         let held = monitor.population(machine).into_iter().fold(0, u64::saturating_add) as usize;
@@ -106,7 +111,7 @@ fn sample(tracer: &Tracer, checks: &Checks, mut counts: EdgeCounts, focus: Focus
     }
 }
 
-/// The picture of one check, with its verdict and its counts.
+/// The diagram of one check for the live terminal view: its nodes and edges with their counts, and its verdict so far.
 fn board(tracer: &Tracer, checks: &Checks, check: CheckId, counts: &EdgeCounts) -> PropertySample {
     let summary = checks.reporter.summary(check);
     let mut board = PropertySample {

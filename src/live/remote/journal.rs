@@ -38,7 +38,8 @@ impl Journal {
         self.0.retain(|address, _| !range.contains(address));
     }
 
-    /// Adds the entries of a checkpoint's journal, after the memory has been restored to that checkpoint.
+    /// Adds the record of the code bytes that were patched at an `earlier` checkpoint. Call it after the memory has
+    /// been restored to that checkpoint, which brings those patches back.
     pub fn rewind(&mut self, earlier: &Journal) {
         self.0.extend(&earlier.0);
     }
@@ -59,7 +60,8 @@ impl Journal {
             };
             let mut wanted: Vec<u8> = run.iter().map(|(_, entry)| entry.original).collect();
             if let (Some(first), Some(last)) = ((0..run.len()).find(is_foreign), (0..run.len()).rfind(is_foreign)) {
-                // The program's own patch may begin as ours does, since both are likely to be jumps.
+                // The program has patched this code itself. Its patch may begin with the same bytes as ours, since both
+                // are likely to be jumps, so up to four bytes before the first difference are left alone too.
                 let foreign = first.saturating_sub(JUMP_LENGTH as usize - 1)..last + 1;
                 wanted[foreign.clone()].copy_from_slice(&present[foreign]);
                 is_complete = false;

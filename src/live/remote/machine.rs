@@ -10,15 +10,18 @@ use crate::base::address::Address;
 use crate::engine::{Local, Machine, SHARED_SIZE};
 use crate::target::process::SharedMemory;
 
-/// Where the steps of one address space run.
+/// Where the generated code that checks events runs, for one address space: in the monitored process, in the tracer, or
+/// nowhere yet.
 #[derive(Clone)]
 pub enum ExecutionMode {
-    /// The usual mode. The target and the tracer both map the shared memory.
+    /// The usual mode: the generated code runs in the monitored process, which shares one mapping of locks and counters
+    /// with the tracer.
     InTarget(Rc<Remote>, Rc<SharedMemory>),
-    /// The steps run in the tracer, because the target's seccomp filter could kill it for mapping our code.
+    /// The generated code runs in the tracer, because the monitored process's seccomp filter could kill it for mapping
+    /// that code.
     InTracer(Rc<Local>),
-    /// The steps are only compiled, before an attach. They get the addresses that they will have in the target, but
-    /// nothing is mapped or written there.
+    /// The checks are only being compiled, ahead of an attach. Their code gets the addresses that it will have in the
+    /// monitored process, but nothing is mapped or written there.
     Precompiling(Rc<Remote>, Rc<[AtomicU64]>),
 }
 

@@ -31,13 +31,14 @@ const HEAP_ROOM: u64 = 256 << 20;
 const STACK_ROOM: u64 = 1 << 30;
 const DATA: ProtFlags = ProtFlags::PROT_READ.union(ProtFlags::PROT_WRITE);
 
-/// The engine gets the same addresses in every process, so that its code is compiled once. They are random for each
-/// run, and below the libraries, where sanitizers too expect a program's own mappings.
+/// The address from which the monitor's code and data are mapped. It is the same in every process of a run, so that
+/// code is compiled only once. It is random for each run, and below the libraries, where sanitizers too expect a
+/// program's own mappings.
 static FIRST_ADDRESS: LazyLock<Address> =
     LazyLock::new(|| Address::new(0x7E80_0000_0000) + (RandomState::new().hash_one(0) & 0xF_FFFF_F000));
 
-/// The distance from [`FIRST_ADDRESS`] to the side stacks. They lie apart so that the number of threads does not move
-/// the engine.
+/// The distance from `FIRST_ADDRESS` to the per-thread stacks on which generated code runs. They lie apart so that the
+/// addresses of the monitor's code and data do not depend on the number of threads.
 const STACKS_OFFSET: u64 = 128 << 30;
 
 /// One address space of the target, as the tracer reaches it through ptrace and `/proc`.
@@ -47,10 +48,12 @@ pub struct Remote {
     lineage: Lineage,
     /// The stopped thread that makes system calls for us, and through which `/proc` is read.
     pub worker: Cell<Pid>,
-    /// The addresses at which the next mapping for the engine, and the next for side stacks, are tried first.
+    /// The address at which the next mapping for the monitor's code or data is tried first. `next_stacks` is the same
+    /// for the stacks on which that code runs.
     next_address: Cell<Address>,
     next_stacks: Cell<Address>,
-    /// The code and the stack with which the worker calls functions, once the target has them.
+    /// The stub and the stack with which the tracer makes a stopped thread call a function of the program. `None` until
+    /// they have been mapped in the process.
     pub caller: Cell<Option<CallStub>>,
     /// Whether the program has asked `mlockall` to lock all its future mappings.
     pub locks_new_mappings: Cell<bool>,
@@ -117,7 +120,8 @@ impl Remote {
         process::is_unconfined(tid, self.lineage)
     }
 
-    /// The way in which the worker thread can make our system calls without tripping a seccomp filter, if there is one.
+    /// How the stopped thread that makes system calls for us can do so safely: as it is, or with its seccomp filter
+    /// suspended. `None` if a filter is in the way and cannot be suspended.
     pub fn injection(&self) -> Result<Option<Seccomp>> {
         self.injection_into(self.worker.get())
     }
@@ -134,7 +138,8 @@ impl Remote {
     pub fn inject<T>(&self, work: impl FnOnce(&mut Injector) -> Result<T>) -> Result<T> {
         let seccomp =
             self.injection()?.context("the program's seccomp filter may forbid the memory that the checks need")?;
-        // Nothing but locked memory shows that a process called `mlockall` before an attach.
+        // After an attach we have not seen any earlier `mlockall`. The only sign of one is that the process has locked
+        // memory, so that is taken to mean that new mappings get locked too.
         let locks_new_mappings = self.locks_new_mappings.get() || proc::status(self.worker.get())?.has_locked_memory;
         process::inject(self.worker.get(), &self.memory, seccomp, |target| {
             target.locks_new_mappings = locks_new_mappings;
@@ -162,7 +167,8 @@ impl Remote {
         self.journal.borrow().contains(address)
     }
 
-    /// Drops the journal's entries for code that has been unloaded, or that a debugger is about to change.
+    /// Forgets the original bytes of our patches in `range`, so that a detach does not write them back. This is for
+    /// code that has been unloaded, or that a debugger is about to change.
     pub fn forget_patches(&self, range: &Range<Address>) {
         self.journal.borrow_mut().forget(range);
     }
@@ -185,7 +191,8 @@ impl Remote {
         }
     }
 
-    /// Makes a mapping at the next of the engine's usual addresses if that is free, else anywhere.
+    /// Calls `map` to make a mapping of `size` bytes at the next address in the monitor's usual range, or anywhere if
+    /// that fails.
     pub fn place<T>(&self, size: u64, map: impl Fn(MapAddress) -> Result<T>) -> Result<T> {
         map(MapAddress::Vacant(self.take_address(size))).or_else(|_| map(MapAddress::Anywhere))
     }

@@ -28,7 +28,8 @@ fn root_of(tid: Pid) -> std::path::PathBuf {
 }
 
 impl Modules {
-    /// Brings the list up to date. Returns the modules that have gone, or `None` if nothing has changed.
+    /// Brings the list of the executable and its libraries up to date with the process's mappings. Returns the
+    /// libraries that have been unloaded, or `None` if none has been loaded or unloaded.
     pub fn refresh(&mut self, remote: &Remote, library: &mut ModuleCache) -> Result<Option<Vec<LoadedModule>>> {
         let mappings = remote.memory.maps()?;
         let mut fresh = Modules::default();
@@ -60,7 +61,8 @@ impl Modules {
             match open_library(remote, library, mapping) {
                 Ok(loaded) => fresh.add(loaded, mapping.inode),
                 Err(error) if process::is_gone(&error) => return Err(error),
-                // A compiler at run time may map a file of its own making.
+                // An executable mapping of a file that is not ELF is no library, and no error. A JIT compiler may map
+                // such a file of its own making.
                 Err(_) if !starts_like_elf(remote, mapping) => {}
                 Err(error) => fresh.unreadable.push(format!("{error:#}")),
             }

@@ -31,12 +31,14 @@ trait EventSource {
     /// whenever the modules change.
     fn resolve(&self, search: &mut Search, trigger: &Trigger) -> Result<Found>;
 
-    /// Adds the hooks for an armed `event` at one `site` in the code. The sites of all sources come in one order.
+    /// Adds to `plan` the probes for an `event` at one `site`, which is an address where it happens. The sites of all
+    /// kinds of event are visited in one common order, so that probes at the same address run in source order.
     fn arm_site(&mut self, _plan: &mut Plan, _site: &ProbeSite, _event: EventId) -> Result<()> {
         Ok(())
     }
 
-    /// Adds whatever else the source's armed events need, after all sites have been seen.
+    /// Adds to `plan` any further probes or watchpoints that this kind of event needs, after `arm_site` has been called
+    /// for every address.
     fn finish(&mut self, _plan: &mut Plan) -> Result<()> {
         Ok(())
     }
@@ -46,7 +48,8 @@ fn all() -> [Box<dyn EventSource>; 3] {
     [Box::new(code::CallsAndLines), Box::<returns::Returns>::default(), Box::new(variables::Variables)]
 }
 
-/// Looks for one trigger of the search's property in its process.
+/// Finds where a `trigger` of a property, such as a call or a write to a variable, happens in the process that is being
+/// searched.
 pub fn resolve(search: &mut Search, trigger: &Trigger) -> Result<Found> {
     match all().iter().find(|source| source.handles(trigger)) {
         Some(source) => source.resolve(search, trigger),
@@ -54,7 +57,8 @@ pub fn resolve(search: &mut Search, trigger: &Trigger) -> Result<Found> {
     }
 }
 
-/// Adds the hooks and watchpoints of all armed triggers to a plan, and the tracer's own probes around them.
+/// Adds to `plan` the probes and watchpoints of all the events that are to be observed now, and the probes that the
+/// tracer needs for itself, as on `fork`.
 pub fn arm(plan: &mut Plan) -> Result<()> {
     plan.add_runtime_probes()?;
     let mut sources = all();

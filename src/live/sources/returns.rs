@@ -24,7 +24,8 @@ const CONTEXT_SWITCHES: [(&str, u8); 2] =
 /// The entry of a function whose exits are probed.
 struct Entry {
     convention: Convention,
-    /// The `loops_from` of the function's site, or `None` for a function that only tail calls have led to.
+    /// The address ranges from which a jump back to the entry repeats a loop, and is no new call. It is `None` for a
+    /// function that no property names, and that is probed only because tail calls lead to it.
     loops_from: Option<Vec<Range<Address>>>,
     /// The events that happen when a call of the function returns.
     events: Vec<EventId>,
@@ -41,7 +42,7 @@ struct Jump {
 #[derive(Default)]
 pub struct Returns {
     entries: BTreeMap<Address, Entry>,
-    /// The automata that have events at returns.
+    /// The automata that have function-return events. All of them miss events if some return cannot be probed.
     users: BTreeSet<CheckId>,
     /// The work list: addresses that an unfinished call can reach, in functions whose exits have yet to be found.
     reachable: Vec<(Address, Convention)>,
@@ -85,7 +86,8 @@ impl EventSource for Returns {
                 Err(error) => plan.lose(&self.users, error.context("a call's return cannot be followed"))?,
             }
         }
-        // The engine compiles the step of a return for the entries that it has seen, so those come first.
+        // The code for a `ret` must save the registers that the return events need, and those are known only from the
+        // probes on the functions' entries. So the entries come first.
         self.hook_entries(plan)?;
         self.hook_exits(plan)?;
         hook_context_switches(plan)
@@ -117,9 +119,11 @@ impl Returns {
                     self.jumps.push(Jump { address, convention, within: Some(function.clone()) });
                 }
                 None => {}
-                // The entry's hooks do not run, so the call's record stays as it is.
+                // This jump back to a function's entry is not a call, and skips the probes there. So what was saved for
+                // the original call stays valid, and the jump needs no probe as a tail call.
                 Some(destination) if plan.is_retry(address) => self.reachable.push((destination, convention)),
-                // Padding behind a call that never returns looks like a way off the end.
+                // Not a real exit: after a call that never returns, padding can make the code seem to run off the end
+                // of the function.
                 Some(destination) if destination == function.end && !may_be_tail_call => {}
                 Some(destination) if may_be_tail_call && is_entry(plan.modules, destination) => {
                     self.jumps.push(Jump { address, convention, within: None });
@@ -134,7 +138,8 @@ impl Returns {
     /// Adds the destination of a tail call to the functions whose exits are probed.
     fn add_tail_callee(&mut self, plan: &Plan, address: Address, convention: Convention) -> Result<()> {
         if plan.modules.is_lazy_binding(address) {
-            // The loader finds the function, and ends in a jump to it with the stack as the call left it.
+            // The tail call goes to a PLT entry that is not bound yet. The dynamic loader's resolver finds the function
+            // and jumps to it, with the stack as the call left it, so that jump is followed too.
             if let Some(home) = plan.modules.at(address)
                 && let Some(slot) = home.module.plt_resolver_slot()
             {

@@ -15,13 +15,15 @@ use crate::live::instrument::{Binding, Instrumentation, ProbeSite};
 use crate::live::remote::{Modules, Remote};
 use crate::target::symbols::{ModuleCache, Site, SiteKind};
 
-/// The events of a property's transitions that have this trigger.
+/// The event declarations of all those transitions of a `property` that fire on `trigger`, such as the call of one
+/// function.
 pub fn events_on<'a>(property: &'a Property, trigger: &'a Trigger) -> impl Iterator<Item = &'a ir::EventDeclaration> {
     let transitions = property.states.iter().flat_map(|state| &state.transitions);
     transitions.map(|transition| &transition.event).filter(move |event| event.trigger == *trigger)
 }
 
-/// The search for the triggers of one automaton in one process.
+/// What is needed to find where one automaton's events, such as calls and returns, happen in the executable and
+/// libraries of one process.
 pub struct Search<'a> {
     pub automaton: usize,
     pub property: &'a Property,
@@ -32,15 +34,16 @@ pub struct Search<'a> {
     pub cache: &'a mut ModuleCache,
     /// Whether the loader has relocated every module, so that the resolvers of their indirect functions can be called.
     pub is_relocated: bool,
-    /// For the address of each function that has been found, the first of the property's names that led to it.
+    /// For the address of each function that has been found, the first name in the property that led to it. A function
+    /// with aliases then gives one event for each call, and not one for each name.
     pub first_names: HashMap<Address, ir::Function>,
 }
 
 pub enum Found {
     Nowhere,
     Somewhere,
-    /// The trigger has sites, but the property's names fit none of them. The error is `None` if an earlier search has
-    /// returned it already.
+    /// The function or line exists, but the names that the property uses there, such as parameters, resolve in none of
+    /// its copies. The error is `None` if an earlier search has returned it already.
     Mismatch(Option<anyhow::Error>, Definer),
 }
 
@@ -55,7 +58,8 @@ pub enum Definer {
 }
 
 impl Search<'_> {
-    /// Finds the places in the code where a trigger happens, and binds those that are new.
+    /// Finds the addresses in the code at which a `trigger`, such as a call, happens. At those that are new, resolves
+    /// the property's names to registers and memory.
     pub(super) fn find_sites(&mut self, trigger: &Trigger) -> Result<Found> {
         let Some(event) = events_on(self.property, trigger).next() else { return Ok(Found::Nowhere) };
         let definitions = sites_of(self.cache, self.libraries, self.property, event)?;
@@ -76,7 +80,8 @@ impl Search<'_> {
             }
             current.insert(loaded.span().start, sites);
         }
-        // An overload or a copy that lacks a name may never run. A name that none of them has is a mistake.
+        // It is enough that the property's names resolve in one overload or inlined copy, since the others may never
+        // run. If they resolve in none, the property has a mistake.
         let mut bindings = current.values().flatten().map(|site| &site.binding).peekable();
         let fits = bindings.peek().is_none() || bindings.any(|binding| !matches!(binding, Binding::Mismatch(_)));
         self.instrumentation.sites.found.insert(key, current);
@@ -95,7 +100,8 @@ impl Search<'_> {
         })
     }
 
-    /// Whether the trigger's function in a system library is likely to share only its name with the one that is meant.
+    /// Whether the function that `trigger` names, found in the system library `loaded`, is probably unrelated to the
+    /// one that the property means, and only has the same name.
     fn is_namesake_in_system(&self, trigger: &Trigger, loaded: &LoadedModule) -> bool {
         let unqualified = trigger.function().filter(|function| function.library.is_none());
         unqualified.is_some_and(|function| is_unused(self.libraries.modules, loaded, &function.name))
@@ -112,7 +118,8 @@ impl Search<'_> {
         }
     }
 
-    /// Looks up the property's names at a site. If they do not fit, the reason is added to `errors`.
+    /// Resolves the names that the property uses, such as parameters, at one `site`, an address where the `trigger`
+    /// happens. If they do not resolve there, the reason is added to `errors`.
     fn bind(
         &mut self,
         trigger: &Trigger,

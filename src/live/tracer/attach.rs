@@ -15,7 +15,8 @@ impl Tracer {
         loop {
             let known = self.threads.len();
             let mut tids = proc::threads(root).map_err(|error| process::explain_refusal(root, error))?;
-            // The kernel's workers never run the program, and one that is made to work for us never comes back.
+            // Skip the threads that the kernel runs in the process for its own work. They never run the program, and
+            // one that we made do a system call would never come back.
             tids.retain(|&tid| self.threads.get(tid).is_none() && !proc::is_kernel_worker(tid));
             for tid in process::in_order_of_detaching(tids).into_iter().rev() {
                 match process::seize(tid) {
@@ -49,8 +50,9 @@ impl Tracer {
         Err(failure)
     }
 
-    /// Whether the halted root process has a thread that we have not parked. A listing of `/proc/PID/task` can skip a
-    /// thread when another one ends meanwhile, so it is held against the kernel's count.
+    /// Whether the process that we are attaching to has a thread that we have not yet stopped. A listing of
+    /// `/proc/PID/task` can skip a thread when another one ends meanwhile, so it is compared with the kernel's count of
+    /// threads.
     pub fn lacks_threads(&self) -> bool {
         let (Ok(listed), Ok(stat)) = (proc::threads(self.root.pid), proc::stat(self.root.pid)) else { return false };
         let is_accounted_for = |&tid: &Pid| {

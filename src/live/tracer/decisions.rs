@@ -4,29 +4,35 @@ use super::thread::{Motion, Stepping};
 use crate::base::address::Address;
 use crate::target::process::WaitStatus;
 
-/// The most moves to get a thread out of trampolines. A loop can lie wholly in them, so there must be a limit.
+/// The most instructions that the tracer moves a thread over to get it out of the probes' trampolines, before it
+/// delivers a signal anyway. A loop can lie wholly in trampolines, so there must be a limit.
 const MOST_MOVES: u32 = 200;
-/// The most moves to see a tail call through to its callee. Jumps alone can make a loop too.
+/// The most instructions that the tracer moves a thread over to get it from a tail call to the callee, before it
+/// delivers a signal anyway. A chain of jumps can be an endless loop.
 const MOST_MOVES_IN_TAIL_CALL: u32 = 1000;
 
-/// A thread whose registers are the program's, so that it could be shown at an address of the program's own.
+/// The facts that decide whether a stopped thread can be shown to a signal handler or a debugger where it is. Its
+/// registers hold the program's own values, though its pc may be in a probe's trampoline.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Situation {
-    /// The program's address that the thread stands at, or at a copy of.
+    /// The address in the program's own code at which the thread stands. If the thread is at an instruction that was
+    /// copied into a trampoline, this is the address of the original.
     pub address: Address,
     pub is_in_trampoline: bool,
     /// Whether the address has a probe.
     pub is_patched: bool,
-    /// Whether the thread is in a trampoline behind the address's hooks.
+    /// Whether the thread is in a probe's trampoline, and has already run the checks for `address`.
     pub hooks_done: bool,
     pub is_in_system_call: bool,
-    /// Whether the thread has passed the hook of a tail call, and not yet that of the callee.
+    /// Whether the thread has passed the probe on a tail call's jump, and not yet the probe on the callee's entry.
     pub is_within_tail_call: bool,
-    /// Whether the process is halting, or the thread has a violation to report.
+    /// Whether the thread must not be moved any further, because its process is being halted or it has a violation to
+    /// report here.
     pub must_stay: bool,
     pub held: Option<HeldSignal>,
     pub stepping: Option<Stepping>,
-    /// The number of moves that the tracer has made the thread take so far.
+    /// How many instructions the tracer has moved the thread over so far, in trying to get it out of the monitor's
+    /// code.
     pub moves: u32,
 }
 
@@ -39,27 +45,30 @@ pub enum HeldSignal {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NextMove {
-    /// The thread is at a safe point.
+    /// The thread need not be moved. It is at a safe point, where a signal handler or a debugger may see it.
     None,
     Advance,
     /// The thread is moved on, unless its next instruction is a system call, which could wait for ever.
     AdvanceUnlessSystemCall,
 }
 
-/// Decides whether a thread must be moved over one more instruction before anyone may see it.
+/// Decides whether a stopped thread must be moved over one more instruction before a signal handler or a debugger may
+/// see it, as when it is in a probe's trampoline.
 pub fn next_move(thread: Situation) -> NextMove {
     if thread.must_stay {
         return NextMove::None;
     }
     let Some(held) = thread.held else {
-        // A debugger's step is not over while only the hooks of its first instruction have run.
+        // A debugger's single step is not over if only the probe on the instruction has run, and not yet the
+        // instruction itself.
         let is_unfinished = |step: Stepping| !step.has_run || thread.address == step.start && thread.hooks_done;
         return if thread.stepping.is_some_and(is_unfinished) { NextMove::Advance } else { NextMove::None };
     };
     if thread.is_in_system_call {
         return NextMove::None;
     }
-    // A handler that left by `longjmp` here would leave the tail call pending, for the next call to take as its own.
+    // Hold the signal until a tail call has reached its callee. If a handler left by `longjmp` in between, the monitor
+    // would take the next call for the end of this tail call.
     let must_finish_tail_call = thread.is_within_tail_call
         && held == HeldSignal::Asynchronous
         && thread.stepping.is_none()
@@ -78,11 +87,13 @@ pub enum Request {
     Listen,
     /// `PTRACE_CONT`, from an event in the middle of a system call.
     FinishCall,
-    /// `PTRACE_SYSCALL`, for a thread that is followed to a certain call.
+    /// `PTRACE_SYSCALL`, for a thread that the tracer stops at each system call until it makes a certain one, such as
+    /// `fork` or `sigreturn`.
     Follow,
-    /// `PTRACE_SYSCALL`, with an interrupted call made to go on.
+    /// `PTRACE_SYSCALL`, so that the kernel's stores to watched variables are seen. A system call that our stop has
+    /// interrupted is restarted.
     RunToSystemCall,
-    /// `PTRACE_CONT`, with an interrupted call made to go on.
+    /// `PTRACE_CONT`. A system call that our stop has interrupted is restarted.
     Run,
 }
 

@@ -93,12 +93,14 @@ impl Tracer {
         Ok(())
     }
 
-    /// Closes the memory of the released address spaces whose last threads have been let go.
+    /// Closes the `/proc` memory files of the address spaces that we are detaching from, once their last threads have
+    /// been detached.
     pub fn forget_released(&mut self) {
         self.released.retain(|&id, _| self.threads.in_space(id).next().is_some());
     }
 
-    /// Notes that every process is about to be killed, so that none is blamed for what it leaves pending.
+    /// Notes that we are about to kill every process, so that the obligations which they leave unmet are not reported
+    /// as violations.
     pub fn begin_killing(&mut self) {
         self.is_releasing = true;
         for tracee in self.tracees.values_mut().filter(|tracee| tracee.space.end == SpaceEnd::NotYet) {
@@ -126,7 +128,8 @@ impl Tracer {
 fn unmap_our_memory(space: &Space) {
     let Some(instrumentation) = &space.instrumentation else { return };
     let regions = instrumentation.regions();
-    // If a seccomp filter is in the way, the memory stays, and nothing leads to it.
+    // A failure is ignored. If a seccomp filter forbids `munmap`, our memory stays mapped, which is harmless now that
+    // no patch leads to it.
     _ = space
         .remote
         .inject(|target| regions.iter().try_for_each(|region| target.munmap(region.start, region.end - region.start)));

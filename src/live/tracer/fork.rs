@@ -48,12 +48,14 @@ impl Tracer {
         !self.forking.is_empty()
     }
 
-    /// Whether a thread has been left in its stop on purpose: at a fork, or at a postponed trap.
+    /// Whether a thread has been left in its ptrace stop on purpose: it waits for the monitor's locks before a fork, or
+    /// its trap is to be dealt with later.
     pub fn is_held_back(&self, tid: Pid) -> bool {
         self.forking.contains(&tid) || self.tracees.values().any(|tracee| tracee.schedule.postponed.contains(&tid))
     }
 
-    /// Lets each waiting thread fork, if the locks can be had for it now.
+    /// Resumes each thread that waits to fork, if the tracer can now take all the monitor's locks in its process.
+    /// Holding them ensures that the child copies no half-updated state.
     pub fn advance_forks(&mut self) -> Result<()> {
         for tid in std::mem::take(&mut self.forking) {
             let Ok(mut process) = self.process_of(tid) else { continue };
@@ -73,7 +75,8 @@ impl Tracer {
         Ok(())
     }
 
-    /// Releases the locks that were taken for a thread's fork, if it was making one. The fork has happened or failed.
+    /// Releases the monitor's locks that the tracer took for a fork by the thread `tid`, if it was making one, now that
+    /// the fork has happened or failed.
     pub fn end_fork(&mut self, tid: Pid, id: SpaceId) {
         self.forking.retain(|&waiting| waiting != tid);
         let Some(tracee) = self.tracees.get_mut(&id) else { return };
@@ -110,11 +113,13 @@ impl Tracer {
         if let Some(instrumentation) = process.space.instrumentation.as_mut().filter(|_| has(libc::CLONE_VFORK)) {
             instrumentation.probes.debugger.has_vfork_child = true;
             process.space.lift_breakpoints();
-            // The child has its parent's thread pointer, and must not find the answer that was given to the parent.
+            // Generated code caches a thread's id under its thread pointer. A `vfork` child has its parent's pointer,
+            // and must not find the parent's entry.
             process.uncache_identity(tid)?;
         }
         process.threads.insert(thread);
-        // The parent is still inside its call, which it would have to finish in order to work for us.
+        // Any system calls that we inject are made by the child. The parent is still inside its `clone`, which it would
+        // have to finish first.
         process.space.remote.worker.set(child);
         // The parent of a `vfork` waits, so it and its child never run together, and can use one stack.
         let distinct: &[Pid] = if has(libc::CLONE_VFORK) { &[tid] } else { &[tid, child] };

@@ -11,9 +11,11 @@ use crate::live::instrument::Instrumentation;
 use crate::target::process::{Pid, thread};
 
 impl Process<'_> {
-    /// Notes the thread pointers of these stopped threads, and gives each of them a side stack of its own.
+    /// Notes the thread pointers (`fs` bases) of these stopped threads, and gives each a separate stack on which
+    /// generated code runs.
     ///
-    /// A trampoline finds its stack by the thread pointer, so threads that have the same one get none.
+    /// A probe's trampoline finds that stack by the thread pointer, so threads that have the same pointer get none of
+    /// their own.
     pub fn identify_threads(&mut self, tids: &[Pid]) -> Result<()> {
         let mut abandoned = Vec::new();
         for &tid in tids {
@@ -61,7 +63,8 @@ impl Process<'_> {
     pub fn answer_identity(&mut self, tid: Pid, pointer: Address) -> Result<u64> {
         let thread = self.threads.require(tid)?;
         let identity = &mut thread.context.identity;
-        // Of the processes that borrow another's memory, only a `vfork` child goes by its parent's number.
+        // This detects a `vfork` child. Of the processes that run in another's memory, only that one has its parent's
+        // thread number instead of its own id.
         if thread.process != self.space.owner && identity.number != tid.as_raw() as u64 {
             // The answer is `tid << 32 | number`. It is not cached, because the parent has the same thread pointer.
             return Ok((tid.as_raw() as u64) << 32 | identity.number);
@@ -74,7 +77,8 @@ impl Process<'_> {
         Ok(identity.number)
     }
 
-    /// Withdraws the cached answer about a thread, because another thread is about to have its thread pointer.
+    /// Removes the number of the thread `tid` from the cache in which generated code looks it up by thread pointer,
+    /// because another thread is about to have the same pointer.
     pub fn uncache_identity(&mut self, tid: Pid) -> Result<()> {
         let identity = &mut self.threads.require(tid)?.context.identity;
         if let Some(Instrumentation { engine, machine, .. }) = &self.space.instrumentation
@@ -98,7 +102,8 @@ impl Process<'_> {
         Ok(())
     }
 
-    /// Tells the steps whether several threads may run them at once. A new thread must not run before this.
+    /// Tells the generated code whether the process has several threads, in which case its locks need atomic
+    /// instructions. A new thread must not run before this.
     pub fn publish_threading_mode(&self) {
         let Some(Instrumentation { engine, machine, probes, .. }) = &self.space.instrumentation else { return };
         let mode = if self.own_threads().nth(1).is_none() {

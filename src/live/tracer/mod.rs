@@ -41,13 +41,14 @@ pub struct Tracer {
     /// The address spaces that have been let go, kept for those of their threads that have yet to stop and be detached.
     released: BTreeMap<SpaceId, Rc<Remote>>,
     next_space: SpaceId,
-    /// The threads that are stopped at a fork until no step is under way in their process.
+    /// The threads that are held at the entry of a fork until no thread of their process is in the middle of a check.
+    /// The child must not copy half-updated state.
     forking: Vec<Pid>,
     /// Whether every process is being let go or killed, so that a new one gets no probes.
     pub is_releasing: bool,
 }
 
-/// The process that the user named.
+/// The process that the user launched or attached to, as opposed to its descendants.
 pub struct Root {
     pub pid: Pid,
     pub lineage: Lineage,
@@ -76,7 +77,7 @@ impl Root {
     }
 }
 
-/// One traced address space. Only `space` goes into a checkpoint.
+/// The tracer's state for one traced address space. A checkpoint saves only the field `space`.
 struct Tracee {
     space: Space,
     schedule: Schedule,
@@ -155,14 +156,16 @@ impl Tracer {
         self.process_of(tid)?.into_stopped(tid)
     }
 
-    /// Interrupts the threads of an address space, and has each one parked when it comes to a safe point.
+    /// Starts to halt an address space, without waiting. Each thread is interrupted, and will be kept stopped once it
+    /// is out of the monitor's code.
     pub fn begin_halt(&mut self, id: SpaceId) {
         if let Ok(mut process) = self.process(id) {
             process.begin_halt();
         }
     }
 
-    /// Makes every step in every address space do nothing from now on.
+    /// Turns off the checks in every address space. The probes stay in place, but the generated code that they call
+    /// does nothing from now on.
     pub fn switch_off(&self) {
         for (_, space) in self.spaces() {
             space.switch_off();

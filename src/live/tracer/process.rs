@@ -10,17 +10,20 @@ use crate::live::recorder::Track;
 use crate::output::report;
 use crate::target::process::{Pid, WaitStatus, proc, thread};
 
-/// What the threads of one address space are being held back for.
+/// The reasons for which threads of one address space are being kept stopped: a halt of the whole process, a fork, or a
+/// trap that must wait.
 #[derive(Default)]
 pub struct Schedule {
-    /// Whether each thread is parked when it comes to a safe point.
+    /// Whether the whole process is being halted, so that each thread is kept stopped once it is out of the monitor's
+    /// code.
     pub is_halting: bool,
     pub fork: Option<Fork>,
     /// The threads whose traps must wait: for a fork to be over, or for another thread's access to a watched variable.
     pub postponed: Vec<Pid>,
 }
 
-/// A fork for which the tracer is taking, or holds, the engine's locks.
+/// A fork for which the tracer is taking, or holds, all the monitor's locks in the process, so that the child copies no
+/// half-updated state.
 #[derive(Clone, Copy)]
 pub struct Fork {
     pub tid: Pid,
@@ -31,7 +34,7 @@ pub struct Process<'a> {
     pub id: SpaceId,
     pub space: &'a mut Space,
     pub schedule: &'a mut Schedule,
-    /// The process's part of the recording, in a run that makes one.
+    /// The writer that logs this process's events to the `--record` file, in a run that has one.
     pub track: &'a mut Option<Track>,
     /// The threads of all address spaces.
     pub threads: &'a mut Threads,
@@ -58,12 +61,14 @@ impl<'a> Process<'a> {
         self.space.instrumented()
     }
 
-    /// Whether this is the first look at the program that the user named, where a mistake can still be refused.
+    /// Whether this is the program that the user named, and it has yet to be searched for events. At that point a
+    /// mistake in a property can still end the run with an error.
     pub fn is_starting(&self) -> bool {
         self.id == SpaceId::FIRST && self.space.instrumentation.as_ref().is_none_or(|it| !it.sites.is_ready)
     }
 
-    /// Shows the lines that actions have printed, and writes the events that steps have recorded.
+    /// Empties the process's output buffers: shows the lines that properties have printed, and under `--record`, writes
+    /// the logged events to the file.
     pub fn flush_output(&mut self) {
         let Some(instrumentation) = &mut self.space.instrumentation else { return };
         if let Some(track) = self.track {
@@ -72,12 +77,14 @@ impl<'a> Process<'a> {
         report::emit(&instrumentation.engine.drain_log(&instrumentation.machine));
     }
 
-    /// Stops all running threads wherever they are, until the event loop comes round to them.
+    /// Stops all running threads of the process wherever they are, even in the monitor's code. Their stops are queued,
+    /// and the event loop resumes each when it gets to it.
     pub fn pause(&mut self) {
         self.threads.pause(self.id, |_| true);
     }
 
-    /// Interrupts the threads, and has each one parked when it comes to a safe point.
+    /// Starts to halt the process, without waiting. Each thread is interrupted, and will be kept stopped once it is out
+    /// of the monitor's code.
     pub fn begin_halt(&mut self) {
         if self.schedule.is_halting {
             return;
@@ -93,19 +100,20 @@ impl<'a> Process<'a> {
         }
     }
 
-    /// Has a parked thread make the tracer's system calls from now on. Returns false if there is none that can.
+    /// Picks one of the threads that are stopped for a halt, to make the system calls that the tracer injects from now
+    /// on. Returns false if there is none that can.
     pub fn choose_worker(&self) -> bool {
         let Some(worker) = self.own_threads().find(|thread| thread.can_work()) else { return false };
         self.space.remote.worker.set(worker.tid);
         true
     }
 
-    /// Ends a halt, and lets every parked thread go on.
+    /// Ends the halt of the process, and resumes every thread that was kept stopped for it.
     pub fn proceed(&mut self) -> Result<()> {
         self.proceed_where(|_| true)
     }
 
-    /// Ends a halt, and lets those of the parked threads go on that pass a test.
+    /// Ends the halt of the process, and resumes those of its stopped threads for which `is_wanted` is true.
     pub fn proceed_where(&mut self, is_wanted: impl Fn(&Thread) -> bool) -> Result<()> {
         self.schedule.is_halting = false;
         for tid in self.threads.ids_where(|thread| thread.space == self.id && thread.is_parked() && is_wanted(thread)) {
@@ -124,7 +132,7 @@ impl<'a> Process<'a> {
         let interrupted = remote.interrupted.take();
         for &(tid, status) in &interrupted {
             if status == WaitStatus::Interrupt {
-                // A thread that has died needs no help.
+                // An error is ignored, since a thread that has died need not be moved off a new patch.
                 _ = self.stopped(tid).and_then(|mut stopped| stopped.step_off_patch());
             }
         }
@@ -132,7 +140,8 @@ impl<'a> Process<'a> {
         result
     }
 
-    /// Makes the watchpoints match the armed variables and the debugger's wishes, before any thread runs on.
+    /// Makes the hardware watchpoints cover the variables that the properties and the debugger want watched. If they
+    /// change, all threads are stopped, so that none runs on with the old ones.
     pub fn update_watchpoints(&mut self) -> Result<()> {
         if self.instrumented()?.watches.assign_slots() {
             // Each thread gets its debug registers when it is resumed.
@@ -142,7 +151,8 @@ impl<'a> Process<'a> {
         self.instrumented()?.watches.read_armed(&remote)
     }
 
-    /// Puts back the probes in pages that have been read from their files again. Returns true if there were any.
+    /// Puts back the probes in pages of code that the kernel has read from their files again, as after `madvise`
+    /// dropped them. Returns true if any probe was missing.
     pub fn repair_probes(&mut self) -> Result<bool> {
         self.while_threads_run(|space| match &space.instrumentation {
             Some(instrumentation) => instrumentation.probes.repair(&space.remote),
@@ -150,7 +160,8 @@ impl<'a> Process<'a> {
         })
     }
 
-    /// Keeps steps from making system calls once the process has a seccomp filter that no probe saw being installed.
+    /// Forbids the generated code to make system calls if the process now has a seccomp filter. This catches a filter
+    /// that was installed without passing our probes in the C library.
     pub fn look_for_new_filter(&self) -> Result<()> {
         let remote = &self.space.remote;
         if let Some(Instrumentation { engine, machine, .. }) = &self.space.instrumentation

@@ -17,7 +17,8 @@ use crate::live::remote::Remote;
 use crate::target::probe::INT3;
 use crate::target::process::{self, Pid, Registers, SignalInfo, WaitStatus, fault_mask, proc, thread};
 
-/// What we had put into the memory of a thread's process.
+/// What is needed to undo our changes to a process in an emergency detach: the record of our patches, and the addresses
+/// of our own traps.
 struct Changes {
     id: SpaceId,
     remote: Rc<Remote>,
@@ -88,7 +89,8 @@ impl Tracer {
             }
             let is_skipping = self.threads.get(tid).is_some_and(|thread| thread.advance.awaits == Awaited::SkippedCall);
             if is_waiting_for_vfork(tid) {
-                // It cannot stop before its child has been let go. If the tracer ends first, the kernel detaches it.
+                // A thread that waits in `vfork` cannot stop before its child has been detached from. If the tracer
+                // ends first, the kernel detaches the thread.
                 if let Some(thread) = self.threads.get_mut(tid) {
                     thread.motion = Motion::InVfork;
                 }
@@ -112,7 +114,8 @@ impl Tracer {
             })
         };
         let status = proc::status(tid).ok()?;
-        // A child may have been forked a moment ago, and have no space yet.
+        // A child that was forked a moment ago may not be in our tables yet, so fall back on its parent's address
+        // space.
         of_process(status.tgid).or_else(|| of_process(status.parent))
     }
 
@@ -160,7 +163,7 @@ fn undo_trap(stop: &SignalInfo, registers: &mut Registers, changes: &Changes) ->
     let trap = registers.breakpoint_address();
     match stop.signal() {
         _ if !stop.is_from_kernel() => false,
-        // A single step or a watchpoint.
+        // A SIGTRAP that is not from an `int3` is a single step or a watchpoint, which we must have set up.
         libc::SIGTRAP if stop.code() != libc::SI_KERNEL => true,
         libc::SIGTRAP if trap == changes.stub.upcall_trap => {
             registers.set_upcall_answer(0);
@@ -170,7 +173,8 @@ fn undo_trap(stop: &SignalInfo, registers: &mut Registers, changes: &Changes) ->
             registers.set_pc(trap);
             true
         }
-        // The thread may have been sent on from a breakpoint already.
+        // If there is no `int3` before the pc, the trap was ours, and we had already moved the thread away from the
+        // breakpoint.
         libc::SIGTRAP => changes.remote.memory.read_vec(trap, 1) != Ok(vec![INT3]),
         libc::SIGILL => changes.remote.has_patched(registers.pc()),
         _ => false,

@@ -9,7 +9,8 @@ use crate::base::address::Address;
 use crate::live::instrument::{Instrumentation, PcLocation};
 use crate::target::process::{self, Pid, Registers, thread};
 
-/// How many side stacks are mapped before a seccomp filter may forbid that. Any further threads share one.
+/// How many per-thread stacks for generated code are mapped in advance, when the program is about to install a seccomp
+/// filter that may forbid `mmap`. Any further threads share one.
 const STACKS_FOR_SANDBOX: u64 = 1024;
 
 /// Whether a thread that is stopped at a system call is entering the program's own call of this `number`.
@@ -71,7 +72,8 @@ pub fn prepare_for_sandbox(process: &mut Process, tid: Pid) -> Result<()> {
     let Instrumentation { engine, machine, probes, .. } = process.instrumented()?;
     engine.allow_system_calls(machine, false);
     if !process::can_suspend_seccomp(tid) {
-        // If even this is refused, what is mapped already may well be enough.
+        // Map as much memory as the checks may ever use, while that is still allowed. A failure is ignored, since what
+        // is mapped already may well be enough.
         _ = engine.grow_to_limit(machine);
         if let Some(stacks) = &mut probes.stacks {
             _ = stacks.grow(&mut &*remote, STACKS_FOR_SANDBOX);

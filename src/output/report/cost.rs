@@ -5,12 +5,13 @@ use serde_json::{Value as Json, json};
 use crate::base::report::{Cost, Summary};
 use crate::base::text::count;
 
-/// The largest share of a run that the checks can take if the time without them is still to be estimated. Above it, the
-/// program's own time is less than the error of the estimate.
+/// The largest fraction of a run's time that monitoring may take for `--stats` still to estimate how long the program
+/// would take alone. Above it, the program's own time is less than the error of the estimate.
 const LARGEST_TELLING_SHARE: f64 = 0.9;
 
 impl Cost {
-    /// The share of the run that the checks took. Threads that are busy at the same time each count.
+    /// The fraction of the run's time that went on monitoring: start-up, probes and ptrace stops. The times of threads
+    /// that run in parallel are added up.
     fn share(&self) -> f64 {
         let waiting = self.start_up + self.stopped;
         (self.in_probes + waiting) / self.elapsed.max(self.running + waiting)

@@ -4,7 +4,8 @@ use super::layout::place;
 use super::page::{Page, Tone};
 use crate::base::report::{Channel, GoFinding, Goroutine, Violation, ViolationKind};
 
-/// How many of the allowed operations the terminal shows.
+/// When a goroutine performs an operation that it should not, the report lists those that were allowed instead. This is
+/// the most that it lists on the terminal.
 const MOST_EXPECTED: usize = 8;
 
 impl Page {

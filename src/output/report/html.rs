@@ -13,9 +13,9 @@ use crate::output::shorten;
 
 const STYLE: &str = include_str!("html.css");
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
-/// How many lines are quoted on each side of a frame's own.
+/// The number of source lines that the HTML report quotes above and below the line of each stack frame.
 const CONTEXT_LINES: u32 = 4;
-/// The number of frames whose source is unfolded when the page opens.
+/// The number of stack frames in a backtrace whose source excerpt is already expanded when the HTML report is opened.
 const OPEN_FRAMES: usize = 2;
 const MAX_LINE_CHARACTERS: usize = 240;
 
@@ -28,7 +28,8 @@ fn escape_lines(text: &str) -> String {
 }
 
 impl Report {
-    /// The whole page. `subject` names the program or the trace, and `properties` are drawn as automata.
+    /// The report as one self-contained HTML page. `subject` names the program or the trace, and `properties` are drawn
+    /// as automata.
     pub fn html(&self, subject: &str, properties: &[Property]) -> String {
         let subject = escape(subject);
         let mut page = format!(
@@ -73,8 +74,9 @@ impl Report {
     }
 }
 
-/// The automaton that has the state of `violation`. Where two parts of a property have a state of that name, the kind
-/// of the violation decides, and failing that the first part is taken.
+/// Finds the automaton to draw for `violation`. One property may compile to several automata of the same name, so this
+/// takes the one that has the violation's state. If two have it, the kind of the violation decides, and failing that
+/// the first is taken.
 fn violated_part<'a>(properties: &'a [Property], violation: &Violation) -> Option<&'a Property> {
     let parts = properties.iter().filter(|property| property.name == violation.property);
     let candidates = parts.filter_map(|part| {

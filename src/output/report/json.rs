@@ -12,12 +12,12 @@ use std::io::{self, Write};
 pub(super) const VERSION: u32 = 1;
 
 impl Report {
-    /// Writes [`Report::to_json`] with one call.
+    /// Writes the JSON text of [`Report::to_json`] to `output` in a single `write_all`.
     pub fn write_json(&self, mut output: impl Write) -> io::Result<()> {
         output.write_all(self.to_json().as_bytes())
     }
 
-    /// The text of the file that `--report` names.
+    /// The report as JSON text, as it is written to the file of `--report`.
     pub fn to_json(&self) -> String {
         let report = without_nulls(json!({
             "version": VERSION,

@@ -21,7 +21,8 @@ const MAX_COLUMN_WIDTH: usize = 56;
 const MAX_SOURCE_BYTES: u64 = 64 << 20;
 
 impl Report {
-    /// The verdict on each property, as [`super::show_summary`] words it.
+    /// The summary as plain text: a line for each property with its verdict and its number of events, as
+    /// [`super::show_summary`] prints it at the end of a run.
     pub fn render_summary(&self) -> String {
         let mut page = Page::new(false);
         page.summary(self);
@@ -44,13 +45,15 @@ impl Violation {
         page.finish()
     }
 
-    /// The frames that are worth showing.
+    /// The stack frames of the violation's backtrace that the report shows. For a Go program, the runtime's own frames
+    /// are cut from both ends.
     pub(super) fn frames(&self) -> &[StackFrame] {
         if self.go.is_some() { own_frames(&self.backtrace) } else { &self.backtrace }
     }
 }
 
-/// Moves as a violation's history shows them, without the arguments that only repeat `binding`.
+/// Formats the automaton's transitions in `moves`, one on a line, as in the report of a violation. `binding` is the key
+/// of the automaton's instance, such as `fd = 4`, and event arguments that only repeat it are left out.
 pub fn render_moves(moves: &[Move], binding: &[(String, Value)]) -> String {
     let mut page = Page::new(false);
     page.moves(moves, binding);
@@ -165,7 +168,8 @@ impl Page {
         }
     }
 
-    /// Adds a line for each of `moves`, without the arguments that only repeat `binding`.
+    /// Adds a line for each of the automaton's transitions in `moves`, such as `close()  open -> closed`. Event
+    /// arguments that only repeat `binding`, the key of the automaton's instance, are left out.
     fn moves(&mut self, moves: &[Move], binding: &[(String, Value)]) {
         let event = |step: &Move| {
             let arguments = step.arguments.iter().filter(|argument| !binding.contains(argument));
@@ -232,7 +236,7 @@ pub fn list<'a>(values: impl IntoIterator<Item = &'a (String, Value)>, equals: &
     values.into_iter().map(entry).collect::<Vec<_>>().join(", ")
 }
 
-/// Writes the arguments of a spec, as in `xs = [1, 2], n = 0`.
+/// Formats named input values, such as a counterexample of `monitor compare`, as in `xs = [1, 2], n = 0`.
 pub fn assignments(values: &[(String, serde_json::Value)]) -> String {
     let spaced = |value: &serde_json::Value| {
         if value.is_array() { value.to_string().replace(',', ", ") } else { value.to_string() }
@@ -240,7 +244,8 @@ pub fn assignments(values: &[(String, serde_json::Value)]) -> String {
     values.iter().map(|(name, value)| format!("{name} = {}", spaced(value))).collect::<Vec<_>>().join(", ")
 }
 
-/// Pads cells to one width. An outsize cell does not widen the others.
+/// Pads the strings in `cells` to one width, so that they line up as a column of a text table. A string longer than
+/// `MAX_COLUMN_WIDTH` does not widen the others.
 fn column(cells: impl Iterator<Item = String>) -> Vec<String> {
     let cells: Vec<String> = cells.map(|cell| printable(&cell).into_owned()).collect();
     let widths = cells.iter().map(|cell| cell.chars().count());
@@ -284,7 +289,8 @@ fn source_line(frame: &StackFrame) -> Option<(u32, String)> {
 
 /// The source line of `frame` and `context` lines on each side of it, with their numbers.
 pub(super) fn source_lines(frame: &StackFrame, context: u32) -> Option<Vec<(u32, String)>> {
-    // Debug information can name anything, and opening a pipe would block.
+    // The path comes from the program's debug information, and can name anything. Only a regular file is read, because
+    // opening a pipe would block.
     let path = Path::new(frame.file.as_ref().filter(|_| edited_file(frame).is_none())?);
     let file = path.is_file().then(|| File::open(path))?.ok()?;
     let (first, last) = (frame.line?.saturating_sub(context), frame.line?.saturating_add(context));

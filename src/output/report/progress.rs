@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-/// The time after which a job gets a bar. For a shorter job, a bar would only flicker.
+/// How long a job runs before a progress bar appears. For a shorter job, a bar would only flicker.
 const BAR_DELAY: Duration = Duration::from_millis(500);
-/// How often a job of unknown length writes a line, where there is no terminal.
+/// How often a job of unknown length logs a line of progress when stderr is not a terminal, and so cannot show a
+/// spinner.
 const LOG_INTERVAL: Duration = Duration::from_secs(5);
 
 thread_local!(static BAR: RefCell<Option<ProgressBar>> = const { RefCell::new(None) });
@@ -83,7 +84,8 @@ impl Drop for Activity {
     }
 }
 
-/// Takes the bar, if there is one, off the screen while `write` runs.
+/// Takes the progress bar, if there is one, off the screen while `write` runs, so that a message is not mixed up with
+/// it.
 pub(super) fn without_bar<T>(write: impl FnOnce() -> T) -> T {
     BAR.with_borrow(|bar| match bar {
         Some(bar) => bar.suspend(write),

@@ -120,7 +120,8 @@ fn history_entry(json: &Json) -> Result<Move> {
 
 fn frame(json: &Json) -> Result<StackFrame> {
     let module: Option<String> = field(json, "module")?;
-    // The report does not say when the module was built, but a source file that is newer must not be quoted.
+    // The JSON report does not say when the frame's executable or library was built, so that file's modification time
+    // is taken. A source file that is newer has been edited since, and must not be quoted.
     let built = module.as_ref().and_then(|path| std::fs::metadata(path).ok()?.modified().ok());
     Ok(StackFrame {
         address: address(json)?,

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 static IS_QUIET: AtomicBool = AtomicBool::new(false);
 
-/// The sink that writes to stderr.
+/// Writes violations, remarks and the output of the properties' `print` actions to stderr as they happen.
 pub struct Terminal;
 
 impl Sink for Terminal {
@@ -57,7 +57,7 @@ pub fn note(message: impl Display) {
     show(|page| page.prefix().paragraph(&message.to_string()));
 }
 
-/// Shows a note that the user can do without, unless `--quiet` was given.
+/// Prints an informational message on stderr, unless `--quiet` was given.
 pub fn remark(message: impl Display) {
     if !is_quiet() {
         note(message);
@@ -81,8 +81,8 @@ fn show(compose: impl FnOnce(&mut Page)) {
     emit(&page.finish());
 }
 
-/// Writes `text` to stderr as it is, above any progress bar.
-/// The descriptor that messages go to, for a child process whose output belongs among them.
+/// The descriptor that `monitor`'s messages go to, which is stderr. It is for a child process whose output belongs
+/// among those messages.
 pub fn message_stream() -> impl AsFd {
     io::stderr()
 }

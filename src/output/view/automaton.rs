@@ -9,13 +9,16 @@ use super::model::{Node, NodeKind, PropertySample};
 use super::rates::Rates;
 use super::text::{FAINT, PLAIN, STRONG, amount, fit, span, width};
 
-/// The columns of a row that hold no name.
+/// The terminal columns that the counts, the rate, the arrowhead and the spacing take in each row of a drawn automaton.
+/// The rest of the width is for the names of states and events.
 const FIXED_COLUMNS: usize = 31;
 
-/// What one row shows: the index of a node, and that of one of its edges if it has any.
+/// What one terminal row of a drawn automaton shows: the index of a state, and that of one of its outgoing transitions
+/// if it has any.
 type RowContent = (usize, Option<usize>);
 
-/// The number of rows that the whole automaton takes.
+/// The number of terminal rows needed to draw the whole automaton: one for each transition, and one for each state that
+/// has no outgoing transition.
 pub fn height(board: &PropertySample) -> usize {
     rows(board).len()
 }
@@ -35,9 +38,9 @@ fn rows(board: &PropertySample) -> Vec<RowContent> {
     rows
 }
 
-/// Chooses the rows to show, if there is `room` for only some. First comes a row for each state that has instances,
-/// then the arrows that have been taken most, then a row for each other state. That order changes slowly, so the
-/// picture stays still.
+/// Chooses which rows of an automaton to draw, if the terminal has `room` for only some. First comes a row for each
+/// state that some instance is in, then the transitions that have been taken most, then a row for each other state.
+/// That ranking changes slowly, so the display does not jump about.
 fn choose(board: &PropertySample, room: usize) -> Vec<RowContent> {
     let count = |edge: Option<usize>| edge.map_or(0, |edge| board.edges[edge].count);
     let mut chosen = rows(board);
@@ -65,8 +68,8 @@ fn outlined(node: &Node) -> (String, Style) {
     }
 }
 
-/// Draws the automaton of `board` in `columns` and at most `room` rows. Returns the rows, and the number of transitions
-/// that they leave out.
+/// Draws one property's automaton, `board`, as lines of text that fit in `columns` terminal columns and at most `room`
+/// rows. Returns the lines, and the number of transitions that did not fit.
 pub fn draw(
     board: &PropertySample,
     property: usize,

@@ -1,6 +1,7 @@
 //! From the bytes that a terminal sends to what they ask of the view.
 
-/// A command to the view. A number says how far to move, and is negative for backwards.
+/// What a key press asks of the live terminal panel of `--view`. A number says by how many rows, pages or properties to
+/// move, and is negative for backwards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Key {
     Rows(isize),

@@ -24,23 +24,26 @@ use crate::target::process::FrontProcess;
 
 const FRAME_INTERVAL: Duration = Duration::from_millis(120);
 
-/// The receiver of what the user types. The view never takes input away from a program.
+/// Who gets what the user types: the terminal panel of `--view`, or the monitored program. The panel never takes input
+/// away from a program that reads the terminal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Keyboard {
     View,
     Program,
 }
 
-/// What the view asks of the tracer, as the result of [`View::tick`].
+/// What the live terminal panel of `--view` asks the tracer to do next, as the result of [`View::tick`].
 pub enum ViewRequest {
     Nothing,
-    /// A frame is due: take a sample with this focus, and pass it to [`View::show`].
+    /// It is time to redraw. The tracer is to read the present state of the property and the instances that `Focus`
+    /// selects, and pass it to [`View::show`].
     Sample(Focus),
-    /// The user has closed the view.
+    /// The user has pressed `q` to close the panel.
     Close,
 }
 
-/// An open view. Dropping it restores the terminal.
+/// The live panel that `--view` draws at the bottom of the terminal while the program runs. Dropping it restores the
+/// terminal.
 pub struct View {
     screen: Screen,
     panel: Panel,
@@ -49,14 +52,15 @@ pub struct View {
 }
 
 impl View {
-    /// Opens the view. This starts a thread, so call it only after the program has been launched.
+    /// Opens the live panel on the terminal. This starts a thread, and launching the program needs a single-threaded
+    /// `fork`, so call this only after the launch.
     pub fn open(front: &FrontProcess, keyboard: Keyboard) -> Result<View> {
         let screen = Screen::open(front, keyboard)?;
         let panel = Panel::new(keyboard);
         Ok(View { screen, panel, typed: Vec::new(), next_frame: Instant::now() })
     }
 
-    /// Acts on the keys that have been typed, and says whether a new frame is due.
+    /// Acts on the keys that the user has typed, and says whether it is time to redraw the panel or to close it.
     pub fn tick(&mut self) -> ViewRequest {
         self.typed.extend(self.screen.typed());
         let keys = keys::take(&mut self.typed);
@@ -77,8 +81,8 @@ impl View {
         self.screen.draw(|buffer| self.panel.paint(sample, buffer));
     }
 
-    /// Restores the terminal until the next sample is shown. That sample is put off by a whole frame, so that the view
-    /// does not flicker between a debugger's steps.
+    /// Erases the panel and restores the terminal until the next redraw. That redraw is put off by a whole refresh
+    /// interval, so that the panel does not flicker while a debugger single-steps.
     pub fn hide(&mut self) {
         self.next_frame = Instant::now() + FRAME_INTERVAL;
         self.screen.hide();

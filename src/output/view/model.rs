@@ -5,32 +5,35 @@ use std::ops::Range;
 use crate::base::report::{Move, Verdict};
 use crate::base::value::Value;
 
-/// The number of instances that can be browsed. It is limited because reaching a row takes a read of every instance
-/// before it.
+/// The most instances of a property's automaton that the user can scroll through in the live panel. It is limited
+/// because reaching a row takes a read of every instance before it.
 pub const MAX_LISTED: usize = 1000;
 
-/// The part of a run that the user is looking at.
+/// What the user has selected in the live panel of `--view`: one property, and the range of its instances that is
+/// scrolled into sight.
 pub struct Focus {
     pub property: usize,
     pub rows: Range<usize>,
 }
 
-/// Everything that one frame shows.
+/// The state of the run at one moment, with everything that one redraw of the live terminal panel needs.
 pub struct Sample {
     pub boards: Vec<PropertySample>,
-    /// The instances in the focus.
+    /// The instances of the selected property's automaton that are scrolled into sight.
     pub instances: Vec<Row>,
-    /// The last event of each thread, for the property in the focus.
+    /// The last event of each thread, for the property that the user has selected.
     pub latest: Vec<Move>,
 }
 
-/// The automaton and the counts of one property, added up over all processes.
+/// One property as the live panel draws it: its automaton, with the number of instances in each state and of times that
+/// each transition was taken. The counts are added up over all processes.
 pub struct PropertySample {
     pub name: String,
     pub verdict: Verdict,
     pub events: u64,
     pub nodes: Vec<Node>,
-    /// The transitions. A later sample may add edges, but keeps these at the same indices.
+    /// The automaton's transitions. A later sample of the same run may have more, but keeps these at the same indices,
+    /// so that their counts can be compared over time.
     pub edges: Vec<Edge>,
 }
 
@@ -46,19 +49,20 @@ pub enum NodeKind {
     NonAccepting,
     /// A state that it is a violation to enter.
     Trap,
-    /// The goroutines that play one part in a Go program.
+    /// Not a state, but a role in a Go program: all the goroutines that share an entry function, such as `worker`.
     Role,
 }
 
 pub struct Edge {
     pub from: usize,
     pub label: String,
-    /// The target node. It is `None` for an operation of a Go role, which leads to no other node.
+    /// The index of the state that the transition leads to. It is `None` in the display of a Go program, where an edge
+    /// is just an operation of some goroutines, and leads to no other node.
     pub to: Option<usize>,
     pub count: u64,
 }
 
-/// One instance, as the list of instances shows it.
+/// One instance of a property's automaton, such as that for one file descriptor, as a row in the live panel's list.
 pub struct Row {
     pub state: String,
     pub binding: Vec<(String, Value)>,

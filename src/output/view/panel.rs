@@ -17,7 +17,8 @@ use crate::output::report::list;
 
 /// The number of recent events that are kept. No panel has room for more.
 const MAX_RECENT: usize = 32;
-/// The number of rows, besides its title, that each list keeps however large the automaton is.
+/// The number of terminal rows, besides its title, that the list of events and the list of instances each keep, however
+/// many rows the automaton would need.
 const LEAST_LIST_ROWS: usize = 2;
 /// The time for which each property is shown in turn, when the program has the keyboard and the user cannot choose.
 const TURN_SECONDS: u64 = 4;
@@ -26,21 +27,20 @@ pub struct Panel {
     keyboard: Keyboard,
     opened: Instant,
     rates: Rates,
-    /// The number of properties.
     properties: usize,
-    /// The property that is shown.
+    /// The index of the property that the panel shows. It shows one at a time.
     property: usize,
-    /// The index of the instance under the cursor.
+    /// The index of the highlighted row in the scrolling list of the automaton's instances.
     selected: usize,
-    /// The index of the first instance on the screen.
+    /// The scroll position of the list of the automaton's instances: the index of the first one on the screen.
     first: usize,
-    /// The number of instances that fit on the screen.
+    /// The number of rows that the list of instances has on the screen, which is how far Page Down moves.
     page: usize,
-    /// The number of instances that can be browsed.
+    /// The length of the scrolling list of the automaton's instances, which is at most `MAX_LISTED`.
     listed: usize,
     shows_history: bool,
     recent: VecDeque<String>,
-    /// The last event of each thread in the previous sample, to tell which events are new.
+    /// The last event of each thread at the previous redraw, to tell which events are new since then.
     latest: Vec<String>,
 }
 

@@ -7,10 +7,12 @@ use super::model::PropertySample;
 
 const WINDOW: Duration = Duration::from_secs(1);
 
-/// For each property, its number of events followed by the count of each of its edges.
+/// The running totals at one moment. For each property there is its number of events, followed by the number of times
+/// that each transition of its automaton has been taken.
 type Counts = Vec<Vec<u64>>;
 
-/// The counts from the samples of the last second, and from the one sample before those.
+/// Works out how many events and transitions happen per second. It keeps the running totals that were sampled in the
+/// last second, and the one sample before those.
 #[derive(Default)]
 pub struct Rates {
     samples: VecDeque<(Instant, Counts)>,
@@ -35,12 +37,14 @@ impl Rates {
         self.per_second(0, property, 1 + edge)
     }
 
-    /// Whether the edge was taken between the last two samples.
+    /// Whether the transition number `edge` of the automaton of `property` was taken between the last two samples of
+    /// the counters.
     pub fn has_just_fired(&self, property: usize, edge: usize) -> bool {
         self.per_second(self.samples.len().saturating_sub(2), property, 1 + edge) > 0.
     }
 
-    /// The rate of one count of `property`, from the sample at the index `since` to the latest.
+    /// How fast one counter of `property` has grown, from the sample at the index `since` to the latest. `index` is 0
+    /// for the number of events, and `1 + n` for transition `n`.
     fn per_second(&self, since: usize, property: usize, index: usize) -> f64 {
         let Some(((then, old), (now, new))) = self.samples.get(since).zip(self.samples.back()) else { return 0. };
         let count = |counts: &Counts| counts.get(property).and_then(|counts| counts.get(index).copied()).unwrap_or(0);

@@ -27,24 +27,28 @@ const MIN_TERMINAL: Size = Size { width: 40, height: 15 };
 const MAX_PANEL: Size = Size { width: 240, height: 32 };
 /// The escape sequences that make the whole screen scroll again, and erase what is below the cursor.
 const RELEASE: &str = "\x1b7\x1b[r\x1b8\x1b[J";
-/// The number of frames after which all rows are written again, since the program may have cleared the screen.
+/// Normally a redraw writes only the rows that have changed. Once in this many redraws it writes them all, since the
+/// program may have cleared the screen.
 const REPAINT_FRAMES: u32 = 8;
 
-/// The rows of the terminal that the view draws on. Dropping it restores the terminal.
+/// The bottom rows of the terminal, on which the live panel of `--view` is drawn. Dropping it restores the terminal.
 pub struct Screen {
     device: File,
     writer: SyncSender<String>,
     front: FrontProcess,
     keyboard: Keyboard,
     has_colour: bool,
-    /// The size of the terminal and the view's rows, as they were last written. `None` while the view is hidden.
+    /// The size of the terminal and the text of the panel's rows at the last redraw, so that only changed rows need be
+    /// written. It is `None` while the panel is hidden.
     shown: Option<(Size, Vec<String>)>,
-    /// The terminal's modes as the view found them and as it set them, while it has taken the keyboard.
+    /// The terminal's modes before and after the panel turned off echo and line buffering in order to read keys. It is
+    /// `None` while the panel is not reading keys.
     modes: Option<(Termios, Termios)>,
     frames: u32,
 }
 
-/// The terminal's original modes, with which the front process restores it if the tracer is killed.
+/// The terminal's modes from before `--view` changed them. The tracer's parent process keeps them, so that it can
+/// restore the terminal if the tracer is killed.
 pub struct SavedTerminal {
     device: File,
     modes: Termios,
@@ -56,7 +60,7 @@ fn open() -> Result<File> {
 }
 
 impl SavedTerminal {
-    /// Saves the terminal's modes. It is an error if there is no terminal that a view could be drawn on.
+    /// Saves the terminal's modes. Fails if there is no terminal on which `--view` could draw its panel.
     pub fn prepare() -> Result<SavedTerminal> {
         let device = open()?;
         Ok(SavedTerminal { modes: tcgetattr(&device)?, device })
@@ -77,7 +81,7 @@ impl Screen {
         let mut output = device.try_clone()?;
         let write = move || {
             for text in texts {
-                // A frame that cannot be written is lost, and the run goes on.
+                // If the write to the terminal fails, only this redraw is lost, and the run goes on.
                 output.write_all(text.as_bytes()).ok();
             }
         };
@@ -86,7 +90,8 @@ impl Screen {
         Ok(Screen { device, writer, front: front.clone(), keyboard, has_colour, shown: None, modes: None, frames: 0 })
     }
 
-    /// The size of the terminal, if it is ours to draw on and large enough.
+    /// The size of the terminal, or `None` if it is too small for the panel, or if neither `monitor` nor the traced
+    /// program is its foreground job.
     fn room(&self) -> Option<Size> {
         let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
         // SAFETY: the call only fills `size`. If it fails, the size stays too small.
@@ -95,14 +100,15 @@ impl Screen {
         (fits && terminal::is_ours(&self.device, &self.front)).then(|| Size::new(size.ws_col, size.ws_row))
     }
 
-    /// Shows what `paint` puts into our rows, unless the terminal is still busy with the last frame.
+    /// Redraws the panel at the bottom of the terminal with what `paint` puts into the buffer. The redraw is dropped if
+    /// the last one is still being written.
     pub fn draw(&mut self, paint: impl FnOnce(&mut Buffer)) {
         let Some(size) = self.room() else {
             self.hide();
             return;
         };
         let height = (size.height / 3 * 2).min(MAX_PANEL.height);
-        // The last column stays empty, where a terminal would wrap.
+        // The terminal's last column is left empty, because writing there could make the line wrap.
         let mut buffer = Buffer::empty(Rect::new(0, 0, (size.width - 1).min(MAX_PANEL.width), height));
         paint(&mut buffer);
         let rows: Vec<_> = buffer.content.chunks(buffer.area.width.into()).map(|cells| self.encode(cells)).collect();
@@ -111,7 +117,8 @@ impl Screen {
         let mut text = String::new();
         let known = self.shown.as_ref().filter(|(shown, _)| *shown == size).map(|(_, rows)| rows);
         if known.is_none() {
-            // Unlike a newline, a vertical tab keeps the cursor's column.
+            // Scroll the screen up to make room for the panel. Vertical tabs do that as newlines would, but keep the
+            // cursor's column.
             _ = write!(text, "{RELEASE}{}\x1b[{height}A", "\x0b".repeat(height.into()));
         }
         let known = known.filter(|_| !self.frames.is_multiple_of(REPAINT_FRAMES));
@@ -175,14 +182,14 @@ impl Screen {
         Ok((found, tcgetattr(&self.device)?))
     }
 
-    /// Whether the view still has the keyboard. It has lost it if something else, such as a shell or a prompt for a
-    /// password, has changed the terminal's modes.
+    /// Whether the terminal is still in the mode that the panel set for reading keys. It is not if something else, such
+    /// as a shell or a prompt for a password, has changed the terminal's modes.
     fn has_keyboard(&self) -> bool {
         self.modes.as_ref().is_some_and(|(_, ours)| tcgetattr(&self.device).as_ref() == Ok(ours))
     }
 
     /// The bytes that have been typed. The tracer is in a background process group and may not read the terminal, so
-    /// the front process reads them for it.
+    /// its parent, the front process, reads them for it.
     pub fn typed(&self) -> Vec<u8> {
         let is_waiting =
             || poll(&mut [PollFd::new(self.device.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1);
@@ -192,7 +199,8 @@ impl Screen {
         self.front.take_keys()
     }
 
-    /// Erases the view and gives the keyboard back. Returns only when the terminal is as it was before.
+    /// Erases the panel, and puts back the terminal's modes if the panel had changed them. Returns only when the
+    /// terminal is as it was before.
     pub fn hide(&mut self) {
         let has_keyboard = self.has_keyboard();
         if let Some((found, _)) = self.modes.take().filter(|_| has_keyboard) {

@@ -53,7 +53,8 @@ pub fn spills(code: impl Iterator<Item = Instruction>) -> BTreeMap<(Register, i6
                 }
             }
             (OpKind::Memory, Some(slot)) => {
-                // Only the first value that is stored in a slot can be a parameter's.
+                // Only the first value that the prologue stores in a stack slot can be a spilled parameter. A later
+                // store reuses the slot.
                 let is_first = slots.insert(slot, source).is_none();
                 if is_first && let Some(source) = source {
                     spills.insert(slot, source);
@@ -65,7 +66,8 @@ pub fn spills(code: impl Iterator<Item = Instruction>) -> BTreeMap<(Register, i6
     spills
 }
 
-/// What a register or a stack slot holds, on all the paths to an instruction.
+/// What a register or a stack slot is known to hold on every path to an instruction, in the data-flow analysis that
+/// follows a function's arguments.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Content {
     /// Whatever a call left in a register that the callee may change. Code reads such a register only if the compiler
@@ -95,7 +97,8 @@ pub struct ArgumentState {
     slots: BTreeMap<i64, Content>,
     /// The offset of the stack pointer from its value at the entry.
     stack_pointer: i64,
-    /// Whether the function itself has stored or called something, or an argument on the stack has changed.
+    /// Whether the analysed function has made a call or stored outside its stack frame, or an argument on the stack has
+    /// been overwritten. A jump back to its entry is then a new call, and not a retry of this one.
     has_effects: bool,
 }
 
@@ -116,7 +119,8 @@ impl ArgumentState {
         met
     }
 
-    /// Updates the state for one instruction. `is_own` says that it is the function's instruction, and not a helper's.
+    /// Applies one instruction to the data-flow state. `is_own` says that the instruction is in the analysed function,
+    /// and not in a helper that it jumped to: a helper's calls and stores do not count as side effects.
     pub fn execute(&mut self, instruction: &Instruction, is_own: bool, finder: &mut AccessFinder) {
         if instruction.is_any_call() {
             self.call(is_own);
@@ -144,8 +148,9 @@ impl ArgumentState {
         self.stack_pointer = self.stack_pointer.wrapping_add(stack_pointer_change(instruction));
     }
 
-    /// Whether a jump to the function's entry would now repeat its call: nothing has had an effect, and the registers
-    /// in `arguments`, of which there must be at least one, hold their original values.
+    /// Whether a jump to the function's entry would now only retry the same call: the function has had no side effect,
+    /// and the registers in `arguments`, of which there must be at least one, still hold the values that the caller
+    /// passed.
     pub fn repeats_call(&self, arguments: &[Register]) -> bool {
         let is_kept = |&argument: &Register| {
             [Content::Original(argument), Content::Unspecified].contains(&self.registers[usize::from(argument)])
@@ -153,13 +158,15 @@ impl ArgumentState {
         !self.has_effects && !arguments.is_empty() && arguments.iter().all(is_kept)
     }
 
-    /// The stack slot that an instruction's memory operand names, if it names one.
+    /// If the instruction's memory operand is `[rsp + offset]`, the stack slot that it names, as an offset from the
+    /// stack pointer at the function's entry.
     fn slot(&self, instruction: &Instruction) -> Option<i64> {
         let (base, offset) = instruction.slot()?;
         (base == RSP).then(|| self.stack_pointer.wrapping_add(offset))
     }
 
-    /// What an instruction copies to its destination.
+    /// The value that a `mov`, `push` or `pop` copies to its destination, such as one of the function's original
+    /// arguments. Any other instruction gives `Content::Other`.
     fn copied_by(&self, instruction: &Instruction) -> Content {
         let register = |operand| self.registers.get(usize::from(from_iced(instruction.0.op_register(operand))?));
         let content = match instruction.0.mnemonic() {

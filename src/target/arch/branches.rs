@@ -87,7 +87,8 @@ impl JumpTable {
         let (address, entry_size) = if load.memory_base() == Register::None {
             (FileAddress::new(load.memory_displacement64()), 8)
         } else {
-            // The table's address may have been loaded outside a loop, and that code laid out after the jump.
+            // Search backwards from the jump for the instruction that loads the jump table's address, and then
+            // forwards: it may have been hoisted out of a loop, into code that is laid out after the jump.
             let all = function[..jump].iter().rev().chain(&function[jump..]);
             let mut setting_base = all.filter(|it| it.0.op0_register() == load.memory_base());
             (setting_base.find_map(Instruction::taken_address)?, load.memory_index_scale() as usize)

@@ -43,9 +43,9 @@ impl Replacement {
     }
 }
 
-/// Position-independent code that stores the callee-saved registers in the frame that r15 points to, and then jumps to
-/// `destination` by way of rax. `offset_of` gives a register's offset in the frame. r15 itself is not stored, since the
-/// trampoline saved it before it pointed it to the frame.
+/// Assembles position-independent code that stores the callee-saved registers in the frame that r15 points to, and then
+/// jumps to `destination` by way of rax. `offset_of` gives a register's offset in the frame. r15 itself is not stored:
+/// the probe's trampoline has already saved it, before making it point to the frame.
 pub fn store_callee_saved_and_jump(offset_of: impl Fn(Register) -> i32, destination: u64) -> Result<Vec<u8>> {
     let mut code = CodeAssembler::new(64)?;
     for (register, number) in [rbx, rbp, r12, r13, r14].into_iter().zip(CALLEE_SAVED) {
@@ -69,7 +69,8 @@ mod tests {
         Register::values().filter(|register| register.is_gpr64())
     }
 
-    /// Encodes a load in its shortest form, and returns it with the instruction that it is rewritten to.
+    /// Encodes a placeholder `load` in its shortest form and overwrites it with `replacement`. Returns both decoded
+    /// instructions, the load and what it became, for a test to compare.
     fn rewritten(replacement: Replacement, load: Code, register: Register, operand: MemoryOperand) -> [Instruction; 2] {
         let mut encoder = Encoder::new(64);
         encoder.encode(&Instruction::with2(load, register, operand).unwrap(), 0).unwrap();

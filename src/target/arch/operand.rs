@@ -84,7 +84,7 @@ pub enum EffectiveAddress {
     Sum { base: Option<Register>, index: Option<Register>, scale: u32, displacement: i64 },
 }
 
-/// The value that an assignment takes as its source.
+/// The source operand of a `mov`, `lea`, `add` or `sub` into a register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operand {
     Register(Register),
@@ -135,7 +135,8 @@ impl Instruction {
         Some((from_iced(self.0.memory_base())?, self.0.memory_displacement64() as i64))
     }
 
-    /// The base register and the displacement of a memory operand that has no index, such as a slot of the frame.
+    /// The base register and the displacement of a memory operand that has no index register, such as the stack slot
+    /// `[rsp + 8]`.
     pub(super) fn slot(&self) -> Option<(Register, i64)> {
         self.base_and_displacement().filter(|_| self.0.memory_index() == IcedRegister::None)
     }
@@ -166,7 +167,7 @@ impl Instruction {
         Some(Assignment { destination: from_iced(destination)?, size: destination.size() as u8, kind, source })
     }
 
-    /// The second operand.
+    /// The instruction's second operand, which in Intel syntax is its source: `[rdi]` in `mov rax, [rdi]`.
     fn source(&self) -> Option<Operand> {
         match self.0.op1_kind() {
             OpKind::Register => from_iced(self.0.op1_register()).map(Operand::Register),

@@ -9,7 +9,8 @@ use super::{AccessFinder, ControlFlow, Instruction};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Opcode(Mnemonic);
 
-/// The class of an instruction. Stores, branches and calls are *effects*, which optimisers keep in order.
+/// A rough classification of a machine instruction, by how far an optimiser can have moved it from its source line.
+/// Stores, branches and calls are *effects*, which optimisers keep in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Operation {
     /// A register copy, a load of a constant, a spill, a reload, a return, or a jump within the function. The compiler

@@ -16,7 +16,8 @@ use crate::base::address::Address;
 /// The bit of rflags that `cmpxchg` sets when it succeeds.
 const ZERO_FLAG: u64 = 1 << 6;
 
-/// How many instructions before an exchange are searched for the value that its register had.
+/// How many instructions before an `xchg` or `xadd` are searched for the one that loaded its register, whose value the
+/// exchange has since overwritten.
 const LOOK_BACK: usize = 4;
 
 /// How a store combines its operand with the variable's old value.
@@ -38,9 +39,10 @@ pub struct Store {
     pub is_locked: bool,
     /// The variable's old value, if the instruction has left that in a register.
     pub found: Option<u64>,
-    /// The operation and its operand, if the registers still show the operand.
+    /// How the store changed the watched variable, such as `(Add, 1)` for `inc`. `None` if the operand can no longer be
+    /// recovered from the registers.
     effect: Option<(Update, u64)>,
-    /// A mask with as many low bits set as the variable has.
+    /// A mask that truncates a value to the watched variable's width, such as `0xffff` for two bytes.
     mask: u64,
 }
 

@@ -20,7 +20,8 @@
 
 use crate::target::arch::register::{COUNT, GENERAL_COUNT, NAMES, Register, XMM0};
 
-/// The offset of the general register with the DWARF number `number`. The slot of rsp holds the program's own value.
+/// The offset, in a trampoline's register save area, of the general register with the DWARF number `number`. The slot
+/// of rsp holds the program's stack pointer, and not the trampoline's.
 pub const fn register(number: u8) -> i32 {
     8 * number as i32
 }
@@ -32,30 +33,34 @@ pub const fn register(number: u8) -> i32 {
 /// | SF | ZF | - | AF | - | PF | - | CF |    0    | OF |
 /// ```
 pub const FLAGS: i32 = 128;
-/// The offset of a byte that the tracer sets to have the thread stop when its steps have run.
+/// The offset, in a trampoline's register save area, of a byte that the tracer sets to make the thread stop once the
+/// probe's checks have run.
 pub const STOP_REQUEST: i32 = 132;
-/// The offset of a byte that is set only in the frame of the shared side stack. It follows [`STOP_REQUEST`], so that a
-/// trampoline can test both with one instruction.
+/// The offset, in a trampoline's register save area, of a byte that is set only on the fallback stack which threads
+/// share, and which must be unlocked after use. It follows [`STOP_REQUEST`], so that a trampoline can test both with
+/// one instruction.
 pub const IS_SHARED: i32 = 133;
 /// The offset of the thread pointer, which is the base address of the segment `fs`.
 pub const THREAD_POINTER: i32 = 136;
-/// The offset of a word that is set when a step's read of the program's memory fails. Trampolines do not touch it.
+/// The offset, in a trampoline's register save area, of a word that is set when a probe's generated code fails to read
+/// the program's memory. The trampoline itself does not touch it.
 pub const FAULT: i32 = 144;
-/// The offsets of two words that depend on the kind of event: a jump's destination, or a watched variable's old and new
-/// value.
+/// The offsets, in a trampoline's register save area, of two words that depend on the kind of event: a jump's
+/// destination, or a watched variable's old and new value.
 pub const OPERANDS: [i32; 2] = [152, 160];
 /// The offset of the program's MXCSR, the register that controls floating-point arithmetic. Four spare bytes follow it.
 pub const MXCSR: i32 = 168;
-/// The offset of the address just past the instruction that set off a watchpoint. Only the frames that the tracer
-/// builds for watchpoints have it, and those need no MXCSR.
+/// The offset, in the register save area, of the address just past the instruction that set off a watchpoint. Only the
+/// areas that the tracer fills in for watchpoints have it. Those need no saved MXCSR, so it shares that slot.
 pub const ACCESS: i32 = MXCSR;
 
-/// The offset of the 16 bytes of the XMM register `number`. A frame ends after the last such register that it holds.
+/// The offset of the 16 bytes of the XMM register `number` in a trampoline's register save area. The area ends after
+/// the last such register that it holds.
 pub const fn vector(number: u8) -> i32 {
     176 + 16 * number as i32
 }
 
-/// The size of a frame that holds every register.
+/// The size in bytes of a trampoline's register save area when it holds every register, up to xmm15.
 pub const FULL_SIZE: usize = vector(16) as usize;
 
 /// The offset of the general or vector register with the DWARF `number`. `None` if a frame has no slot for it.
@@ -81,19 +86,23 @@ pub fn register_name(offset: i32) -> Option<String> {
     })
 }
 
-/// A generated function to call at a probe, and what it needs of the trampoline.
+/// A JIT-compiled function that a trampoline calls at a probe, with the registers and other values that the trampoline
+/// must save for it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Step {
     pub address: u64,
-    /// The general registers that the step reads from the frame, with a bit for each DWARF number.
+    /// The program's general registers whose saved values this generated function reads, with a bit for each DWARF
+    /// number.
     pub reads: u16,
-    /// The general registers that the step, or anything that it calls, may leave changed. The bits are as in `reads`.
+    /// The general registers that this generated function, or anything that it calls, may leave changed, with a bit for
+    /// each DWARF number. The trampoline restores them.
     pub clobbers: u16,
-    /// The XMM registers that the step reads from the frame or may change, with bit `n` for xmm`n`. If there are any,
-    /// the step runs under the default MXCSR.
+    /// The XMM registers whose saved values this generated function reads, or which it may change, with bit `n` for
+    /// xmm`n`. If there are any, the function runs under the default MXCSR.
     pub vectors: u16,
     pub reads_thread_pointer: bool,
-    /// Whether the step wants the destination of the probed jump in the first of the [`OPERANDS`].
+    /// Whether this generated function needs the destination of the probed jump. The trampoline then stores that in the
+    /// register save area, in the first of the [`OPERANDS`].
     pub reads_destination: bool,
     /// Whether the probed jump is that of a PLT stub. Another thread may make the loader fill in the stub's GOT slot at
     /// any moment, so the trampoline must read the slot only once.
@@ -101,7 +110,8 @@ pub struct Step {
 }
 
 impl Step {
-    /// This step, with the needs of the step `other`, which it calls, added to its own.
+    /// Returns this description of a generated function, with the register needs of `other` added, for when this
+    /// function calls that one.
     pub fn also(self, other: Step) -> Step {
         Step {
             reads: self.reads | other.reads,

@@ -53,7 +53,8 @@ pub const LONGEST_INSTRUCTION: usize = 15;
 const JUMP: u8 = 0xE9;
 pub const JUMP_LENGTH: u64 = 5;
 
-/// What the patcher needs of the address space that it patches.
+/// The operations on the traced process's memory that are needed to put probes in its code: reading, writing and
+/// mapping.
 pub trait PatchTarget {
     fn read(&mut self, address: Address, bytes: &mut [u8]) -> Result<()>;
     /// Writes to memory that the patcher has mapped, and that no thread is executing.
@@ -74,29 +75,36 @@ pub trait PatchTarget {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Body {
     pub address: Address,
-    /// The original bytes: the function, then up to 32 bytes that follow it and belong to no other function.
+    /// The unpatched machine code: the function, and then up to 32 bytes that follow it and belong to no other
+    /// function.
     pub code: Vec<u8>,
     /// The number of bytes in `code` that are the function's.
     pub length: usize,
-    /// Whether calls enter the body at its start. They do not enter a part that the compiler has split off a function.
+    /// Whether this code starts at a function's entry point. It is false for a part that the compiler has split off,
+    /// such as `foo.cold`, which calls do not enter.
     pub is_function: bool,
-    /// The restartable sequences in the body, whose instructions must not be moved.
+    /// The restartable sequences of `rseq(2)` in this code. Their instructions must not be moved to a trampoline,
+    /// because the kernel knows them by their addresses.
     pub sequences: Vec<RestartableSequence>,
-    /// Whether the processor checks each return against the call that it saw. A trampoline then cannot imitate a call.
+    /// Whether the process has a hardware shadow stack, which checks each return against its call. A trampoline then
+    /// cannot imitate a call with a push and a jump.
     pub has_shadow_stack: bool,
 }
 
-/// A request to run `step` before the instruction at `address`. Hooks at one address run in the order given.
+/// A request to call the generated function `step` whenever the program is about to run the instruction at `address`.
+/// Hooks at one address run in the order given.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Hook {
     pub address: Address,
     pub step: Step,
-    /// The body's direct jumps to `address` from these ranges do not run this hook, because they only repeat a loop.
+    /// The address ranges from which a direct jump to `address`, within the same piece of code, does not trigger this
+    /// hook. Such a jump only repeats a loop, as when a loop starts at a function's first instruction and must not
+    /// count as a call.
     pub loops_from: Vec<Range<Address>>,
 }
 
-/// A direct jump from one body back to the entry of another, as from a function's cold part. It is not a call, so it
-/// must run none of the hooks at that entry.
+/// A direct jump back to a function's entry from a separate piece of code, such as the function's cold part. It is not
+/// a call, so it must trigger none of the probes at that entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Retry {
     pub jump: Address,

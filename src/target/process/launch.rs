@@ -86,7 +86,8 @@ pub fn launch(argv: &[impl AsRef<OsStr>], front: &FrontProcess) -> Result<Pid> {
 /// If that fails, it writes the error number to `report_failure` and returns.
 fn execute(argv: &[CString], group: Pid, mut permission: PipeReader, mut report_failure: PipeWriter) {
     if permission.read_exact(&mut [0]).is_ok() {
-        // This fails only if the front process has died with its group, which the tracer is about to learn.
+        // Join `monitor`'s process group. This fails only if the group is gone because the process that the user
+        // started has died, which the tracer is about to learn.
         let _ = setpgid(Pid::this(), group);
         startup::reclose_standard_descriptors();
         startup::restore_startup_state();

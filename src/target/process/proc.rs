@@ -191,7 +191,7 @@ pub(super) fn may_trace_anyone() -> bool {
     status(Pid::this()).is_ok_and(|own| own.capabilities >> CAP_SYS_PTRACE & 1 != 0)
 }
 
-/// Where a thread that is asleep in the kernel will go on.
+/// Where a thread that is asleep in the kernel will resume in user space, as `/proc/TID/syscall` tells.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sleep {
     /// The number of the system call that the thread is in. If the kernel restarts the call, the thread goes on two

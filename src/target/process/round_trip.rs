@@ -13,16 +13,18 @@ use super::{Errno, Pid, WaitEvent, WaitStatus, Waiter, Watch, WatchKind, thread}
 use crate::base::address::Address;
 
 const MOST_ROUNDS: u32 = 300;
-/// The longest gap between stops that is imitated. After it the tracer has gone to sleep, so a longer one changes
-/// little.
+/// The longest time that the test child works between stops when the cost of a ptrace stop is measured. By then the
+/// tracer has given up polling and gone to sleep, so a longer gap would change little.
 const LONGEST_GAP: Duration = Duration::from_micros(200);
-/// The time after which no further round is started.
+/// The time after which the measurement of the cost of a ptrace stop takes no more samples.
 const TIME_LIMIT: Duration = Duration::from_millis(500);
 
-/// The variable that the child writes to set off its watchpoint.
+/// The variable that the throwaway child writes to set off a hardware watchpoint, so that the cost of that stop can be
+/// timed.
 static WATCHED: AtomicU64 = AtomicU64::new(0);
 
-/// The mean time of one stop of each kind, on this machine and at this moment.
+/// The mean time that the kernel takes to stop a thread at a breakpoint or a watchpoint, tell the tracer, and resume
+/// the thread. It is measured on this machine, for `--stats`.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RoundTrips {
     pub breakpoint: Duration,
@@ -77,7 +79,8 @@ fn time(waiter: &mut Waiter, child: Pid, gap: Duration, watches: bool) -> nix::R
         thread::set_watches(child, &[Some(watch), None, None, None])?;
     }
     let trip = |waiter: &mut Waiter| {
-        // The clock starts after the request to resume, because the tracer already counts that in its own time.
+        // The clock starts after the ptrace request that resumes the child. `--stats` already counts such requests in
+        // the tracer's own time, and must not count them twice.
         thread::cont(child, 0)?;
         let start = Instant::now();
         await_trap(waiter, child).map(|()| start.elapsed().saturating_sub(gap))

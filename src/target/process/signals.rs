@@ -67,12 +67,12 @@ impl SignalInfo {
 
     /// The address at which a fault happened. The value means nothing for other signals.
     pub fn address(&self) -> Address {
-        // SAFETY: as in `sender`; the pointer is not followed.
+        // SAFETY: the kernel initialised every byte of the `siginfo_t`, and the pointer is only turned into a number.
         unsafe { Address::new(self.0.si_addr() as u64) }
     }
 
     pub fn bytes(&self) -> [u8; 128] {
-        // SAFETY: as in `sender`.
+        // SAFETY: the kernel initialised all 128 bytes of the `siginfo_t`.
         unsafe { std::mem::transmute(self.0) }
     }
 

@@ -10,15 +10,18 @@ use super::front::signal_fd;
 use super::tracing::wait::{ANY, take_status};
 use super::{FrontMessage, FrontProcess, Pid, WaitStatus};
 
-/// How long the waiter polls for the next stop before it sleeps. Waking a sleeping tracer costs more than the rest of a
-/// breakpoint does.
+/// How long the tracer busy-polls `waitpid` for the next stop before it sleeps. Waking a sleeping tracer costs more
+/// than the rest of a breakpoint does.
 const SPIN: Duration = Duration::from_micros(40);
-/// The largest number of waits that go straight to sleep after polling has found nothing.
+/// The limit of the exponential backoff from busy-polling: after polling has found no stop, at most this many waits go
+/// straight to sleep before it is tried again.
 const MAX_BACKOFF: u32 = 256;
-/// The longest that a flood of stops may keep messages and descriptors waiting.
+/// The longest time for which the tracer handles a flood of ptrace stops without checking its descriptors for relayed
+/// signals and other input.
 const FAIRNESS: Duration = Duration::from_millis(2);
 
-/// What the [`Waiter`] has waited for.
+/// Something that wakes the tracer's event loop: a thread's stop or end, a message from the tracer's parent, a readable
+/// descriptor, or a deadline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WaitEvent {
     /// A thread has stopped or ended. The end of a child that is not traced, such as the debugger, is reported so too.
@@ -29,15 +32,18 @@ pub enum WaitEvent {
     Deadline,
 }
 
-/// Waits for whatever the tracer's event loop must hear of.
+/// The one source of events for the tracer's main loop. It waits at once for the stops of threads, for signals relayed
+/// by the tracer's parent, for one more descriptor and for a deadline.
 pub struct Waiter {
     front: FrontProcess,
     child_signals: SignalFd,
-    /// When the front process and the extra descriptor were last looked at.
+    /// When the socket to the tracer's parent and the caller's extra descriptor were last polled. A flood of ptrace
+    /// stops must not starve them.
     last_poll: Instant,
-    /// The next value of `waits_until_spin`, should polling find nothing again.
+    /// The number of waits that will skip busy-polling if the next poll finds no stop. It about doubles with each
+    /// failure, and halves with each success.
     backoff: u32,
-    /// The number of waits that are still to go to sleep without polling.
+    /// The number of waits that are still to go straight to sleep, before busy-polling for a stop is tried again.
     waits_until_spin: u32,
 }
 

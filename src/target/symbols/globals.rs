@@ -10,8 +10,9 @@ use super::names::NamePattern;
 use super::{Location, Object, Term, UnitId};
 use crate::base::address::FileAddress;
 
-/// Picks one of the entries that were `found` for `name`, each with its value. It prefers those of the compilation unit
-/// `near`, and then those with external linkage. Fails if the best ones have different values.
+/// Picks one of the DWARF entries that were `found` for the global or enumerator `name`, each with its location or
+/// value. It prefers those of the compilation unit `near`, and then those with external linkage. Fails, as ambiguous,
+/// if the best ones disagree.
 fn choose<'a, T: PartialEq>(
     name: &str,
     found: Vec<(Die<'a>, T)>,

@@ -7,11 +7,12 @@ use std::ops::Range;
 use crate::base::address::{Address, FileAddress};
 use crate::target::arch::Register;
 
-/// A 64-bit value, computed from the registers and memory as they are just before a site's instruction runs.
+/// An expression tree for a 64-bit value, such as a variable's address. It is evaluated on the registers and memory as
+/// they are just before a probed instruction runs.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Term {
     Constant(u64),
-    /// An address in the module, to which its bias must be added.
+    /// An address as the ELF file gives it. The module's load bias must be added to it at run time.
     Address(FileAddress),
     /// The contents of a register. For a vector register, only its low 64 bits.
     Register(Register),
@@ -45,7 +46,8 @@ pub enum Operator {
 pub enum Location {
     /// The variable is in memory, at this address.
     Memory(Term),
-    /// The variable is the low bytes of this value. The bytes beyond its size may hold anything.
+    /// The variable has no address, and is the low bytes of this computed value, such as a register's contents. The
+    /// bytes beyond its size may hold anything.
     Value(Term),
     /// The variable is split into consecutive pieces, each with its size in bytes. No piece is itself split.
     Pieces(Vec<(u64, Location)>),
@@ -90,7 +92,7 @@ pub enum TypeShape {
         pointer: u64,
         length: u64,
     },
-    /// A type that expressions cannot use, such as `long double` or a struct that is only declared.
+    /// A type that a property's expressions cannot read, such as `long double` or a struct that is only declared.
     Unsupported,
 }
 
@@ -121,39 +123,46 @@ pub enum Convention {
     Go,
 }
 
-/// An instruction that stands for a source-level call or line. A function may have many sites, for its clones and its
-/// inlined copies, and each call of it passes exactly one of them.
+/// An instruction at which a probe sees a source-level call or line, with the locations of the variables there. A
+/// function may have many sites, for its clones and its inlined copies, and each call of it passes exactly one of them.
 #[derive(Clone, Debug)]
 pub struct Site {
     pub address: FileAddress,
     pub kind: SiteKind,
-    /// A key that sorts the sites at one address into the order in which the source runs them.
+    /// A sort key for when several calls and lines are probed at one address, as inlining causes. It puts them in the
+    /// order in which the source runs them.
     pub order: (u64, u64),
     /// The name of the function, as its language writes it.
     pub function: String,
-    /// The code whose branches to `address` are not events, because they repeat a loop or retry the same call.
+    /// The code whose branches to this probe's `address` must not be reported as a new call or a new run of the line,
+    /// because they only repeat a loop or retry the same call.
     pub loops_from: Vec<Range<FileAddress>>,
     pub convention: Convention,
-    /// Whether debug information describes the function.
+    /// Whether `parameters` says where the function's arguments are. That is so if debug information describes the
+    /// function, or if they have all been marked as optimised out because it does not follow the calling convention.
     pub described: bool,
-    /// The parameters by name, in source order, with `this` or `self` first. Empty unless `described` is set.
+    /// The function's parameters, each with its name, location and type, in source order with `this` or `self` first.
+    /// Empty unless `described` is set.
     pub parameters: Vec<(String, Object)>,
-    /// The position of an integer argument that the source does not show, which is the dictionary of a generic Go
-    /// function. It is set only if the site is not `described`.
+    /// The position among the integer arguments of a generic Go function's dictionary of type arguments, which the
+    /// source does not show and which must be skipped when counting. It is set only if no debug information lists the
+    /// parameters (`described` is false).
     pub hidden_argument: Option<usize>,
-    /// The other variables in scope, innermost first: locals for a line, and the function's statics.
+    /// The variables other than parameters that are in scope at the probed instruction, innermost first: the function's
+    /// statics and, if a source line is probed, its locals.
     pub locals: Vec<(String, Object)>,
     /// The function's result, located as it is at the `ret`. `None` if the function is known to return nothing.
     pub returned: Option<Object>,
     /// The address at which an unoptimised prologue has stored the parameters in the slots that a debugger reads.
     pub prologue_end: Option<FileAddress>,
-    /// The compilation unit of the site's source, whose statics and enumerators are preferred when a name is looked up.
+    /// The compilation unit that has the source of the probed function or line. Its statics and enumerators are
+    /// preferred when a name in a property is looked up.
     pub unit: Option<UnitId>,
-    /// The reason why passes through this site do not match the source's calls one for one, if they do not. A check
-    /// that reaches such a site cannot go on.
+    /// Set if an optimisation, such as vectorisation, keeps the hits of this probe from matching the source's calls one
+    /// for one. It is the explanation for the user: a check that reaches this instruction cannot go on.
     pub obstacle: Option<String>,
-    /// The reason why memory may not yet, or no longer, be as the source has it at this site. That is an obstacle only
-    /// to a check that reads memory.
+    /// Set if the optimiser has moved stores across this probed instruction, so that memory here may not be as the
+    /// source has it. It is the explanation for the user, and stops only a check that reads memory.
     pub stale_memory: Option<String>,
 }
 
@@ -173,20 +182,23 @@ pub struct UnitId(pub(super) usize);
 pub enum SiteKind {
     /// The first instruction of a function or clone: the return address is at the top of the stack.
     Entry,
-    /// The resolver of a GNU indirect function (`ifunc`), which returns the address of the real entry.
+    /// The probed instruction starts the resolver of a GNU indirect function (`ifunc`), which returns the address of
+    /// the real implementation.
     Resolver,
     /// The start of an inlined copy of a function, which has no return address.
     Inlined,
     Line,
 }
 
-/// All that one module defines under one function name, including overloads and instances of a template.
+/// The instructions to probe for one function name in one executable or library. They cover all that has the name,
+/// including overloads and instances of a template.
 #[derive(Clone, Debug, Default)]
 pub struct Definition {
     pub sites: Vec<Site>,
     /// Whether other modules can call the function.
     pub exported: bool,
-    /// The other functions that the compiler or linker merged with this one, and whose calls thus pass its sites too.
+    /// The names of the identical functions that the compiler or linker merged with this one (identical code folding).
+    /// Their calls hit the same probes, and cannot be told from this function's.
     pub folded_with: Vec<String>,
 }
 
@@ -226,8 +238,8 @@ pub struct StackFrame {
     pub is_return_address: bool,
 }
 
-/// An error in the user's question, such as an ambiguous name. Any other error is put down to damaged debug
-/// information.
+/// An error in what the user asked to look up, such as an ambiguous name. Any other error from a lookup is reported as
+/// damaged debug information.
 #[derive(Debug)]
 pub struct QueryError(pub String);
 

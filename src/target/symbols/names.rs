@@ -5,21 +5,23 @@ use std::borrow::Cow;
 use cpp_demangle::DemangleOptions;
 use memchr::memmem;
 
-/// What a suffix such as `.isra.0` says about a function symbol. Of several suffixes, the latest variant here decides.
+/// What an optimiser's suffix, such as `.isra.0` or `.cold`, says about a function symbol. If a symbol has several
+/// suffixes, the one that comes last in this enum decides.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum SymbolRole {
-    /// The function itself, perhaps renamed.
+    /// The symbol is the function itself. It has no suffix, or one that only renames it, such as `.lto_priv.0`.
     Whole,
-    /// A clone of the function without those parameters that were constant.
+    /// A clone of the function without those parameters that were constant, such as GCC's `f.constprop.0`.
     Specialised,
-    /// A clone of the function whose parameters and result may have been split or dropped.
+    /// A clone of the function whose parameters and result may have been split or dropped, such as GCC's `f.isra.0`.
     Reshaped,
     /// Code with an unknown suffix, such as a version for one processor or the body of an OpenMP loop.
     Other,
-    /// The function that chooses among the versions for each processor.
+    /// `f.resolver`, which chooses among the versions of a function that were compiled for different processors
+    /// (`target_clones`).
     Resolver,
-    /// The tail of a function that was split in two, which its head calls; or the code that resumes or destroys a
-    /// coroutine.
+    /// The tail of a function that the compiler split in two (`f.part.0`), which its head calls; or the code that
+    /// resumes or destroys a coroutine.
     Part,
     /// Rarely run code that was moved out of the function, and is reached by a jump.
     Cold,
@@ -51,7 +53,8 @@ pub fn without_suffix(symbol: &str) -> &str {
     base
 }
 
-/// What the suffixes of `symbol` say about it.
+/// Classifies a function `symbol` by the suffixes that optimisers add: `f.constprop.0` is a clone, for example, and
+/// `f.cold` is split-off code.
 pub fn role_of(symbol: &str) -> SymbolRole {
     let (_, role) = split_suffix(symbol);
     role
@@ -161,7 +164,8 @@ impl PathSegment {
             Some((before, tag)) => [before, tag.split_once(']').map_or("", |(_, after)| after)].concat(),
             None => text.to_owned(),
         };
-        // The brackets of `operator<<` and of `<T as Trait>` hold no arguments.
+        // Split off the template arguments at the first `<`, except that the `<` of `operator<<`, or of Rust's `<T as
+        // Trait>`, does not start any.
         let own = ["operator<=>", "operator<<", "operator<"].iter().find(|name| text.starts_with(**name));
         let from = own.map_or(0, |name| name.len());
         match text[from..].find('<').map(|open| from + open).filter(|&open| open > 0) {
@@ -249,7 +253,9 @@ impl<'a> NamePattern<'a> {
         self.finder.find(symbol).is_some() && str::from_utf8(symbol).is_ok_and(matches)
     }
 
-    /// The crate and modules that the pattern leaves out, for each path of the Rust `symbol` that ends in the pattern.
+    /// Completes a shortened Rust path. For each path of the mangled `symbol` that ends in this pattern, returns the
+    /// crate and modules that the pattern leaves out: `bank` for the pattern `Account::deposit` and the function
+    /// `bank::Account::deposit`.
     pub fn rust_prefixes(&self, symbol: &[u8]) -> Vec<String> {
         let text = self.finder.find(symbol).and_then(|_| str::from_utf8(symbol).ok());
         let Some(name) = text.and_then(|text| rustc_demangle::try_demangle(without_suffix(text)).ok()) else {

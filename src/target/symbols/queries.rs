@@ -16,17 +16,20 @@ use super::{Definition, Object, Site, SourceFrame, Type, TypeId, UnitId};
 use crate::base::address::FileAddress;
 
 impl Module {
-    /// Finds the sites of every function that `name` matches. Each source-level call passes exactly one of them.
+    /// Finds the sites, or instructions to probe, of every function that `name` matches, including clones and inlined
+    /// copies. Each source-level call passes exactly one of them.
     pub fn function(&self, name: &str) -> Result<Definition> {
         self.explained(find_function(self, name))
     }
 
-    /// The site of the function that starts at `entry`, whether or not a symbol or debug information describes it.
+    /// Describes the function that starts at the address `entry` as a place to probe, with what is known of its name,
+    /// parameters and result. It needs neither a symbol nor debug information.
     pub fn site_at(&self, entry: FileAddress) -> Result<Site> {
         self.explained(entry_site(self, entry, None))
     }
 
-    /// Finds the sites of a source line, one for each copy of its code. `file` is a path, or the last parts of one.
+    /// Finds the instructions to probe for a source line, one for each copy of its code. `file` is a path, or the last
+    /// components of one.
     pub fn line(&self, file: &str, line: u32) -> Result<Vec<Site>> {
         self.explained(find_line(self, file, line))
     }
@@ -101,7 +104,8 @@ impl Module {
         frames
     }
 
-    /// Rewords an error to say that the debug information is damaged, and what to do, unless the question was at fault.
+    /// Rewords an error from a lookup to say that the debug information is damaged, and what to do about it. A
+    /// `QueryError`, which is the user's mistake (an ambiguous name, say), is passed on unchanged.
     fn explained<T>(&self, result: Result<T>) -> Result<T> {
         result.map_err(|error| {
 if error.is::<QueryError>() {

@@ -28,8 +28,8 @@ impl Operator {
 }
 
 impl Term {
-    /// Builds the term `self operator right`. Constants are folded, so that a frame slot is always one register plus
-    /// one offset.
+    /// Builds the expression `self operator right`. Constants are folded, so that the address of a stack slot always
+    /// comes out as one register plus one offset.
     pub(super) fn combine(self, operator: Operator, right: Term) -> Term {
         match (operator, self, right) {
             (_, Term::Constant(left), Term::Constant(right)) if let Some(value) = operator.apply(left, right) => {
@@ -67,7 +67,7 @@ impl Term {
         }
     }
 
-    /// This term and all the terms inside it, at any depth.
+    /// This expression and all its subexpressions, at any depth.
     pub(super) fn subterms(&self) -> Vec<&Term> {
         match self {
             Term::Load(address, _) => [vec![self], address.subterms()].concat(),
@@ -130,7 +130,8 @@ impl Location {
         terms.filter_map(|term| if let Term::Register(register) = term { Some(*register) } else { None }).collect()
     }
 
-    /// The address or the value of each piece of the location.
+    /// The expressions that this variable's location is made of: for each of its pieces, the one that computes its
+    /// address or its value.
     pub(super) fn terms(&self) -> Vec<&Term> {
         match self {
             Location::Memory(term) | Location::Value(term) => vec![term],

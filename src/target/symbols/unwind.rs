@@ -57,7 +57,8 @@ pub fn unwind(
 }
 
 /// Whether `address` is a function's first instruction or a `ret`, where the return address is at the top of the stack.
-/// Events happen there, and musl has no unwind tables to say so.
+/// Probes for calls and returns stop threads there, and musl has no unwind tables to say how to unwind from such a
+/// place.
 fn is_entry_or_return(module: &Module, address: FileAddress) -> bool {
     let is_entry = module.table().functions_at(address).next().is_some() && address != module.entry();
     let is_return = module.instruction_at(address).is_some_and(|it| it.is_return());

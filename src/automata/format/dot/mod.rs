@@ -20,11 +20,11 @@ use crate::base::input;
 use crate::base::source::{Source, Span};
 use crate::base::text::printable;
 
-/// How the internal action is written.
+/// The label that a DOT file uses for an automaton's internal (silent) action.
 pub const INTERNAL: &str = "tau";
 const MAX_FILE_BYTES: u64 = 32 << 20;
 
-/// A DOT file whose labels have not been interpreted yet.
+/// A parsed Graphviz DOT file, whose edge labels are still plain text. `to_lts` turns it into an automaton.
 pub struct Document {
     source: Arc<Source>,
     graph: Graph,
@@ -90,7 +90,8 @@ impl Document {
         self.graph.nodes.values().any(|&is_double| is_double)
     }
 
-    /// The line of the first labelled edge that no path from the start takes, and a warning about it.
+    /// Finds the first labelled edge that cannot be reached from the start state. Returns its line in the DOT file and
+    /// the text of a warning that it is ignored.
     pub fn unreachable_edge(&self) -> Option<(usize, String)> {
         let mut targets = vec![Vec::new(); self.graph.nodes.len()];
         for edge in &self.graph.edges {

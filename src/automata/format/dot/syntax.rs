@@ -33,10 +33,11 @@ type Pair<'a> = pest::iterators::Pair<'a, Rule>;
 
 #[derive(Default)]
 pub struct Graph {
-    /// The keyword that opens the graph.
+    /// The position in the DOT text of the keyword that opens the graph, such as `digraph`. An error about the whole
+    /// graph points here.
     pub span: Span,
     pub attributes: HashMap<Rc<str>, Text>,
-    /// Whether each node is drawn as a final state.
+    /// The nodes by name, each with whether it is drawn as a `doublecircle`, which means a final state.
     pub nodes: IndexMap<Rc<str>, bool>,
     pub edges: Vec<Arrow>,
 }
@@ -66,7 +67,7 @@ impl Text {
     }
 }
 
-/// What `node [...]` and `edge [...]` have set in the enclosing braces.
+/// The default attributes that the DOT statements `node [...]` and `edge [...]` have set in the enclosing braces.
 #[derive(Clone, Default)]
 struct Defaults {
     is_final: bool,

@@ -20,8 +20,8 @@ rect.marked { fill: #fde0e0 }
 <marker id="end" markerWidth="8" markerHeight="6" refX="8" refY="3" orient="auto"><polygon points="0,0 8,3 0,6"/></marker>
 <marker id="start" markerWidth="8" markerHeight="6" refY="3" orient="auto"><polygon points="8,0 0,3 8,6"/></marker>"##;
 
-/// The style of a shape. The layout passes it through to the [`Canvas`], which only reads from its line width whether
-/// the shape is marked.
+/// The layout library's style for a node or an arrow, which is highlighted in red if `is_marked`. The library passes
+/// the style through to the [`Canvas`], which reads only that flag back from it, encoded as the line width.
 pub fn look(is_marked: bool) -> StyleAttr {
     StyleAttr { line_width: if is_marked { MARKED_WIDTH } else { 1 }, ..StyleAttr::simple() }
 }
@@ -119,7 +119,8 @@ impl RenderBackend for Canvas {
         _ = writeln!(self.lines, "\"{start}{end}{}/>", class(look));
     }
 
-    /// Does nothing: the layout clips only shapes of the kind `record`, and no picture here has one.
+    /// Does nothing. The layout library asks for a clip region only for nodes of Graphviz's `record` shape, which are
+    /// never drawn here.
     fn create_clip(&mut self, _: Point, _: Point, _: usize) -> ClipHandle {
         0
     }

@@ -23,19 +23,20 @@ use crate::automata::Lts;
 use crate::base::Interner;
 use crate::base::text::printable;
 
-/// The limits on a picture's size. Nobody can follow a larger one, and its layout takes seconds.
+/// The limits on the size of a graph that is drawn as SVG. Nobody can follow a larger drawing, and its layout takes
+/// seconds.
 const MAX_NODES: usize = 40;
 const MAX_ARROWS: usize = 80;
 const MAX_LABELS: usize = 150;
 const DIRECTION: Orientation = Orientation::TopToBottom;
 const STATE_DIAMETER: f64 = 36.;
-/// An oval is this much wider than the text in it.
+/// The oval that is drawn for a state is wider than the text in it by this factor.
 const OVAL_STRETCH: f64 = 1.15;
 const START_DIAMETER: f64 = 6.;
 /// The space around each shape. The layout library moves bends up and down by whole pixels, and panics if two meet. The
 /// odd fraction keeps any two rows from being a whole number of pixels apart.
 const MARGIN: Point = Point { x: 24., y: 26.37 };
-/// The distance from a node to the label of its loop.
+/// The distance in pixels between a node and the label of its self-loop, which is drawn to its right.
 const LOOP_WIDTH: f64 = 30.;
 
 /// The SVG picture of `lts`. Edges between the same two states share an arrow, with a line of text for each label.
@@ -66,7 +67,7 @@ pub fn draw_network<'a>(links: impl IntoIterator<Item = (&'a str, &'a str, &'a s
     draw_diagram(&diagram)
 }
 
-/// An SVG picture that shows only `text`, in place of a picture that could not be drawn.
+/// An SVG image that shows only the message `text`. It is written in place of a graph that could not be drawn.
 pub fn draw_notice(text: &str) -> String {
     let mut canvas = Canvas::default();
     label_box(&[text.to_owned()], false).render(false, &mut canvas);
@@ -138,8 +139,8 @@ pub fn draw_diagram(diagram: &Diagram) -> Result<String> {
         }
     }
     let mut canvas = Canvas::default();
-    // The layout library has many assertions about its own geometry. A failed picture must not throw away the analysis
-    // that came before it.
+    // The layout library has many assertions about its own geometry, so its panics are caught. A drawing that fails
+    // must not throw away the analysis that came before it.
     let laid_out = catch_unwind(AssertUnwindSafe(|| graph.do_it(false, false, false, &mut canvas)));
     ensure!(laid_out.is_ok(), "the layout failed");
     for (node, label) in loops {
@@ -159,7 +160,7 @@ fn visit(node: usize, diagram: &Diagram, is_visited: &mut [bool], finished: &mut
     }
 }
 
-/// Widens a node's margin on its right.
+/// Widens the right margin of the node at `position`, to make room for a self-loop whose label has the size `label`.
 fn make_room_for_loop(position: &mut Position, label: Point) {
     let size = position.size(false);
     let room = Point::new(LOOP_WIDTH + label.x, (label.y - size.y).max(0.));

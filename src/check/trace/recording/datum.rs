@@ -11,7 +11,8 @@ use crate::check::trace::json::Text;
 use crate::check::trace::{Argument, Scalar};
 use crate::engine::bound::MAX_TEXT;
 
-/// The values that plain JSON cannot hold.
+/// The tagged JSON form of recorded values that plain JSON cannot hold: a NaN or an infinity, a string that is not
+/// UTF-8 or would read as an address, and an undefined value.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Special {

@@ -30,7 +30,7 @@ pub struct RecordedProperty {
     pub events: Vec<String>,
 }
 
-/// How the checks of a process began.
+/// How a recorded process came to be monitored.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ProcessStart {
@@ -40,7 +40,8 @@ pub enum ProcessStart {
     Fork,
 }
 
-/// A reason that keeps a property from being satisfied, which the run knew and the events do not show.
+/// A reason why a property cannot be called satisfied, such as a function that was not found. The live run knew it but
+/// the events do not show it, so the recording stores it for replays.
 #[derive(Serialize, Deserialize)]
 pub struct RecordedReason {
     pub property: String,
@@ -49,7 +50,7 @@ pub struct RecordedReason {
     pub reason: String,
 }
 
-/// A line that is not an event.
+/// A line of a recording that is not an event, such as the header, or the start or end of a process.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Mark {
@@ -72,7 +73,8 @@ pub enum Mark {
         /// The exit status, as a shell gives it.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         status: Option<i32>,
-        /// The properties whose pending instances in this process do not count for the verdict.
+        /// The properties for which it does not count against the verdict if this process left their automata in
+        /// non-accepting states.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         excused: Vec<String>,
     },
@@ -85,7 +87,8 @@ pub fn checksum(property: &Property) -> u32 {
     crc32fast::hash(property.source.text.as_bytes())
 }
 
-/// The values of the members `event` and `after` in the lines for `trigger`.
+/// The values of the JSON members `event` and `after` in a recording's lines for `trigger`: the event's name, and
+/// whether it is a function's return.
 pub fn label(trigger: &Trigger) -> (String, bool) {
     match trigger {
         Trigger::Call(function) => (function.to_string(), false),

@@ -13,7 +13,8 @@ pub fn write_line(mark: &Mark, output: &mut Vec<u8>) -> Result<()> {
     Ok(())
 }
 
-/// The parts of a line that are the same at each occurrence of an event in a process.
+/// A template for one event's lines in a recording. It holds the JSON text that is the same at each occurrence of the
+/// event in a process, so that this is formatted only once.
 pub struct EventForm {
     head: String,
     keys: Vec<String>,
@@ -30,8 +31,8 @@ impl EventForm {
         }
     }
 
-    /// Appends the line for one occurrence to `output`. `values` are those that the step has read, in that order, each
-    /// with its column.
+    /// Appends the JSON line for one occurrence of the event to `output`. `values` are those that the property has
+    /// read, in the order of reading, each with the index of its key in `self.keys`.
     pub fn write(&self, values: &mut [(usize, Datum)], thread: u64, output: &mut Vec<u8>) -> Result<()> {
         output.extend_from_slice(self.head.as_bytes());
         values.sort_by_key(|&(column, _)| column);

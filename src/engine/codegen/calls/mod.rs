@@ -27,38 +27,45 @@ use crate::target::arch::register;
 use crate::target::probe::{self, frame};
 use crate::target::symbols::Convention;
 
-/// The fields of a call record, after [`entry::NEXT`] and [`entry::HASH`].
+/// The fields of a call record, which remembers a call in progress from the function's entry until its return. They
+/// follow the hash table's own fields, [`entry::NEXT`] and [`entry::HASH`].
 mod record {
     use super::Field;
 
-    /// Nonzero while a tail call is pending: [`IN_LAZY_BINDING`], or the generation of the process that made the jump,
-    /// plus one.
+    /// Nonzero between a function's tail jump and the entry of its callee. The value is [`IN_LAZY_BINDING`], or one
+    /// plus the fork depth (`shared::GENERATION`) of the process that made the jump.
     pub const TAIL_CALL: Field = Field::word(16);
-    /// The value of [`TAIL_CALL`] while the dynamic loader binds the callee. Only the loader's jump then continues the
-    /// call, and no entry does.
+    /// The value of [`TAIL_CALL`] while a tail call is held up in the dynamic loader's lazy binding. Only the loader's
+    /// final jump then continues the call; a function entry at the same stack address does not.
     pub const IN_LAZY_BINDING: u64 = u64::MAX;
-    /// The first part of the key: the stack pointer. In Go it is the distance from the top of the stack, which stays
-    /// the same when the stack moves.
+    /// The first half of the key under which a call in progress is looked up: the stack pointer. In Go it is the
+    /// distance from the top of the stack, which stays the same when the runtime moves the stack.
     pub const DEPTH: Field = Field::word(24);
-    /// The second part of the key. It is the goroutine in Go, and elsewhere zero unless the record is suspended.
+    /// The second half of a call record's hash key. In Go it is the goroutine. Elsewhere it is zero, unless the record
+    /// was set aside because another call began at its stack address; it then tells such records apart.
     pub const OWNER: Field = Field::word(32);
     /// The record of the call that made this one as a tail call, or zero.
     pub const OUTER: Field = Field::word(40);
-    /// The address of the call's [`plan`](super::plan).
+    /// The address of the call's [`plan`](super::plan), the list of generated event handlers to run when the call
+    /// returns.
     pub const PLAN: Field = Field::word(48);
     /// In Go: two words with the bounds that the goroutine's stack had at the call's entry.
     pub const STACK: Field = Field::word(56);
-    /// Outside Go: the call's return address, in the place of the stack's lower bound.
+    /// Outside Go: the call's return address. It reuses the word in which Go keeps the stack's lower bound.
     pub const RETURN_ADDRESS: Field = STACK;
-    /// Outside Go: the hash by which a suspended call is recognised at its return. Zero if the call is anonymous.
+    /// Outside Go: a hash of the return address, the callee-saved registers and the `ucontext_t`. It matches a return
+    /// with its call when coroutines share a stack address. Zero if no hash was computed at the call's entry.
     pub const IDENTITY: Field = STACK.nth(1);
-    /// While the record is suspended: the identity of another call that may have been mistaken for this one.
+    /// In a record that was set aside because another call began at its stack address: the `IDENTITY` hash of a
+    /// look-alike call, whose return may be mistaken for this one's.
     pub const CONFUSED_WITH: Field = TAIL_CALL;
-    /// The values that were computed at the call's entry, each as a word and a tag.
+    /// The values that were captured at the function's entry for use at its return, each as two words: its bits and its
+    /// type tag.
     pub const SAVED: Field = Field::word(72);
 }
 
-/// An entry of the call-record cache: a call record with room for `MOST_VALUES` saved values, followed by `STATE`.
+/// An entry of the direct-mapped cache that tracks calls in progress without a lock, by stack address. It is a call
+/// record with room for `MOST_VALUES` values captured at entry, followed by `STATE`.
 mod cache_entry {
     use super::Field;
 
@@ -66,29 +73,33 @@ mod cache_entry {
     pub const BITS: u32 = 13;
     pub const MOST_VALUES: usize = 3;
 
-    /// `FREE`, `IN_TABLE`, `SHARED`, or else the address of the plan of the only call that is open at the entry's stack
-    /// address. In that last case the entry is that call's record, and the table does not have it.
+    /// `FREE`, `IN_TABLE` or `SHARED`; or else the cache entry itself is the record of the only call in progress at its
+    /// stack address. The word then points to that call's list of return handlers (its `plan`), and the hash table has
+    /// no record of the call.
     pub const STATE: Field = Field::word(120);
-    /// The state in which no call is open at the entry's stack address.
+    /// This cache entry is empty: no call is in progress at its stack address.
     pub const FREE: u8 = 0;
-    /// The state in which the table has the records of the entry's stack address.
+    /// The calls in progress at this cache entry's stack address are recorded in the locked hash table, not in the
+    /// cache.
     pub const IN_TABLE: u8 = 1;
-    /// A state like `IN_TABLE`, in which calls at that stack address have also been suspended.
+    /// Like `IN_TABLE`, but the hash table also holds older calls at this stack address that have not returned, as
+    /// after a `longjmp` or when coroutines share a stack.
     pub const SHARED: u8 = 2;
 }
 
 pub const CACHE_SIZE: u64 = cache_entry::SIZE << cache_entry::BITS;
 
-/// A *plan*: the list of the steps to run when a call returns. All calls with the same events share one.
+/// The layout of a *plan*: the list of generated event handlers to run when a monitored call returns. All calls with
+/// the same return events share one.
 mod plan {
     use super::Field;
 
     pub const RECORD_SIZE: Field = Field::word(0);
-    /// The number of saved values.
+    /// The number of values that are captured at the function's entry for use at its return.
     pub const VALUES: Field = Field::word(8);
     pub const EVENTS: Field = Field::word(16);
-    /// An array with two words for each event: the address of its step, and the offset of its saved values in the call
-    /// record.
+    /// An array with two words for each return event: the address of its generated handler, and the offset in the
+    /// call's record of the values that were captured for it at entry.
     pub const STEPS: Field = Field::word(24);
 }
 
@@ -96,7 +107,8 @@ fn record_size(values: usize) -> u64 {
     record::SAVED.nth(2 * values).offset as u64
 }
 
-/// The words of a plan. `events` has the address of each event's step, and the number of values that the event saves.
+/// Serialises a plan, the list of handlers that run when a call returns. `events` has the address of each handler, and
+/// the number of values captured for it at the function's entry.
 pub fn plan_words(events: &[(u64, usize)]) -> Vec<u64> {
     let values = events.iter().map(|(_, saved)| saved).sum();
     let mut words = vec![record_size(values), values as u64, events.len() as u64];
@@ -108,18 +120,21 @@ pub fn plan_words(events: &[(u64, usize)]) -> Vec<u64> {
     words
 }
 
-/// Emits the steps for the entries, the jumps and the returns of functions.
+/// Generates the code that runs at function entries, tail jumps and returns in order to match each return with its
+/// call.
 #[derive(Clone, Copy)]
 pub struct Calls<'a> {
     pub e: &'a Emit,
     pub library: Library<'a>,
     pub shards: Shards,
-    /// The address of the call-record cache. The table of the threads' contexts follows it.
+    /// The address of the direct-mapped cache of calls in progress. The table of the `ucontext_t` that each thread last
+    /// switched to follows it in memory.
     pub cache: u64,
     pub convention: Convention,
 }
 
-/// The key of the current stack address in the table of call records, while its shard is locked.
+/// A lookup in the hash table of calls in progress: the key for the current stack address, the shard that has been
+/// locked for it, and the record that was found.
 #[derive(Clone, Copy)]
 struct LockedKey {
     shard: Shard,
@@ -153,9 +168,9 @@ impl Calls<'_> {
         read_trusted(self.e, self.library.runtime, self.e.frame_word(frame::register(probe::STACK_POINTER)))
     }
 
-    /// Runs `body` with the cache entry of the current stack address and its state, and returns from the step. That
-    /// requires the entry to hold a call if `is_taken`, and else to be free. On a miss, control goes to the step at
-    /// `otherwise`.
+    /// Emits a lock-free attempt on the cache of calls in progress. If the current stack address owns its cache entry,
+    /// and that entry holds a call (with `is_taken`) or is free (without), `body` runs on the entry and its state, and
+    /// the function returns. Otherwise it tail-calls the slower function at `otherwise`.
     fn with_cache_entry(&self, is_taken: bool, otherwise: u64, body: impl FnOnce(Value, Value) -> Value) -> Value {
         let e = self.e;
         let miss = e.cold_block();
@@ -169,22 +184,22 @@ impl Calls<'_> {
         );
         e.leave(body(cache_entry, state));
         e.place(miss);
-        // The other step reads the target's callee-saved registers. A tail call restores those first, which a call
-        // would not.
+        // The function at `otherwise` reads the target's callee-saved registers. A tail call restores those first,
+        // which a normal call would not.
         e.tail_call(otherwise);
         e.word(0)
     }
 
-    /// Whether a cache entry can hold the values `saved`. They must be few, and none may be a string, whose copy would
-    /// need the shard's allocator.
+    /// Whether the values `saved`, which are captured at a function's entry, fit in an entry of the lock-free cache of
+    /// calls. They must be few, and none may be a string, since copying one needs the allocator of a locked shard.
     pub fn fit_in_cache(saved: &[&Expr]) -> bool {
         let stored_kinds = StoredKinds::new(&[]);
         saved.len() <= cache_entry::MOST_VALUES
             && !saved.iter().any(|expr| stored_kinds.kinds(expr, &[], &[]).has(Kinds::TEXT))
     }
 
-    /// Emits the entry of a function whose `plan` has one event, by way of the cache. On a miss, the step at
-    /// `otherwise` runs.
+    /// Emits the lock-free code for a function's entry. It stores the values `saved`, and the address `plan` of a
+    /// one-element list of return handlers, in the cache of calls in progress. On a cache miss it jumps to `otherwise`.
     pub fn emit_cached_entry(&self, evaluator: Evaluator, plan: u64, saved: &[&Expr], otherwise: u64) -> Value {
         self.with_cache_entry(false, otherwise, |cache_entry, _| {
             for (index, expr) in saved.iter().enumerate() {
@@ -196,7 +211,8 @@ impl Calls<'_> {
         })
     }
 
-    /// Emits a return by way of the cache. On a miss, the step at `otherwise` runs.
+    /// Emits the lock-free code for a function's return: if the call is in the cache of calls in progress, this frees
+    /// its entry and runs its return handler. On a cache miss it jumps to `otherwise`.
     pub fn emit_cached_return(&self, otherwise: u64) -> Value {
         let e = self.e;
         self.with_cache_entry(true, otherwise, |cache_entry, plan| {
@@ -229,7 +245,8 @@ impl Calls<'_> {
         e.word(taken)
     }
 
-    /// Locks the shard of the current stack address, and takes that address's record out of the table or the cache.
+    /// Looks up the call in progress at the current stack address. This locks that address's shard of the hash table,
+    /// and removes the call's record from the table or from its cache. `put` unlocks the shard.
     fn take(&self) -> LockedKey {
         let e = self.e;
         let runtime = self.library.runtime;
@@ -260,14 +277,15 @@ impl Calls<'_> {
         LockedKey { shard, depth, goroutine, hash, taken: e.word(taken) }
     }
 
-    /// The value of [`record::TAIL_CALL`] for a jump in this process. It differs in a forked child, whose new threads
-    /// reuse the stacks of the threads that the fork left behind, perhaps in the middle of a tail call.
+    /// The value that flags a call as being in the middle of a tail call ([`record::TAIL_CALL`]): the fork depth plus
+    /// one. It must differ in a forked child, whose new threads reuse the stacks of threads that the fork left behind,
+    /// perhaps in mid-jump.
     fn tail_call_mark(&self) -> Value {
         self.e.add(self.e.load(self.library.runtime.shared, shared::GENERATION), 1)
     }
 
-    /// Puts `record`, unless it is zero, in the table with `tail_call` as its mark. It then updates the cache entry,
-    /// and unlocks the shard.
+    /// Finishes what `take` began. Inserts the call's `record`, unless it is zero, into the hash table with `tail_call`
+    /// in its `TAIL_CALL` field, updates the cache entry of this stack address, and unlocks the shard.
     fn put(&self, locked: &LockedKey, record: Value, tail_call: Value) -> Value {
         let e = self.e;
         e.when(record, || {
@@ -293,7 +311,8 @@ impl Calls<'_> {
         e.word(0)
     }
 
-    /// Emits a loop that gives `body` the address of each saved value of `record`.
+    /// Emits a loop over the values that the call `record` captured at the function's entry. `body` gets the address of
+    /// each.
     fn each_saved(&self, record: Value, body: impl FnOnce(Value)) {
         let e = self.e;
         let values = e.load(e.load(record, record::PLAN), plan::VALUES);
@@ -316,8 +335,9 @@ impl Calls<'_> {
         self.e.walk(innermost, record::OUTER, |record| self.free(shard, record));
     }
 
-    /// Emits the entry of a function, by way of the table. With no `plan`, the function has no events itself, and is
-    /// probed only because others end in a tail call to it.
+    /// Emits the code for a function's entry that records the call in the locked hash table, with the values `saved`
+    /// and the address `plan` of its return handlers. With no `plan`, the function has no events itself, and is probed
+    /// only because others tail-call it.
     pub fn emit_entry(&self, evaluator: Evaluator, plan: Option<u64>, saved: &[&Expr]) -> Value {
         let e = self.e;
         let locked = self.take();
@@ -372,9 +392,9 @@ impl Calls<'_> {
         }
     }
 
-    /// Emits a jump to another function, which marks the running call's record as a pending tail call. For an indirect
-    /// jump, `within` has the bounds of the function that it may also stay in. `is_loaders` is for the dynamic loader's
-    /// jump at the end of a lazy binding.
+    /// Emits the code for a probed jump, which flags the running call as making a tail call so that the callee's entry
+    /// keeps its record. An indirect jump that lands inside the address range `within` stays in its function, and is
+    /// ignored. `is_loaders` is for the dynamic loader's jump at the end of a lazy binding.
     pub fn emit_jump(&self, within: Option<(u64, u64)>, is_loaders: bool) -> Value {
         let e = self.e;
         let destination = within.map(|(start, end)| {
@@ -407,8 +427,8 @@ impl Calls<'_> {
         e.word(0)
     }
 
-    /// Emits a return, by way of the table. It runs the events of the returning call, and then those of the calls that
-    /// led to it by tail calls.
+    /// Emits the code for a `ret` that looks the call up in the locked hash table. It runs the return events of that
+    /// call, and then those of the calls that led to it by tail calls.
     pub fn emit_return(&self) -> Value {
         let e = self.e;
         let locked = self.take_running();

@@ -23,25 +23,29 @@ use crate::target::arch::register::CALLEE_SAVED;
 use crate::target::probe::{self, Step, frame};
 use crate::target::symbols::Convention;
 
-/// The number of suspended records in a shard. The table of calls has no other use for this word.
+/// Counts a shard's suspended calls: those that had not returned when another call began at their stack address. It
+/// reuses the `CLOCK` word, which the hash table of calls does not need.
 const COUNT: Field = shard::CLOCK;
-/// The most suspended records that a shard keeps. Without a limit, those of abandoned calls would pile up.
+/// The most records that one shard keeps of calls whose stack address has been reused before they returned. Without a
+/// limit, calls abandoned by `longjmp` or an exception would pile up.
 const MOST_IN_SHARD: u64 = 1 << 17;
 
-/// The base-2 logarithm of the size of the table of contexts. That table is indexed by the hash of a thread pointer,
-/// and has pairs: a thread pointer, and the context that the thread last switched to.
+/// The base-2 logarithm of the number of entries in the table that remembers which `ucontext_t` each thread last
+/// switched to. An entry is a thread pointer and a context, and is indexed by the pointer's hash.
 const CONTEXT_BITS: u32 = 12;
 pub const CONTEXTS_SIZE: u64 = 16 << CONTEXT_BITS;
 
-/// Puts a stub before `step` that copies the callee-saved registers, which still have the target's values there, to the
-/// frame. If the step asked the trampoline for them, every call that hits the cache would pay for that.
+/// Wraps the generated function `step` in a stub that first saves the target's callee-saved registers to the probe's
+/// frame. Having the trampoline save them would also slow down the calls that hit the lock-free cache and never reach
+/// `step`.
 pub fn with_callee_saved(image: &mut Image, machine: &dyn Machine, step: Step) -> Result<Step> {
     let stub = store_callee_saved_and_jump(frame::register, step.address)?;
     Ok(Step { address: image.install_bytes(machine, &stub)?, ..step })
 }
 
 impl Calls<'_> {
-    /// Emits the entry of a function that switches to the context in `register`. It notes that context as the thread's.
+    /// Emits the code for the entry of a function like `swapcontext`. It records the `ucontext_t` pointer in `register`
+    /// as the current thread's context, which helps to tell coroutines' calls apart.
     pub fn emit_switch(&self, register: u8) -> Value {
         let e = self.e;
         let (pair, thread) = self.context_pair();
@@ -50,7 +54,8 @@ impl Calls<'_> {
         e.word(0)
     }
 
-    /// The address of the current thread's pair in the table of contexts, and its thread pointer.
+    /// Returns the address of the entry that remembers which `ucontext_t` the current thread last switched to, and that
+    /// thread's thread pointer.
     fn context_pair(&self) -> (Value, Value) {
         let e = self.e;
         let thread = match self.library.runtime.placement {
@@ -62,8 +67,9 @@ impl Calls<'_> {
         (e.add(e.shl(index, 4), self.cache + CACHE_SIZE), thread)
     }
 
-    /// The identity of the current call. It is odd, so it differs from the key of an anonymous call, and from the zero
-    /// key of a call that is not suspended.
+    /// A hash of the return address, the callee-saved registers and the current `ucontext_t`, which tells apart calls
+    /// at one stack address. It is odd, so it never equals the other keys of call records: zero, or a return address
+    /// shifted left.
     fn identity(&self) -> Value {
         let e = self.e;
         let (pair, thread) = self.context_pair();
@@ -76,7 +82,8 @@ impl Calls<'_> {
         self.e.shl(return_address, 1)
     }
 
-    /// The number of suspended records in the locked shard.
+    /// The number of suspended calls in the locked shard, for use as a condition. A call is suspended if another began
+    /// at its stack address before it returned.
     pub(super) fn has_suspended(&self, locked: &LockedKey) -> Value {
         self.e.load(locked.shard.private, COUNT)
     }
@@ -87,7 +94,8 @@ impl Calls<'_> {
         record
     }
 
-    /// Adds `record` to the table as a suspended record with this `key`.
+    /// Inserts the `record` of a call whose stack address has been reused into the hash table, under that address and
+    /// `key`, and counts it as suspended.
     fn file(&self, locked: &LockedKey, record: Value, key: Value) {
         let e = self.e;
         e.store(record, record::OWNER, key);
@@ -96,7 +104,8 @@ impl Calls<'_> {
         e.increase(locked.shard.private, COUNT, 1);
     }
 
-    /// Suspends `record`, which has been taken out of the table. It replaces any suspended record with the same key,
+    /// Sets aside the `record` of a call whose stack address another call now uses, in case it belongs to a coroutine
+    /// that will resume. The caller has removed it from the table. It replaces any record set aside under the same key,
     /// and is freed if the shard has too many.
     pub(super) fn suspend(&self, locked: &LockedKey, record: Value) {
         let e = self.e;
@@ -113,10 +122,11 @@ impl Calls<'_> {
         e.either(e.below(self.has_suspended(locked), MOST_IN_SHARD), keep, || self.free_all(locked.shard, record));
     }
 
-    /// The identity of the call that is beginning, or zero if it needs none.
+    /// The hash that tells the call now beginning from older, unreturned calls at its stack address. Zero if the shard
+    /// has no such suspended calls.
     ///
-    /// A call that leaves no record would be mistaken at its return for a suspended call that looks the same, so that
-    /// suspended call is dropped.
+    /// Unless `leaves_record`, this call's return would be mistaken for that of a suspended call with the same hash or
+    /// return address, so such a call is dropped.
     pub(super) fn identify(&self, locked: &LockedKey, leaves_record: bool) -> Value {
         let e = self.e;
         let identity = e.variable(0);
@@ -137,8 +147,9 @@ impl Calls<'_> {
         e.word(identity)
     }
 
-    /// Does what `take` does, for an exit of a function. It takes the record of the call that is running, which may be
-    /// among the suspended ones.
+    /// Like `take`, locks a shard and removes a call's record, but for a return or a tail jump. If coroutines share the
+    /// stack, the running call may not be the latest at this stack address, so the older, suspended records are
+    /// searched too.
     pub(super) fn take_running(&self) -> LockedKey {
         let e = self.e;
         let locked = self.take();
@@ -158,11 +169,11 @@ impl Calls<'_> {
             e.when(e.eq(found, 0), || {
                 e.set(found, self.take_suspended(&locked, self.anonymous_key(self.return_address())));
             });
-            // A function may not preserve its caller's registers, so its identity may match no record. The latest call
-            // is then the best guess.
+            // A function may fail to preserve the callee-saved registers, so their hash may match no recorded call. The
+            // latest call at this stack address is then the best guess.
             e.jump_unless(e.word(found), done);
-            // A suspended call has resumed. Calls that looked like it, or that found no room, may have resumed too, so
-            // the tracer is warned.
+            // An older call at this stack address has resumed, as a coroutine's does. If another call had the same
+            // hash, or records were dropped for lack of room, the match may be wrong, so the tracer is warned.
             e.when(e.or(was_full, e.eq(e.load(found, record::CONFUSED_WITH), identity)), || {
                 self.library.runtime.upcall(e, Upcall::AmbiguousReturn, 0, 0);
             });

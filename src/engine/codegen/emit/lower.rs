@@ -48,7 +48,7 @@ pub struct Code {
     pub stack_frame: u64,
 }
 
-/// Machine code in which the constants of [`Emit::relocated`] are still blank.
+/// Machine code before relocation: the 64-bit constants from [`Emit::relocated`] have not been patched in yet.
 #[derive(Clone)]
 struct Unlinked {
     code: Code,
@@ -98,8 +98,8 @@ pub fn compile(parameters: usize, body: impl FnOnce(&Emit, &[Value]) -> Value) -
     Ok(Code { uses: emit.uses.get(), ..code })
 }
 
-/// Lowers `function`, or finds the result in a cache. Every process of a build or a script gets the same functions at
-/// the same addresses, and lowering is what takes time.
+/// Compiles the Cranelift IR `function` to machine code, or finds the result in a cache. When a build or a script is
+/// monitored, each of its many processes needs the same functions, and this compilation is the slow part.
 fn lower_once(isa: &OwnedTargetIsa, function: Function) -> Result<Unlinked> {
     const MOST_KEPT: usize = 2000;
     thread_local!(static KEPT: RefCell<HashMap<u64, (Function, Unlinked)>> = RefCell::default());

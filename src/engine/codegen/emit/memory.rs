@@ -52,8 +52,7 @@ impl Emit {
     /// A load that no later load or store of this thread may overtake.
     ///
     /// Cranelift may fold it into a comparison, or reuse the value of an earlier load from the same place if no store
-    /// or
-    /// fence lies between the two. Where that would be wrong, use [`Emit::load_acquire_fresh`].
+    /// or fence lies between the two. Where that would be wrong, use [`Emit::load_acquire_fresh`].
     pub fn load_acquire(&self, base: impl Operand, field: Field) -> Value {
         self.load(base, field)
     }
@@ -122,8 +121,8 @@ impl Emit {
         self.claim(own_word, 0);
     }
 
-    /// Reads the thread pointer with `rdfsbase`, which the kernel must allow. Unlike a word of the frame, this costs
-    /// nothing unless it is reached.
+    /// Reads the thread pointer with `rdfsbase`, which the kernel must allow. Having the trampoline save the pointer
+    /// would cost time at every probe hit, whereas this costs only when it is executed.
     pub fn read_thread_pointer(&self) -> Value {
         self.load_once(
             self.add(self.frame(), frame::THREAD_POINTER),

@@ -28,7 +28,8 @@ pub use self::lower::compile;
 /// The trap code that marks a load from the target's memory, which may fault. Cranelift reports the offset of each.
 const PROGRAM_READ: TrapCode = TrapCode::unwrap_user(1);
 
-/// The parts of the probe's frame that a function reads, and that the trampoline must therefore fill in.
+/// The target's registers that a generated function reads from the probe's frame, and that the trampoline must
+/// therefore save there.
 #[derive(Clone, Copy, Default)]
 pub struct FrameUse {
     pub registers: u16,
@@ -152,7 +153,8 @@ impl Emit {
         self.builder().ins().clz(word)
     }
 
-    /// The address of the probe's frame, which is in Cranelift's pinned register, r15.
+    /// The address of the frame in which the probe's trampoline has saved the target's registers. It is in Cranelift's
+    /// pinned register, r15.
     pub fn frame(&self) -> Value {
         self.builder().ins().get_pinned_reg(I64)
     }
@@ -161,7 +163,8 @@ impl Emit {
         self.builder().ins().set_pinned_reg(frame);
     }
 
-    /// Loads the word at `offset` in the probe's frame, and notes that the trampoline must fill it in.
+    /// Loads the word at `offset` in the probe's frame of saved registers, and records that the trampoline must save
+    /// that register.
     pub fn frame_word(&self, offset: i32) -> Value {
         let mut uses = self.uses.get();
         uses.thread_pointer |= offset == frame::THREAD_POINTER;

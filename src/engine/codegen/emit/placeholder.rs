@@ -6,7 +6,8 @@ use cranelift_codegen::ir::TrapCode;
 
 use crate::target::arch::encode::Replacement;
 
-/// An instruction that has a placeholder. The discriminant is the placeholder's trap code.
+/// An x86 instruction that Cranelift cannot emit. A dummy load is compiled in its place, and overwritten afterwards.
+/// The discriminant is the trap code by which that load is found.
 #[derive(Clone, Copy, Debug)]
 pub enum Placeholder {
     /// `rdfsbase`, whose placeholder is a load of a word with a 32-bit displacement.

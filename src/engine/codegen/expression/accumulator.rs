@@ -26,9 +26,10 @@ pub struct Accumulator<'a> {
     word: Variable,
     upper: Variable,
     mark: Variable,
-    /// The sum or the product of the terms that are floats. It is the integer 0 or 1 as long as there are none.
+    /// The running sum or product of a quantifier's floating-point terms, kept apart from that of its integer terms.
+    /// Until the first such term it is the integer 0 for a sum, and 1 for a product.
     floats: TaggedVariable,
-    /// The kinds that the terms can have.
+    /// The types (integer, float or string) that the quantifier's terms can have at run time.
     kinds: Cell<Kinds>,
 }
 

@@ -12,7 +12,8 @@ use crate::engine::layout::value::tag;
 use crate::lang::ir::BinaryOp;
 use crate::target::symbols::Operator;
 
-/// A value of the property language in generated code: its word and its tag, with what is known of it at compile time.
+/// A dynamically typed value in generated code: a 64-bit payload (`word`) and a type tag, with what is known at compile
+/// time of its type and range.
 #[derive(Clone, Copy)]
 pub struct Tagged {
     pub word: Value,
@@ -64,7 +65,7 @@ pub struct TaggedVariable {
 }
 
 impl TaggedVariable {
-    /// A new pair that holds no value yet.
+    /// Declares the two variables, with the tag that means "not computed yet".
     pub fn unevaluated(e: &Emit) -> TaggedVariable {
         TaggedVariable { word: e.variable(0), tag: e.variable(tag::UNEVALUATED) }
     }
@@ -74,21 +75,22 @@ impl TaggedVariable {
         e.set(self.tag, tag);
     }
 
-    /// The present value, which is known to have one of `kinds`.
+    /// Reads the payload and the type tag from the two variables. `kinds` is the set of types that the caller knows the
+    /// value can have.
     pub fn get(self, e: &Emit, kinds: Kinds) -> Tagged {
         Tagged::new(e, self.word, self.tag, kinds)
     }
 }
 
-/// The error exit of an expression: control goes to `block` if the expression is undefined. `failure` then holds the
-/// tag that says why, and `detail` the word that goes with it.
+/// The error exit of an expression in generated code. If evaluation fails, control goes to `block`, with the error code
+/// in `failure` and its operand, such as an unreadable address, in `detail`.
 #[derive(Clone, Copy)]
 pub struct Escape {
     pub block: Block,
     pub failure: Variable,
     pub detail: Variable,
-    /// The result of [`tag::of_term`] for the term that is being evaluated, or zero. It is added to a failure that
-    /// names no term yet.
+    /// The source span of the subexpression being evaluated, encoded by [`tag::of_term`], or zero. It is ORed into an
+    /// error code that has no span yet, so a report names the innermost subexpression that failed.
     pub term: i64,
 }
 
@@ -110,8 +112,8 @@ impl Escape {
         e.rarely(condition, || self.take(e, failure, detail));
     }
 
-    /// Emits `handler` as the cold code that runs when the escape is taken. Both it and the normal path continue after
-    /// this call.
+    /// Emits `handler` as the cold code at this error exit, like a `catch` block. Both the handler and the normal path
+    /// continue with the code that is emitted next.
     pub fn handle(self, e: &Emit, handler: impl FnOnce()) {
         let resume = e.block();
         e.jump(resume);
@@ -121,7 +123,8 @@ impl Escape {
     }
 }
 
-/// Emits operators, which take `escape` if their result is undefined.
+/// Generates code for the property language's operators. If one fails, as on overflow or division by zero, the code
+/// jumps to the error exit `escape`.
 pub struct Arithmetic<'a> {
     pub e: &'a Emit,
     pub texts: &'a Texts,
@@ -157,7 +160,8 @@ impl Arithmetic<'_> {
         self.e.ne(self.binary(BinaryOp::NotEqual, value, Tagged::unsigned(self.e, 0)).word, 0)
     }
 
-    /// The word of `value`, which is undefined unless it is an integer or an address.
+    /// The 64-bit payload of `value`, after a run-time check that it is an integer or an address. Any other type jumps
+    /// to the error exit.
     pub fn integer(&self, value: Tagged) -> Value {
         if value.kinds != Kinds::INTEGER {
             self.escape.take_if(self.e, self.e.less(tag::ADDRESS, value.tag), tag::NOT_AN_INTEGER, 0);
@@ -165,7 +169,8 @@ impl Arithmetic<'_> {
         value.word
     }
 
-    /// Emits `body` once for each kind that `value` can have, and a test of its tag that chooses among them.
+    /// Dispatches on the run-time type tag of `value`. `body` is emitted once for each type that `value` can have:
+    /// string, float or integer.
     fn by_kind(&self, value: Tagged, body: impl Fn(Tagged)) {
         let e = self.e;
         let done = e.block();
@@ -345,8 +350,8 @@ impl Arithmetic<'_> {
     }
 }
 
-/// The form of `value` that is used as a key. A float that is a whole number becomes that integer, so that equal
-/// numbers make the same key.
+/// Normalises `value` for use as a hash key. A float that is a whole number becomes that integer, so that 2.0 and 2
+/// make the same key.
 pub fn as_key(e: &Emit, value: Tagged) -> Tagged {
     if !value.kinds.has(Kinds::FLOAT) {
         return value;

@@ -18,17 +18,20 @@ use crate::engine::layout::upcall::EnginePlacement;
 use crate::lang::ir::{BinaryOp, LoopLevel};
 use crate::target::symbols::Operator;
 
-/// The shortest chunk that gets a fast loop. For a shorter one, the checks before the loop cost more than it saves.
+/// The fewest iterations for which a quantifier's optimised loop is used. For fewer, the checks before the loop cost
+/// more than it saves.
 const LEAST_VALUES: u64 = 12;
-/// The largest body that is unrolled, in nodes of its expressions.
+/// The largest loop body that is unrolled, measured in nodes of its expression trees.
 const SMALL_BODY: usize = 100;
-/// The largest body that gets a fast loop, in nodes. A larger one would keep too many hoisted values on the stack.
+/// The largest quantifier body, in expression nodes, for which an optimised loop is generated. A larger one would keep
+/// too many hoisted values on the stack.
 const LARGEST_BODY: usize = 400;
 const UNROLLED: u64 = 4;
 /// The variable of a fast loop stays within this many bits, so that arithmetic on it needs few checks for overflow.
 const VARIABLE_BITS: u8 = 48;
 
-/// A subexpression of the body that was dealt with before the loop.
+/// A subexpression of a loop's body that was hoisted out of the loop, either whole or, for a strided load, as far as
+/// its address.
 enum Prepared {
     /// The value of a loop-invariant subexpression.
     Value(Tagged),
@@ -37,20 +40,22 @@ enum Prepared {
 }
 
 pub struct FastLoop {
-    /// The number of the local that is the loop's variable.
+    /// The loop variable, as its `Expr::Local` number.
     local: usize,
-    /// The number of the first local that is bound inside the body, by a call of a spec.
+    /// The lowest `Expr::Local` number that is bound inside the loop's body, as a parameter of a called spec (a pure
+    /// function in the property file). An expression that uses such a local cannot be hoisted.
     inner: usize,
-    /// The prepared subexpressions, by the addresses of their nodes.
+    /// The subexpressions that were hoisted out of the loop, keyed by the addresses of their `Expr` nodes.
     prepared: HashMap<*const Expr, Prepared>,
-    /// The distance of the variable from the chunk's first value, as a sum: the loop's counter, and the number of the
-    /// unrolled copy.
+    /// The number of the iteration being emitted, counted from the loop's start, as two addends: the run-time loop
+    /// counter, and the index of this copy of the unrolled body.
     offset: Cell<Option<(Value, u64)>>,
 }
 
 impl FastLoop {
-    /// Tries to do the values from `next` up to, but not including, `last`, and advances `next` past those that it has
-    /// done. The ordinary loop so always has a value left.
+    /// Emits an optimised loop over a quantifier's values from `next` up to, but not including, `last`, and advances
+    /// `next` past those that it has handled. It may give up and handle none. The general loop that follows always has
+    /// at least `last` left to do.
     pub fn try_chunk(
         quantification: &Quantification,
         evaluator: Evaluator,
@@ -125,7 +130,8 @@ impl FastLoop {
         Tagged::within(e, word, Interval::of_bits(VARIABLE_BITS, true))
     }
 
-    /// The value of `expr` in the current iteration, if `expr` was prepared.
+    /// The value of `expr` in the current iteration, if it was hoisted out of the loop as an invariant or a strided
+    /// load. `None` means that it must be evaluated as usual.
     pub fn value(&self, e: &Emit, expr: &Expr) -> Option<Tagged> {
         Some(match *self.prepared.get(&std::ptr::from_ref(expr))? {
             Prepared::Value(value) => value,
@@ -138,7 +144,8 @@ impl FastLoop {
     }
 
     fn prepare(&mut self, evaluator: Evaluator, expr: &Expr, ends: [Value; 2], give_up: Escape) {
-        // A condition is emitted as jumps and never looked up as a value, so only its operands are prepared.
+        // `not`, `and` and `or` are compiled to jumps, so a hoisted value for them would never be used. Only their
+        // operands are hoisted.
         let is_condition = matches!(expr, Expr::Not(_) | Expr::Binary(BinaryOp::And | BinaryOp::Or, ..));
         let prepared = if self.is_constant(expr) && !is_condition {
             Prepared::Value(evaluator.value(expr, give_up))
@@ -174,8 +181,8 @@ impl FastLoop {
         }
     }
 
-    /// The constant by which `expr` grows from one value of the variable to the next. `None` unless `expr` is linear,
-    /// and is defined between any two values at which it is defined.
+    /// The constant by which `expr` grows when the loop variable grows by one, such as 4 for `4 * i + 1`. `None` unless
+    /// `expr` is linear, and cannot fail between two values of the variable at which it succeeds.
     fn stride(&self, expr: &Expr) -> Option<i64> {
         match expr {
             _ if self.is_constant(expr) => Some(0),

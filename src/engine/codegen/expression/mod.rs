@@ -31,7 +31,8 @@ const NULL_PAGE: u64 = 4096;
 /// this range is relocated, so that the processes can share one lowered function.
 const RANDOMISED_ADDRESSES: Range<i128> = 0x5500_0000_0000..1 << 47;
 
-/// The functions and constants that expressions use.
+/// What the code generated for an expression can refer to: the runtime's helper functions, the string functions, and
+/// the addresses of string literals.
 #[derive(Clone, Copy)]
 pub struct Library<'a> {
     pub runtime: &'a Runtime,
@@ -40,26 +41,30 @@ pub struct Library<'a> {
     pub constants: &'a HashMap<String, u64>,
 }
 
-/// Emits expressions. Its fields say what the leaves of an expression stand for.
+/// Generates the code that evaluates a property's expressions. Its fields are the environment: where to find variables,
+/// the event's inputs, and locals.
 #[derive(Clone, Copy)]
 pub struct Evaluator<'a> {
     pub e: &'a Emit,
     pub library: Library<'a>,
     pub stored_kinds: &'a StoredKinds,
-    /// The address of the instance's first variable, if there is an instance.
+    /// The address of the monitored object's copy of the property's variables. `None` where an expression is evaluated
+    /// for no particular object.
     pub variables: Option<Value>,
     pub inputs: &'a [Attempt],
     pub saved: &'a [Expr],
-    /// The variables that keep the values of `Expr::Noted` for a report. A note beyond these is dropped.
+    /// The Cranelift variables that capture the values of `Expr::Noted` subexpressions for a violation report. A
+    /// subexpression whose index is past the end is not captured.
     pub notes: &'a [TaggedVariable],
     pub locals: &'a [Tagged],
     /// Inside a quantifier: the number of values that may still be visited.
     pub budget: Option<Variable>,
-    /// Inside an optimised loop: the subexpressions that were prepared before it.
+    /// Inside a quantifier's optimised loop: the subexpressions that were hoisted out of it.
     pub fast_loop: Option<&'a FastLoop>,
 }
 
-/// A value that was computed before it is known to be needed. If it is undefined, its tag is the failure.
+/// The result of evaluating an expression eagerly, before it is known to be needed. If evaluation failed, the type tag
+/// holds the error code, and the error is raised only when the value is used.
 #[derive(Clone, Copy)]
 pub struct Attempt {
     pub value: Tagged,
@@ -71,7 +76,8 @@ impl Attempt {
         e.less(tag::TEXT, self.value.tag)
     }
 
-    /// The value, for code that needs it. If it is undefined, control goes to `escape`.
+    /// Unwraps the eagerly computed value. If its evaluation had failed, the generated code jumps to the error exit
+    /// `escape`.
     pub fn require(self, e: &Emit, escape: Escape) -> Tagged {
         if self.can_fail {
             escape.take_if(e, self.failed(e), self.value.tag, self.value.word);
@@ -80,7 +86,8 @@ impl Attempt {
     }
 }
 
-/// Loads a value whose word is in `field` and whose tag is the next word.
+/// Loads a dynamically typed value: its payload from `field` at `base`, and its type tag from the next word. `kinds`
+/// are the types that it can have.
 pub fn load_tagged(e: &Emit, base: Value, field: Field, kinds: Kinds) -> Tagged {
     Tagged::new(e, e.load(base, field), e.load(base, field.nth(1)), kinds)
 }
@@ -91,7 +98,8 @@ pub fn store_tagged(e: &Emit, base: Value, field: Field, value: Tagged) {
 }
 
 impl<'a> Evaluator<'a> {
-    /// An evaluator for expressions that belong to no instance and no event.
+    /// An evaluator with an empty environment, for expressions that use no property variables and no values of an
+    /// event.
     pub fn bare(e: &'a Emit, library: Library<'a>, stored_kinds: &'a StoredKinds) -> Self {
         Evaluator {
             e,
@@ -107,7 +115,8 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    /// Evaluates `expr`, and continues even if it is undefined.
+    /// Emits the evaluation of `expr` with any error caught: a failure such as an unreadable address is stored in the
+    /// result's type tag, and execution continues.
     pub fn attempt(&self, expr: &Expr) -> Attempt {
         let e = self.e;
         let escape = Escape::new(self.e);
@@ -170,7 +179,8 @@ impl<'a> Evaluator<'a> {
         prepared.unwrap_or_else(|| self.e.scoped(|| self.compute(expr, escape)))
     }
 
-    /// The value of `expr`, which is undefined unless it is an integer or an address.
+    /// Evaluates `expr` to a whole number. If it fails, or is neither an integer nor an address, the generated code
+    /// jumps to the error exit `escape`.
     pub fn whole(&self, expr: &Expr, escape: Escape) -> Tagged {
         let value = self.value(expr, escape);
         Tagged { word: self.arithmetic(escape).integer(value), kinds: Kinds::INTEGER, ..value }

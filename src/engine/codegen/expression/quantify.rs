@@ -12,15 +12,16 @@ use crate::engine::layout::upcall::EnginePlacement;
 use crate::engine::layout::value::tag;
 use crate::lang::ir::{Bound, LoopLevel, Side};
 
-/// The number of values that a loop visits at a time. Each chunk is charged to the budget, and tried as a [`FastLoop`]
-/// first.
+/// A quantifier's loop runs in batches of this many iterations. Each batch is counted against the limit on iterations,
+/// and is first tried as an optimised [`FastLoop`].
 const CHUNK: u64 = 1024;
 
 /// The state of one quantifier while its code is emitted.
 pub struct Quantification<'a> {
     pub quantified: &'a Quantified,
     pub accumulator: Accumulator<'a>,
-    /// A copy of the notes from the first value that decided the result, such as the counterexample of a `forall`.
+    /// The subexpression values that a report shows, copied at the first iteration that decided the result, such as the
+    /// counterexample of a `forall`.
     witness: Vec<TaggedVariable>,
     budget: Variable,
     escape: Escape,
@@ -44,7 +45,8 @@ impl Evaluator<'_> {
         quantification.accumulator.finish()
     }
 
-    /// The notes with the indices in `range`, except those for which a report has no room.
+    /// The variables that capture subexpression values for a report, for the indices in `range`. The range is clipped,
+    /// since a report shows only a limited number.
     fn notes_in(&self, range: Range<usize>) -> &[TaggedVariable] {
         &self.notes[range.start.min(self.notes.len())..range.end.min(self.notes.len())]
     }
@@ -55,7 +57,7 @@ impl Evaluator<'_> {
         }
     }
 
-    /// Calls `body` with an evaluator in which the local with the number `local` is `value`.
+    /// Calls `body` with a copy of this evaluator in which the variable `Expr::Local(local)` is bound to `value`.
     pub(super) fn with_local<T>(&self, local: usize, value: Tagged, body: impl FnOnce(Evaluator) -> T) -> T {
         let mut locals = self.locals.to_vec();
         locals[local] = value;
@@ -114,8 +116,8 @@ impl Quantification<'_> {
         }
     }
 
-    /// Takes `values` from the budget, at a higher rate if the loop at `position` is slow. The quantifier is undefined
-    /// once the budget is spent.
+    /// Subtracts `values` iterations from the quantifier's budget, and fails the expression once that is spent.
+    /// Iterations cost more if the loop at `position` records values or reads them through the tracer.
     fn charge(&self, evaluator: Evaluator, position: usize, values: Value) {
         let e = evaluator.e;
         let is_outside = evaluator.library.runtime.placement == EnginePlacement::Tracer;
@@ -129,12 +131,12 @@ impl Quantification<'_> {
         self.escape.take_if(e, e.less(self.budget, 0), tag::TOO_MANY_VALUES, limit);
     }
 
-    /// The first and the last value of a loop with the bounds in `cases`. If the loop has no value, control goes to
-    /// `empty`.
+    /// The first and the last value of a quantifier's loop variable. Each of `cases` is a list of bounds that gives one
+    /// interval, and the result spans all these intervals. If it is empty, control goes to `empty`.
     fn ends(&self, evaluator: Evaluator, cases: &[Vec<Bound<Expr>>], empty: Block) -> (Value, Value) {
         let e = evaluator.e;
-        // The halves are selected one by one. Cranelift would turn a selection of 128-bit values into a minimum or a
-        // maximum, for which it has no code at that width.
+        // The two 64-bit halves are selected separately. Cranelift would turn a selection of 128-bit values into a
+        // minimum or a maximum, for which it has no code at that width.
         let pick = |condition: IntCC| {
             move |one, other| {
                 let wins = e.compare(condition, one, other);
@@ -166,7 +168,8 @@ impl Quantification<'_> {
         word
     }
 
-    /// The most extreme value that `bound` allows its variable, as a 128-bit integer.
+    /// Solves the linear inequality `bound` for the loop variable: the least value that a lower bound allows, or the
+    /// greatest that an upper one does, as a 128-bit integer.
     fn limit(&self, evaluator: Evaluator, bound: &Bound<Expr>) -> Value {
         let e = evaluator.e;
         let constant = |value: i128| e.join(value as u64, (value >> 64) as i64);

@@ -13,7 +13,8 @@ use crate::engine::layout::table::{HASH_MULTIPLIER, Shards, THREAD_SLOT_BITS, co
 use crate::engine::layout::upcall::Upcall;
 use crate::target::probe::frame;
 
-/// Emits the operations on one property's thread slots.
+/// Generates the code for biased locking. A thread claims a slot with its own counters and busy flag, and can then
+/// update the monitored objects that are biased to that slot without taking a lock.
 #[derive(Clone, Copy)]
 pub struct ThreadSlots<'a> {
     pub e: &'a Emit,
@@ -21,26 +22,28 @@ pub struct ThreadSlots<'a> {
     pub shards: Shards,
 }
 
-/// A thread slot that the current thread has marked busy.
+/// The result of entering the lock-free fast path: the current thread's own slot of counters, whose busy flag is now
+/// set.
 #[derive(Clone, Copy)]
 pub struct Busy {
-    /// The address of the slot's counters.
+    /// The address of the counters that belong to the current thread, which it may update without a lock.
     pub counters: Value,
-    /// The value of [`instance::OWNER`] in an instance that is biased to this slot. It is zero in single-threaded mode,
-    /// where the thread may move any instance.
+    /// The value that [`instance::OWNER`] has in the objects whose lock is biased to this thread. It is zero in
+    /// single-threaded mode, where the thread may update any object.
     pub mark: Value,
 }
 
-/// The thread that runs a step, in generated code.
+/// The identity of the calling thread for biased locking, as generated code computes it from the thread pointer.
 struct CurrentThread {
-    /// The value of [`counters::THREAD`] in a slot that this thread has claimed.
+    /// The thread pointer plus one. The thread writes this to [`counters::THREAD`] to claim a per-thread slot of
+    /// counters.
     id: Value,
-    /// The number of the slot that this thread's pointer hashes to.
+    /// The index of the per-thread slot of counters that this thread's thread pointer hashes to.
     thread_slot: Value,
 }
 
 impl ThreadSlots<'_> {
-    /// The address of the counters of the thread slot with this number.
+    /// The address in shared memory of the per-thread set of counters with the index `thread_slot`.
     fn counters(self, thread_slot: Value) -> Value {
         let ThreadSlots { e, runtime, shards } = self;
         e.add(
@@ -51,8 +54,8 @@ impl ThreadSlots<'_> {
 
     fn current(self) -> CurrentThread {
         let e = self.e;
-        // With several threads, the frame always holds the thread pointer. The exception is a machine without
-        // `rdfsbase`, where thread slots are disabled.
+        // With several threads, the trampoline always saves the thread pointer in the frame. The exception is a system
+        // without `rdfsbase`, where biased locking is disabled.
         let pointer = e.load(e.frame(), Field::word(frame::THREAD_POINTER));
         CurrentThread {
             id: e.add(pointer, 1),
@@ -64,16 +67,17 @@ impl ThreadSlots<'_> {
         self.e.rarely(self.e.eq(self.e.load(self.runtime.shared, shared::SINGLE_THREADED), 0), body);
     }
 
-    /// The counters of the slot that the current thread's pointer hashes to, even if another thread has claimed that
-    /// slot.
+    /// The address of the per-thread counters that the current thread pointer hashes to, even if a thread with the same
+    /// hash has claimed them.
     pub fn nearest(self) -> Value {
         let counters = self.e.variable(self.counters(self.e.word(0)));
         self.if_multi_threaded(|| self.e.set(counters, self.counters(self.current().thread_slot)));
         self.e.word(counters)
     }
 
-    /// Marks the current thread's slot busy, as the start of a fast path. Jumps to `otherwise` if the thread has no
-    /// slot, or may not use it now.
+    /// Enters the lock-free fast path by setting the busy flag in the current thread's slot, on which a thread that
+    /// revokes a lock bias waits. Jumps to `otherwise` if the thread has claimed no slot, or if the tracer forbids fast
+    /// paths now.
     pub fn enter(self, otherwise: Block) -> Busy {
         let e = self.e;
         let rules = || e.load_acquire(self.runtime.shared, shared::FAST_PATH_RULES);
@@ -100,8 +104,8 @@ impl ThreadSlots<'_> {
         Busy { counters: e.word(counters), mark: e.word(mark) }
     }
 
-    /// Revokes the bias of `instance`, if it has one, and waits until its owner has left the fast path. The caller
-    /// holds the shard's lock, which then guards the instance again.
+    /// Revokes the biased lock of `instance`, if it has one, and waits until the owning thread has left its lock-free
+    /// fast path. The caller holds the lock of the hash table's shard, which then guards the instance again.
     pub fn revoke_bias(self, instance: Value) {
         let e = self.e;
         let owner = e.load(instance, instance::OWNER);
@@ -121,11 +125,11 @@ impl ThreadSlots<'_> {
         });
     }
 
-    /// Biases `instance` to the current thread, which has just moved it. The step must not touch the instance
-    /// afterwards.
+    /// Biases the lock of `instance` to the current thread, which has just changed its state, so that later events on
+    /// that thread need no atomic instruction. The caller must not touch the instance afterwards.
     ///
-    /// This happens only at every fourth move, since an object that threads pass back and forth gains nothing by a
-    /// bias.
+    /// This happens only at about every fourth transition, since an object that threads pass back and forth gains
+    /// nothing by a bias.
     pub fn bias(self, instance: Value) {
         let e = self.e;
         self.if_multi_threaded(|| {

@@ -19,10 +19,11 @@ use crate::engine::layout::field::WORD;
 use crate::engine::layout::instance_layout::Domain;
 use crate::engine::layout::table::{entry, instance, shard};
 
-/// The flag in a link's back pointer which says that it leads to the index node, and not to the previous link.
+/// In the doubly linked lists that index instances by part of their key: the flag in a back pointer which says that it
+/// leads to the list's head (the index node), and not to a previous element.
 const FROM_NODE: u64 = 1;
-/// The position of the offset in the second word of a link. That offset leads from the link to the start of its
-/// instance.
+/// The second word of an intrusive list link packs the back pointer with the link's offset in the instance that
+/// contains it. This is the bit position of that offset.
 ///
 /// ```text
 ///  63                   48 47                             1     0
@@ -32,22 +33,26 @@ const FROM_NODE: u64 = 1;
 /// The word is zero if the link is in no list.
 const OFFSET_SHIFT: u32 = 48;
 
-/// The addresses of the generated functions that handle the joins of one property.
+/// The addresses of the generated lookup functions for a property whose events supply different subsets of its keys, as
+/// when one event names a table and an iterator, and another only the table.
 #[derive(Clone, Copy, Debug)]
 pub struct Joins {
-    /// The function `(shard, binding, selector) -> entry`, which looks up the part of a binding that the selector
-    /// names.
+    /// The function `(shard, binding, selector) -> entry`, which looks up a hash table entry by some of the key values
+    /// at `binding`. `selector` says which keys, and whether an instance or an index node is wanted.
     find: u64,
-    /// The function `(shard, binding) -> instance`, which finds the core of a binding.
+    /// The function `(shard, binding) -> instance`, which finds the core of the key values at `binding`: the stored
+    /// instance, with some or all of those keys, whose state stands for that combination.
     core: u64,
-    /// The function `(shard, instance, selector, link's offset)`, which adds an instance to the list of an index node.
+    /// The function `(shard, instance, selector, link's offset)`, which adds an instance to a secondary index, so that
+    /// an event which supplies only the keys in `selector` can find it.
     link: u64,
-    /// The function `(shard, instance, link's offset)`, which takes an instance out of such a list.
+    /// The function `(shard, instance, link's offset)`, which removes an instance from the secondary index that `link`
+    /// added it to.
     unlink: u64,
 }
 
-/// A callback that compiles a function on the property's table, given its number of parameters and its body, and
-/// returns its address.
+/// A callback that compiles a helper function for a property's hash table of instances, and returns its address. It
+/// takes the number of parameters, and a closure that emits the body.
 pub type Install<'a> = dyn FnMut(usize, &dyn Fn(Table, &[Value]) -> Value) -> Result<u64> + 'a;
 
 impl Joins {
@@ -64,17 +69,21 @@ impl Joins {
         })
     }
 
-    /// The instance whose binding equals the one at the address `binding`, or zero.
+    /// Looks up the instance that has exactly the key values stored at the address `binding`. The result is its
+    /// address, or zero.
     pub fn find(&self, e: &Emit, shard: Value, binding: Value) -> Value {
         e.call(self.find, &[shard, binding, e.load(binding, entry::DOMAIN)])
     }
 
-    /// The stored instance that stands for the binding at the address `binding`, or the template if there is none.
+    /// The stored instance whose state stands for the key values at the address `binding`. It may have only some of
+    /// those keys, since a combination is not stored until it behaves differently. With no such instance, this is the
+    /// template in the initial state.
     pub fn core(&self, e: &Emit, shard: Value, binding: Value) -> Value {
         e.call(self.core, &[shard, binding])
     }
 
-    /// Adds `instance` to the index of each class of events that `state` waits for.
+    /// Adds `instance`, which has entered `state`, to the secondary indices by which that state's events find it when
+    /// they supply only some of its keys.
     pub fn enter(&self, table: Table, shard: Value, instance: Value, state: usize) {
         let e = table.e;
         for (slot, &class) in table.layout.linked[state].iter().enumerate() {
@@ -83,18 +92,18 @@ impl Joins {
         }
     }
 
-    /// Takes `instance` out of the indices that [`Joins::enter`] added it to for `state`.
+    /// Removes `instance`, which is leaving `state`, from the partial-key indices that [`Joins::enter`] added it to.
     pub fn leave(&self, table: Table, shard: Value, instance: Value, state: usize) {
         for slot in 0..table.layout.linked[state].len() {
             table.e.call(self.unlink, &[shard, instance, table.e.word(table.layout.link(slot).offset)]);
         }
     }
 
-    /// The instances that an event of `class` can move or copy. The result is a first instance, or zero, and the list
-    /// of the others.
+    /// The instances that an event may affect, given the index `class` of its trigger and key set, and its key values
+    /// at `binding`. Returns a first instance, or zero, and a linked list of the others.
     ///
-    /// The instances that the event copies come first, so that the search for a core never sees what this event has
-    /// changed in place.
+    /// An instance that lacks some of the event's keys is copied rather than updated. Those come first, so that the
+    /// lookups made for a copy never see a state that this same event has changed.
     pub fn candidates(
         &self,
         table: Table,
@@ -129,18 +138,20 @@ impl Joins {
         list_members(moved, true);
         e.set(copied, moved);
         list_members(copied, false);
-        // The template is shared by all shards, so it cannot be put in a list.
+        // The template, which stands for objects not seen yet, is shared by all shards. It cannot be linked into a
+        // list, so it is returned separately.
         (e.select(core_moves, 0, core), e.word(copied))
     }
 }
 
-/// The *selector* of the index nodes of `class` that are keyed by the names in `domain`. It has the format of
-/// [`entry::IDENTITY`].
+/// Encodes which secondary index to search: the one for the event class numbered `class`, keyed by the subset of keys
+/// in the bit mask `domain`. The result has the format of [`entry::IDENTITY`].
 fn selector(class: usize, domain: Domain) -> u64 {
     (class as u64 + 1) << entry::CLASS | u64::from(domain)
 }
 
-/// The key of the entry that `selector` chooses for the binding at the address `binding`.
+/// Builds a hash table key from the key values at the address `binding`. It keeps those in the bit mask in the low byte
+/// of `selector`, and adds the event class from its top byte, which is zero when an instance is wanted.
 fn select(table: Table, binding: Value, selector: Value) -> Binding {
     let e = table.e;
     let mut part = table.project(&table.binding_at(binding), e.and(selector, Domain::MAX));
@@ -148,8 +159,8 @@ fn select(table: Table, binding: Value, selector: Value) -> Binding {
     part
 }
 
-/// Emits a loop over the instances in the list of the index node `node`. The list chains links, and the place of a link
-/// in its instance depends on that instance's state, so each link holds its own offset.
+/// Emits a loop over the instances in the intrusive list that starts at the index entry `node`. Where a link lies in
+/// its instance depends on that instance's state, so each link holds its own offset.
 fn each_member(e: &Emit, node: Value, body: impl FnOnce(Value)) {
     e.walk(e.load(node, instance::FIRST), WORD, |link| {
         body(e.sub(link, e.shr(e.load(link, WORD.nth(1)), OFFSET_SHIFT)))
@@ -169,7 +180,8 @@ fn emit_link(table: Table, find: u64, shard: Value, instance: Value, selector: V
     let link = e.add(instance, offset);
     e.store(link, WORD.nth(1), 0);
     let held = e.load(instance, entry::DOMAIN);
-    // An instance that binds no more names than the event does needs no index, since the event finds it by its own key.
+    // If the event supplies every key that the instance has, a direct hash lookup finds the instance, so it needs no
+    // secondary index.
     e.when(e.eq(e.and(held, selector), held), || e.leave(0));
     let selector = e.and(selector, e.or(held, !u64::from(Domain::MAX)));
     let node = e.variable(e.call(find, &[shard, instance, selector]));
@@ -218,8 +230,8 @@ fn emit_core(table: Table, find: u64, template: u64, shard: Value, binding: Valu
         let part = e.call(find, &[shard, binding, e.word(domain)]);
         e.jump_unless(part, next);
         e.jump_if(e.eq(e.load(part, instance::STATE), instance::SILENT), next);
-        // The lineages are compared word by word. The only tie is between the template and the instance that binds
-        // nothing, which wins.
+        // The candidate whose array of creation times (its lineage) is lexicographically least wins. The only tie is
+        // between the template and the stored instance with no keys, and the stored one wins.
         for field in (0..layout.lineage_length()).map(|place| layout.lineage().nth(place)) {
             let its = e.load(part, field);
             let least = e.load(best, field);

@@ -16,21 +16,26 @@ use crate::engine::layout::kinds::{Kinds, StoredKinds};
 use crate::engine::layout::table::{CACHE_LINE, entry, instance, shard};
 use crate::engine::layout::value::tag;
 
-/// The most words that are copied to a new instance without a loop.
+/// When a new instance is initialised from another, a copy of up to this many words is unrolled. A longer one is a
+/// loop.
 const UNROLLED_WORDS: usize = 16;
 
-/// A binding in generated code: values for some of the slice names.
+/// The key that identifies a monitored object, in generated code: values for some or all of the names in the property's
+/// `slice on` clause.
 #[derive(Clone)]
 pub struct Binding {
-    /// The value of each slice name, which is zero if the name is not bound.
+    /// One word for each name in the property's `slice on` clause: its value, or zero if this key leaves the name out.
     pub keys: Vec<Value>,
-    /// Which names are bound, and to which kinds of value, in the format of [`entry::IDENTITY`].
+    /// Bit masks that say which of `keys` are present, and which of those are strings or floats, in the format of
+    /// [`entry::IDENTITY`].
     pub identity: Value,
-    /// How a report shows the keys, in the format of [`instance::KEY_FORMATS`].
+    /// Bit masks that say which of `keys` a report prints as addresses or as negative numbers, in the format of
+    /// [`instance::KEY_FORMATS`].
     pub key_formats: Value,
 }
 
-/// Emits the operations on one property's table of instances.
+/// Generates the code that finds, creates and frees entries in a property's hash table, which holds one instance of its
+/// state machine for each monitored object.
 #[derive(Clone, Copy)]
 pub struct Table<'a> {
     pub e: &'a Emit,
@@ -40,7 +45,8 @@ pub struct Table<'a> {
 }
 
 impl Table<'_> {
-    /// The binding that gives each slice name its element of `values`.
+    /// Builds an object's lookup key from `values`, which has one element for each name in the property's `slice on`
+    /// clause, or `None` where the event does not supply that name.
     pub fn binding(&self, values: &[Option<Tagged>]) -> Binding {
         let e = self.e;
         let mut identity = e.word(0);
@@ -61,25 +67,26 @@ impl Table<'_> {
         Binding { keys, identity, key_formats }
     }
 
-    /// Loads the binding of the instance at `address`, or one that [`Table::spill`] wrote there.
+    /// Loads the key values of the instance at `address`, or those that [`Table::spill`] wrote there.
     pub fn binding_at(&self, address: Value) -> Binding {
         Binding { key_formats: self.e.load(address, instance::KEY_FORMATS), ..self.comparable_at(address) }
     }
 
-    /// Loads only the parts of a binding that a comparison needs, since Cranelift does not drop a load whose value is
-    /// unused.
+    /// Like `binding_at`, loads the key of the entry at `address`, but without its display formats, which a comparison
+    /// does not need. Cranelift would not drop the unused load.
     pub fn comparable_at(&self, address: Value) -> Binding {
         let e = self.e;
         let keys = (0..self.layout.keys).map(|key| e.load(address, entry::KEYS.nth(key))).collect();
         Binding { keys, identity: e.load(address, entry::IDENTITY), key_formats: e.word(0) }
     }
 
-    /// Reserves room on the stack for [`Table::spill`], and returns its address.
+    /// Reserves stack space to which [`Table::spill`] can write an object's key values, and returns its address.
     pub fn binding_slot(&self) -> Value {
         self.e.local_words(entry::KEYS.nth(self.layout.keys).offset as usize / 8)
     }
 
-    /// Writes `binding` to `slot` in the layout of an instance, so that it can be passed to a function. Returns `slot`.
+    /// Writes the key values `binding` to the stack space `slot`, at the offsets that they have in an instance, so that
+    /// they can be passed to a function by address. Returns `slot`.
     pub fn spill(&self, binding: &Binding, slot: Value) -> Value {
         let e = self.e;
         for (key, &word) in binding.keys.iter().enumerate() {
@@ -90,7 +97,7 @@ impl Table<'_> {
         slot
     }
 
-    /// The restriction of `binding` to the slice names in `domain`.
+    /// Keeps only those key values of `binding` whose bits are set in the mask `domain`, and zeroes the others.
     pub fn project(&self, binding: &Binding, domain: Value) -> Binding {
         let e = self.e;
         let kept = |(key, &word): (usize, &Value)| e.select(e.and(domain, 1u64 << key), word, 0);
@@ -101,7 +108,8 @@ impl Table<'_> {
         }
     }
 
-    /// The union of `binding`, which binds the names in `domain`, and the binding `other`, which must agree with it.
+    /// Merges two partial keys, which must agree where they overlap. The values whose bits are set in the mask `domain`
+    /// come from `binding`, and the rest from `other`.
     pub fn join(&self, binding: &Binding, domain: Domain, other: &Binding) -> Binding {
         let pick = |key: usize| if domain >> key & 1 == 1 { binding.keys[key] } else { other.keys[key] };
         Binding {
@@ -111,8 +119,8 @@ impl Table<'_> {
         }
     }
 
-    /// Emits `text` for the case that `identity` marks the key with the index `key` as a string, and `other` for the
-    /// case that it does not.
+    /// Emits a branch on the type of the key with the index `key`: `text` runs if the type bits in `identity` say that
+    /// it is a string, and `other` runs if not.
     fn by_key_kind(&self, identity: Value, key: usize, text: impl FnOnce(), other: impl FnOnce()) {
         if self.stored_kinds.text_keys {
             self.e.either(self.e.and(identity, 1u64 << (entry::TEXT_KEYS as usize + key)), text, other);
@@ -143,7 +151,8 @@ impl Table<'_> {
         }
     }
 
-    /// Continues if the bindings `left` and `right` are equal, and else jumps to `otherwise`.
+    /// Emits a comparison of the composite keys `left` and `right`, with strings compared by content. It falls through
+    /// if they are equal, and else jumps to `otherwise`.
     pub fn require_equal(&self, left: &Binding, right: &Binding, otherwise: Block) {
         let e = self.e;
         e.jump_if(e.ne(left.identity, right.identity), otherwise);
@@ -157,7 +166,8 @@ impl Table<'_> {
         }
     }
 
-    /// The address of the entry in `shard` that has exactly `binding`, or zero.
+    /// Searches the hash chain for `hash` in `shard` for the entry whose key is exactly `binding`. The result is its
+    /// address, or zero.
     pub fn find(&self, shard: Value, binding: &Binding, hash: Value) -> Value {
         let e = self.e;
         let cursor = e.variable(e.load(bucket(e, shard, hash), WORD));
@@ -173,7 +183,8 @@ impl Table<'_> {
         e.word(cursor)
     }
 
-    /// Gives the entry `new` its own copy of `binding`, and adds it to the table of `shard`.
+    /// Writes the key `binding` into the entry `new`, with its own copies of any strings, and inserts the entry into
+    /// the hash table of `shard`.
     pub fn insert(&self, shard: Value, new: Value, binding: &Binding) {
         let e = self.e;
         for (key, &word) in binding.keys.iter().enumerate() {
@@ -218,8 +229,9 @@ impl Table<'_> {
         self.each_text_variable(holder, |_, text| self.library.texts.free(self.e, shard, text));
     }
 
-    /// Keeps the present strings of the instance `holder` alive, whatever is assigned to its variables. Pass the result
-    /// to [`Table::free_texts`] to free them.
+    /// Preserves the strings now in the variables of the instance `holder`, so that a report can show them after
+    /// assignments have replaced them. Their pointers are saved on the stack, and the instance gets copies. Pass the
+    /// result to [`Table::free_texts`].
     pub fn set_texts_aside(&self, shard: Value, holder: Value) -> Value {
         let e = self.e;
         let layout = self.layout;
@@ -231,8 +243,9 @@ impl Table<'_> {
         aside
     }
 
-    /// Emits the function that adds a copy of the instance `source` to the table, with the binding at `binding_at`. It
-    /// returns the copy, or zero if memory has run out. The copy is not yet counted as being in its state.
+    /// Emits the function that creates an instance for a new key: it clones the instance `source`, gives the clone the
+    /// key values at `binding_at`, and inserts it into the hash table. It returns the clone, or zero if memory has run
+    /// out. The caller updates the per-state counts.
     pub fn emit_create(&self, shard: Value, source: Value, binding_at: Value) -> Value {
         let e = self.e;
         let layout = self.layout;
@@ -254,7 +267,8 @@ impl Table<'_> {
         } else {
             copy_words(layout.variable(0), e.word(words));
         }
-        // Without joins the source is the template, which has no history.
+        // Only if events supply different subsets of the keys (`joins`) can `source` be a real instance, with past
+        // transitions to copy. Otherwise it is the blank template.
         if layout.joins {
             let entries = e.min(e.load(source, instance::CURSOR), layout.history_depth);
             copy_words(layout.history(), e.mul(entries, layout.history_entry / 8));
@@ -267,7 +281,8 @@ impl Table<'_> {
         new
     }
 
-    /// Advances the shard's clock, and appends its time to the lineage of the instance `new`.
+    /// Stamps the instance `new` with its creation time: increments the shard's logical clock, and appends the value to
+    /// the creation times that `new` inherited from the instance it was cloned from.
     fn extend_lineage(&self, shard: Value, new: Value) {
         let e = self.e;
         let done = e.block();
@@ -281,7 +296,8 @@ impl Table<'_> {
         e.place(done);
     }
 
-    /// Emits the function that frees the instance `old`, which must already have been counted out of its state.
+    /// Emits the function that removes the instance `old` from the hash table and frees it. The caller must already
+    /// have subtracted it from its state's count.
     pub fn emit_discard(&self, shard: Value, old: Value) -> Value {
         let e = self.e;
         self.free_texts(shard, old);

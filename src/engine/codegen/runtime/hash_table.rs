@@ -18,7 +18,8 @@ pub fn shard_index(e: &Emit, shards: Shards, address: Value) -> Value {
     e.and(e.xor(e.shr(address, NEARBY), e.shr(address, NEARBY + SHARD_BITS)), shards.count - 1)
 }
 
-/// The 32 bits of `hash` that choose a bucket, with the [`NEIGHBOURS`] bits clear.
+/// Reduces the 64-bit `hash` to the 32 bits that choose a bucket. The low [`NEIGHBOURS`] bits are cleared, since they
+/// are reserved for placing nearby addresses in adjacent buckets.
 pub fn bucket_hash(e: &Emit, hash: Value) -> Value {
     e.and(e.shr(hash, 32), !NEIGHBOURS)
 }
@@ -71,7 +72,8 @@ pub fn unlink(e: &Emit, shard: Value, link: Value, entry: Value) {
 
 /// Puts `node`, whose first word is its link, at the front of the list whose head is at `list`.
 pub fn push(e: &Emit, list: Value, node: Value) {
-    // The fast path reads chains without the lock. It may be on `node` already, or find it through `list`.
+    // Other threads walk hash chains without the lock, and may already be at `node` or reach it through `list`. So both
+    // stores are releases, and the link is written first.
     e.store_release(node, WORD, e.load(list, WORD));
     e.store_release(list, WORD, node);
 }
@@ -114,7 +116,8 @@ pub(super) fn emit_grow(e: &Emit, take: u64, shard: Value) -> Value {
     let capacity = |count| e.select(e.below(count, SPARSE_BUCKETS), e.shr(count, 2), e.shr(count, 1));
     let buckets = e.call(take, &[e.shl(count_of(shift), 3)]);
     e.when(e.eq(buckets, 0), || e.leave(0));
-    // A fast path reads these two in the opposite order, so it never indexes the old buckets by the new shift.
+    // A lock-free reader loads `SHIFT` before `BUCKETS`, the opposite of this order, so it never indexes the old,
+    // smaller array with the new shift.
     e.store_release(shard, shard::BUCKETS, buckets);
     e.store_release(shard, shard::SHIFT, shift);
     e.increase(shard, shard::ROOM, e.sub(capacity(count_of(shift)), capacity(count_of(old_shift))));

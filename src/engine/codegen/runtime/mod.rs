@@ -27,7 +27,8 @@ const FIRST_SLEEP_NANOSECONDS: u64 = 20_000;
 const SLEEPS_OF_ONE_LENGTH: u64 = 8;
 const MOST_DOUBLINGS: u64 = 10;
 
-/// The addresses of the shared functions and data.
+/// The addresses of the helper functions and data that all generated code shares: for locks, allocation, logging and
+/// calls to the tracer.
 #[derive(Clone, Copy, Debug)]
 pub struct Runtime {
     pub placement: EnginePlacement,
@@ -39,19 +40,23 @@ pub struct Runtime {
     wait: u64,
     /// A function like `wait`, which returns when it has seen the lock free, and does not take it.
     wait_until_free: u64,
-    /// The function `(shard, size) -> memory`, which allocates memory that has never been used.
+    /// The function `(shard, size) -> memory`, which bump-allocates from the shard's current chunk when a free list is
+    /// empty.
     bump_allocate: u64,
     /// The function `(shard)`, which enlarges the shard's array of buckets.
     grow: u64,
-    /// The function `(word)`, which appends to the log. Its caller holds the log's lock.
+    /// The function `(word)`, which appends to the ring buffer that carries `print` output to the tracer. Its caller
+    /// holds that buffer's lock.
     pub log: u64,
-    /// The function `(upcall, key) -> answer`, which makes the upcall only if `shared::ANSWERS` lacks the key.
+    /// The function `(upcall, key) -> answer`, which looks `key` up in the cache `shared::ANSWERS`, and calls the
+    /// tracer only on a miss.
     cached_upcall: u64,
-    /// The record ring, which exists only while a recording is made.
+    /// The ring buffer that carries events to the tracer for the file of `--record`. `None` unless a recording is made.
     pub record_ring: Option<RecordRing>,
 }
 
-/// A locked shard in generated code: the addresses of its private part and of its counters.
+/// A locked shard of a hash table, in generated code: the address of its buckets and allocator in private memory, and
+/// that of its lock and counters in the memory shared with the tracer.
 #[derive(Clone, Copy)]
 pub struct Shard {
     pub private: Value,
@@ -111,8 +116,8 @@ impl Runtime {
         e.and(e.load_fresh(self.shared, shared::ALIVE), shared::TRACER_GONE)
     }
 
-    /// Starts a step. The step returns at once if the tracer has died, since nothing would then catch a fault or hear
-    /// of a violation.
+    /// Emits the prologue of a probe's handler, which returns at once if the tracer has died: nothing would then catch
+    /// a fault or hear of a violation.
     pub fn begin(&self, e: &Emit) {
         e.rarely(e.and(e.load(self.shared, shared::ALIVE), shared::TRACER_GONE), || e.leave(0));
     }
@@ -156,8 +161,8 @@ impl Runtime {
         e.store_release(shard.counters, counters::LOCK, 0);
     }
 
-    /// Runs `body` under `lock`, which is the log's or the arena's. Those are taken inside a shard's lock, and the
-    /// tracer never holds them, so the wait does not give up.
+    /// Runs `body` while holding `lock`, which guards either the `print` log or the memory arena. These locks nest
+    /// inside a shard's lock. The tracer never holds them, so the wait need not give up if the tracer dies.
     pub fn exclusively<T>(&self, e: &Emit, lock: Field, body: impl FnOnce() -> T) -> T {
         let lock = e.word(self.shared + lock.offset as u64);
         e.rarely(e.test_and_set(lock), || {
@@ -238,7 +243,8 @@ impl Runtime {
         })
     }
 
-    /// Emits the function that appends `word` to `ring`.
+    /// Emits the function that appends `word` to the ring buffer `ring`. If the buffer is full, it first has the tracer
+    /// drain it.
     pub fn emit_log(&self, e: &Emit, ring: Ring, word: Value) -> Value {
         let written = e.load(self.shared, ring.written);
         e.rarely(e.eq(e.sub(written, e.load_acquire_fresh(self.shared, ring.read)), ring.words), || {

@@ -18,10 +18,12 @@ use crate::engine::machine::Machine;
 
 const RING_WORDS: usize = 1 << 17;
 
-/// The record ring of one address space. [`ring_item`] has the format of its contents.
+/// The ring buffer through which generated code sends events and their values to the tracer for `--record`. There is
+/// one in each address space. [`ring_item`] has the format of its contents.
 #[derive(Clone, Copy, Debug)]
 pub struct RecordRing {
-    /// A table of one shard, of which only the lock is used.
+    /// The lock that a handler holds while it writes an event to the ring buffer. It is allocated as a hash table of
+    /// one shard, of which only the lock is used.
     pub lock: Shards,
     pub ring: Ring,
     /// The address of the function `(first, second)`, which appends two words.
@@ -36,7 +38,8 @@ impl RecordRing {
         let start = image.reserve_shared(128 + 8 * RING_WORDS as u64)? as i32;
         let [written, read, first] = [0, 64, 128].map(|offset| Field::word(start + offset));
         let ring = Ring { written, read, first, words: RING_WORDS };
-        // This copy of the runtime logs to the record ring, and not to the log of `print`.
+        // The functions below are compiled with this modified copy of `runtime`, so that their `log` calls write to the
+        // recording's ring buffer and not to that of `print`.
         runtime.log = image.helper(machine, 1, |e, given| runtime.emit_log(e, ring, given[0]))?;
         let put = image.helper(machine, 2, |e, given| {
             for &word in given {
@@ -48,13 +51,16 @@ impl RecordRing {
         Ok(RecordRing { lock: image.reserve_shards(machine, false, false, 0)?, ring, put, put_text })
     }
 
-    /// Appends the item that opens a step. `monitor` and `event` are the numbers of the step's monitor and event.
+    /// Appends the marker that starts one event in the recording. `monitor` and `event` are the indices of the
+    /// property's monitor and of its event, and `thread` is the thread's id.
     pub fn begin(&self, e: &Emit, monitor: usize, event: usize, thread: Value) {
         let header = ring_item::BEGIN | (monitor as u64) << 8 | (event as u64) << 32;
         e.call(self.put, &[e.word(header), thread]);
     }
 
-    /// Appends the value of a column, given as its `word` and `tag` and the `kinds` that it can have.
+    /// Appends one value of the current event to the recording. `column` says which of the event's expressions it is,
+    /// `word` and `tag` are its payload and type tag, and `kinds` are the types that it can have. A string's bytes
+    /// follow it.
     pub fn value(&self, e: &Emit, column: usize, word: Value, tag: Value, kinds: Kinds) {
         let header = e.or(e.shl(e.and(tag, 0xFF), 8), ring_item::VALUE | (column as u64) << 32);
         e.call(self.put, &[header, word]);
@@ -65,7 +71,8 @@ impl RecordRing {
         }
     }
 
-    /// Appends the item that closes a step, which has added `counted` to the number of events.
+    /// Appends the marker that ends one event in the recording. `counted` is how much this occurrence added to the
+    /// property's count of events.
     pub fn end(&self, e: &Emit, counted: Value) {
         e.call(self.put, &[e.word(ring_item::END), counted]);
     }

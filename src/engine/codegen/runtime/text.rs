@@ -60,7 +60,8 @@ impl Texts {
         })
     }
 
-    /// The packed form of the target's string at `address`, of at most `limit` bytes; see also [`COUNTED`]. This sets
+    /// Finds the length of the target's string at `address`, up to `limit` bytes, and returns address and length packed
+    /// into one word. With the flag [`COUNTED`] in `limit`, a zero byte does not end the string. This sets
     /// `frame::FAULT` if the string is unreadable.
     pub fn measure(&self, e: &Emit, address: Value, limit: impl Operand) -> Value {
         e.call(self.measure, &[address, e.word(limit)])

@@ -15,17 +15,20 @@ use crate::engine::layout::memory::shared;
 use crate::engine::layout::upcall::Upcall;
 use crate::engine::layout::value::tag;
 
-/// Emits actions for one instance.
+/// Generates the code for a transition's actions, such as assignments and `print`, on the state of one monitored
+/// object.
 pub struct Actions<'a> {
     pub step: &'a StepContext<'a>,
-    /// An evaluator whose variables are those of `instance`.
+    /// Generates the actions' expressions, reading the property's variables from `instance`.
     pub evaluator: Evaluator<'a>,
     pub instance: Value,
-    /// The locked shard, from which copies of strings are allocated. The fast path has none, and assigns no strings.
+    /// The locked shard of the hash table, whose allocator makes copies of strings. `None` on the lock-free fast path,
+    /// which never assigns a string.
     pub shard: Option<Value>,
-    /// Where control goes if a value is undefined.
+    /// The error exit, to which generated code jumps if an action's expression fails, as on an unreadable address.
     pub escape: Escape,
-    /// Emits what must precede each statement. The slow path notes there which statement a report would name.
+    /// A hook that is called before the code for each expression of an action. The locked slow path uses it to record
+    /// which expression a report should blame if evaluation fails.
     pub before_statement: &'a dyn Fn(&Statement),
 }
 
@@ -80,9 +83,8 @@ impl Actions<'_> {
         store_tagged(e, self.instance, field, value);
     }
 
-    /// Has the tracer write `value` to the target's memory. The upcall passes four words on the stack: the number of
-    /// the
-    /// type `cell`, `address`, and the value's word and tag.
+    /// Emits a call that has the tracer write `value` to `address` in the target, as the type `cell`. It passes four
+    /// words on the stack: the interned number of that type, the address, and the value's payload and type tag.
     fn store(&self, address: Value, cell: StoreType, value: Tagged) {
         let step = self.step;
         let e = step.table.e;
@@ -96,9 +98,9 @@ impl Actions<'_> {
         self.escape.take_if(e, e.ne(failure, 0), failure, address);
     }
 
-    /// Writes a line to the log: first the word `monitor << 32 | line number`, then the tag and the word of each value.
-    /// The
-    /// bytes of a string follow its word.
+    /// Emits a `print` action, which writes to a ring buffer for the tracer to format. The first word is `monitor's
+    /// index << 32 | format's index`. Then come the type tag and the payload of each value, and after a string's
+    /// payload its bytes.
     fn print(&self, pieces: &[Piece<Statement>]) {
         let Table { e, library, .. } = self.step.table;
         let mut values = Vec::new();

@@ -5,19 +5,21 @@ use crate::engine::codegen::emit::Value;
 use crate::engine::layout::memory::shared;
 use crate::engine::layout::table::{counters, instance};
 
-/// The counters that a step may write: those of the shard that it has locked, or of its thread slot.
+/// Generates updates of a property's counters, such as the number of objects in each state. They need no atomic
+/// instruction, because they go to the locked shard's set of counters, or to the thread's own.
 #[derive(Clone, Copy)]
 pub struct Counting<'a> {
     pub step: &'a StepContext<'a>,
-    /// The address of the counters.
+    /// The address of the set of counters to update: the locked shard's, or on the lock-free path the current thread's.
     pub counters: Value,
 }
 
 impl Counting<'_> {
-    /// Adds `events` to the number of events that have moved an instance.
+    /// Adds `events` to the property's count of events that have caused a transition.
     pub fn add_events(&self, events: Value) {
         let step = self.step;
-        // Without joins an event takes one arrow at most, so where arrows are counted, their sum is the events.
+        // If all events supply the same keys (no `joins`), each takes at most one edge. When edges have hit counters,
+        // their sum then gives the number of events, and this increment can be saved.
         if step.table.layout.joins || step.arrows.is_empty() {
             step.table.e.increase(self.counters, counters::EVENTS, events);
         }
@@ -26,7 +28,8 @@ impl Counting<'_> {
         }
     }
 
-    /// Counts a move from the state `from` to the state `to`, if that arrow has a counter.
+    /// Increments the hit counter of the edge from the state `from` to the state `to` on the current event, if that
+    /// edge has one.
     pub fn count_arrow(&self, from: usize, to: usize) {
         let step = self.step;
         let arrow = (from, self.step.event.trigger.clone(), to);
@@ -35,7 +38,8 @@ impl Counting<'_> {
         }
     }
 
-    /// Counts `instance` into `state`, and as pending in this process if `state` is non-accepting.
+    /// Adds `instance` to the count of objects in `state`. If `state` is non-accepting, the instance also counts as
+    /// pending: this process will report it if it is still there at the end.
     pub fn count_in(&self, instance: Value, state: usize) {
         let e = self.step.table.e;
         e.increase(self.counters, counters::POPULATION.nth(state), 1);
@@ -45,7 +49,8 @@ impl Counting<'_> {
         }
     }
 
-    /// Counts `instance` out of `state`. It stops being pending only if this process had counted it as pending.
+    /// Subtracts `instance` from the count of objects in `state`. For a non-accepting state it also lowers the count of
+    /// pending objects, unless the instance was only inherited through a fork and so was never in that count.
     pub fn count_out(&self, instance: Value, state: usize) {
         let e = self.step.table.e;
         e.increase(self.counters, counters::POPULATION.nth(state), -1);
@@ -54,8 +59,8 @@ impl Counting<'_> {
         }
     }
 
-    /// Counts a move that leaves `instance` in `state`. If the instance is pending and was inherited through a fork, it
-    /// now becomes pending in this process too.
+    /// Updates the counters for a self-loop on `state`. If the state is non-accepting and `instance` was inherited
+    /// through a fork, this process now also counts it as pending, to be reported if it is still unfinished at the end.
     pub fn count_stay(&self, instance: Value, state: usize) {
         let e = self.step.table.e;
         if self.step.table.layout.unfinished[state] {
@@ -69,8 +74,8 @@ impl Counting<'_> {
         e.and(e.load(self.step.table.library.runtime.shared, shared::GENERATION), u32::from(u16::MAX))
     }
 
-    /// One if this process has counted `instance` as pending, and zero if it has only inherited the instance through a
-    /// fork.
+    /// One if this process put `instance` in its non-accepting state, and so has counted it as unfinished. Zero if the
+    /// process only inherited it through a fork.
     fn is_own(&self, instance: Value) -> Value {
         let e = self.step.table.e;
         e.flag(e.eq(e.load(instance, instance::GENERATION), self.generation()))

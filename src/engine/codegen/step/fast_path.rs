@@ -19,21 +19,24 @@ use crate::engine::layout::field::WORD;
 use crate::engine::layout::kinds::Kinds;
 use crate::engine::layout::table::{counters, entry, instance, shard};
 
-/// The state of a fast path that has found its instance.
+/// What is needed to generate the rest of an event's lock-free fast path, once the code that looks up the monitored
+/// object has been emitted.
 struct FastPath<'a> {
     step: &'a StepContext<'a>,
     inputs: &'a [Attempt],
     origin: Value,
-    /// The address of the counters of the thread's slot.
+    /// The address of the current thread's own set of counters, which it updates without a lock.
     thread_slot: Value,
     instance: Value,
-    /// The exit that releases the thread slot and calls the slow path.
+    /// The exit from the lock-free path: it clears the thread's busy flag, and calls the slow path, which handles the
+    /// event under a lock.
     bail_out: Escape,
     done: Block,
 }
 
 impl StepContext<'_> {
-    /// Whether this event can have a fast path, and that path is likely to be taken.
+    /// Whether to generate a lock-free fast path for this event. It must be possible, and likely to be taken: an event
+    /// that mostly creates instances would only fall back on the slow path.
     pub fn has_fast_path(&self) -> bool {
         let layout = self.table.layout;
         let stored_kinds = self.table.stored_kinds;
@@ -49,15 +52,16 @@ impl StepContext<'_> {
             && fast_branches().any(|(state, branch)| !mostly_creates || state == branch.target)
     }
 
-    /// Whether the fast path can take `branch`: the instance stays in the table, and the actions only assign variables
-    /// that hold no strings.
+    /// Whether `branch` of a transition can run without a lock: it must neither end the instance nor violate the
+    /// property, and its actions may only assign variables that never hold strings.
     fn is_fast(&self, branch: &BoundBranch) -> bool {
         let has_texts = |variable: &usize| self.table.stored_kinds.variables[*variable].has(Kinds::TEXT);
         self.table.layout.stored[branch.target]
             && assigned(&branch.actions).is_some_and(|variables| !variables.iter().any(has_texts))
     }
 
-    /// Emits the whole function of the fast path. `slow_path` is the address of the function that it falls back on.
+    /// Emits the function that handles an event's common case without a lock: a transition of an object that already
+    /// has an instance. In any other case it calls the function at `slow_path`.
     pub fn emit_fast_path(&self, slow_path: u64) -> Value {
         // There is no `Runtime::begin` here, because the trampoline has already seen that the tracer is alive.
         let e = self.table.e;
@@ -68,7 +72,8 @@ impl StepContext<'_> {
         e.jump_if(group.undefined, unlocked);
         let Busy { counters: thread_slot, mark } = self.thread_slots().enter(unlocked);
         let bail_out = Escape::new(e);
-        // The origin is computed early, so that its two dependent loads overlap with the cache miss on the instance.
+        // The event's return address, which is kept for reports, is read early, so that its two dependent loads overlap
+        // with the cache miss on the instance.
         let origin = self.origin(&inputs);
         let instance = self.find_own(&group.binding, mark, bail_out.block);
         let fast_path = FastPath { step: self, inputs: &inputs, origin, thread_slot, instance, bail_out, done };
@@ -93,22 +98,25 @@ impl StepContext<'_> {
         e.word(0)
     }
 
-    /// The instance with `binding`, if its owner is `mark` or `mark` is zero. In any other case, control goes to
-    /// `otherwise`.
+    /// Looks up the instance with the key `binding` without a lock. Jumps to `otherwise` unless it exists and its lock
+    /// is biased to this thread, whose owner number is `mark`. A zero `mark`, in single-threaded mode, accepts any
+    /// owner.
     ///
-    /// Other threads may be changing the table meanwhile. That is safe because a chain, even a stale one, leads only to
-    /// memory that is never reused for anything but an instance.
+    /// Other threads may be changing the table meanwhile. That is safe because a hash chain, even a stale one, leads
+    /// only to memory that is never reused for anything but an instance.
     fn find_own(&self, binding: &Binding, mark: Value, otherwise: Block) -> Value {
         let e = self.table.e;
         let shards = self.storage.shards;
         let digests = self.table.digests(binding);
         let shard = e.add(e.mul(shard_index(e, shards, self.shard_key(&digests)), shard::SIZE), shards.private);
-        // A table that grows stores its buckets before their shift, and only then reuses the old buckets. So the shift
-        // is never too small for the buckets, and the bucket's word is valid if `BUCKETS` is unchanged after its load.
+        // This races with a resize, which stores `BUCKETS`, then `SHIFT`, and only then reuses the old array. Loading
+        // them in the opposite order keeps the index in bounds, and the chain's head is valid if `BUCKETS` is unchanged
+        // after the head was loaded.
         let shift = e.load_acquire(shard, shard::SHIFT);
         let buckets = e.load_acquire(shard, shard::BUCKETS);
         let hash = self.table.hash_of(&digests);
-        // Only the hash of short-lived keys sets the `NEIGHBOURS` bits, so any other needs just the shift.
+        // Only properties with short-lived objects use the locality-preserving hash, whose low bits must be XORed into
+        // the bucket index. For the others a shift is enough.
         let index = if self.table.layout.is_short_lived { bucket_index(e, hash, shift) } else { e.shr(hash, shift) };
         let cursor = e.variable(e.load_acquire(e.add(buckets, e.shl(index, 3)), WORD));
         e.jump_if(e.ne(e.load_acquire_fresh(shard, shard::BUCKETS), buckets), otherwise);
@@ -116,7 +124,8 @@ impl StepContext<'_> {
             let candidate = e.word(cursor);
             let different = e.cold_block();
             e.jump_unless(candidate, otherwise);
-            // The owner is loaded first, or the keys could be those of an earlier instance in the same memory.
+            // The owning thread is loaded before the keys. Otherwise the keys could be those of an instance that has
+            // since been freed, and the owner that of a new one in the same memory.
             let owner = e.load_acquire(candidate, instance::OWNER);
             self.table.require_equal(binding, &self.table.comparable_at(candidate), different);
             e.rarely(e.ne(owner, mark), || e.jump_if(mark, otherwise));
@@ -175,8 +184,8 @@ impl FastPath<'_> {
         e.jump(self.done);
     }
 
-    /// Performs `actions`. If one of them is undefined, this restores the variables and bails out, so that the slow
-    /// path can do it all again and report.
+    /// Performs `actions` on the lock-free path. If one of them fails to evaluate, this restores the property's
+    /// variables and falls back on the slow path, which does it all again and reports the error.
     fn perform_all_or_nothing(&self, actions: &[BoundAction]) {
         let table = self.step.table;
         let e = self.step.table.e;

@@ -12,7 +12,9 @@ use crate::engine::layout::kinds::Kinds;
 use crate::engine::layout::table::instance;
 use crate::engine::layout::value::tag;
 
-/// Appends the move by `transition` to the state `target` to the history of `instance`.
+/// Emits code that logs a transition in the ring buffer of `instance`, for violation reports. The entry identifies
+/// `transition` and the new state `target`, and holds the event's arguments and `origin`, its return address or
+/// position in a trace.
 pub fn record_move(
     step: &StepContext,
     inputs: &[Attempt],
@@ -25,7 +27,8 @@ pub fn record_move(
     let position = |cursor| e.and(cursor, !instance::WRAPPED);
     let cursor = e.load(instance, instance::CURSOR);
     let cursor = e.select(e.eq(position(cursor), layout.history_depth), instance::WRAPPED, cursor);
-    // Fields are relative to the instance, so this is the instance's address, moved on by whole entries.
+    // The layout's offsets are those of the first history entry, from the start of the instance. Adding whole entries
+    // to the instance's address makes them refer to the entry at the cursor.
     let entry = e.add(instance, e.mul(position(cursor), layout.history_entry));
     e.store(instance, instance::CURSOR, e.add(cursor, 1));
 
@@ -41,7 +44,8 @@ pub fn record_move(
     e.store(entry, layout.history(), e.or(e.shl(origin, MOVE_BITS), number));
 }
 
-/// Chooses how history keeps `parameter`, from the kinds of value that it can have.
+/// Chooses how the event's `parameter` is encoded in an object's ring buffer of recent transitions, from the types that
+/// it can have.
 fn argument_for(step: &StepContext, inputs: &[Attempt], parameter: &Parameter) -> Argument {
     if let Some(key) = step.property.slice.iter().position(|key| key.text == parameter.name) {
         return Argument::Key(key);
@@ -54,8 +58,8 @@ fn argument_for(step: &StepContext, inputs: &[Attempt], parameter: &Parameter) -
     }
 }
 
-/// Chooses how a report shows the integer `value`. History keeps only the word and not the tag, so this is decided at
-/// compile time.
+/// Chooses whether a report prints the integer argument `value` as signed, unsigned or an address. This is decided at
+/// compile time, because the log of recent transitions stores no type tag for an integer.
 fn integer_argument(value: &Expr, saved: &[Expr]) -> Argument {
     match value {
         Expr::Saved(index) => integer_argument(&saved[*index], saved),

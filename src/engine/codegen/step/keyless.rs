@@ -11,8 +11,9 @@ use crate::engine::layout::upcall::Upcall;
 use crate::lang::ir::BinaryOp;
 
 impl StepContext<'_> {
-    /// Reports the undefined key of `group` as a violation, unless the guards are false whatever the key is, which
-    /// shows that the property does not mean this event.
+    /// Handles an event whose key cannot be evaluated, so that no object can be looked up. That is reported as a
+    /// violation, unless the guards of the transitions in `group` are false whatever the key is, which shows that the
+    /// property does not care about this occurrence.
     pub(super) fn check_undefined_key(&self, group: &Group, inputs: &[Attempt]) {
         let e = self.table.e;
         let is_needed = e.block();
@@ -64,8 +65,8 @@ impl StepContext<'_> {
     }
 }
 
-/// Continues if the truth of `expr` is `wanted` whatever its undefined parts and the instance's variables may be, and
-/// else jumps to `otherwise`. This is Kleene's three-valued logic.
+/// Tests a guard when no instance is at hand, in Kleene's three-valued logic: variables and subexpressions that fail
+/// are unknown. Falls through if `expr` is certainly `wanted`, and else jumps to `otherwise`.
 fn require_known(evaluator: Evaluator, expr: &Expr, wanted: bool, otherwise: Block) {
     let e = evaluator.e;
     match (expr, wanted) {

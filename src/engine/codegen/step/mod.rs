@@ -29,7 +29,8 @@ use crate::engine::layout::table::Storage;
 use crate::engine::layout::upcall::Upcall;
 use crate::lang::ir::Property;
 
-/// The addresses of the generated functions that all steps of one property share.
+/// The addresses of the generated functions that create, free and index a property's per-object instances. The handlers
+/// of all its events share them.
 #[derive(Clone, Copy, Debug)]
 pub struct Helpers {
     pub create: u64,
@@ -37,35 +38,39 @@ pub struct Helpers {
     pub joins: Option<Joins>,
 }
 
-/// Everything that is needed to emit the step of one event.
+/// Everything that is needed to generate a step: the function that runs one property's transitions when one of its
+/// events fires.
 pub struct StepContext<'a> {
     pub table: Table<'a>,
     pub property: &'a Property,
-    /// The arrows of the automaton that have a counter.
+    /// The edges of the state machine that have a hit counter, in the order of those counters.
     pub arrows: &'a [Arrow],
     pub event: &'a BoundEvent,
-    /// The event's number among those of its monitor.
+    /// The index of `event` in its monitor's list of events, by which a recording refers to it.
     pub index: usize,
     pub storage: Storage,
     pub helpers: Helpers,
     pub descriptors: &'a RefCell<Descriptors>,
 }
 
-/// The transitions that take their keys from the same inputs of the event. Together they are one event of the property,
-/// with one binding.
+/// Those transitions of one probed event that take the monitored object's key from the same values, such as the same
+/// argument of a call. One lookup of that key, `binding`, serves them all.
 pub struct Group {
-    /// For each slice name, the index of the input that binds it.
+    /// For each name in the property's `slice on` clause, the index of the event's input that supplies its value, or
+    /// `None` if the event does not supply it.
     inputs: Vec<Option<usize>>,
     domain: Domain,
     pub binding: Binding,
-    /// Nonzero if a key is undefined.
+    /// Nonzero at run time if one of the key's values could not be evaluated, so that no object can be looked up.
     pub undefined: Value,
 }
 
-/// A transition that an event offers to the instances of one binding.
+/// A transition to try on the monitored objects that an event's key selects, with an optional run-time condition for
+/// trying it.
 pub struct Offer<'a> {
     pub transition: &'a BoundTransition,
-    /// For a transition of another [`Group`]: nonzero if that group's binding is the same at run time.
+    /// Set if the transition takes its key from other inputs of the event than the key being looked up. It is then
+    /// tried only if this value is nonzero, which means that the two keys are equal at run time.
     pub condition: Option<Value>,
 }
 
@@ -81,13 +86,12 @@ impl<'a> StepContext<'a> {
         Evaluator { variables: Some(variables), ..self.evaluator(inputs) }
     }
 
-    /// Emits the choice between the branches of `transition`, for both the fast and the slow path.
+    /// Emits the choice between the success and failure branches of the transition in `offer`, for both the lock-free
+    /// and the locked path.
     ///
     /// `test_guard` emits the guard, and jumps to the block that it is given if the guard is false. `take` emits a
-    /// branch,
-    /// is told whether the guard held, and must end in a jump. If the guard's outcome has no branch, control falls
-    /// through
-    /// to the next transition.
+    /// branch, is told whether the guard held, and must end in a jump. If the guard's outcome has no branch, control
+    /// falls through to the next transition.
     fn choose_branch(
         &self,
         offer: &Offer,
@@ -113,7 +117,8 @@ impl<'a> StepContext<'a> {
         }
     }
 
-    /// The place of the event, as history keeps it: a return address, or a position in a trace.
+    /// Computes where the event happened, for the list of recent transitions in a report: a return address in a live
+    /// run, or a position in a trace.
     pub fn origin(&self, inputs: &[Attempt]) -> Value {
         self.evaluator(inputs).attempt(&self.event.origin).value.word
     }
@@ -122,27 +127,30 @@ impl<'a> StepContext<'a> {
         ThreadSlots { e: self.table.e, runtime: self.table.library.runtime, shards: self.storage.shards }
     }
 
-    /// Nonzero while some event of `state` has no probe. The step must have taken its lock or its thread slot before
-    /// this load.
+    /// Nonzero while some event that `state` waits for has no probe yet. The generated code must have taken its shard's
+    /// lock, or set its thread's busy flag, before this load.
     pub fn is_unarmed(&self, state: usize) -> Value {
         self.table.e.load_acquire_fresh(self.table.library.runtime.shared + self.storage.unarmed, WORD.nth(state))
     }
 
-    /// The latch of `transition`, if its failure leads to a latched trap. That is the byte of an instance which is set
-    /// at a report, and suppresses further ones until the guard has held again.
+    /// The byte in an instance that suppresses repeated reports of the assertion in `transition`. It is set at a
+    /// report, and cleared when the guard holds again. `None` if the transition's failure is not of the report-once
+    /// (latched) sort.
     pub fn latch(&self, transition: &BoundTransition) -> Option<Field> {
         let trap = transition.failure.as_ref()?.target;
         self.property.states[trap].is_latched.then(|| self.table.layout.latch(trap))
     }
 
-    /// Notes that the guard of `transition` has held, so that its next failure is reported.
+    /// Clears the flag in `instance` that suppresses repeated reports of the assertion in `transition`. The assertion
+    /// has held again, so its next failure is to be reported.
     pub fn clear_latch(&self, instance: Value, transition: &BoundTransition) {
         if let Some(latch) = self.latch(transition) {
             self.table.e.store(instance, latch, 0);
         }
     }
 
-    /// Evaluates the inputs of the event, in order. Each may use the earlier ones.
+    /// Evaluates the values that the event supplies, such as a function's arguments, in order. Each may use the earlier
+    /// ones, and an error is deferred until the value is used.
     pub fn inputs(&self) -> Vec<Attempt> {
         let mut inputs = Vec::new();
         for input in &self.event.inputs {
@@ -151,14 +159,16 @@ impl<'a> StepContext<'a> {
         inputs
     }
 
-    /// The word that chooses the shard: the sum of the `digests` of those keys that every event binds.
+    /// The word that chooses the hash table's shard. `digests` has one word for each key, and only the keys that all of
+    /// the property's events supply are summed, so events that can affect the same object take the same lock.
     pub fn shard_key(&self, digests: &[Value]) -> Value {
         let Table { e, layout, .. } = self.table;
         let common = digests.iter().enumerate().filter(|(key, _)| layout.common >> key & 1 == 1);
         common.fold(e.word(0), |sum, (_, &digest)| e.add(sum, digest))
     }
 
-    /// For each slice name, the index of the input that `transition` binds it to.
+    /// For each name in the property's `slice on` clause, the index of the event's input from which `transition` takes
+    /// its value, or `None` if it has no parameter of that name.
     pub fn key_inputs(&self, transition: &BoundTransition) -> Vec<Option<usize>> {
         self.property.slice.iter().map(|key| transition.input_named(&key.text)).collect()
     }
@@ -183,8 +193,8 @@ impl<'a> StepContext<'a> {
     }
 }
 
-/// Emits the step of an internal probe, which makes an upcall with `number` and the value of `condition`, unless that
-/// value is zero.
+/// Emits the handler of a probe that the tracer places for its own needs, such as noticing a fork. If `condition` is
+/// nonzero, the handler calls the tracer with the probe's `number` and that value.
 pub fn emit_internal_probe(evaluator: Evaluator, condition: &Expr, number: u64) -> Value {
     let e = evaluator.e;
     let runtime = evaluator.library.runtime;

@@ -15,8 +15,8 @@ use crate::engine::layout::instance_layout::Class;
 use crate::engine::layout::table::{entry, instance};
 
 impl StepContext<'_> {
-    /// Emits the whole function of the slow path. While a recording is made, that also writes the event to the record
-    /// ring.
+    /// Emits the function that handles every case of an event, under a lock of the hash table. With `--record`, it also
+    /// writes the event to the recording's ring buffer.
     pub fn emit_slow_path(&self) -> Value {
         let e = self.table.e;
         let runtime = self.table.library.runtime;
@@ -34,8 +34,8 @@ impl StepContext<'_> {
         e.word(0)
     }
 
-    /// Delivers the event once for each distinct binding that its transitions give it. Returns the number of those
-    /// deliveries that moved an instance.
+    /// Applies the event once for each distinct key that its transitions compute, since two transitions may take the
+    /// monitored object from different arguments. Returns the number of keys for which a transition was taken.
     fn deliver_all(&self) -> Value {
         let e = self.table.e;
         let inputs = self.inputs();
@@ -53,8 +53,9 @@ impl StepContext<'_> {
                 self.check_undefined_key(group, &inputs);
                 e.jump(done);
             });
-            // Two groups take their keys from different inputs, but the values may be equal at run time. The first such
-            // group then handles the transitions of all of them.
+            // Two groups of transitions take their keys from different inputs, but the values may be equal at run time,
+            // as in `f(p, p)`. The first such group then handles the transitions of all of them, so that the object
+            // sees the event only once.
             let same_domain =
                 |range: std::ops::Range<usize>| groups[range].iter().filter(|other| other.domain == group.domain);
             for earlier in same_domain(0..position) {
@@ -78,7 +79,8 @@ impl StepContext<'_> {
         e.word(counted)
     }
 
-    /// One if the keys of `other` are defined and equal to those of `group`, and else zero.
+    /// A run-time test of whether two groups of transitions refer to the same object: one if the key of `other` could
+    /// be evaluated and equals that of `group`, and else zero.
     fn same_binding(&self, group: &Group, other: &Group) -> Value {
         let e = self.table.e;
         let same = e.variable(0);
@@ -90,8 +92,8 @@ impl StepContext<'_> {
         e.word(same)
     }
 
-    /// Offers the transitions in `offers` to the instances of the binding of `group`, under the shard's lock. Returns
-    /// one if an instance moved, and else zero.
+    /// Locks the hash table's shard for the key of `group`, and tries the transitions in `offers` on the instances that
+    /// match that key. Returns one if any transition was taken, and else zero.
     fn deliver(&self, group: &Group, offers: &[Offer], inputs: &[Attempt]) -> Value {
         let Table { e, library, .. } = self.table;
         let digests = self.table.digests(&group.binding);
@@ -106,8 +108,8 @@ impl StepContext<'_> {
         e.word(advance.moved)
     }
 
-    /// Delivers an event of a property without joins. The event concerns only the instance with its own binding, or the
-    /// template if there is none.
+    /// Applies an event of a property whose events all supply the same keys, so that one hash lookup finds the only
+    /// instance concerned. An object with no instance yet starts from the template in the initial state.
     fn deliver_to_one(&self, group: &Group, shard: Shard, hash: Value, advance: &Advance) {
         let e = self.table.e;
         let found = self.table.find(shard.private, &group.binding, hash);
@@ -122,8 +124,9 @@ impl StepContext<'_> {
         advance.emit(e.word(source), found, &|| self.table.spill(&group.binding, slot));
     }
 
-    /// Delivers an event of a property with joins. An instance that binds all the event's names moves in place. Any
-    /// other is copied, with the union of the two bindings, if it is the core of that union.
+    /// Applies an event of a property whose events supply different subsets of the keys, so that it may affect many
+    /// instances. One that has all the event's keys is updated in place. Any other is cloned with the two keys merged,
+    /// if it is the instance whose state stands for the merged key (its core).
     fn deliver_to_many(&self, group: &Group, shard: Shard, joins: Joins, advance: &Advance) {
         let e = self.table.e;
         let table = self.table;

@@ -7,9 +7,11 @@ use crate::target::symbols::Module;
 
 const MAGIC: &[u8] = b"\xff Go buildinf:";
 const HEADER_SIZE: usize = 32;
-/// The flag which says that the version follows the header, as it does since Go 1.18.
+/// The flag in the header of `.go.buildinfo` which says that the version string follows the header directly, as it does
+/// since Go 1.18.
 const IS_INLINE: u8 = 2;
-/// The list of modules and settings stands between two markers of this size.
+/// In `.go.buildinfo`, the text that lists modules and build settings stands between two markers of this many bytes,
+/// which are stripped.
 const MARKER_SIZE: usize = 16;
 
 pub struct BuildInfo {

@@ -9,8 +9,9 @@ use crate::base::address::FileAddress;
 use crate::target::arch::{self, Instruction};
 use crate::target::symbols::{GoFrame, Module};
 
-/// The functions that probes and stack walks know by name, and that the runtime itself uses, so that the linker never
-/// drops them. A binary that lacks one does the same work somewhere else, where it would go unobserved.
+/// The functions of Go's runtime that the monitor looks up by name, to probe them or to recognise them on a stack. The
+/// runtime itself uses them, so the linker never drops them. A binary that lacks one does the same work somewhere else,
+/// where it would go unobserved.
 const ALWAYS_LINKED: [&str; 14] = [
     "runtime.asyncPreempt",
     "runtime.chanrecv",
@@ -28,7 +29,8 @@ const ALWAYS_LINKED: [&str; 14] = [
     "runtime.send",
 ];
 
-/// The machine code of a Go binary, by the names of its functions. All addresses are those in the file.
+/// The machine code of a Go binary, looked up by function name. All addresses are those in the ELF file, without the
+/// load bias.
 pub struct Code<'a> {
     pub module: &'a Module,
     entries: HashMap<&'a [u8], FileAddress>,
@@ -38,8 +40,8 @@ impl<'a> Code<'a> {
     pub fn new(module: &'a Module) -> Code<'a> {
         let mut entries = HashMap::new();
         for (name, entry) in module.go_functions() {
-            // Keep the first entry of a name. The ABI wrapper for callers in assembly has the same name, and comes
-            // later.
+            // Keep the first address for each function name. The ABI wrapper for callers in assembly has the same name,
+            // and comes later.
             entries.entry(name).or_insert(entry);
         }
         Code { module, entries }
@@ -93,8 +95,8 @@ impl<'a> Code<'a> {
         self.instructions(function).iter().filter_map(Instruction::taken_address).collect()
     }
 
-    /// The type called `name`, found among the type descriptions whose addresses `function` takes in order to allocate
-    /// them.
+    /// Finds the Go runtime's type descriptor for the type `name`, such as `runtime.g`. `function` must allocate that
+    /// type, so that the descriptor is among the addresses that its code takes.
     pub fn allocated(&self, function: &str, name: &str) -> Result<Type<'a>> {
         let candidates = self.taken_addresses(function).into_iter();
         let mut candidates = candidates.map(|address| Type { module: self.module, address });
@@ -110,7 +112,8 @@ impl<'a> Code<'a> {
         found.with_context(|| format!("its {function} does not range over a slice"))
     }
 
-    /// The address of each call from `caller` to `callee`, with the last address that a `lea` took before the call.
+    /// The address of each call from `caller` to `callee`, with the last address that a `lea` loaded before the call.
+    /// That is likely an argument, such as a panic's message.
     pub fn calls(&self, caller: &str, callee: &str) -> Vec<(FileAddress, Option<FileAddress>)> {
         let callee = self.entry(callee);
         let mut taken = None;

@@ -17,11 +17,12 @@ pub struct Layout {
     pub defer: Defer,
     pub span: Span,
     pub special: Special,
-    /// The layout of the queue of cleanups. It is `None` before Go 1.25, where cleanups are queued with the finalizers.
+    /// The layout of a block in the Go runtime's queue of cleanups, the functions of `runtime.AddCleanup` that are due
+    /// to run. It is `None` before Go 1.25, where cleanups are queued with the finalizers.
     pub cleanup_block: Option<CleanupBlock>,
 }
 
-/// The offsets in a goroutine, the runtime's `g`.
+/// The byte offsets of fields in `g`, the Go runtime's struct for a goroutine.
 #[derive(Clone, Copy, Debug)]
 pub struct G {
     pub size: u64,
@@ -34,7 +35,7 @@ pub struct G {
     pub saved_sp: u64,
     pub syscall_pc: u64,
     pub syscall_sp: u64,
-    /// The return address of the `go` statement.
+    /// The offset of the field `gopc`, which holds the return address of the `go` statement that started the goroutine.
     pub spawn_pc: u64,
     pub start_pc: u64,
     pub waiting: u64,
@@ -43,12 +44,12 @@ pub struct G {
 }
 
 impl G {
-    /// The least size that a `g` may have. The generated code's tables are indexed by address, and rely on goroutines
-    /// being this far apart.
+    /// The least size in bytes that the runtime's goroutine struct `g` may have. The code that the monitor injects
+    /// indexes its tables by a goroutine's address, and relies on goroutines being this far apart.
     pub const SMALLEST: u64 = 256;
 }
 
-/// The offsets in a thread, the runtime's `m`.
+/// The byte offsets of fields in `m`, the Go runtime's struct for an OS thread.
 #[derive(Clone, Copy, Debug)]
 pub struct M {
     pub id: u64,
@@ -57,15 +58,15 @@ pub struct M {
     pub own_goroutines: [u64; 2],
 }
 
-/// The offsets in a processor, the runtime's `p`.
+/// The byte offsets of fields in `p`, the Go scheduler's struct for a logical processor.
 #[derive(Clone, Debug)]
 pub struct P {
-    /// The field `timers`, which alone leads to the program's data. A processor's other fields hold many stale
-    /// addresses.
+    /// The byte range of the field `timers`. It is the only field of the scheduler's `p` that leads to the program's
+    /// data, so the search for leaks scans no other: the others hold many stale addresses.
     pub timers: Range<u64>,
 }
 
-/// The offsets in a channel, the runtime's `hchan`.
+/// The byte offsets of fields in `hchan`, the Go runtime's struct for a channel.
 #[derive(Clone, Copy, Debug)]
 pub struct ChannelLayout {
     pub count: u64,
@@ -79,8 +80,8 @@ pub struct ChannelLayout {
 }
 
 impl ChannelLayout {
-    /// The least size that a channel may have. The generated code's tables are indexed by address, and rely on channels
-    /// being this far apart.
+    /// The least size in bytes that the runtime's channel struct `hchan` may have. The code that the monitor injects
+    /// indexes its tables by a channel's address, and relies on channels being this far apart.
     pub const SMALLEST: u64 = 64;
 }
 
@@ -93,7 +94,8 @@ pub struct Waiter {
     pub previous: u64,
     pub element: u64,
     pub channel: u64,
-    /// The link to the same goroutine's entry for the next channel of its `select`.
+    /// The offset of the field `waitlink`. A goroutine that blocks in a `select` has a `sudog` in each channel's queue,
+    /// and this field links them.
     pub sibling: u64,
 }
 
@@ -108,7 +110,7 @@ pub struct Defer {
 pub struct Span {
     pub start: u64,
     pub pages: u64,
-    /// The field that holds the address at which the span's objects end.
+    /// The offset of the field `limit`, which holds the address at which the objects in this span of heap pages end.
     pub limit: u64,
     pub object_size: u64,
     pub class: u64,
@@ -116,13 +118,15 @@ pub struct Span {
     pub specials: u64,
 }
 
-/// The offsets in a `special`, the header of a record that is attached to an object, such as a finalizer.
+/// The byte offsets of fields in the Go runtime's `special`, the header of a record that is attached to a heap object,
+/// such as a finalizer.
 #[derive(Clone, Copy, Debug)]
 pub struct Special {
     pub size: u64,
     pub link: u64,
     pub kind: u64,
-    /// The field that holds the object's offset in its span.
+    /// The offset of the field that says which heap object the record belongs to. It gives the object's distance from
+    /// the start of its span of pages.
     pub offset: u64,
     pub offset_size: u64,
 }

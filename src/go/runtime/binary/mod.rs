@@ -35,8 +35,8 @@ const OLDEST_RELEASE: u32 = 19;
 pub const SEMAPHORE_WAIT: &str = "runtime.semacquire1";
 pub const CONDITION_WAIT: &str = "sync.runtime_notifyListWait";
 
-/// A loaded Go executable. Its methods and fields use run-time addresses, except that `points` and `specials` have
-/// addresses in the file.
+/// A Go executable as one process has loaded it, with what was learnt about its runtime. Its methods and fields use
+/// run-time addresses, except that `points` and `specials` have the ELF file's addresses, without the load bias.
 pub struct Binary {
     pub module: Rc<Module>,
     pub bias: LoadBias,
@@ -47,8 +47,9 @@ pub struct Binary {
     pub(in crate::go::runtime) processors: Address,
     pub(in crate::go::runtime) specials: Specials,
     pub(in crate::go::runtime) statuses: Statuses,
-    /// The offset from the stack pointer at which [`SEMAPHORE_WAIT`] keeps the address of its semaphore, and that at
-    /// which [`CONDITION_WAIT`] keeps the address of its list of waiters.
+    /// Where to read what a blocked goroutine waits on. These are the offsets from the stack pointer at which the
+    /// runtime function [`SEMAPHORE_WAIT`] keeps the address of its semaphore, and [`CONDITION_WAIT`] that of a
+    /// `sync.Cond`'s list of waiters.
     pub(in crate::go::runtime) semaphore_slot: u64,
     pub(in crate::go::runtime) condition_slot: Option<u64>,
     pub(in crate::go::runtime) main: Option<Address>,
@@ -100,8 +101,8 @@ impl Binary {
         frames.entry(address).or_insert_with(|| self.read_frame(self.in_file(address)).map(Rc::new)).clone()
     }
 
-    /// The frame of the function at `address` in the file. All the pointers in the frame of `main.main` count as live
-    /// until the program ends, whether or not it will use them again.
+    /// The stack frame's size and pointer map at `address`, an address in the ELF file. All the pointers in the frame
+    /// of `main.main` count as live until the program ends, whether or not it will use them again.
     fn read_frame(&self, address: FileAddress) -> Option<GoFrame> {
         let mut frame = self.module.go_frame(address)?;
         if let Some(pointers) = frame.pointers.as_mut().filter(|_| frame.function == "main.main") {
@@ -114,7 +115,8 @@ impl Binary {
         self.module.go_code(self.in_file(address)).is_some_and(|code| code.start == self.in_file(address))
     }
 
-    /// The innermost source position of an instruction.
+    /// The function, file and line of the instruction at `address`. In inlined code, they are those of the innermost
+    /// inlined function.
     pub(in crate::go::runtime) fn position(&self, address: Address) -> SourceFrame {
         self.module.source_frames(self.in_file(address)).into_iter().next().unwrap_or_default()
     }
@@ -132,7 +134,8 @@ impl Binary {
         is_in("main") || self.info.module_path().is_some_and(is_in)
     }
 
-    /// The participant names of all the functions whose entry address `wanted` accepts.
+    /// For each function whose entry address `wanted` accepts, the name that a goroutine would have if it started
+    /// there, such as `worker` or `tree.Walk`.
     pub(in crate::go::runtime) fn participants(
         &self,
         wanted: impl Fn(Address) -> bool,
@@ -147,24 +150,27 @@ impl Binary {
         Type { module: &self.module, address: self.in_file(address) }.name()
     }
 
-    /// Whether `start` is a wrapper that calls a function chosen at run time, as for `go service.Run()` on an
-    /// interface.
+    /// Whether the function at `start`, in which a goroutine begins, is a compiler-made wrapper that calls a function
+    /// chosen at run time, as for `go service.Run()` on an interface. The real entry function is then not known from
+    /// `start`.
     pub(in crate::go::runtime) fn hides_entry(&self, start: Address) -> bool {
-        // The wrapper of a method has that method's name, and that of a `go` statement has a number.
+        // The compiler's wrapper for a `go` statement has a name that ends in a number, whereas its wrapper for a
+        // method has that method's name.
         self.frame(start).is_some_and(|frame| frame.function.ends_with(char::is_numeric))
             && self.module.go_wrapped(self.in_file(start)).is_none()
             && self.module.is_go_wrapper(self.in_file(start))
     }
 
     /// An address in the real entry function of a goroutine that began at `start` and has the return addresses `calls`.
-    /// If `start` hides the entry, that is the function that it called. Otherwise, or if `calls` does not show that, it
-    /// is `start`.
+    /// If `start` is a compiler-made wrapper around a dynamic call, that is the function which the wrapper called.
+    /// Otherwise, or if `calls` does not show that function, it is `start`.
     pub fn entry(&self, start: Address, calls: &[Address]) -> Address {
         let wrapper = self.module.go_code(self.in_file(start)).filter(|_| self.hides_entry(start)).unwrap_or_default();
         calls.windows(2).rfind(|pair| wrapper.contains(&self.in_file(pair[1]))).map_or(start, |pair| pair[0] - 1)
     }
 
-    /// The participant whose goroutines start at this address: `main`, `worker`, `tree.Walk`, `ledger.run`.
+    /// The name of the goroutines that begin at the address `start`, which is that of their entry function: `main`,
+    /// `worker`, `tree.Walk`, `ledger.run`.
     pub fn participant(&self, start: Address) -> String {
         let wrapped = self.module.go_wrapped(self.in_file(start)).map(|entry| self.bias.to_process(entry));
         match self.frame(wrapped.unwrap_or(start)) {
@@ -174,7 +180,8 @@ impl Binary {
     }
 }
 
-/// A function's name without its import path, the decoration of its receiver and its type arguments.
+/// A Go function's symbol name without the folders of its import path, the `(*` and `)` of its receiver, and its type
+/// arguments: `a/b/tree.(*Node[int]).Walk` becomes `tree.Node.Walk`.
 pub(in crate::go::runtime) fn plain_name(function: &str) -> String {
     let mut depth = 0usize;
     let is_outside = |next: &char| {

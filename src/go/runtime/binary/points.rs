@@ -7,12 +7,13 @@ use super::layout::Layout;
 use crate::base::address::FileAddress;
 use crate::target::arch::{self, Instruction};
 
-/// An event in the target that the tracer must handle at once.
+/// An event in the traced Go program that the monitor must handle at once, because the program is about to panic or
+/// end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Alarm {
     SendOnClosed,
     CloseOfClosed,
-    /// `main.main` is about to give up its frame, or `os.Exit` has been called.
+    /// The program is about to end: `main.main` is about to pop its stack frame, or `os.Exit` has been called.
     Exit,
     /// The runtime is about to abort, because all goroutines are asleep.
     Deadlock,
@@ -26,7 +27,8 @@ impl Alarm {
 /// stack, and the channel is the first argument or the result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ProbePurpose {
-    /// An alarm, with the offset from the stack pointer at which its channel is, if that is known.
+    /// The program is about to panic or end. For a panic of a channel operation, the number is the offset from the
+    /// stack pointer at which the channel's address is, if that is known.
     Alarm(Alarm, Option<u64>),
     Made,
     /// A goroutine has been made. It is the result, and its parent is the thread's current goroutine.
@@ -46,7 +48,8 @@ pub enum ProbePurpose {
     /// A message has been copied into a channel's buffer. The channel is locked, and is in the register with this DWARF
     /// number.
     Put(u8),
-    /// Like `Put`, for a message that has been copied out of the buffer.
+    /// A message has been copied out of a channel's buffer. The channel is locked, and is in the register with this
+    /// DWARF number.
     Take(u8),
 }
 
@@ -54,7 +57,8 @@ pub enum ProbePurpose {
 pub struct Point {
     pub address: FileAddress,
     pub purpose: ProbePurpose,
-    /// Whether `address` is a function's entry. That runs a second time if the goroutine's stack has to grow.
+    /// Whether `address` is a function's first instruction. A probe there may fire twice for one call, because Go
+    /// restarts the function if the goroutine's stack has to grow.
     pub is_entry: bool,
 }
 
@@ -75,12 +79,14 @@ impl ProbePurpose {
 }
 
 pub struct Points {
-    /// The points that are needed to find faults, such as leaks and panics, without any protocol.
+    /// The instructions to probe in order to find goroutine leaks, deadlocks and panics of channel operations. They are
+    /// needed even if no order of operations is checked.
     pub faults: Vec<Point>,
-    /// The points that show channel operations as the source writes them, for checking local views.
+    /// The instructions to probe in order to see each send, receive and `select` as the source writes it, for checking
+    /// each goroutine against the automaton that was derived from its source.
     pub operations: Vec<Point>,
-    /// The points that show each message with its sender and its receiver, for checking a choreography; or why they
-    /// were not found.
+    /// The instructions to probe in order to see each message with both its sender and its receiver, for checking the
+    /// program against an automaton of all its messages. It is an error if they were not found in this runtime.
     pub messages: Result<Vec<Point>>,
 }
 
@@ -140,8 +146,8 @@ impl Code<'_> {
         self.at_each(function, purpose, Instruction::is_return)
     }
 
-    /// A point at each instruction that starts to take down the frame of `function`, so that the whole frame is still
-    /// there.
+    /// A probe location at each instruction that starts to pop the stack frame of `function`. Unlike at a `ret`, the
+    /// whole frame can still be read there.
     fn at_epilogues(&self, function: &str, purpose: ProbePurpose) -> Vec<Point> {
         let size = |address| self.module.go_frame(address).map_or(0, |frame| frame.size);
         let whole =

@@ -8,28 +8,33 @@ use super::layout::Layout;
 use crate::base::address::FileAddress;
 use crate::target::arch;
 
-/// The greatest offset within the runtime's queue of cleanups at which its list of blocks may be.
+/// A bound in bytes on how far into the Go runtime's global queue of cleanups (`runtime.AddCleanup`) the head of its
+/// list of blocks may lie. It serves to recognise that head among other globals.
 const CLEANUP_QUEUE_SIZE: u64 = 256;
 
-/// What a binary says about finalizers and cleanups. All addresses are those in the file.
+/// Where a Go binary's runtime queues the finalizers and cleanups (`runtime.AddCleanup`) that are due to run, and how
+/// it tells their records apart. All addresses are those in the ELF file, without the load bias.
 pub struct Specials {
     pub queues: Vec<Queue>,
-    /// The value of the field `kind` in a cleanup's record. It differs between releases.
+    /// The value of the field `kind` by which the runtime tells a record of `runtime.AddCleanup` from other records on
+    /// a heap object, such as a finalizer's. It differs between releases of Go.
     pub cleanup_kind: Option<u64>,
 }
 
 /// A linked list of blocks that hold the finalizers, or the cleanups, that are due to run.
 pub struct Queue {
-    /// The addresses of some variables, one of which points to the newest block.
+    /// The addresses of the global variables that may be the head of the list. The machine code does not show which of
+    /// them it is, but one points to the newest block.
     pub heads: Vec<FileAddress>,
-    /// The offset in a block of the pointer to the block before.
+    /// The byte offset, within each block of the list, of the pointer to the next older block.
     pub link: u64,
     pub block_size: u64,
 }
 
 impl Specials {
     pub fn read(code: &Code, layout: &Layout) -> Result<Specials> {
-        // The collector's own roots include the heads of both queues.
+        // The garbage collector scans the queues of finalizers and of cleanups as roots, so their heads are among the
+        // globals that `markroot` accesses.
         let roots = code.accessed_addresses("runtime.markroot");
         let mut queues = vec![finalizer_queue(code, &roots).context("its queue of finalizers was not found")?];
         if let Some(block) = layout.cleanup_block
@@ -47,8 +52,9 @@ impl Specials {
     }
 }
 
-/// Finds the queue of finalizers, whose head is among `roots`. No type describes its blocks, so their size and their
-/// link are read from the code that allocates one.
+/// Finds the Go runtime's queue of finalizers, whose head is among `roots`, the globals that the collector's root scan
+/// accesses. No type descriptor covers the queue's blocks, so their size and the offset of their link are read from the
+/// code that allocates one.
 fn finalizer_queue(code: &Code, roots: &[FileAddress]) -> Option<Queue> {
     const FUNCTION: &str = "runtime.queuefinalizer";
     let &(call, _) = code.calls(FUNCTION, "runtime.persistentalloc").first()?;

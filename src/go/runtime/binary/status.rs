@@ -5,10 +5,11 @@ use anyhow::{Context, Result};
 use super::code::Code;
 use crate::base::address::FileAddress;
 
-/// The bit of a status which says that the collector is scanning the goroutine's stack, and may be moving it.
+/// The bit of a goroutine's status word which says that the garbage collector is scanning its stack, and may be moving
+/// it.
 const BEING_SCANNED: u64 = 0x1000;
-/// How many entries of the list of names are read. The runtime has twelve, and what lies beyond them has none of the
-/// names that matter.
+/// How many entries are read from the Go runtime's array of names for goroutine statuses. The runtime has twelve, and
+/// what lies beyond them has none of the names that matter.
 const MOST_STATUSES: u64 = 32;
 const STRING_SIZE: u64 = 16;
 

@@ -8,7 +8,7 @@ use crate::target::symbols::Module;
 #[derive(Clone, Copy)]
 pub struct Type<'a> {
     pub module: &'a Module,
-    /// The address of the type's description, in the file.
+    /// The address of the Go runtime's descriptor for this type, as the ELF file gives it, without the load bias.
     pub address: FileAddress,
 }
 
@@ -51,7 +51,7 @@ impl<'a> Type<'a> {
         Ok(offset)
     }
 
-    /// The offset of a field that must be one word.
+    /// The offset of the struct field at `path`, such as `sched.sp`. Fails unless the field has 8 bytes.
     pub fn word(&self, path: &str) -> Result<u64> {
         self.sized(path, 8)
     }

@@ -18,12 +18,14 @@ pub struct Rules<'a> {
     pub functions: &'a BTreeSet<String>,
 }
 
-/// The type `name` without its packages and spaces, and with one spelling for Go's built-in aliases.
+/// Normalises the Go type `name` for comparison. Package qualifiers and spaces are dropped, and built-in aliases get
+/// one spelling, so `[]pkg.Job` becomes `[]Job` and `byte` becomes `uint8`.
 fn canonical(name: &str) -> String {
     respell(name, |word| word.rsplit('.').next().unwrap_or(word))
 }
 
-/// Like [`canonical`], but keeps the names of packages other than `main`.
+/// Normalises the Go type `name` like [`canonical`], but keeps package names other than `main`, so `a/b/pkg.Job`
+/// becomes `pkg.Job`.
 fn qualified(name: &str) -> String {
     respell(name, |word| {
         let word = word.rsplit('/').next().unwrap_or(word);
@@ -46,16 +48,18 @@ fn respell(name: &str, shorten: fn(&str) -> &str) -> String {
     pieces.collect()
 }
 
-/// The names by which a label may refer to the type of one message. All but `exact_names` are [`canonical`].
+/// The names by which a choreography's label, such as `main->worker:job`, may refer to the Go type of one observed
+/// message. All but `exact_names` are [`canonical`], and so have no package.
 struct Element {
     names: Vec<String>,
-    /// The type's [`qualified`] names, if the choreography uses one of them and so tells the type from those of the
-    /// same name in other packages.
+    /// The names of the message's type with its package (see [`qualified`]). The list is empty unless the choreography
+    /// uses one of them, and so tells the type from those of the same name in other packages.
     exact_names: Vec<String>,
-    /// The aliases and type parameters that may stand for the type.
+    /// The aliases and type parameters in the source that may stand for the message's type. The binary does not record
+    /// them, so a label that uses any of them matches.
     possible_names: Vec<String>,
-    /// Whether the binary has no name for the type, so that any label may mean it. Generic code of Go 1.19 knows only a
-    /// type's shape, and `reflect` makes types that are not in the file.
+    /// Whether the binary has no name for the message's type, so that it matches any type in the choreography. Generic
+    /// code of Go 1.19 knows only a placeholder, `go.shape.*`, and `reflect` makes types that are not in the file.
     is_unnamed: bool,
 }
 
@@ -93,17 +97,17 @@ impl Rules<'_> {
         (Party(index as u16 + 1), states.map(|state| AutomatonState { automaton: index, state }).collect())
     }
 
-    /// An error message for each participant that no goroutine of this program can be. Its messages would go unchecked,
-    /// and the participants that wait for them would be blamed.
+    /// An error message for each goroutine name in the choreography that no goroutine of this program can have, as
+    /// after a typo. Its messages would go unchecked, and the goroutines that wait for them would be blamed.
     pub fn missing(&self) -> Vec<String> {
         let missing =
             self.names().filter(|name| !self.functions.contains(*name) && !self.may_be_called_as_written(name));
         missing.map(|name| self.explain_missing(name)).collect()
     }
 
-    /// Whether the participant `name` may be spelt as a `go` statement writes it, and so match no function of the
-    /// binary. Only the source knows that `go server.Serve()` starts `server.Serve`. Without the source, such a
-    /// participant's spawn can still be checked, but none of its messages.
+    /// Whether the goroutine `name` in the choreography may be spelt as a `go` statement writes it, and so match no
+    /// function of the binary. Only the source knows that `go server.Serve()` starts `server.Serve`. Without the
+    /// source, the spawn of such a goroutine can still be checked, but none of its messages.
     fn may_be_called_as_written(&self, name: &str) -> bool {
         let has_moves = self.contract.participant(name).is_some_and(|it| it.projection.labels().next().is_some());
         self.source.is_none() && name.contains('.') && !has_moves
@@ -135,7 +139,7 @@ impl Rules<'_> {
         let is_here = |origin: &Origin| matches!(origin, Origin::Made(site) if site.covers(at));
         let mut here = source.analysis.channels.iter().filter(|channel| is_here(&channel.origin));
         let first = &here.next()?.element;
-        // A line may make channels of several types.
+        // One source line may make channels of several types. The type is then ambiguous, so none is returned.
         here.all(|other| other.element == *first).then_some(first)
     }
 
@@ -154,7 +158,8 @@ impl Rules<'_> {
         let in_source = self.source.iter().flat_map(|source| &source.analysis.inexact_types);
         let inexact = self.contract.inexact_types.iter().chain(in_source).filter(|_| written.is_none());
         let mut exact_names: Vec<String> = compiled.iter().chain(written).map(|name| qualified(name)).collect();
-        // A saved choreography spells types as the source does, where one package may be imported under several names.
+        // A generated choreography spells types as the source does, where one package may be imported under several
+        // names. Its package names can be compared only if the source's spelling of this type is known.
         let is_spelling_known = written.is_some() || !self.contract.is_saved;
         if !is_spelling_known || !self.labelled_types().any(|name| exact_names.contains(&qualified(name))) {
             exact_names.clear();
@@ -167,8 +172,9 @@ impl Rules<'_> {
         }
     }
 
-    /// Whether the source shows that every message of type `element` from `sender` goes to a participant that the
-    /// choreography names.
+    /// Whether the static analysis shows that every message of type `element` from the goroutines named `sender` goes
+    /// to a goroutine that the choreography names. Only then can a send into a buffer be rejected before its receiver
+    /// is known.
     fn has_named_receivers(&self, sender: &str, element: &Element) -> bool {
         let Some(Source { analysis, .. }) = self.source else { return false };
         let sent = || analysis.interactions.iter().filter(|it| analysis.roles[it.from].name == sender);
@@ -205,8 +211,8 @@ impl Rules<'_> {
             }
             GoroutineEvent::End => return Decision::Forbidden,
             GoroutineEvent::SpawnOf(_) if !self.contract.checks_spawns => return Decision::Ignored,
-            // The choreography may still name this child: only the source knows that `go server.Serve()` starts
-            // `server.Serve`, and not `http.Server.Serve`.
+            // The new goroutine's function is not in the choreography, which may still name it in another way: only the
+            // source knows that `go server.Serve()` starts `server.Serve`, and not `http.Server.Serve`.
             GoroutineEvent::SpawnOf(Party::UNNAMED) => (None, true),
             GoroutineEvent::Enqueue => (None, !self.has_named_receivers(&participant.name, &message)),
             GoroutineEvent::SendTo(party) | GoroutineEvent::ReceiveFrom(party) | GoroutineEvent::SpawnOf(party)

@@ -19,38 +19,42 @@ use crate::base::address::Address;
 use crate::go::choreography::Contract;
 use crate::go::runtime::binary::Binary;
 
-/// The automaton states in which a goroutine may be, sorted.
+/// The automaton states in which a monitored goroutine may be, sorted. There are several after attaching to a running
+/// process, or when an event fits several transitions.
 type StateSet = Vec<AutomatonState>;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct AutomatonState {
-    /// The index of a role when views are checked, and of a participant when a written choreography is.
+    /// Which automaton the state belongs to. It indexes the kinds of goroutine found in the source or, if the user gave
+    /// a choreography file, those that the file names.
     automaton: usize,
     state: usize,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ProtocolState {
-    /// The number of the goroutine's set of automaton states, or 0 if the goroutine is not checked.
+    /// The interned number of the set of automaton states in which the goroutine may be, or 0 if the goroutine is not
+    /// checked.
     pub state_set: u32,
     pub party: Party,
 }
 
-/// The participant that a goroutine is in a written choreography. The participants that the choreography names are
-/// numbered from 1.
+/// Identifies a goroutine's name, such as `worker`, in the user's choreography, the automaton of the messages that
+/// goroutines may exchange. The names in it are numbered from 1.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Party(pub u16);
 
 impl Party {
-    /// A goroutine that the choreography does not name.
+    /// A goroutine whose entry function the user's choreography, the automaton of allowed messages, does not mention.
     pub const UNNAMED: Party = Party(0);
-    /// A goroutine that may be any participant: the sender of a message from before the attach, or a goroutine that has
-    /// deviated or whose entry function is not known.
+    /// A goroutine that matches any name in the choreography. It is the sender of a message from before the monitor
+    /// attached, or a goroutine that has already broken its automaton, or one whose entry function is not known.
     pub const UNKNOWN: Party = Party(u16::MAX);
 }
 
-/// Something that a goroutine does. Each event comes with a word, its *subject*. When views are checked, that is the
-/// return address of the operation. When a written choreography is checked, it is:
+/// Something that a monitored goroutine does. Each event comes with a 64-bit word, its *subject*. When goroutines are
+/// checked against automata derived from their source, that is the return address of the operation. When they are
+/// checked against a choreography file, it is:
 ///
 /// ```text
 ///  63                                 32 31                                  0
@@ -59,7 +63,7 @@ impl Party {
 /// +-------------------------------------+-------------------------------------+
 /// ```
 ///
-/// Both halves are addresses in the file, or zero if they are not known.
+/// Both halves are addresses in the ELF file, or zero if they are not known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GoroutineEvent {
     Send,
@@ -68,29 +72,33 @@ pub enum GoroutineEvent {
     Select,
     Spawn,
     SendTo(Party),
-    /// A message goes into a buffer, from which anyone may take it.
+    /// The goroutine sends a message into a channel's buffer, so its receiver is not known yet.
     Enqueue,
     ReceiveFrom(Party),
     SpawnOf(Party),
     End,
 }
 
-/// What the protocol decides about an event.
+/// The verdict on one event of a goroutine, such as a send, from the automaton that the goroutine must follow.
+/// `Allowed` holds the next state.
 pub enum Decision<T = ProtocolState> {
     Allowed(T),
-    /// The protocol does not speak of this event.
+    /// The goroutine's automaton does not cover this event, so the event is no violation and the state stays the same.
     Ignored,
     Forbidden,
-    /// The goroutine cannot be checked from here on. The text says why.
+    /// The event does not fit, but the source may not match the binary, so this is no violation. The goroutine cannot
+    /// be checked from here on, and the text says why.
     Doubtful(String),
 }
 
 pub struct Protocol {
     binary: Rc<Binary>,
     pub source: Option<Source>,
-    /// The written choreography, if the user gave one. It is then checked in place of the views.
+    /// The choreography file that the user gave, if any, which prescribes the messages between goroutines. It is then
+    /// checked in place of the automata derived from the source.
     pub contract: Option<Rc<Contract>>,
-    /// With a written choreography, the names that goroutines of this program can have.
+    /// The names of the functions in which a goroutine of this program can start, against which the names in the user's
+    /// choreography are checked. It is empty if no choreography was given.
     functions: BTreeSet<String>,
     sets: Interner<StateSet>,
 }
@@ -99,7 +107,8 @@ impl Protocol {
     pub fn new(binary: Rc<Binary>, source: Option<Source>, contract: Option<Rc<Contract>>) -> Protocol {
         let mut functions = BTreeSet::new();
         if contract.is_some() {
-            // Of the functions that the source declares, a goroutine can start only in those that are roles.
+            // A function that the source declares can start a goroutine only if the static analysis found that it does.
+            // Those are added by name below, so here all declared functions are left out.
             let may_be_entry = |entry| source.as_ref().is_none_or(|source| !source.declares(&binary, entry));
             functions.extend(binary.participants(may_be_entry));
             functions.extend(source.iter().flat_map(|source| &source.analysis.roles).map(|role| role.name.clone()));
@@ -114,7 +123,8 @@ impl Protocol {
         number as u32
     }
 
-    /// The state of a goroutine whose set of automaton states has this number.
+    /// Rebuilds a goroutine's checking state from `places`, the interned number of the set of automaton states in which
+    /// it may be.
     pub fn state(&self, places: u32) -> ProtocolState {
         let first = self
             .set_of(ProtocolState { state_set: places, party: Party::UNNAMED })
@@ -137,14 +147,15 @@ impl Protocol {
         Some(contract::Rules { binary: &self.binary, contract, source, functions: &self.functions })
     }
 
-    /// The roles that the source has for the `go` statement before `spawn_pc`.
+    /// The names of the kinds of goroutine that, by the static analysis, the `go` statement with the return address
+    /// `spawn_pc` may start. `start_pc` is the goroutine's first instruction.
     fn candidates(&self, spawn_pc: Address, start_pc: Address) -> Vec<&str> {
         let Some(views) = self.views() else { return Vec::new() };
         views.roles(spawn_pc, start_pc).into_iter().map(|role| &*views.source.analysis.roles[role].name).collect()
     }
 
-    /// The participant name of a goroutine that was started at `spawn_pc` and runs the function at `entry`, if that can
-    /// be told.
+    /// The name, such as `worker`, of a goroutine whose `go` statement returns to `spawn_pc` and which runs the
+    /// function at `entry`. Returns `None` if those addresses leave it ambiguous.
     fn certain_role(&self, spawn_pc: Address, entry: Address) -> Option<String> {
         let name = self.binary.participant(entry);
         match &self.candidates(spawn_pc, entry)[..] {
@@ -160,14 +171,15 @@ impl Protocol {
         self.certain_role(spawn_pc, entry).or(candidates).unwrap_or_else(|| self.binary.participant(entry))
     }
 
-    /// Whether the participant of a goroutine that was started at `spawn_pc`, and begins at `start_pc`, can be told
-    /// only from its stack.
+    /// Whether a goroutine's stack must be read to tell which name of the user's choreography it has. That is so if it
+    /// begins at `start_pc` in a wrapper around a dynamic call, and its `go` statement at `spawn_pc` does not settle
+    /// the callee.
     pub fn needs_stack(&self, spawn_pc: Address, start_pc: Address) -> bool {
         self.contract.is_some() && self.binary.hides_entry(start_pc) && self.certain_role(spawn_pc, start_pc).is_none()
     }
 
-    /// The name of the role of a goroutine in `state`. After an attach it may be one of several, which are joined by
-    /// "or".
+    /// The name of the kind of goroutine, such as `worker`, to whose automaton `state` belongs. After attaching to a
+    /// running process it may be one of several, which are joined by "or".
     pub fn role_in(&self, state: ProtocolState) -> String {
         let name = |at: &AutomatonState| match (&self.contract, &self.source) {
             (Some(contract), _) => Some(contract.participants.get(at.automaton)?.name.as_str()),
@@ -178,8 +190,9 @@ impl Protocol {
         names.join(" or ")
     }
 
-    /// The first state of a goroutine that was started at `spawn_pc` and runs the function at `entry`. Unless it
-    /// `is_new`, it was running before the attach, and may be in any state of its automaton.
+    /// The first checking state of a goroutine whose `go` statement returns to `spawn_pc` and which runs the function
+    /// at `entry`. Unless it `is_new`, it was running before the monitor attached, and may be in any state of its
+    /// automaton.
     pub fn start(&mut self, spawn_pc: Address, entry: Address, is_new: bool) -> ProtocolState {
         let (party, set) = match (self.written(), self.views()) {
             (Some(rules), _) => rules.start(self.certain_role(spawn_pc, entry), is_new),
@@ -189,13 +202,15 @@ impl Protocol {
         ProtocolState { state_set: self.number(set), party }
     }
 
-    /// An error message for each participant of the written choreography that no goroutine of this program can be.
+    /// An error message for each goroutine name in the user's choreography file that no goroutine of this program can
+    /// have, as after a typo.
     pub fn missing(&self) -> Vec<String> {
         self.written().map(|rules| rules.missing()).unwrap_or_default()
     }
 
-    /// Decides whether a goroutine in `state` may perform `event`. `calls` reads the goroutine's return addresses, and
-    /// is called only if they are needed.
+    /// Decides whether a goroutine's automaton, in `state`, allows `event`. `subject` holds the addresses that identify
+    /// the operation or the message's type. `calls` reads the return addresses on the goroutine's stack, and is called
+    /// only if they are needed.
     pub fn decide(
         &mut self,
         state: ProtocolState,
@@ -217,7 +232,8 @@ impl Protocol {
         }
     }
 
-    /// `event` in words that complete the sentence "it tried to ...".
+    /// Describes a goroutine's `event` for a report of a violation, in words that complete the sentence "it tried to
+    /// ...", such as `send int to worker`.
     pub fn describe(&self, event: GoroutineEvent, subject: u64) -> String {
         match (self.written(), self.views()) {
             (Some(rules), _) => rules.describe(event, subject),
@@ -226,7 +242,8 @@ impl Protocol {
         }
     }
 
-    /// What a goroutine in `state` may do next, in words.
+    /// The operations that a goroutine's automaton allows next in `state`, in words such as `receive at main.go:12`,
+    /// for a report of a violation.
     pub fn expected(&self, state: ProtocolState) -> Vec<String> {
         let mut expected = match (self.written(), self.views()) {
             (Some(rules), _) => rules.expected(self.set_of(state)),

@@ -22,8 +22,9 @@ pub struct Source {
     pub changed: Option<PathBuf>,
 }
 
-/// The build that made `binary`. `compiled_in` is the module's root as the binary names it, and `package` is the folder
-/// of the main package, relative to that root.
+/// Reconstructs the Go build configuration that made `binary`, such as its tags, so that the same source files are
+/// analysed. `compiled_in` is the module's root as the binary names it, and `package` is the folder of the main
+/// package, relative to that root.
 fn build(binary: &Binary, compiled_in: &Path, package: &Path) -> Build {
     let names = binary.module.go_files().map(|name| Path::new(OsStr::from_bytes(name)));
     let files = names.filter_map(|name| Some(name.strip_prefix(compiled_in).ok()?.to_owned())).collect();
@@ -31,7 +32,8 @@ fn build(binary: &Binary, compiled_in: &Path, package: &Path) -> Build {
     Build::of_binary(binary.info.release(), &binary.info.settings().collect(), Evidence { files, listed })
 }
 
-/// A function's name as a declaration has it, without the package.
+/// Turns a Go function's symbol name into its name in the source, without the package: `main.(*ledger).run` becomes
+/// `ledger.run`.
 fn declared_name(function: &str) -> String {
     let name = plain_name(function);
     name.split_once('.').map_or(&*name, |(_, name)| name).to_owned()
@@ -44,7 +46,8 @@ impl Source {
         let main_file =
             binary.main.and_then(|main| binary.entry_position(main).file).context("it has no `main.main`")?;
         let main_file = Path::new(&main_file);
-        // With `-trimpath`, or on another machine, only the end of the path is of use.
+        // The binary records the path of the file that has `main`. If it was built with `-trimpath`, or on another
+        // machine, only the end of that path is of use, so each suffix is tried below `root`.
         let within = |root: &Path| {
             let ends =
                 main_file.iter().enumerate().map(|(skipped, _)| main_file.iter().skip(skipped).collect::<PathBuf>());
@@ -81,7 +84,8 @@ impl Source {
         Some(SourcePosition { file: *self.files.get(&frame.file?)?, line: frame.line? })
     }
 
-    /// Whether the function that starts here is declared in the module, and so is no closure and no wrapper.
+    /// Whether the function that starts at the address `entry` has a `func` declaration in the module's source, and so
+    /// is neither a closure nor a compiler-made wrapper.
     pub(super) fn declares(&self, binary: &Binary, entry: Address) -> bool {
         let Some(at) = self.locate(binary.entry_position(entry)) else { return false };
         let name = binary.frame(entry).map(|frame| declared_name(&frame.function));

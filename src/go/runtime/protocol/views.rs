@@ -40,8 +40,8 @@ impl Rules<'_> {
         self.source.position(self.binary, return_address - 1)
     }
 
-    /// The roles that a goroutine may have, given the return address of its `go` statement and its first instruction.
-    /// The list is empty if code outside the module has started it.
+    /// The kinds of goroutine in the source that a running goroutine may be, given the return address of its `go`
+    /// statement and the address of its first instruction. The list is empty if code outside the module has started it.
     pub fn roles(&self, spawn_pc: Address, start_pc: Address) -> Vec<RoleId> {
         let roles = self.source.analysis.roles.iter().enumerate();
         if self.binary.frame(start_pc).is_some_and(|start| start.function == "runtime.main") {

@@ -6,41 +6,46 @@ use anyhow::{Context, Result};
 
 use super::{Goroutine, Snapshot};
 
-// The runtime's constants, which no type description gives. `Heap::find` checks them on the spans that hold goroutines.
+// Constants of Go's allocator, which the binary's type descriptors do not give. `Heap::find` checks them on the spans
+// of heap pages that hold the goroutines' own structs.
 const PAGE: u64 = 8192;
 const IN_USE: u64 = 1;
 const HOLDS_NO_POINTERS: u64 = 1;
-/// The runtime maps its list of spans for itself, with at least this capacity.
+/// The least capacity of the Go runtime's slice of all heap spans, whose memory the runtime maps for itself. It helps
+/// to recognise that slice among the global variables.
 const FIRST_CAPACITY: u64 = 8192;
 
 struct Span {
     range: Range<u64>,
     object_size: u64,
     has_pointers: bool,
-    /// Whether the runtime's own end of the span's objects lies in the last half page. That confirms the size of a
-    /// page.
+    /// Whether the span's `limit`, where the runtime says that its objects end, lies within half a page of the end
+    /// computed from its number of pages. That confirms the assumed page size.
     fills_pages: bool,
-    /// The number of the span's first object. Objects are numbered across all spans.
+    /// The number of the first object in this span of heap pages. Objects are numbered consecutively across all spans,
+    /// so that one bitmap can mark them.
     first: usize,
     specials: u64,
 }
 
 pub struct Heap {
-    /// The spans that are in use, sorted by address.
+    /// The Go allocator's spans that are in use, sorted by address. A span is a run of pages that holds objects of one
+    /// size.
     spans: Vec<Span>,
     pub objects: usize,
 }
 
 #[derive(Clone, Debug)]
 pub struct Object {
-    /// The object's number, which is below [`Heap::objects`].
+    /// The object's index among all the objects of the Go heap, which is its bit in the mark bitmap. It is below
+    /// [`Heap::objects`].
     pub number: usize,
     pub range: Range<u64>,
     pub has_pointers: bool,
 }
 
 impl Heap {
-    /// Finds the runtime's list of spans, and reads the heap from it.
+    /// Finds the Go runtime's list of spans, the runs of pages that hold heap objects, and reads the heap from it.
     ///
     /// No function names that list, so it is sought among the runtime's variables: a slice of spans that hold all the
     /// `goroutines`. Other variables can pass for such a slice, as a pointer to a span does, since a span starts with
@@ -73,7 +78,8 @@ impl Heap {
         let words = &snapshot.words;
         let layout = snapshot.binary.layout.span;
         let mut spans = Vec::new();
-        // Most slices that are not of spans fail on their first element, so try that before reading all of them.
+        // `slice` is only a guess at the runtime's list of heap spans. Most wrong guesses fail on their first element,
+        // so follow that one before reading all of them.
         words.word(words.word(words.word(slice, 0)?, 0)?, layout.start)?;
         for span in words.pointers(slice)? {
             if words.field(span, layout.state, 1)? != IN_USE {
@@ -82,7 +88,8 @@ impl Heap {
             let start = words.word(span, layout.start)?;
             let object_size = words.word(span, layout.object_size)?;
             let length = words.word(span, layout.pages)?.saturating_mul(PAGE);
-            // A real span has no more objects than a page has bytes: only a span of one object is large.
+            // Skip what cannot be a real span of the Go heap. A real one has no more objects than a page has bytes,
+            // because only a span of one object is large.
             if object_size >= 8 && length / object_size <= PAGE {
                 spans.push(Span {
                     range: start..start.saturating_add(length - length % object_size),
@@ -104,14 +111,14 @@ impl Heap {
         Ok(Heap { spans, objects })
     }
 
-    /// The first span that ends above an address.
+    /// The first span of heap pages that ends above `address`, found by binary search. It need not contain the address.
     fn span(&self, address: u64) -> Option<&Span> {
-        // Most words are no pointers at all.
+        // Most words that are scanned are no pointers at all, so reject those below the heap before the binary search.
         self.spans.first().filter(|first| first.range.start <= address)?;
         self.spans.get(self.spans.partition_point(|span| span.range.end <= address))
     }
 
-    /// The object that an address is in.
+    /// The object of the Go heap that contains `address`, which may point into its middle.
     pub fn object(&self, address: u64) -> Option<Object> {
         let span = self.span(address)?;
         let index = address.checked_sub(span.range.start)? / span.object_size;
@@ -121,7 +128,8 @@ impl Heap {
         Some(Object { number, range, has_pointers: span.has_pointers })
     }
 
-    /// For each span, its start and the address of the first record in its list of specials.
+    /// For each span of heap pages, its start address and the head of its list of specials. Those are the Go runtime's
+    /// records of the finalizers, cleanups and weak pointers on the span's objects.
     pub fn specials(&self) -> impl Iterator<Item = (u64, u64)> {
         self.spans.iter().map(|span| (span.range.start, span.specials))
     }

@@ -16,16 +16,19 @@ use super::stack::Stack;
 use super::{Goroutine, Snapshot, Wait, WaitKind};
 use crate::base::address::Address;
 
-/// The most bytes that are read of a stack that is not a goroutine's.
+/// The most bytes that are scanned for pointers on a thread's system stack, where it runs Go's scheduler, a signal
+/// handler or C code. Large heap objects are also read in pieces of this size.
 const SYSTEM_STACK: u64 = 64 << 10;
-/// The limits on the leaked goroutines for which the objects that they hold are worked out: among those with the same
-/// backtrace, and in all.
+/// Finding out what a leaked goroutine can reach takes a walk of the heap, so it is done for only so many of them:
+/// among those with the same backtrace, and in all.
 const HOLDERS_PER_PLACE: usize = 8;
 const MOST_HOLDERS: usize = 256;
-/// The most objects that are followed from one leaked goroutine.
+/// The most heap objects that are visited from one leaked goroutine, when finding out whether it holds what another
+/// leaked goroutine waits on.
 const HELD_OBJECTS: usize = 4096;
 
-/// A stopped thread.
+/// The registers of a stopped thread. They and its stack give roots for marking the Go heap in the search for leaked
+/// goroutines.
 pub struct ThreadRoots {
     pub pc: Address,
     pub sp: u64,
@@ -36,7 +39,7 @@ pub struct ThreadRoots {
     pub registers: Vec<u64>,
 }
 
-/// The moment in a run at which leaks are looked for.
+/// The moment at which the monitor looks for leaked goroutines: while the program runs, as it exits, or at a deadlock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SearchOccasion {
     Running,
@@ -51,8 +54,8 @@ pub struct Leak {
     pub wait: Wait,
     /// Each frame's address, and whether that is a return address.
     pub backtrace: Vec<(Address, bool)>,
-    /// The indices of the other leaks that can reach what this one waits on. When there are many leaks, only some are
-    /// listed.
+    /// The indices of the other leaked goroutines that can reach the channel or lock that this one waits on, and so
+    /// might have woken it. When there are many leaks, only some are listed.
     pub holders: Vec<usize>,
 }
 
@@ -62,7 +65,8 @@ impl Leak {
     }
 }
 
-/// A blocked goroutine, with the pointers that become roots if it can be woken.
+/// A blocked goroutine, with the pointers that it holds. They become roots for marking the heap once it turns out that
+/// something can wake the goroutine.
 struct Blocked {
     leak: Leak,
     pointers: Vec<u64>,
@@ -73,20 +77,24 @@ struct Marker<'a> {
     heap: Heap,
     marks: Vec<u64>,
     unscanned: Vec<Range<u64>>,
-    /// An entry for every goroutine, by its address. The entry is `None` unless the goroutine still counts as blocked.
+    /// Every goroutine, by the address of its `g`. The value is `Some` while the goroutine is blocked and marking has
+    /// found nothing that can wake it, so those that remain at the end are the leaks.
     sleepers: FxHashMap<u64, Option<Blocked>>,
     asleep: usize,
-    /// The goroutines that wait on each heap object, by the object's number.
+    /// For each heap object that holds a channel or a lock, by the object's number, the addresses of the goroutines
+    /// blocked on it. Marking the object shows that they can be woken.
     waiting_on: FxHashMap<usize, Vec<u64>>,
     woken: Vec<u64>,
-    /// The handles of weak pointers, by the number of the object that each lies in. Such objects are allocated as
-    /// having no pointers, so they would not be scanned otherwise.
+    /// The addresses of weak pointers' handles, the words through which Go's weak pointers refer to their targets, by
+    /// the number of the heap object that each lies in. Such objects are allocated as having no pointers, so they would
+    /// not be scanned otherwise.
     weak_handles: FxHashMap<usize, Vec<u64>>,
 }
 
 impl Snapshot<'_> {
-    /// The leaked goroutines. `threads` are all the threads of the process, which must be stopped. `variables` are the
-    /// address ranges of the global variables of all its Go modules.
+    /// Finds the leaked goroutines: those blocked on a channel or lock that no goroutine which can still run can reach.
+    /// `threads` are all the threads of the process, which must be stopped. `variables` are the address ranges of the
+    /// global variables of all its Go modules.
     pub fn leaks(
         &self,
         threads: &[ThreadRoots],
@@ -150,7 +158,8 @@ impl Snapshot<'_> {
             .map(|stack| stack.end)
     }
 
-    /// The stack of a thread that runs the scheduler, a signal handler or C.
+    /// Reads and unwinds the system stack of `thread`, on which it runs Go's scheduler, a signal handler or C code, and
+    /// no goroutine.
     fn system_stack(&self, thread: &ThreadRoots) -> Stack {
         let most = thread.sp.saturating_add(SYSTEM_STACK);
         let words = self.words.fetch(thread.sp..self.system_stack_end(thread).map_or(most, |end| end.min(most)));
@@ -164,7 +173,8 @@ impl Snapshot<'_> {
         stack
     }
 
-    /// Returns the goroutine `g` if it is blocked. Otherwise adds its pointers to `roots`.
+    /// Sorts the goroutine `g` for the search for leaks. If it is blocked, it is returned as a possible leak. Otherwise
+    /// the pointers that it holds are added to `roots`, from which the heap is marked.
     fn classify(
         &self,
         g: &Goroutine,
@@ -182,7 +192,8 @@ impl Snapshot<'_> {
         };
         let stack = self.resting_stack(g).or_else(|| on_thread(thread?));
         let mut pointers = words.all(g.address..g.address.saturating_add(layout.g.size));
-        // The scheduler's link to another goroutine is left stale, so it must not count as a pointer.
+        // The scheduler leaves a stale pointer to another goroutine in the field `schedlink`. It must not count as a
+        // reference, or that goroutine would seem reachable.
         if let Some(link) = pointers.get_mut((layout.g.link / 8) as usize) {
             *link = 0;
         }
@@ -201,7 +212,8 @@ impl Snapshot<'_> {
             None => pointers.extend(words.fetch(g.stack.clone())),
         }
         pointers.retain(|&word| word >= 1 << 16 && word != g.address && !(g.stack.start..=g.stack.end).contains(&word));
-        // `select {}` is how a server's `main` leaves the work to other goroutines.
+        // A server's `main` often blocks in `select {}` on purpose, to leave the work to other goroutines, so that is
+        // no leak.
         let is_idle_main = |wait: &Wait| g.id == 1 && wait.kind == WaitKind::Select && wait.objects.is_empty();
         let blocked = stack.and_then(|stack| Some((self.wait(g, &stack)?, stack.backtrace())));
         match blocked.filter(|(wait, _)| occasion == SearchOccasion::Deadlock || !is_idle_main(wait)) {
@@ -218,14 +230,15 @@ impl Snapshot<'_> {
 }
 
 impl Marker<'_> {
-    /// Marks `object`, and returns whether it was unmarked before.
+    /// Sets the bit of the heap object `object` in the mark bitmap, and returns whether it was clear before.
     fn set_mark(&mut self, object: &Object) -> bool {
         let word = &mut self.marks[object.number / 64];
         let bit = 1 << (object.number % 64);
         std::mem::replace(word, *word | bit) & bit == 0
     }
 
-    /// Marks the object at `address` without queueing it, so that it is never scanned.
+    /// Marks the heap object at `address` as reached without queueing it for scanning, so that the pointers in it are
+    /// never followed.
     fn skip(&mut self, address: u64) {
         if let Some(object) = self.heap.object(address) {
             self.set_mark(&object);
@@ -243,8 +256,9 @@ impl Marker<'_> {
         self.sleepers.contains_key(&goroutine).then_some(goroutine)
     }
 
-    /// Whether `object` is a thread's `g0` or `gsignal`. Those are not scanned, because the end of their stack is also
-    /// the address of whatever follows it.
+    /// Whether `object` is a thread's `g0` or `gsignal`, the Go runtime's own goroutines for the scheduler and for
+    /// signal handlers. Those are not scanned for pointers, because the end address of their stack is also the address
+    /// of whatever follows it.
     fn is_system_goroutine(&self, object: &Object) -> bool {
         let layout = &self.snapshot.binary.layout;
         let words = &self.snapshot.words;
@@ -270,8 +284,9 @@ impl Marker<'_> {
         }
     }
 
-    /// Marks `pointer`, which code that can run holds directly. If it points to a goroutine or to its entry in a queue,
-    /// that code may be about to wake the goroutine, and on a `Cond` those queued behind it, so they count as woken.
+    /// Marks the target of `pointer` as reachable, where code that can run holds that pointer directly, as on its
+    /// stack. If it points to a goroutine or to its entry in a wait queue, that code may be about to wake the
+    /// goroutine, and on a `sync.Cond` those queued behind it, so they count as woken.
     fn mark_held(&mut self, pointer: u64, seen: &mut FxHashSet<u64>) {
         self.mark(pointer);
         if self.sleepers.contains_key(&pointer) {
@@ -325,7 +340,8 @@ impl Marker<'_> {
                     held = sleeper.pointers;
                 }
             } else if let Some(range) = self.unscanned.pop() {
-                // A large object is taken a piece at a time.
+                // A large object is scanned for pointers a piece at a time, and its remainder goes back on the work
+                // list.
                 let middle = range.end.min(range.start.saturating_add(SYSTEM_STACK));
                 if middle < range.end {
                     self.unscanned.push(middle..range.end);
@@ -341,7 +357,8 @@ impl Marker<'_> {
         Ok(())
     }
 
-    /// The numbers of the unmarked objects that can be reached from `pointers`.
+    /// The numbers of the heap objects that can be reached from a leaked goroutine's `pointers`, leaving out those
+    /// already marked as reachable by running code.
     fn reach(&self, pointers: &[u64]) -> FxHashSet<usize> {
         let mut reached = FxHashSet::default();
         let mut pending = pointers.to_vec();
@@ -374,7 +391,8 @@ impl Marker<'_> {
         for &(index, _) in &reaches {
             let awaited: Vec<_> = leaks[index].wait.objects.iter().filter_map(|&it| self.heap.object(it)).collect();
             let holds = |reach: &FxHashSet<usize>| awaited.iter().any(|object| reach.contains(&object.number));
-            // A goroutine with the same wait stands in the same queue, and is not what this one is waiting for.
+            // Another goroutine that is blocked in the same way on the same objects merely stands in the same queue. It
+            // is not reported as one that could have woken this one.
             let is_alongside = |other: usize| leaks[other].wait == leaks[index].wait;
             let holders = reaches.iter().filter(|(other, reach)| !is_alongside(*other) && holds(reach));
             leaks[index].holders = holders.map(|(other, _)| *other).collect();

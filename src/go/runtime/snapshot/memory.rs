@@ -10,7 +10,8 @@ use crate::base::address::Address;
 use crate::target::process::Memory;
 
 const BLOCK: u64 = 8 << 10;
-/// The most blocks in the cache, 256 MiB of them. When it is full, it is emptied.
+/// The most blocks of the traced process's memory that are cached, 256 MiB in all. When the cache is full, it is
+/// emptied.
 const MOST_BLOCKS: usize = 32 << 10;
 
 pub struct Words<'a> {
@@ -45,7 +46,8 @@ impl<'a> Words<'a> {
             let mut piece = &block[block.len().min(((address - start) / 8) as usize)..];
             let alone;
             if piece.is_empty() {
-                // A mapping may start in the middle of a block.
+                // The cached block could not be read this far, but a mapping may start in the middle of it, so read
+                // from `address` directly.
                 alone = self.fetch(address..end.min(start.saturating_add(BLOCK)));
                 piece = &alone;
             }
@@ -88,7 +90,8 @@ impl<'a> Words<'a> {
         Ok(pointers)
     }
 
-    /// The nodes of a linked list, up to the first that cannot be read or that comes again.
+    /// The addresses of the nodes of a linked list in the traced process, which starts at `first` and has its next
+    /// pointer at the offset `link`. The walk stops at nil, at a node that cannot be read, or when it finds a cycle.
     pub fn list(&self, first: u64, link: u64) -> Vec<u64> {
         let mut nodes = Vec::<u64>::new();
         let mut node = first;

@@ -54,13 +54,14 @@ pub enum WaitKind {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Wait {
     pub kind: WaitKind,
-    /// The addresses of what is waited on: the channels other than nil, or the word inside a `sync` object.
+    /// The addresses of what the goroutine is blocked on: its channels other than nil, or the word inside a `sync`
+    /// object such as a mutex.
     pub objects: Vec<u64>,
 }
 
 impl<'a> Snapshot<'a> {
-    /// A view of the process that has `memory`. Reads are cached, so what is read must not change while the snapshot
-    /// lasts.
+    /// Prepares to read the goroutines of the process that runs `binary` and has `memory`. Reads are cached, so what is
+    /// read must not change while the snapshot lasts.
     pub fn new(binary: &'a Binary, memory: &'a Memory) -> Snapshot<'a> {
         Snapshot { binary, words: Words::new(memory) }
     }
@@ -146,8 +147,8 @@ impl<'a> Snapshot<'a> {
             "runtime.selectgo" | "runtime.block" => self.channel_wait(goroutine, WaitKind::Select),
             CONDITION_WAIT => on_slot(self.binary.condition_slot?, WaitKind::Condition),
             SEMAPHORE_WAIT => {
-                // In older versions of Go, the semaphore's wrapper does not tell the kind of wait. The `sync` method
-                // that called the wrapper does.
+                // In older versions of Go, the runtime's semaphore function does not show whether a mutex, a read lock
+                // or a `WaitGroup` is awaited. The `sync` method two frames up does.
                 let method = self.binary.position(frames.nth(1)?.pc - 1).function?;
                 let kind = match method.trim_start_matches("internal/").strip_prefix("sync.")? {
                     "(*WaitGroup).Wait" => WaitKind::WaitGroup,

@@ -7,7 +7,8 @@ use super::Snapshot;
 use super::heap::Heap;
 use crate::base::address::Address;
 
-/// The number of bytes that are read after a record's header. A cleanup has the most pointers there, three.
+/// How many bytes are read after the header of a `special`, the Go runtime's record of a finalizer, cleanup or weak
+/// pointer. A cleanup has the most pointers there, three.
 const BODY_SIZE: u64 = 24;
 
 #[derive(Default)]
@@ -31,13 +32,15 @@ impl Snapshot<'_> {
                 let object = span.wrapping_add(offset);
                 let body = special.saturating_add(layout.size);
                 let body = words.all(body..body.saturating_add(BODY_SIZE));
-                // The records that matter start with a pointer: to a closure, or to a handle that holds the object.
+                // The records of finalizers and cleanups start with a pointer to a closure, and those of weak pointers
+                // with a pointer to a word that holds the object's address. Any other record is skipped.
                 let Some(behind) = body.first().and_then(|&pointer| words.word(pointer, 0).ok()) else { continue };
                 if behind == object {
                     found.weak_handles.push(body[0]);
                 } else if binary.is_function(Address::new(behind)) {
                     found.roots.extend(body);
-                    // A finalizer is given its object, and a cleanup is not.
+                    // A finalizer is passed its object, which is therefore a root too. A function of
+                    // `runtime.AddCleanup` is not.
                     let kind = words.field(special, layout.kind, 1).ok();
                     if kind.is_none() || kind != binary.specials.cleanup_kind {
                         found.roots.push(object);

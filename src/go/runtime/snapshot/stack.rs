@@ -33,8 +33,8 @@ pub struct Stack {
     words: Vec<u64>,
     /// The frames, innermost first.
     pub frames: Vec<Frame>,
-    /// Whether the pointer map holds for the innermost frame even if that is not at a call, because no pointer is in a
-    /// register.
+    /// Whether no pointer is in a register, as during a system call. The compiler's map of live pointers can then be
+    /// trusted for the innermost frame, even if that frame is not stopped at a call.
     pub is_at_rest: bool,
 }
 
@@ -45,7 +45,7 @@ impl Stack {
         let mut stack = Stack { start: sp, words, frames: Vec::new(), is_at_rest: false };
         let mut next = Some((pc, sp, is_at_call));
         while let Some((pc, sp, is_at_call)) = next {
-            // A goroutine that has yet to run is at its function's entry.
+            // A goroutine that has yet to run has its function's entry as its saved pc, and that is no return address.
             let is_at_call = is_at_call && !(stack.frames.is_empty() && binary.is_function(pc));
             let Some(code) = binary.frame(pc - u64::from(is_at_call)) else { break };
             let frame = Frame { pc, sp, is_at_call, code };
@@ -66,7 +66,8 @@ impl Stack {
         &self.words[index(range.start)..index(range.end)]
     }
 
-    /// Whether the walk has come to the function that all goroutines return to, or that switched to this stack.
+    /// Whether unwinding reached the bottom of the stack: `runtime.goexit`, to which all goroutines return, or a
+    /// runtime function that switched to this stack.
     fn is_complete(&self) -> bool {
         const BOTTOMS: [&str; 6] = [
             "runtime.goexit",
@@ -96,7 +97,8 @@ impl Stack {
                 found.extend(map.live.iter().filter_map(|offset| self.word(frame.sp + offset)));
                 objects.extend(map.objects.iter().map(|object| frame.sp + object.start..frame.sp + object.end));
             }
-            // A function's arguments lie in its caller's frame.
+            // Scan every word of the frame if it has no pointer map. Do so too if its callee has none, because the
+            // callee's stack arguments lie in this frame.
             if map.is_none() || !callee_is_mapped {
                 found.extend(self.words(frame.sp..frame.arguments()));
             }

@@ -11,20 +11,21 @@ use crate::go::source::ir::{FuncId, Function, Instr, Program};
 pub struct CallGraph {
     /// The functions that each function may call on its own goroutine.
     callees: Vec<BTreeSet<FuncId>>,
-    /// Whether each instruction lies in a loop.
+    /// For each function, and for each of its instructions, whether the instruction lies in a loop.
     looped: Vec<Vec<bool>>,
     runs_many_times: Vec<bool>,
     communicates: Vec<bool>,
     /// Whether each function, or one that it calls, may end the process.
     pub may_exit: Vec<bool>,
-    /// Whether each function, or one that it calls, may wait for something that no view shows, such as a lock.
+    /// Whether each function, or one that it calls, may block on something other than a channel, such as a lock. The
+    /// goroutines' automata do not show such waits.
     pub waits_unseen: Vec<bool>,
     /// Whether the module's own code calls or spawns each function.
     pub called: Vec<bool>,
 }
 
-/// The functions that the instruction at `point` hands to a library function or to a `range`, which call them any
-/// number of times before they finish.
+/// The functions that the instruction at `point` passes as callbacks, to a library function such as `sort.Slice` or as
+/// the iterator of a `range`. They may be called any number of times, but only until that call or loop finishes.
 pub fn lent(program: &Program, flow: &Flow, point: Point) -> Vec<FuncId> {
     let (function, pc) = point;
     match &program.functions[function].code[pc] {
@@ -116,7 +117,8 @@ impl CallGraph {
         self.communicates[function]
     }
 
-    /// The functions that communicate, among `roots` and what they call.
+    /// The functions that may perform a channel operation or a `go` statement, directly or through calls, among `roots`
+    /// and all that they call.
     pub fn communicating_from(&self, roots: impl IntoIterator<Item = FuncId>) -> BTreeSet<FuncId> {
         let mut pending = Vec::from_iter(roots);
         let mut found = BTreeSet::new();

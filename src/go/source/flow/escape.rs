@@ -27,7 +27,8 @@ impl Flow<'_> {
         }
     }
 
-    /// Records that code outside the module may read and write `node`.
+    /// Records that code outside the Go module may read and write the location `node` of the points-to graph. Whatever
+    /// it holds escapes, and it may hold any value from outside.
     pub(super) fn expose(&mut self, node: Node) {
         self.graph.copy(node, Node::ESCAPED);
         self.graph.add(node, Token::Foreign);
@@ -53,7 +54,8 @@ impl Flow<'_> {
         }
     }
 
-    /// Exposes the exported methods and fields of the types in `pending`, and of the types that those lead to.
+    /// Records that code outside the module has got values of the types in `pending`. It may then call their exported
+    /// methods and access their exported fields, and so on for the types that those lead to.
     fn expose_types(&mut self, mut pending: Vec<TypeId>) {
         let types = &self.program.types;
         while let Some(ty) = pending.pop() {

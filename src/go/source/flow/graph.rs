@@ -2,23 +2,27 @@
 
 use rustc_hash::FxHashSet;
 
-/// The limit on the tokens of one node. Any further token escapes, and the node gets [`Token::Foreign`] in its place.
-/// That keeps the work linear in the size of the program.
+/// The limit on the size of one points-to set. Any further abstract value (token) is treated as escaping the module,
+/// and the set gets [`Token::Foreign`] in its place. That keeps the work linear in the size of the program.
 const MAX_TOKENS: usize = 100;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Node(u32);
 
 impl Node {
-    /// The node that never has a token. Whatever is added to it is dropped.
+    /// The node whose points-to set is always empty, for values that cannot lead to a channel or a function. Whatever
+    /// is added to it is dropped.
     pub const EMPTY: Node = Node(0);
-    /// The node whose only token is [`Token::Foreign`].
+    /// The node whose points-to set is just [`Token::Foreign`], which stands for any value made by code outside the Go
+    /// module.
     pub const FOREIGN: Node = Node(1);
-    /// The node that stands for code outside the module. Whatever is added to it escapes.
+    /// The sink of the points-to graph that stands for code outside the Go module. Any value that flows into it counts
+    /// as escaped, so that such code may use it.
     pub const ESCAPED: Node = Node(2);
 }
 
-/// An abstract value. Tokens for channels sort in the order of their channel ids.
+/// A member of a points-to set: an abstract value, such as the channels of one `make` or one function. Those for
+/// channels sort in the order of their channel ids.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Token {
     Made(u32),
@@ -26,18 +30,20 @@ pub enum Token {
     Context,
     Foreign,
     Function(u32),
-    /// A pointer, slice, array or map.
+    /// A pointer, slice, array or map. `content` is the points-to node of what it points to or contains, and `key` is
+    /// that of a map's keys.
     Cell {
         content: Node,
         key: Node,
     },
-    /// An interface value that holds this type.
+    /// An interface value whose dynamic type is the one with this id.
     Type(u32),
-    /// An interface value made from a type parameter.
+    /// An interface value made from a value of a type parameter, so that its dynamic type is not known.
     AnyType,
 }
 
-/// A constraint: something to do with each token of a node.
+/// A constraint of the points-to analysis, attached to a node. It is applied to each abstract value that reaches the
+/// node, to copy it, load or store through it, call it, and so on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Use {
     Copy(Node),
@@ -51,7 +57,8 @@ pub enum Use {
     },
     Call(u32),
     Member(u32),
-    /// The value is called by code that is not analysed. If it is a function, `given` gets a foreign value too.
+    /// The value may be called by code that is not analysed, as a callback is by `sort.Slice`. If it is a function, the
+    /// node `given` also gets an unknown value from outside the module.
     Lend {
         given: Node,
     },
@@ -60,7 +67,7 @@ pub enum Use {
 
 #[derive(Default)]
 struct Set {
-    /// The node's tokens, sorted.
+    /// The node's points-to set: the abstract values that it may hold, sorted.
     tokens: Vec<Token>,
     uses: Vec<Use>,
 }
@@ -128,7 +135,8 @@ impl Graph {
         }
     }
 
-    /// Takes a pair of a token and a use that has not been applied to it yet.
+    /// Pops the solver's work list. The item is an abstract value that has reached a node, and a constraint of that
+    /// node which has yet to be applied to it.
     pub fn next(&mut self) -> Option<(Token, Use)> {
         self.pending.pop()
     }

@@ -23,13 +23,13 @@ use super::ir::types::{self, Method, Name, Type, TypeId};
 use super::ir::{Expr, Field, FuncId, Home, Owner, Program, VarId};
 use crate::go::model::ChannelId;
 
-/// The ids of the channels that no `make` in the module makes. Until the model is assembled, any other channel's id is
-/// its index in [`Program::makes`].
+/// Reserved ids for the channels that no `make` in the module makes: those of timers, of contexts and of unknown
+/// origin. Until the final `Analysis` renumbers them, any other channel's id is its index in [`Program::makes`].
 pub const TIMER: ChannelId = usize::MAX - 2;
 pub const CONTEXT: ChannelId = usize::MAX - 1;
 pub const UNKNOWN: ChannelId = usize::MAX;
 
-/// A function and the index of one of its instructions.
+/// A program point in the lowered Go code: a function and the index of one of its instructions.
 pub type Point = (FuncId, usize);
 
 pub struct Flow<'a> {
@@ -37,31 +37,37 @@ pub struct Flow<'a> {
     graph: Graph,
     variables: Vec<Option<Node>>,
     fields: FxHashMap<Field, Node>,
-    /// The messages in the channels of each `make`.
+    /// For each `make(chan T)` in the program, the points-to node of the values that are sent on its channels.
     messages: Vec<Node>,
-    /// The field `C` of all timers and tickers, which a fake clock sets to channels of its own.
+    /// The points-to node of the field `C` of every `time.Timer` and `time.Ticker`. It is a node of its own because a
+    /// fake clock sets that field to channels that it has made.
     timers: Node,
-    /// The nodes of each instruction's operands: for a call, the callee and then the arguments; otherwise the channels,
-    /// or what a `range` goes over.
+    /// The points-to nodes of each instruction's operands. For a call they are the callee and then the arguments.
+    /// Otherwise they are the channels, or what a `range` goes over.
     operands: FxHashMap<Point, Vec<Node>>,
     calls: Vec<Invocation>,
-    /// For each selector that depends on a value: the name, the value and the result.
+    /// The selectors `x.name` whose meaning depends on the dynamic type of `x`. Each has the name, the points-to node
+    /// of `x`, and that of the result.
     members: Vec<(Name, Node, Node)>,
     fields_by_name: FxHashMap<Name, Vec<Field>>,
     methods_by_name: FxHashMap<Name, Vec<(TypeId, Method)>>,
     selections: FxHashMap<(TypeId, Name), Selection>,
-    /// The node of [`Expr::Receiver`], while a selector on an interface's value is being resolved.
+    /// The points-to node of the concrete value inside an interface, while a selector `x.name` on that interface is
+    /// being resolved. [`Expr::Receiver`] evaluates to it.
     receiver: Node,
-    /// The functions that have been reached, and whose code has not been turned into constraints yet.
+    /// The work list of functions that were found to be reachable, but whose code has not yet been turned into
+    /// points-to constraints.
     unread: Vec<FuncId>,
     escaped: FxHashSet<Token>,
     exposed_types: FxHashSet<TypeId>,
-    /// Whether the module may get at channels or functions through `unsafe`, to which no field is private.
+    /// Whether the module may get at channels or functions through Go's `unsafe`. If so, unexported fields of an
+    /// escaped struct count as escaped too.
     uses_unsafe: bool,
     pub reached: BTreeSet<FuncId>,
     /// The functions that code outside the module may call.
     pub callbacks: BTreeSet<FuncId>,
-    /// The callbacks that outside code may also keep, and call later on a goroutine of its own.
+    /// The functions that code outside the module may not only call but also store, and call later on a goroutine of
+    /// its own, as with an HTTP handler.
     pub kept: BTreeSet<FuncId>,
     /// The variables that may change after their declaration.
     pub reassigned: FxHashSet<VarId>,
@@ -73,8 +79,8 @@ struct Invocation {
     packed: bool,
 }
 
-/// The receiver and the result of one selector on one concrete type. All uses of that selector through an interface
-/// share them.
+/// The points-to nodes for the receiver and the result of one selector `x.name` on one concrete type. All uses of that
+/// selector through an interface share them.
 #[derive(Clone, Copy)]
 struct Selection {
     receiver: Node,
@@ -120,7 +126,8 @@ impl<'a> Flow<'a> {
         }
     }
 
-    /// The channels that an operand of an instruction may be, sorted.
+    /// The channels that operand number `operand` of the instruction at `point` may be, according to the points-to
+    /// analysis. They are sorted.
     pub fn channels(&self, point: Point, operand: usize) -> Vec<ChannelId> {
         let channels = self.tokens(point, operand).iter().filter_map(|token| match *token {
             Token::Made(make) => Some(make as usize),
@@ -132,7 +139,8 @@ impl<'a> Flow<'a> {
         channels.collect()
     }
 
-    /// The module's functions that an operand of an instruction may be.
+    /// The module's functions that operand number `operand` of the instruction at `point` may be, according to the
+    /// points-to analysis. Operand 0 of a call is its callee.
     pub fn functions(&self, point: Point, operand: usize) -> impl Iterator<Item = FuncId> {
         self.tokens(point, operand).iter().filter_map(|token| match *token {
             Token::Function(function) => Some(function as usize),
@@ -220,7 +228,8 @@ impl<'a> Flow<'a> {
         node
     }
 
-    /// A node for memory that starts out with the zero value of `ty`.
+    /// Makes a points-to node for a memory location of the Go type `ty`, which starts out with that type's zero value.
+    /// A type that cannot lead to a channel or a function gets the empty node.
     fn storage(&mut self, ty: TypeId) -> Node {
         if !self.program.types.may_hold_references(ty) {
             return Node::EMPTY;
@@ -281,8 +290,8 @@ impl<'a> Flow<'a> {
         let [params, results] = [&function.params, &function.results]
             .map(|variables| variables.iter().map(|&variable| self.variable(variable)).collect::<Vec<Node>>());
         let call = &self.calls[call];
-        // Arguments that do not line up with the parameters, as when one foreign call supplies several, escape. The
-        // parameters then get foreign values.
+        // Arguments that cannot be matched with the parameters, as in `f(g())` where `g` is outside the module and
+        // gives several results, are treated as escaping. The parameters may then hold any value from outside.
         let lined_up = match (function.variadic && !call.packed, call.args.len() == params.len()) {
             (true, _) => call.args.len().min(params.len() - 1),
             (false, true) => params.len(),
@@ -303,7 +312,8 @@ impl<'a> Flow<'a> {
         }
     }
 
-    /// Adds what the selector `members[index]` yields when its operand holds `token`.
+    /// Resolves the selector `x.name` in `members[index]` for one abstract value of `x`, `token`, and adds the field or
+    /// method that it selects to the result's points-to set.
     fn resolve(&mut self, index: usize, token: Token) {
         let (name, value, result) = self.members[index].clone();
         match token {

@@ -117,7 +117,8 @@ impl Flow<'_> {
         }
     }
 
-    /// The node of `target`, which is about to be written, if it is a variable or a field.
+    /// The points-to node of `target`, which is about to be written, if it is a variable or a field. A variable is also
+    /// recorded as reassigned.
     fn place(&mut self, target: &Expr) -> Option<Node> {
         if let Expr::Var(variable) = target {
             self.reassigned.insert(*variable);
@@ -169,7 +170,8 @@ impl Flow<'_> {
         }
     }
 
-    /// Makes a slice, array or map of type `ty`. Returns its own node, that of its elements, and that of its keys.
+    /// Makes the points-to nodes for a new slice, array or map of type `ty`. Returns the node of the container itself,
+    /// that of its elements, and that of its keys.
     fn container(&mut self, ty: TypeId) -> [Node; 3] {
         let types = &self.program.types;
         let content = self.storage(types.element(ty));
@@ -191,7 +193,8 @@ impl Flow<'_> {
         self.graph.copy(value, to);
     }
 
-    /// Evaluates `operands` whose values are not used, because their subexpressions may still make something escape.
+    /// Generates the points-to constraints of `operands` although their values are not used, because their
+    /// subexpressions may still pass something to code outside the module.
     fn discard<'e>(&mut self, operands: impl IntoIterator<Item = &'e Expr>) {
         for operand in operands {
             self.evaluate_into(operand, Node::EMPTY);

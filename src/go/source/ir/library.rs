@@ -3,27 +3,29 @@
 use super::types::{self, Type, TypeId, Types};
 
 pub const DURATION: &str = "time.Duration";
-/// The methods that printing a value may call.
+/// The methods that Go's `fmt` may call on a value while printing it.
 pub const PRINT_HOOKS: [&str; 4] = ["String", "Error", "Format", "GoString"];
 
-/// A function, method or field outside the module.
+/// What the analysis knows about a function, method or field outside the Go module, whose source it does not read.
+/// Parts of the standard library have variants of their own, and the rest is `Other`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Known {
-    /// A function that formats its arguments, and keeps none of them.
+    /// A function such as `fmt.Println`, which formats its arguments and keeps none of them, so that they do not
+    /// escape.
     Print,
-    /// A function like `Print` whose first argument is the writer.
+    /// A function such as `fmt.Fprintf`, which formats its arguments to the `io.Writer` that is its first.
     PrintTo,
     StandardStream,
     NewError,
     Exit,
-    /// A function that never waits for another goroutine.
+    /// A library function that never waits for another goroutine, such as `time.Now` or those of `math`.
     Independent,
     Atoi,
     Fields,
     HasPrefix,
     HasSuffix,
     Contains,
-    /// A function that calls the functions which it is given, but only before it returns.
+    /// A library function such as `sort.Slice`, which calls the functions that it is given, but only before it returns.
     CallsBack,
     Sleep,
     After,
@@ -47,7 +49,8 @@ pub enum Known {
     Other,
 }
 
-/// Looks up `time.Sleep` as `("time", "Sleep")` and a method as `("sync.Mutex", "Lock")`.
+/// Looks up what is known about a name in Go's standard library. `owner` is a package, as in `("time", "Sleep")`, or a
+/// type, as in `("sync.Mutex", "Lock")`.
 pub fn known(owner: &str, name: &str) -> Known {
     match (owner, name) {
         ("fmt" | "log", "Print" | "Printf" | "Println") | ("fmt", "Sprint" | "Sprintf" | "Sprintln") => Known::Print,
@@ -96,7 +99,7 @@ pub fn known(owner: &str, name: &str) -> Known {
     }
 }
 
-/// The nanoseconds in a constant of package `time`.
+/// The value in nanoseconds of a Go constant such as `time.Second`, or `None` if `package.name` is no such unit.
 pub fn duration(package: &str, name: &str) -> Option<i64> {
     match (package, name) {
         ("time", "Nanosecond") => Some(1),
@@ -114,8 +117,8 @@ pub fn is_synchroniser(name: &str) -> bool {
     matches!(name, "sync.Mutex" | "sync.RWMutex" | "sync.WaitGroup" | "sync.Once")
 }
 
-/// The type of the first result of the library function `known`, written as `name`. Where the analysis does not depend
-/// on the type, it is just foreign.
+/// The type of the first result of a call to the library function `known`, which the source writes as `name`, such as
+/// `time.NewTimer`. Where the analysis does not depend on the type, it is just an unnamed type from outside the module.
 pub fn result_type(types: &mut Types, known: Known, name: &str) -> TypeId {
     match known {
         Known::After | Known::Tick | Known::ContextDone => types::FOREIGN_CHANNEL,

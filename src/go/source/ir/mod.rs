@@ -16,7 +16,7 @@ use crate::go::model::{Site, SourcePosition};
 
 pub type FuncId = usize;
 pub type VarId = usize;
-/// An index into [`Function::labels`].
+/// A jump target in a lowered function. It is an index into [`Function::labels`], which gives the instruction.
 pub type Label = usize;
 
 #[derive(Default)]
@@ -32,11 +32,13 @@ pub struct Program {
     pub initialisers: Vec<FuncId>,
     /// What code outside the module can name: a library's interface, and functions exported to C.
     pub exports: Vec<Expr>,
-    /// The types that type parameters may stand for, or be part of.
+    /// The concrete types that the type parameters of Go's generics may stand for, or be part of, anywhere in the
+    /// program.
     pub type_arguments: Vec<TypeId>,
     /// The pointer types to which a value from outside the module, such as an `unsafe.Pointer`, is converted.
     pub reinterpreted: Vec<TypeId>,
-    /// For each file, whether a binary may attribute its operations to some other file, so that they go unseen.
+    /// For each source file, whether it has a `//line` directive. The binary may then attribute the file's channel
+    /// operations to some other file, so that the monitor does not see them.
     pub relocated: Vec<bool>,
 }
 
@@ -53,7 +55,7 @@ pub enum Home {
     Global { has_initialiser: bool },
 }
 
-/// A `make(chan T)`.
+/// A `make(chan T)` expression in the Go source. The analysis treats all the channels that it makes as one.
 pub struct Make {
     pub site: Site,
     pub element: String,
@@ -73,9 +75,9 @@ pub struct Function {
     pub recovers: bool,
     /// The instructions. The last is a `Return`.
     pub code: Vec<Instr>,
-    /// Where each instruction is written.
+    /// The source file and line of each instruction in `code`.
     pub positions: Vec<SourcePosition>,
-    /// The index in `code` of each [`Label`].
+    /// For each jump target (a [`Label`]), the index in `code` of the instruction that it stands for.
     pub labels: Vec<usize>,
 }
 
@@ -94,8 +96,8 @@ impl Function {
         }
     }
 
-    /// If case number `case` of the instruction at `pc` is a receive whose `ok` decides the next branch: the
-    /// instruction that the branch goes to when `ok` is true, and the one when it is false.
+    /// Recognises `v, ok := <-c` followed by a branch on `ok`, for case number `case` of the receive or `select` at
+    /// `pc`. Returns the instruction that the branch goes to when `ok` is true, and the one when it is false.
     pub fn outcomes(&self, pc: usize, case: usize) -> Option<[usize; 2]> {
         let Instr::Communicate { cases, .. } = &self.code[pc] else { return None };
         let Case { transfer: Transfer::Receive { ok, .. }, then, .. } = cases.get(case)? else { return None };
@@ -121,7 +123,8 @@ impl Function {
 }
 
 pub enum Instr {
-    /// Makes a new instance of the variable.
+    /// Declares the variable with the value of the expression. Each execution makes a new instance, so a closure that
+    /// captured an earlier one keeps its own.
     Declare(VarId, Expr),
     Assign(Expr, Expr),
     Delete(Expr, Expr),
@@ -153,14 +156,16 @@ pub enum Instr {
 pub struct Call {
     pub callee: Expr,
     pub args: Vec<Expr>,
-    /// Whether the signature was known, so that variadic arguments have been gathered into a slice.
+    /// Whether any variadic arguments have already been gathered into one slice. That is done only where the callee's
+    /// signature was known.
     pub packed: bool,
-    /// The callee as it is written.
+    /// The text of the callee in the source, such as `server.Serve`. It names a function outside the module, of which
+    /// nothing else is known.
     pub written: Name,
 }
 
 impl Call {
-    /// A call that is not written in the source.
+    /// A call that the lowering generates and the source does not contain, such as that of a package's initialiser.
     pub fn new(callee: Expr, args: Vec<Expr>) -> Call {
         Call { callee, args, packed: true, written: "".into() }
     }
@@ -189,18 +194,21 @@ pub enum Transfer {
     Receive { value: VarId, ok: VarId },
 }
 
-/// One iteration of a `range` over anything that is not known to be a channel.
+/// The instruction that starts the next iteration of a Go `range` loop, or jumps to `done` if there is none. It serves
+/// for any operand that is not known to be a channel.
 pub struct Next {
     pub over: VarId,
     pub cursor: VarId,
     pub key: VarId,
     pub value: VarId,
     pub done: Label,
-    /// The site of the receive that this would be, if the type of `over` does not rule out a channel.
+    /// If the type of the `range` operand `over` does not rule out a channel, each iteration may be a receive, and this
+    /// is its source position.
     pub may_receive: Option<Site>,
 }
 
-/// A struct's field, identified by the struct's underlying type and the field's index. All instances share it.
+/// A field of a Go struct, identified by the struct's underlying type and the field's index. The points-to analysis
+/// treats that field of all instances as one location.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Field {
     pub owner: TypeId,
@@ -215,7 +223,8 @@ pub struct Member {
     pub owner: Owner,
 }
 
-/// The kind of type that the operand of a [`Member`] has.
+/// Why a selector `x.name` (a [`Member`]) cannot be resolved statically: the type of `x` is an interface, is declared
+/// outside the module, or is not known.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Owner {
     Interface,
@@ -235,14 +244,17 @@ pub enum Expr {
     Nil,
     Zero(TypeId),
     Var(VarId),
-    /// The value inside an interface, while a [`Member`] is being resolved.
+    /// A placeholder for the concrete value inside an interface `x`, while a selector `x.name` (a [`Member`]) is
+    /// resolved for one dynamic type.
     Receiver,
     Closure(FuncId),
-    /// A method with its receiver.
+    /// A method value `x.Method`: the method's function, bound to the expression for its receiver.
     Bound(FuncId, Box<Expr>),
-    /// A name from a package outside the module.
+    /// A function or variable of a package outside the Go module, such as `time.Sleep`, with what the analysis knows
+    /// about it.
     Library(Known),
-    /// A value that code outside the module makes. That code is given the operands, so they escape.
+    /// An unknown value that code outside the Go module computes from the given operands. That code may keep the
+    /// operands, so they count as escaped.
     Foreign(Vec<Expr>),
     Member(Box<Member>),
     Field(Box<Expr>, Field),
@@ -262,7 +274,8 @@ pub enum Expr {
     /// Whether an interface value holds the type: the `ok` of `v, ok := x.(T)`.
     Is(Box<Expr>, TypeId),
     Assert(Box<Expr>, TypeId),
-    /// A struct, array or slice, with the elements that are given.
+    /// A Go composite literal of a struct, array or slice type. Each element that is written out comes with its field
+    /// number or index.
     Composite(TypeId, Vec<(usize, Expr)>),
     Map(TypeId, Vec<(Expr, Expr)>),
     /// `make(chan T, n)`, with its index in [`Program::makes`], the element type and the capacity.

@@ -11,7 +11,8 @@ pub enum Scalar {
     Bool(bool),
     Int(i64),
     Text(Rc<str>),
-    /// Data that the analysis does not track. It never contains a reference to anything that is tracked.
+    /// A value that the analysis does not track. It never refers to anything that is tracked, such as a channel, so
+    /// ignoring it is safe.
     Unknown,
 }
 

@@ -87,10 +87,12 @@ pub struct Types {
     /// its parts, which may be deep and shared, would be slow.
     depths: Vec<usize>,
     mentions_vague: Vec<bool>,
-    /// The greatest of `depths`.
+    /// How deep the most deeply nested type so far is, which is the greatest of `depths`. Source whose types nest too
+    /// deeply is refused.
     pub deepest: usize,
     pub named: Vec<Named>,
-    /// The names of all aliases and type parameters.
+    /// The names of all type aliases and type parameters in the source. A compiled binary does not record them, so it
+    /// names such types differently.
     pub inexact_names: HashSet<Name>,
 }
 
@@ -120,8 +122,8 @@ impl Default for Types {
 }
 
 impl Types {
-    /// Whether a binary may spell the type `written` in another way. A binary has no aliases, type parameters, names of
-    /// parameters or named constants.
+    /// Whether the compiled binary may name the Go type that the source writes as `written` in another way. A binary's
+    /// type names have no aliases, type parameters, names of parameters or named constants.
     pub fn is_inexact(&self, written: &str) -> bool {
         let has_length = written.replace("[]", "").replace("map[", "").contains('[');
         let mut words = written.split(|next: char| !next.is_alphanumeric() && next != '_');
@@ -145,8 +147,8 @@ impl Types {
         id
     }
 
-    /// How deep a walk may go below `ty`. A walk stops at a named type, unless `ty` contains or embeds a value of that
-    /// type.
+    /// The greatest nesting depth among the types that `ty` is built from, which bounds how far a recursive walk over
+    /// `ty` goes. A walk stops at a named type, unless `ty` contains or embeds a value of that type.
     fn depth_of_parts(&self, ty: TypeId) -> usize {
         let depths: Vec<usize> = match &self.all[ty] {
             Type::Array(_, element) => vec![self.depths[self.underlying_id(*element)]],
@@ -232,7 +234,8 @@ impl Types {
         self.mentions_vague[ty]
     }
 
-    /// Whether a value of the type may be an interface value.
+    /// Whether `ty` is a Go interface type or may be one, as a type parameter and most types from outside the module
+    /// may.
     pub fn is_open(&self, ty: TypeId) -> bool {
         match self.underlying(ty) {
             Type::Foreign(name) => &**name != library::DURATION && !library::is_synchroniser(name),
@@ -255,7 +258,8 @@ impl Types {
         }
     }
 
-    /// Whether a value of type `ty` may lead to a channel or a function, other than through the fields of a struct.
+    /// Whether a value of type `ty` may be, point to or contain a channel or a function, so that the points-to analysis
+    /// must track it. A struct's fields do not count, because they are tracked on their own.
     pub fn may_hold_references(&self, mut ty: TypeId) -> bool {
         for _ in 0..MAX_DEPTH {
             ty = match *self.underlying(ty) {
@@ -300,7 +304,8 @@ impl Types {
         if fits { value } else { Scalar::Unknown }
     }
 
-    /// Spells out `base.name`, with the embedded fields and the `*` and `&` that Go leaves implicit.
+    /// Resolves the Go selector `base.name`, where `base` has the type `ty`. Returns an expression that spells out the
+    /// embedded fields and the `*` and `&` that Go leaves implicit, and its type.
     pub fn select(&self, base: Expr, ty: TypeId, name: &Name) -> (Expr, TypeId) {
         let mut level = vec![(base.clone(), ty)];
         let mut seen = HashSet::new();
@@ -318,7 +323,8 @@ impl Types {
                     continue;
                 }
                 match self.select_directly(&value, ty, name) {
-                    // A foreign type that is embedded less deeply may have a method of the same name.
+                    // A type from outside the module is embedded less deeply, and may have a method of the same name
+                    // that hides this one. The result is therefore unknown, and this method escapes.
                     Some((method @ Expr::Bound(..), ty)) if may_be_hidden => return (Expr::Foreign(vec![method]), ty),
                     Some(found) => return found,
                     None => {}

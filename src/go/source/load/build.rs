@@ -8,15 +8,18 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::constraint::{self, Constraint};
 
-/// The limit on build tags whose value a binary does not record, because every combination of them is tried.
+/// The most build tags whose values may be unknown because the binary does not record them. There is a limit because
+/// every combination of their values is tried.
 const MAX_OPEN_TAGS: usize = 12;
 const EXPERIMENT: &str = "goexperiment.";
 
-/// A build for linux/amd64.
+/// The configuration of a Go build for linux/amd64, such as its build tags and Go version. It decides which source
+/// files of a package are compiled.
 pub struct Build {
-    /// The tags that are known to be set, or known not to be.
+    /// The Go build tags whose value is known, each with whether it is set.
     tags: HashMap<String, bool>,
-    /// The minor version of Go, such as 26 for Go 1.26. If it is `None`, the tags of all releases are set.
+    /// The minor version of Go, such as 26 for Go 1.26. If it is `None`, every release tag such as `go1.21` counts as
+    /// set.
     release: Option<u32>,
     binary: Option<Evidence>,
 }
@@ -29,7 +32,7 @@ pub struct Evidence {
     pub listed: Option<PathBuf>,
 }
 
-/// A Go file that is not a test.
+/// A Go source file, other than a test, that is part of the build if its build constraint holds.
 struct Candidate {
     /// The file's path, relative to the module's root.
     path: PathBuf,
@@ -44,7 +47,8 @@ impl Build {
         Build { tags: usual.iter().chain(tags).map(|tag| (tag.clone(), true)).collect(), release: None, binary: None }
     }
 
-    /// The build that made a binary, from the settings that the `go` command has noted in it.
+    /// Reconstructs the configuration that a binary was built with, from its Go `release` and the `settings` that the
+    /// `go` command has recorded in it, such as `-tags` and `CGO_ENABLED`.
     pub fn of_binary(release: Option<u32>, settings: &HashMap<&str, &str>, evidence: Evidence) -> Build {
         let mut build = Build { release, binary: Some(evidence), ..Build::with_tags(&[]) };
         let list = |key| settings.get(key).into_iter().flat_map(|list| list.split(','));
@@ -56,7 +60,7 @@ impl Build {
             let disabled = experiment.strip_prefix("no");
             build.tags.insert(format!("{EXPERIMENT}{}", disabled.unwrap_or(experiment)), disabled.is_none());
         }
-        // Since Go 1.20, a level of the instruction set is a tag, and so is each level below it.
+        // Since Go 1.20, `GOAMD64=v3` sets the build tag `amd64.v3`, and also the tag of each level below it.
         let level: u8 = settings.get("GOAMD64").and_then(|level| level.strip_prefix('v')?.parse().ok()).unwrap_or(1);
         let has_levels = release.is_none_or(|release| release >= 20);
         build.tags.extend((1..=level).map(|level| (format!("amd64.v{level}"), has_levels)));
@@ -86,12 +90,14 @@ impl Build {
         Some(false)
     }
 
-    /// The files of a package that are built, with their text. Paths are relative to `root`.
+    /// The path and the text of each Go file in the package at `folder` that this build compiles. Paths are relative to
+    /// `root`.
     pub(super) fn files(&self, root: &Path, folder: &Path) -> Result<Vec<(PathBuf, String)>> {
         let mut candidates = self.candidates(root, folder)?;
         let chosen = match &self.binary {
             Some(evidence) if evidence.listed.as_deref() == Some(folder) => {
-                // Where a name is declared twice, the later declaration counts.
+                // Files that are known to have code in the binary go last. Where two files declare the same name, the
+                // later declaration counts.
                 candidates.sort_by_key(|file| evidence.files.contains(&file.path));
                 candidates.iter().map(|file| evidence.files.contains(&file.path) || self.may_be_listed(file)).collect()
             }
@@ -126,8 +132,8 @@ impl Build {
         !would_leave_code && file.constraint.holds(&|tag| self.holds(tag) == Some(true))
     }
 
-    /// Whether each of `files` is built. Tags of unknown value are tried both ways, and all the combinations that
-    /// include the binary's files must agree.
+    /// Whether each of `files` is compiled in this build. Build tags of unknown value are tried both ways. Fails unless
+    /// all the combinations that include every file with code in the binary give the same answer.
     fn choose(&self, files: &[Candidate]) -> Result<Vec<bool>> {
         let mentioned: BTreeSet<&str> = files.iter().flat_map(|file| file.constraint.tags()).collect();
         let open: Vec<&str> = mentioned.into_iter().filter(|tag| self.holds(tag).is_none()).collect();

@@ -141,7 +141,8 @@ fn after_word<'a>(line: &'a str, word: &str) -> Option<&'a str> {
     line.strip_prefix(word).filter(|rest| rest.is_empty() || rest.starts_with(char::is_whitespace))
 }
 
-/// Whether a line holds anything but comments. `is_in_block` follows the block comments from line to line.
+/// Whether a line of Go source holds anything but comments. `is_in_block` says whether a `/* */` comment is open, and
+/// is updated for the next line.
 fn has_code(mut line: &str, is_in_block: &mut bool) -> bool {
     loop {
         if *is_in_block {

@@ -9,27 +9,33 @@ use gosyn::token::{Keyword, LitKind, Operator, Token};
 
 /// The limit on a chain of binary operators. Generated code has long ones, and Go's own parser stops at the same depth.
 const MAX_OPERATORS: usize = 100_000;
-/// The limit on labels that directly follow another label.
+/// The limit on Go statement labels that directly follow another label, as in `a: b: c:`. Each nests the syntax tree
+/// one level deeper.
 const MAX_LABELS: usize = 10_000;
-/// The limit on a chain of calls, selectors and other links. It is low because some later work grows with the square of
-/// a chain's length.
+/// The limit on the length of a chain of calls, selectors and the like, such as `a.b().c[0]`. It is low because some
+/// later work grows with the square of a chain's length.
 const MAX_LINKS: usize = 1_000;
-/// The depth that one link adds. Depths are measured in units of one binary operator.
+/// How much one call, selector or index in a chain such as `a.b().c` adds to the estimated depth of the syntax tree. A
+/// binary operator adds 1.
 const LINK: usize = MAX_OPERATORS / MAX_LINKS;
 
-/// The depth of the tokens between one pair of brackets, as far as they have been read.
+/// A running estimate of how deep a syntax tree the tokens between one pair of brackets will make, as far as they have
+/// been read.
 #[derive(Default)]
 struct Group {
-    /// The depth of the current operand, with its calls, selectors and unary operators.
+    /// The estimated depth of the syntax tree for the operand being read, with its calls, selectors and unary
+    /// operators.
     operand: usize,
-    /// The depth of the deepest earlier operand of the current expression.
+    /// The greatest estimated depth of the syntax tree among the operands of the current expression that are already
+    /// complete.
     deepest_operand: usize,
-    /// The number of binary operators in the current expression.
+    /// The number of binary operators so far in the current expression. Each makes its syntax tree one level deeper.
     operators: usize,
-    /// The depth of the deepest earlier expression.
+    /// The greatest estimated depth of the syntax tree among the expressions within these brackets that are already
+    /// complete.
     deepest_expression: usize,
-    /// The depth from labels that follow labels. The tokens do not tell where a labelled statement ends, so all those
-    /// of one block are added up.
+    /// The depth that statement labels add to the syntax tree where one follows another, as in `a: b:`. The tokens do
+    /// not tell where a labelled statement ends, so all those of one block are added up.
     labels: usize,
 }
 
@@ -60,7 +66,7 @@ fn ends_operand(token: &Token) -> bool {
     matches!(token, Token::Literal(..) | Token::Operator(ParenRight | BarackRight | BraceRight))
 }
 
-/// Whether a line break after this token ends the statement.
+/// Whether a line break after `token` ends the statement, by Go's rule for inserting semicolons.
 fn ends_line(token: &Token) -> bool {
     use Keyword::*;
     ends_operand(token)
@@ -78,7 +84,8 @@ fn ends_with_two_labels(tokens: &[LexicalToken]) -> bool {
     tokens.last_chunk::<4>().is_some_and(|last| last.chunks(2).all(is_label))
 }
 
-/// Fails, with a line number and a message, if `tokens` would make too deep a tree. `tokens` must not include comments.
+/// Fails, with a line number and a message, if parsing `tokens` would make a syntax tree so deep that recursing over it
+/// could overflow the stack. `tokens` must not include comments.
 pub fn check(tokens: &[LexicalToken], line_starts: &[usize]) -> Result<(), (usize, String)> {
     use Operator::*;
     let line = |offset: usize| line_starts.partition_point(|&start| start <= offset);
@@ -103,7 +110,8 @@ pub fn check(tokens: &[LexicalToken], line_starts: &[usize]) -> Result<(), (usiz
                 group.labels += MAX_OPERATORS / MAX_LABELS;
             }
             Token::Operator(Comma | Colon | SemiColon) | Token::Keyword(Keyword::Else) => group.end_expression(),
-            // After a bracket, a star may also be part of a type such as `[]*T`, which the parser bounds by itself.
+            // An operator after an operand counts as binary. After a bracket, a `*` may instead be part of a type such
+            // as `[]*T`, which is harmless because the parser limits the nesting of types itself.
             Token::Operator(operator) if follows_operand && operator != Dot => {
                 group.end_operand();
                 group.operators += 1;

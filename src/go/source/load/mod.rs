@@ -43,7 +43,8 @@ pub struct File {
     pub path: PathBuf,
     pub package: usize,
     pub syntax: ast::File,
-    /// The positions of the `if` statements that were written as `else if`, which the parser has split off.
+    /// The offsets of the `if` statements that were written as `else if`. Each was made a separate statement before
+    /// parsing, so that a long chain does not overflow the stack.
     pub else_ifs: HashSet<usize>,
     /// Whether a `//line` directive makes the compiler attribute the file's code to another file.
     pub has_line_directive: bool,
@@ -70,7 +71,8 @@ pub fn module_root(folder: &Path) -> Result<&Path> {
 }
 
 impl Module {
-    /// Reads the program at or below `path` with the packages that it imports or, if there is none, every package.
+    /// Parses the `main` package at or below `path`, with the packages of its module that it imports. If there is no
+    /// `main` package, it parses every package there.
     pub fn load(path: &Path, build: &Build) -> Result<Module> {
         // `folder/...` is how the `go` command names all packages below a folder, so it is accepted for `folder`.
         let path = path

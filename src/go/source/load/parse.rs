@@ -13,15 +13,17 @@ use super::depth;
 pub struct Parsed {
     pub syntax: ast::File,
     pub line_starts: Vec<usize>,
-    /// The positions of the `if` statements that are the `else` of the statement before them.
+    /// The offsets of the `if` statements that were written as `else if`. In `syntax` each is a separate statement,
+    /// although it is the `else` branch of the one before it.
     pub else_ifs: HashSet<usize>,
 }
 
 pub fn parse(path: &Path, text: &str) -> Result<Parsed> {
-    // gosyn needs a semicolon after the last path of an import group, even where Go lets it be left out.
+    // The Go parser, gosyn, needs a semicolon after the last path of an import group, even where Go lets it be left
+    // out.
     let terminated =
         |line: &str| if line.starts_with("import") { line.replacen("\")", "\";)", 1) } else { line.to_owned() };
-    // gosyn numbers the lines in its errors from the first line break, so one is added at the start.
+    // The Go parser, gosyn, numbers the lines in its errors from the first line break, so one is added at the start.
     let text = format!("\n{}\n", text.split_inclusive('\n').map(terminated).collect::<String>());
     let mut characters: Vec<char> = text.chars().collect();
     let line_starts: Vec<usize> = (1..=characters.len()).filter(|&start| characters[start - 1] == '\n').collect();
@@ -54,7 +56,7 @@ pub fn parse(path: &Path, text: &str) -> Result<Parsed> {
     Ok(Parsed { syntax, line_starts, else_ifs })
 }
 
-/// The line number and the message of an error from gosyn.
+/// The line number and the message of an error from gosyn, the Go parser.
 fn explain(error: &anyhow::Error) -> (usize, String) {
     match error.downcast_ref() {
         Some(gosyn::Error::UnexpectedToken { location: (line, _), actual: Some(token), .. }) => {
@@ -96,8 +98,8 @@ fn hide_type_parameters_of_methods(tokens: &[LexicalToken], text: &mut [char]) -
         if !is_named || !is(name + 1, Operator::BarackLeft) {
             continue;
         }
-        // Only a method has parameters next. A function type with a generic result, `func(int) List[int]`, looks the
-        // same up to here.
+        // This is a generic method only if a parameter list follows the brackets. A function type with a generic
+        // result, `func(int) List[int]`, looks the same up to here.
         let parameters = after_brackets(tokens, name + 1);
         if is(parameters, Operator::ParenLeft) {
             let list = &mut text[tokens[name + 1].start..tokens[parameters].end];

@@ -17,14 +17,16 @@ pub struct Builder<'a> {
     pub exits: Vec<Exit<'a>>,
 }
 
-/// The place in the source that is being lowered, and the code that has been written for it so far.
+/// The current position of the lowering from Go syntax to instructions: its file, line and scopes, and the functions
+/// whose code is being emitted.
 #[derive(Default)]
 pub struct Context<'a> {
     pub file: FileId,
     /// The first line of the current statement.
     pub line: u32,
     pub scopes: Vec<Scope<'a>>,
-    /// The functions that enclose that of `builder`, outermost first.
+    /// The unfinished functions around the one being lowered in `builder`, outermost first. There are some when that
+    /// one is a function literal.
     pub enclosing: Vec<Builder<'a>>,
     pub builder: Builder<'a>,
 }
@@ -43,7 +45,8 @@ impl<'a> Context<'a> {
         }
     }
 
-    /// Makes `variable`, which is declared in `home`, a capture of each function between that one and the current one.
+    /// Records `variable` as captured by the closure being lowered, and by each closure around it up to `home`, the
+    /// function that declares the variable.
     pub fn capture(&mut self, variable: VarId, home: Home) {
         let inside_out = [&mut self.builder].into_iter().chain(self.enclosing.iter_mut().rev());
         for builder in inside_out.take_while(|builder| home != Home::Local(builder.id)) {

@@ -15,7 +15,8 @@ const BUILT_INS: [&str; 18] = [
 ];
 
 impl<'a> Lowering<'a> {
-    /// Lowers `call`, and returns its results. `expected` is their number if the signature is not known.
+    /// Lowers the Go call `call` to instructions, and returns its results. `expected` is the number of results to
+    /// assume if the callee's signature is not known.
     pub(super) fn call(&mut self, call: &'a ast::Call, expected: usize) -> Vec<Typed> {
         if let Some(name) = self.built_in_name(call) {
             return vec![self.built_in(name, call)];

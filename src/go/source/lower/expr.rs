@@ -11,8 +11,8 @@ use crate::go::source::ir::scalar::{self, Scalar};
 use crate::go::source::ir::types::{self, StructField, Type, TypeId};
 use crate::go::source::ir::{Case, Expr, Instr, Label, Transfer};
 
-/// The most binary operators in one expression of the flat code. A longer chain is split by temporaries, so that no
-/// later walk recurses far.
+/// The most binary operators in one expression of the intermediate representation. A longer chain is split by
+/// temporaries, so that no later pass recurses far.
 const MAX_OPERATORS: usize = 32;
 
 impl<'a> Lowering<'a> {
@@ -20,7 +20,7 @@ impl<'a> Lowering<'a> {
         self.nested((Expr::UNKNOWN, types::VAGUE), |lowering| lowering.nested_expression(unparen(expression)))
     }
 
-    /// Lowers `expression` where its type does not matter.
+    /// Lowers a Go `expression` to the intermediate representation, for a caller that does not need its type.
     pub(super) fn untyped(&mut self, expression: &'a Expression) -> Expr {
         let (value, _) = self.expression(expression);
         value
@@ -32,7 +32,8 @@ impl<'a> Lowering<'a> {
         self.coerce(value, wanted)
     }
 
-    /// Spells out the conversion that an assignment leaves implicit.
+    /// Makes explicit the conversion that Go performs when a value of the type `from` is assigned to the type `to`,
+    /// such as boxing it in an interface.
     pub(super) fn coerce(&mut self, (value, from): Typed, to: TypeId) -> Expr {
         if from == to || from == types::NIL {
             return value;
@@ -146,7 +147,8 @@ impl<'a> Lowering<'a> {
     fn selector(&mut self, selector: &'a ast::Selector) -> Typed {
         let name = selector.sel.name.as_str().into();
         if self.is_type(&selector.x) {
-            // A method expression takes its receiver as an argument, so it is treated as a function from outside.
+            // A Go method expression, `T.Method`, takes its receiver as an ordinary argument. That is not modelled, so
+            // it is treated as an unknown function from outside the module.
             let ty = self.type_of(&selector.x);
             let (method, _) = self.program.types.select(Expr::FOREIGN, ty, &name);
             return (Expr::Foreign(vec![method]), types::FOREIGN);
@@ -273,7 +275,8 @@ impl<'a> Lowering<'a> {
         (Expr::Var(result), types::BOOL)
     }
 
-    /// A case that receives from `channel` and goes on at `then`, and the variables for its value and its `ok`.
+    /// Builds a receive from `channel`, as a case of a `select`, which continues at the label `then`. Also returns the
+    /// new variables that get the `v` and `ok` of `v, ok := <-channel`.
     pub(super) fn receiving(&mut self, (channel, ty): Typed, site: Site, then: Label) -> (Case, [Typed; 2]) {
         let element = self.program.types.element(ty);
         let value = self.variable("_", element);

@@ -23,16 +23,16 @@ use super::ir::{Call, Expr, FuncId, Function, Home, Instr, Program, VarId, Varia
 use super::load::{self, Module};
 use crate::go::model::{Declaration, FileId, Site, SourcePosition};
 
-/// The limit on the depth of recursion. A declaration is lowered where it is first needed, so a chain of declarations
-/// nests, each with its expressions and types.
+/// The limit on the depth of recursion while Go source is lowered, which guards the stack. A declaration is lowered
+/// where it is first needed, so a chain of declarations nests, each with its expressions and types.
 const MAX_NESTING: usize = 20_000;
 /// The limit on how deep a type nests. A chain of declarations can build a deeper type than any that is written out.
 const MAX_TYPE_DEPTH: usize = 100;
 
-/// An expression and its type.
+/// A lowered Go expression, with the id of its static type.
 type Typed = (Expr, TypeId);
 
-/// What a name stands for.
+/// What a Go identifier resolves to: a value, a type, a package, or a declaration that has yet to be resolved.
 #[derive(Clone)]
 enum Entity<'a> {
     Value(Typed),
@@ -69,12 +69,13 @@ struct Lowering<'a> {
     dot_imports: Vec<Vec<usize>>,
     /// The functions whose signatures are known and whose bodies are still to be lowered.
     bodies: Vec<(FileId, &'a ast::FuncDecl, FuncId)>,
-    /// How the element of each channel type was first written.
+    /// For each channel type, the source text of its element type where the channel type first appeared. It names the
+    /// messages of a channel whose `make` uses a named type.
     written_elements: HashMap<TypeId, String>,
     context: Context<'a>,
     nesting: usize,
-    /// The position at which the source first passed a limit, and the error message. Once this is set, nothing more is
-    /// lowered.
+    /// The position at which the source first exceeded a limit on nesting, and the error message. Once this is set,
+    /// nothing more is lowered.
     refusal: Option<(SourcePosition, String)>,
 }
 
@@ -218,7 +219,8 @@ impl<'a> Lowering<'a> {
         names
     }
 
-    /// Resolves every declaration of a package, and queues its initialisation.
+    /// Resolves every top-level declaration of the Go package with the index `package`, and adds its `init` functions
+    /// to those that run before `main`.
     fn package(&mut self, package: usize) {
         let module = self.module;
         let first = module.files.partition_point(|file| file.package < package);
@@ -281,7 +283,8 @@ impl<'a> Lowering<'a> {
         result
     }
 
-    /// Runs `work`, which may recurse, one level deeper. Once the source has passed a limit, returns `refused` instead.
+    /// Runs `work` one level of recursion deeper, so that deeply nested source cannot overflow the stack. Once the
+    /// source has exceeded a limit on nesting, it returns `refused` instead.
     fn nested<T>(&mut self, refused: T, work: impl FnOnce(&mut Self) -> T) -> T {
         if self.nesting >= MAX_NESTING {
             self.refuse(format!(
@@ -324,7 +327,8 @@ impl<'a> Lowering<'a> {
         )
     }
 
-    /// What an identifier, or one qualified by a package of the module, stands for.
+    /// Resolves `expression` to the value, type or package that it names, if it is an identifier or a `pkg.Name` from
+    /// one of the module's own packages.
     fn entity(&mut self, expression: &'a ast::Expression) -> Option<Entity<'a>> {
         match expression {
             ast::Expression::Ident(name) => self.lookup(&name.name),
@@ -336,7 +340,8 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    /// The import path and the name, for a name from a package outside the module.
+    /// If `expression` is a name from a package outside the module, such as `time.Sleep`, returns the package's import
+    /// path and the name.
     fn foreign_name(&mut self, expression: &'a ast::Expression) -> Option<(&'a str, &'a str)> {
         let ast::Expression::Selector(selector) = expression else { return None };
         let ast::Expression::Ident(qualifier) = &*selector.x else { return None };
@@ -465,7 +470,8 @@ impl<'a> Lowering<'a> {
         SourcePosition { file: self.context.file, line: self.line(offset) }
     }
 
-    /// The site of an operation in the current statement, which starts at the character `offset` and ends at `end`.
+    /// The source position of an operation, such as a send, that starts at the character `offset` and ends at `end`. It
+    /// includes the lines that a binary may attribute the operation to, from the start of the current statement on.
     fn site(&self, offset: usize, end: usize) -> Site {
         let at = self.position(offset);
         Site { at, lines: self.context.line.min(at.line)..=self.line(end).max(at.line) }

@@ -13,7 +13,8 @@ use crate::go::source::ir::types::{self, Type, TypeId};
 use crate::go::source::ir::{Call, Case, Expr, FuncId, Home, Instr, Label, Next, Transfer, VarId, Variable};
 
 impl<'a> Lowering<'a> {
-    /// Writes the code of the function `id` by running `body`. The function that was being written encloses it.
+    /// Emits the instructions of the function `id` by running `body`. The function that was being lowered is set aside
+    /// meanwhile, and counts as the enclosing one, as for a closure.
     pub(super) fn build(&mut self, id: FuncId, body: impl FnOnce(&mut Self)) {
         let function = mem::take(&mut self.program.functions[id]);
         let outer = mem::replace(&mut self.context.builder, Builder { id, function, ..Builder::default() });
@@ -46,7 +47,8 @@ impl<'a> Lowering<'a> {
                 lowering.context.emit(Instr::Declare(result, Expr::Zero(lowering.program.variables[result].ty)));
             }
             if body.is_none() {
-                // The function is written in assembly or linked by name, so it is treated like one outside the module.
+                // A Go function without a body is written in assembly or linked by `//go:linkname`, so it is treated
+                // like one outside the module.
                 let given = |&param: &VarId| Expr::Boxed(Expr::Var(param).into(), lowering.program.variables[param].ty);
                 let call = Call::new(Expr::Library(Known::Other), params.iter().map(given).collect());
                 lowering.context.emit(Instr::Call(call, results.clone()));
@@ -112,8 +114,8 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    /// Lowers `statement`, which has the label `name`. If it is an `if`, `else_ifs` are the `else if` branches that the
-    /// parser has split off.
+    /// Lowers `statement`, whose Go label is `name` if it has one. If it is an `if`, `else_ifs` are its `else if`
+    /// branches, which were parsed as separate statements.
     fn statement(&mut self, statement: &'a Statement, name: Option<&'a str>, else_ifs: &'a [Statement]) {
         if let Some(offset) = start(statement) {
             self.context.line = self.line(offset);
@@ -261,8 +263,8 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    /// Assigns `values` to all `targets` at once. A target that is `None` is skipped, and the values are returned so
-    /// that the caller can declare it.
+    /// Emits the parallel assignment of `values` to `targets`, as in `a, b = b, a`. A target that is `None` is a new
+    /// variable and is skipped. The values are returned so that the caller can declare it.
     fn store(&mut self, mut targets: Vec<Option<Typed>>, mut values: Vec<Typed>) -> Vec<Typed> {
         if targets.len() > 1 && targets.iter().any(Option::is_some) {
             values = values.into_iter().map(|value| self.temporary(value)).collect();
@@ -279,7 +281,8 @@ impl<'a> Lowering<'a> {
         values
     }
 
-    /// [`Self::temporary`] for a value whose type does not matter.
+    /// Stores `value` in a new variable, so that it is evaluated now and only once. It is [`Self::temporary`] for a
+    /// value whose type does not matter.
     fn evaluate_now(&mut self, value: Expr) -> Expr {
         let (value, _) = self.temporary((value, types::VAGUE));
         value
@@ -322,7 +325,8 @@ impl<'a> Lowering<'a> {
         let done = self.context.label();
         let mut else_ifs = else_ifs.iter();
         loop {
-            // A `:=` here makes new variables, which hide those of earlier links for the rest of the chain.
+            // In `else if x := f(); x > 0`, the `:=` makes new variables. They hide those of the earlier branches for
+            // the rest of the `if` chain.
             let declared = self.scoped(|lowering| {
                 lowering.optional(&statement.init);
                 lowering.context.scopes.last_mut().map(std::mem::take)
@@ -452,7 +456,8 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    /// Evaluates the operands of `case` now, because a call in a later case may change them.
+    /// Evaluates the operands of the `select` case `case` into temporaries now, because a call in a later case may
+    /// change them.
     fn pin_case(&mut self, mut case: Case) -> Case {
         case.channel = self.evaluate_now(case.channel);
         if let Transfer::Send(message) = case.transfer {

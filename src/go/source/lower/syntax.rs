@@ -45,7 +45,7 @@ pub fn is_variadic(signature: &ast::FuncType) -> bool {
     signature.params.list.last().is_some_and(|last| matches!(last.typ, Expression::Ellipsis(_)))
 }
 
-/// A type or a name, as `gofmt` would write it on one line.
+/// The source text of `expression`, which is a type or a name, as `gofmt` would write it on one line.
 pub fn written(expression: &Expression) -> String {
     let fields = |fields: &[ast::Field], separator| {
         let field = |field: &ast::Field| {
@@ -92,7 +92,8 @@ pub fn written(expression: &Expression) -> String {
     }
 }
 
-/// The offset at which `statement` starts, to within a line, if it can hold an operation.
+/// The character offset at which `statement` starts, exact enough to give its line. Returns `None` for the kinds of
+/// statement whose line is not needed to locate a channel operation.
 pub fn start(statement: &Statement) -> Option<usize> {
     let of = |expression: &Expression| {
         let mut leftmost = expression;
@@ -125,7 +126,7 @@ pub fn start(statement: &Statement) -> Option<usize> {
     })
 }
 
-/// The offset at which `expression` ends, to within a line.
+/// The character offset at which `expression` ends in its file, exact enough to give its last line.
 pub fn end(expression: &Expression) -> usize {
     match expression {
         Expression::Call(call) => call.pos.1,
@@ -142,7 +143,7 @@ pub fn end(expression: &Expression) -> usize {
     }
 }
 
-/// The operation, if the expression is `<-channel`.
+/// The syntax node of the unary operation, if `expression` is a channel receive, `<-channel`.
 pub fn as_receive(expression: &Expression) -> Option<&ast::Operation> {
     match unparen(expression) {
         Expression::Operation(operation @ ast::Operation { op: Operator::Arrow, y: None, .. }) => Some(operation),

@@ -152,8 +152,8 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    /// Declares the type `spec`. `publish` binds its name, and for a named type is called first, because the definition
-    /// may refer to the name.
+    /// Declares the Go type that `spec` defines. The callback `publish` binds the type's name in its scope. Unless the
+    /// type is an alias, it is called first, because the definition may refer to the name.
     pub(super) fn declare_type(&mut self, spec: &'a ast::TypeSpec, publish: impl Fn(&mut Self, Entity<'a>)) {
         self.context.line = self.line(spec.name.pos);
         let named = self.program.types.named.len();

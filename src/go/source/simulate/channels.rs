@@ -7,7 +7,8 @@ use crate::go::channel::{ChannelState, Effect};
 use crate::go::model::{FindingKind, SourcePosition};
 use crate::go::source::ir::{Case, Expr, Label, Transfer, VarId};
 
-/// A send, a receive or a case of a `select`, whose operands have been evaluated.
+/// A send, a receive or a case of a `select` that a simulated goroutine is ready to perform. Its operands have already
+/// been evaluated.
 #[derive(Clone)]
 pub struct Offer {
     /// The channel, or `None` if it is nil.
@@ -49,16 +50,17 @@ impl Machine<'_> {
         Ok(Offer { channel, message, at: case.site.at, results, then: case.then })
     }
 
-    /// What `offer` would do to its channel now. An operation on a nil channel blocks.
+    /// What the send or receive `offer` would do to its simulated channel now, such as enqueue, block or panic. An
+    /// operation on a nil channel blocks.
     fn effect(&self, offer: &Offer) -> Effect {
         let Some(id) = offer.channel else { return Effect::Block };
-        // A context is done when any context above it is.
+        // The `Done` channel of a Go `context` counts as closed when that of any of its ancestors is.
         let is_closed = self.heap.lineage(id).any(|id| self.heap.channel(id).closed);
         let state = ChannelState { is_closed, ..self.heap.channel(id).state() };
         if offer.message.is_some() { state.send() } else { state.receive() }
     }
 
-    /// Whether `offer` can complete, or panic, without another goroutine.
+    /// Whether the send or receive `offer` can complete, or panic, at once without another goroutine.
     fn channel_allows(&self, offer: &Offer) -> bool {
         !matches!(self.effect(offer), Effect::Rendezvous | Effect::Block)
     }
@@ -67,7 +69,8 @@ impl Machine<'_> {
         self.channel_allows(offer) || self.partner(offer).is_some()
     }
 
-    /// The first parked goroutine with an offer that passes the test.
+    /// Among the goroutines blocked on channels, the one that has waited longest with a send or receive that `test`
+    /// accepts. Returns its id and that operation.
     fn first_parked(&self, test: impl Fn(&Offer) -> bool) -> Option<(usize, Offer)> {
         self.parked.iter().find_map(|&id| match &self.goroutines[id].state {
             State::Parked(offers) => Some((id, offers.iter().find(|offer| test(offer))?.clone())),
@@ -86,7 +89,8 @@ impl Machine<'_> {
             return self.panic(FindingKind::SendOnClosed, offer.at, id);
         }
         if !self.channel_allows(offer) {
-            // A rendezvous is simulated as a send into the queue, followed at once by the receive.
+            // An unbuffered send and its receive are simulated as a send into the channel's queue, followed at once by
+            // the receive.
             let (partner, other) = self.partner(offer).ok_or(Lost)?;
             if offer.message.is_some() {
                 self.transfer(offer)?;
@@ -116,7 +120,8 @@ impl Machine<'_> {
         self.jump(offer.then)
     }
 
-    /// Unparks the goroutine `id`, and runs `step` with it as the current goroutine.
+    /// Takes the simulated goroutine `id` off the list of those blocked on channels, and runs `step` with it as the
+    /// current goroutine.
     fn resume(&mut self, id: usize, step: impl FnOnce(&mut Self) -> Sure<()>) {
         self.parked.retain(|&other| other != id);
         let interrupted = std::mem::replace(&mut self.current, id);
@@ -143,7 +148,8 @@ impl Machine<'_> {
         Ok(())
     }
 
-    /// Ends the run with a finding, unless the program may be counting on `recover`.
+    /// Simulates the panic of a send on, or a close of, the closed `channel`. It ends the run with a fault to report,
+    /// unless one of the goroutine's deferred calls may `recover`.
     fn panic(&mut self, kind: FindingKind, at: SourcePosition, channel: Id) -> Sure<()> {
         let program = self.program;
         let mut deferred = self.goroutine().frames.iter().flat_map(|frame| &frame.deferred).map(|call| &call.callee);
@@ -155,8 +161,8 @@ impl Machine<'_> {
         Err(Lost)
     }
 
-    /// Adds `channel` to the heap, to fire after `delay` nanoseconds if there is one. It is a timer's, with room for
-    /// one value, or a context's, with none.
+    /// Adds `channel` to the simulated heap, to fire after `delay` nanoseconds if a delay is given. It is either a
+    /// timer's channel, with room for one value, or a context's `Done` channel, with none.
     pub(super) fn start_timer(&mut self, channel: Channel, delay: Option<i64>) -> Id {
         let due = delay.map(|delay| self.now.saturating_add(delay));
         let id = self.heap.add(Object::Channel(Channel { due, ..channel }.into()));

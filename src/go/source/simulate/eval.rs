@@ -116,8 +116,9 @@ impl Machine<'_> {
         exprs.iter().map(|expr| self.eval(expr)).collect()
     }
 
-    /// Hands `values` to code that is not simulated, and returns the unknown result. The goroutine is lost if that code
-    /// could reach anything that is tracked through them.
+    /// Simulates passing `values` to code outside the module, and returns its result, which is unknown. If that code
+    /// could reach simulated state through them, such as a channel, it fails, and the goroutine is simulated no
+    /// further.
     pub(super) fn forget(&self, values: &[Value]) -> Sure<Value> {
         if values.iter().all(|value| self.is_inert(value)) { Ok(Value::UNKNOWN) } else { Err(Lost) }
     }
@@ -146,7 +147,8 @@ impl Machine<'_> {
         Ok(self.globals[&variable])
     }
 
-    /// The address of `expr`, or `None` if it is in memory that is not tracked.
+    /// The address in the simulated heap of the variable, field or element `expr`, or `None` if it lies in memory that
+    /// is not simulated.
     fn place(&mut self, expr: &Expr) -> Sure<Option<Pointer>> {
         match expr {
             Expr::Var(variable) => Ok(Some(Pointer::to(self.variable(*variable)?))),
@@ -373,7 +375,8 @@ impl Machine<'_> {
         match (self.eval(&member.of)?, member.owner) {
             (Value::Boxed(ty, inner), _) => {
                 let (selected, _) = self.program.types.select(Expr::Receiver, ty, &member.name);
-                // A value that embeds an interface may hold itself, so this recursion is bounded by charging for it.
+                // A value that embeds an interface may hold itself, so this recursion could be endless. Each level is
+                // therefore charged to the simulated run's limit on work.
                 self.work += 100;
                 if self.work > super::WORK_PER_RUN {
                     return Err(Lost);

@@ -9,7 +9,8 @@ use super::{Goroutine, Machine, State};
 use crate::go::model::{Analysis, FindingKind, ScheduleStep, SourcePosition};
 use crate::go::names::number_repeats;
 
-/// A step that other goroutines could notice, as it is shown in a schedule.
+/// A step of a simulated goroutine that others could notice, such as a send or taking a lock. The log of these steps is
+/// shown as the schedule that leads to a fault.
 #[derive(Clone, Copy)]
 pub struct LogEntry {
     pub goroutine: usize,
@@ -25,7 +26,8 @@ pub enum Subject {
     Goroutine(usize),
 }
 
-/// The objects that can be reached from some goroutines.
+/// The state of a reachability walk over the simulated heap. It marks the objects that the goroutines which can still
+/// run can reach, to find those that are blocked for ever.
 struct Reach<'a> {
     heap: &'a Heap,
     objects: Vec<bool>,
@@ -156,7 +158,8 @@ fn waiting(machine: &Machine, id: usize) -> Option<LogEntry> {
     Some(LogEntry { goroutine: id, at, verb, subject })
 }
 
-/// The steps of the run, followed by the faulty step `last`.
+/// The interleaving that leads to a fault, in words for the user: the logged steps of the simulated run, followed by
+/// the faulty step `last`.
 pub(super) fn schedule(machine: &Machine, last: LogEntry, analysis: &Analysis) -> Vec<ScheduleStep> {
     let names = number_repeats(machine.goroutines.iter().map(|goroutine| goroutine.name.to_string()), '#');
     let steps = machine.log.iter().chain([&last]).map(|&LogEntry { goroutine, at, verb, subject }| {

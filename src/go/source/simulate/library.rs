@@ -6,13 +6,14 @@ use super::{Invocation, Machine, State};
 use crate::go::source::ir::library::Known;
 use crate::go::source::ir::scalar::Scalar;
 
-/// The value of a lock that is held for writing. Any other value is the number of its readers.
+/// The simulator represents a mutex as an integer, which has this value while it is locked for writing. Any other value
+/// is the number of its readers.
 const LOCKED: i64 = -1;
 const ONCE_RUNNING: i64 = 1;
 const ONCE_DONE: i64 = 2;
 
-/// The results of a library call, or `None` if it has not finished: it waits and will be made again, or has entered a
-/// function of the module.
+/// The results of a simulated call into the standard library, or `None` if the call has not finished. It then either
+/// blocks and will be retried, or has entered a function of the module, as `Once.Do` does.
 type Outcome = Sure<Option<Vec<Value>>>;
 
 impl Machine<'_> {
@@ -71,7 +72,8 @@ impl Machine<'_> {
             (Known::TimerStop, &Value::Channel(id), _) => {
                 let channel = self.heap.channel_mut(id);
                 let was_running = channel.due.take().is_some();
-                // Whether a value that was not received stays in the channel depends on the version of Go.
+                // Whether a stopped timer's unreceived tick stays in its channel depends on the version of Go, so the
+                // simulation gives up on this goroutine if the result of `Stop` is used.
                 if !channel.queue.is_empty() && !call.results.is_empty() {
                     return Err(Lost);
                 }

@@ -28,7 +28,8 @@ use super::ir::{FuncId, Program, VarId};
 use crate::go::model::{Analysis, Finding, FindingKind, SourcePosition};
 
 const MAX_RUNS: u64 = 200;
-/// The limits on the work of one run and of all runs, roughly in instructions.
+/// The limits on the work of simulating a Go program, for one schedule and for all of them together, roughly in
+/// instructions.
 const WORK_PER_RUN: usize = 100_000;
 const TOTAL_WORK: usize = 1_000_000;
 /// The number of instructions after which a goroutine that only computes lets others run.
@@ -36,14 +37,15 @@ const TIME_SLICE: usize = 1_000;
 
 struct Machine<'a> {
     program: &'a Program,
-    /// Whether printing a value may lead to a channel operation.
+    /// Whether some `String`, `Error` or similar method of the program may perform a channel operation. If so, a call
+    /// such as `fmt.Println` cannot be simulated as doing nothing.
     printing_communicates: bool,
     heap: Heap,
     globals: FxHashMap<VarId, Id>,
     /// The zero value of each type that has been asked for, or `None` if it cannot be simulated.
     zeros: FxHashMap<TypeId, Option<Value>>,
     goroutines: Vec<Goroutine>,
-    /// The goroutines that have not ended.
+    /// The indices in `goroutines` of the simulated goroutines that have not ended.
     alive: Vec<usize>,
     /// The goroutines that wait on channels, with the one that has waited longest first.
     parked: Vec<usize>,
@@ -55,7 +57,8 @@ struct Machine<'a> {
     work: usize,
     random: u64,
     had_choice: bool,
-    /// Whether unknown code has run, which may have started goroutines of its own.
+    /// Whether the program has called code that is not simulated. That code may have started goroutines of its own, so
+    /// a run in which all others are blocked is then no certain deadlock.
     called_outside: bool,
     log: Vec<LogEntry>,
     fault: Option<FindingKind>,
@@ -65,17 +68,19 @@ struct Goroutine {
     name: Name,
     state: State,
     frames: Vec<Frame>,
-    /// A call that has been evaluated and has yet to be made, or to be made again.
+    /// A call whose callee and arguments have been evaluated, but which has yet to be made, or must be retried because
+    /// it blocked, as on a lock.
     pending: Option<Invocation>,
 }
 
 enum State {
     Ready,
     Parked(Vec<Offer>),
-    /// Waiting for a lock, a wait group or a `Once` to change. The text describes the wait in a finding.
+    /// The goroutine is blocked until the lock, wait group or `Once` at this address changes. The text describes the
+    /// wait if it is reported as a fault.
     Waiting(Pointer, &'static str),
     Sleeping(i64),
-    /// The goroutine is in a call to unknown code, which may wait for any other goroutine.
+    /// The goroutine is in a call to code that is not simulated, which may wait for any other goroutine.
     Outside,
     /// The goroutine is about to end the process.
     Exiting,
@@ -90,7 +95,8 @@ struct Frame {
     deferred: Vec<Invocation>,
     /// The caller's variables that receive the results.
     results: Vec<VarId>,
-    /// The `sync.Once` that is done when this call returns.
+    /// If this frame is the function that `sync.Once.Do` runs, the address of that `Once`, which becomes done when the
+    /// call returns.
     once: Option<Pointer>,
 }
 
@@ -104,7 +110,8 @@ struct Invocation {
     at: SourcePosition,
 }
 
-/// The faults that the simulation finds, each with the shortest schedule that was seen to lead there.
+/// Simulates the Go program under many schedules, and returns the faults that it reaches, such as a send on a closed
+/// channel. Each comes with the shortest schedule that was seen to lead there.
 pub fn findings(program: &Program, calls: &CallGraph, analysis: &Analysis) -> Vec<Finding> {
     let Some(entry) = program.entry else { return Vec::new() };
     let hooks = program.types.named.iter().flat_map(|named| PRINT_HOOKS.map(|name| named.methods.get(name)));
@@ -174,7 +181,8 @@ impl<'a> Machine<'a> {
             match (&self.goroutines_that(|state| matches!(state, State::Outside))[..], self.next_alarm()) {
                 ([], None) => return !self.called_outside,
                 ([], Some(time)) => self.pass_time(time),
-                // Nothing else can move, so the call is not waiting for anything that is simulated.
+                // No goroutine can move and no timer is due, so this call into unsimulated code is not waiting for
+                // anything that is simulated. Let it return.
                 (&[only], None) => {
                     self.current = only;
                     self.attempt(Machine::return_from_outside);
@@ -191,7 +199,8 @@ impl<'a> Machine<'a> {
         }
     }
 
-    /// Runs the current goroutine up to and including its next step that another could notice.
+    /// Runs the current simulated goroutine up to and including its next step that another goroutine could notice, such
+    /// as a channel operation.
     fn advance(&mut self) -> Sure<()> {
         let seen = self.log.len();
         for _ in 0..TIME_SLICE {
@@ -204,7 +213,8 @@ impl<'a> Machine<'a> {
         Ok(())
     }
 
-    /// Logs a step of the current goroutine, for the schedule of a finding.
+    /// Logs a step of the current goroutine, such as "sends on" a channel, so that the report of a fault can show the
+    /// interleaving that led to it.
     fn record(&mut self, at: SourcePosition, verb: &'static str, subject: Subject) {
         self.log.push(LogEntry { goroutine: self.current, at, verb, subject });
     }

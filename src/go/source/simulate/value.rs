@@ -10,11 +10,12 @@ use crate::go::source::ir::scalar::Scalar;
 use crate::go::source::ir::types::{TypeId, Types};
 use crate::go::source::ir::{FuncId, VarId};
 
-/// The error that stops a goroutine for good: its next step depends on something that is not tracked, or it panics.
+/// The error that stops the simulation of one goroutine for good: its next step depends on a value that is not
+/// simulated, or it panics.
 pub struct Lost;
 pub type Sure<T> = Result<T, Lost>;
 
-/// An index into [`Heap::objects`].
+/// The address of an object in the simulated Go heap, as an index into [`Heap::objects`].
 pub type Id = usize;
 
 #[derive(Clone)]
@@ -22,18 +23,20 @@ pub enum Value {
     /// A boolean, an integer or a string. Locks, wait groups and `Once` are represented as integers.
     Scalar(Scalar),
     Nil,
-    /// A package's variable before its initialiser has run.
+    /// The value of a package-level variable before its initialiser has run. Reading it stops the simulation of the
+    /// goroutine.
     Unset,
     Pointer(Pointer),
     /// A struct or an array.
     Aggregate(Rc<Vec<Value>>),
     Slice(Slice),
     Map(Id),
-    /// A channel, or the timer or context that has this channel.
+    /// A channel in the simulated heap. A timer or a `context` is also represented by its channel.
     Channel(Id),
     Function(Rc<Callable>),
     Boxed(TypeId, Rc<Value>),
-    /// An error from the standard library, with a number for its identity.
+    /// An `error` made by the standard library, as by `errors.New`. Only its identity is simulated, by this number, so
+    /// that `==` works.
     Error(usize),
     StandardStream,
 }
@@ -78,10 +81,11 @@ pub struct Channel {
     pub capacity: usize,
     pub queue: VecDeque<Value>,
     pub closed: bool,
-    /// When a timer next fires, or a context expires.
+    /// For the channel of a timer or a context, the simulated time in nanoseconds at which the timer next fires or the
+    /// context expires.
     pub due: Option<i64>,
     pub period: Option<i64>,
-    /// The parent of a context, which ends when its parent does.
+    /// For the `Done` channel of a Go `context`, that of its parent context. A context is cancelled when its parent is.
     pub parent: Option<Id>,
 }
 
@@ -113,7 +117,7 @@ impl Value {
         }
     }
 
-    /// The function of the module that this value is, if it is one.
+    /// If this value is a function or closure of the analysed Go module, the id of that function.
     pub fn code(&self) -> Option<FuncId> {
         let Value::Function(callable) = self else { return None };
         if let Callable::Code { function, .. } = **callable { Some(function) } else { None }
@@ -139,8 +143,8 @@ impl Value {
             _ if self.is_unknown() || other.is_unknown() => None,
             (Scalar(a), Scalar(b)) => Some(a == b),
             (Nil, Nil) => Some(true),
-            // A boxed nil is not equal to nil in an interface, but is in a type parameter, and the value does not say
-            // which it is in.
+            // In Go, an interface that holds a nil pointer is not equal to nil, but a nil pointer of a type parameter's
+            // type is. The simulator boxes both alike, so the result is not known.
             (Boxed(_, inner), Nil) | (Nil, Boxed(_, inner)) if matches!(**inner, Nil) => None,
             (Nil, _) | (_, Nil) => Some(false),
             (Pointer(a), Pointer(b)) => Some(a == b),
@@ -235,7 +239,7 @@ impl Heap {
         channel
     }
 
-    /// A channel and, if it is a context's, those of the contexts above it.
+    /// The channel `id` and, if it is the `Done` channel of a Go `context`, those of all that context's ancestors.
     pub fn lineage(&self, id: Id) -> impl Iterator<Item = Id> {
         std::iter::successors(Some(id), |&id| self.channel(id).parent)
     }

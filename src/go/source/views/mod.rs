@@ -17,7 +17,8 @@ use crate::go::source::flow::calls::CallGraph;
 use crate::go::source::flow::{self, Flow};
 use crate::go::source::ir::{Instr, Program};
 
-/// The analysis of `program`, complete except for its files and its findings.
+/// Builds the automaton of each kind of goroutine in `program`, and lists its channels and operations. The caller fills
+/// in the source files, and the faults that simulation finds.
 pub fn assemble(program: &Program, flow: &Flow, calls: &CallGraph) -> Analysis {
     let mut catalogue = Catalogue::new(program, flow, calls);
     let mut gaps = BTreeSet::new();
@@ -96,7 +97,8 @@ fn resolution(catalogue: &mut Catalogue, gaps: &mut BTreeSet<Gap>) -> Resolution
     resolution
 }
 
-/// Lists the channels that the program may make or use, and gives the operations their final ids.
+/// Lists the channels that the program may make or use, and renumbers the channels in `operations` as indices into that
+/// list.
 fn channels(program: &Program, flow: &Flow, calls: &CallGraph, operations: &mut [Operation]) -> Vec<Channel> {
     let is_reached = |&make: &usize| {
         let (function, _) = program.makes[make].within;

@@ -9,14 +9,16 @@ use crate::go::source::flow::{Flow, Point, UNKNOWN};
 use crate::go::source::ir::types::Name;
 use crate::go::source::ir::{Expr, FuncId, Instr, Program, Transfer, VarId};
 
-/// The channels that one call passes, for each parameter that the callee never reassigns.
+/// The calling context in which a function is analysed: the channels that one call passes, for each parameter that the
+/// callee never reassigns.
 pub type Arguments = BTreeMap<VarId, Vec<ChannelId>>;
 
-/// What the goroutines of a role run.
+/// The function in which a goroutine starts. Goroutines with the same one count as one kind, or role.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Entry {
     Function(FuncId),
-    /// A function outside the module, as the `go` statement writes it.
+    /// The goroutine starts in a function outside the module, which is named as the `go` statement writes it, such as
+    /// `server.Serve`.
     Foreign(Name),
 }
 
@@ -41,7 +43,8 @@ impl<'a> Catalogue<'a> {
             own: BTreeMap::new(),
         };
         roles.extend(catalogue.go_statements().into_iter().flat_map(|(point, _)| catalogue.entries(point)));
-        // A method that the module calls itself is unlikely to be the start of a goroutine too.
+        // A function that outside code keeps, such as an HTTP handler, may start a goroutine. That is unlikely for a
+        // method that the module also calls itself, so such a method is left out.
         let is_inner = |function: FuncId| calls.called[function] && program.functions[function].receiver.is_some();
         let is_handler = |&&function: &&FuncId| calls.communicates(function) && !is_inner(function);
         roles.extend(flow.kept.iter().filter(is_handler).map(|&function| Entry::Function(function)));
@@ -88,8 +91,9 @@ impl<'a> Catalogue<'a> {
         passed.cloned().unwrap_or_else(|| self.flow.channels(point, operand))
     }
 
-    /// The channels that the call at `point` passes to `callee`, given the arguments `outer` of the calling function.
-    /// With these, a helper that several callers share is summarised with each caller's own channels.
+    /// The channels that the call at `point` passes to each parameter of `callee`, given those that the calling
+    /// function was passed, `outer`. With these, a helper that several callers share gets a separate automaton for each
+    /// caller's own channels.
     pub fn arguments(&self, point: Point, callee: FuncId, outer: &Arguments) -> Arguments {
         let (Instr::Call(call, _) | Instr::Defer(call)) = self.instr(point) else { return Arguments::new() };
         let params = &self.program.functions[callee].params;
@@ -100,7 +104,8 @@ impl<'a> Catalogue<'a> {
         passed.filter(|(_, channels)| !channels.is_empty() && channels != &[UNKNOWN]).collect()
     }
 
-    /// The operations among which an instruction chooses: for a `select`, one for each case in order.
+    /// The channel operations or spawns of which the instruction at `point` performs one: for a `select`, one for each
+    /// case in order. `arguments` are the channels that its function was passed.
     pub fn at(&mut self, point: Point, arguments: &Arguments) -> Vec<OperationId> {
         let channels = |operand, expr| self.channels(point, operand, expr, arguments);
         let plain =
@@ -129,12 +134,13 @@ impl<'a> Catalogue<'a> {
         operations.into_iter().map(|operation| self.operations.insert_full(operation).0).collect()
     }
 
-    /// The operation that is `receive` with the result `ok`.
+    /// The id of a copy of the operation `receive` that stands for just one outcome: a message if `ok` is true, and a
+    /// closed channel otherwise.
     pub fn with_ok(&mut self, receive: OperationId, ok: bool) -> OperationId {
         self.operations.insert_full(Operation { ok: Some(ok), ..self.operations[receive].clone() }).0
     }
 
-    /// Every operation that `roots` may perform, themselves or through calls.
+    /// Every channel operation and spawn that the functions `roots` may perform, themselves or through calls.
     pub fn below(&mut self, roots: impl IntoIterator<Item = FuncId>) -> BTreeSet<OperationId> {
         let mut found = BTreeSet::new();
         for function in self.calls.communicating_from(roots) {

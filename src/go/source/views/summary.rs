@@ -13,7 +13,8 @@ use crate::go::source::flow::calls;
 use crate::go::source::ir::library::Known;
 use crate::go::source::ir::{FuncId, Instr};
 
-/// The limits on exact summaries. A function that passes one of them is allowed its operations in any order.
+/// The limits on the size and the cost of a function's summary, the automaton of its channel operations. A function
+/// that exceeds one gets an over-approximation, which allows its operations in any order.
 const MAX_SUMMARY_STATES: usize = 300;
 const MAX_EDGES: usize = 20_000;
 const MAX_TOTAL_EDGES: usize = 1_000_000;
@@ -25,11 +26,11 @@ enum SummaryLabel {
     End(End),
 }
 
-/// The ways out of a function.
+/// How a call of a Go function ends: by returning, by unwinding the stack, or with the whole process.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum End {
     Return,
-    /// A panic or `runtime.Goexit`.
+    /// The stack unwinds and deferred calls run, because of a panic or `runtime.Goexit`.
     Unwind,
     /// The process ends, and nothing that is deferred runs.
     Exit,
@@ -37,8 +38,8 @@ enum End {
 
 type Summary = Rc<Lts<SummaryLabel>>;
 
-/// A state of a function's automaton: at an instruction, or running deferred calls on the way out. Both come with the
-/// calls that are still deferred.
+/// A state of the automaton that is built for a Go function: at an instruction, or running deferred calls on the way
+/// out. Both come with the `defer` calls that have yet to run.
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum ControlState {
     At(usize, Deferred),
@@ -47,18 +48,21 @@ enum ControlState {
 
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 struct Deferred {
-    /// The indices of the `defer` instructions that have run, as far as their calls communicate or recover.
+    /// The indices of the `defer` instructions that have run. Only those are kept whose calls may perform a channel
+    /// operation, start a goroutine or `recover`.
     stack: Vec<usize>,
-    /// Whether a loop has run one of those instructions again, so that their number and order are no longer tracked.
+    /// Whether a loop has run the same `defer` again. The number and order of the deferred calls are then no longer
+    /// tracked, which keeps the automaton finite.
     is_unordered: bool,
 }
 
 pub struct Summariser<'a, 'b> {
     catalogue: &'b mut Catalogue<'a>,
-    /// Whether every instruction gets a panic edge. If not, only those get one whose panic the module would recover
-    /// from.
+    /// Whether the automata allow for a panic at every instruction. If not, they allow for an implicit panic only where
+    /// the module would recover from it.
     with_panics: bool,
-    /// The summaries so far, by function, by its arguments, and by whether each of its instructions may panic.
+    /// A cache of each function's automaton of channel operations. The key is the function, the channels that it is
+    /// passed, and whether every one of its instructions may panic.
     summaries: FxHashMap<(FuncId, Arguments, bool), Summary>,
     loose_summaries: FxHashMap<(FuncId, bool), Summary>,
     active: Vec<FuncId>,
@@ -66,7 +70,7 @@ pub struct Summariser<'a, 'b> {
     pub gaps: BTreeSet<Gap>,
 }
 
-/// The automaton of one function, before it is minimised.
+/// The automaton of one Go function's channel operations while it is being built, before it is minimised.
 struct Draft<'c> {
     function: FuncId,
     arguments: &'c Arguments,
@@ -96,8 +100,8 @@ impl Draft<'_> {
         self.edge(from, operation.map(SummaryLabel::Do), to);
     }
 
-    /// Copies the callee's `summary` into this automaton at `from`. A return goes on at `returned`, and a panic runs
-    /// the calls in `deferred`.
+    /// Inlines a call, by copying the callee's automaton `summary` into this one at the state `from`. When the callee
+    /// returns, control goes on at `returned`. When it panics, the caller's `deferred` calls run.
     fn splice(&mut self, from: State, summary: &Lts<SummaryLabel>, returned: &ControlState, deferred: &Deferred) {
         let states: Vec<State> = summary.states().map(|_| self.builder.add_state()).collect();
         self.edge(from, None, states[0]);
@@ -131,7 +135,8 @@ impl<'a, 'b> Summariser<'a, 'b> {
         }
     }
 
-    /// The view of a goroutine that starts in the function `entry`, or outside the module if that is `None`.
+    /// The minimal automaton of the channel operations and spawns of a goroutine that starts in the function `entry`.
+    /// `None` stands for a function outside the module, whose automaton has no operations.
     pub fn view(&mut self, entry: Option<FuncId>) -> View {
         let Some(entry) = entry.filter(|&entry| self.catalogue.calls.communicates(entry)) else {
             return View { states: vec![ViewState { transitions: Vec::new(), is_final: true }], anytime: Vec::new() };
@@ -172,7 +177,8 @@ impl<'a, 'b> Summariser<'a, 'b> {
         summary
     }
 
-    /// A summary that allows `function` its operations in any order. It records a gap in the analysis, with `reason`.
+    /// An over-approximate automaton for `function`, which allows its channel operations in any order. The loss of
+    /// precision is recorded for the user, with `reason`, such as "calls itself".
     fn loose(&mut self, function: FuncId, may_panic: bool, reason: &str) -> Summary {
         let written = &self.catalogue.program.functions[function];
         let why = format!("{} {reason}, so its operations are allowed in any order", written.name);
@@ -302,7 +308,8 @@ impl<'a, 'b> Summariser<'a, 'b> {
             || flow.functions(point, 0).any(|callee| program.functions[callee].recovers)
     }
 
-    /// Adds the edges from `state` that run the most recently deferred call, while the function is being left by `end`.
+    /// Adds the edges from `state` that run the function's most recently deferred call, while the function is returning
+    /// or panicking, as `end` says.
     fn leave(&mut self, draft: &mut Draft, state: State, end: End, deferred: Deferred) {
         let here = ControlState::Leaving(end, deferred.clone());
         let mut rest = deferred.clone();

@@ -21,18 +21,21 @@ pub struct Letter {
     pub passed: u64,
 }
 
-/// An event with the longest of its parameter lists, and its distinct guards in the order of the text.
+/// One event of a pattern, with the distinct guards that the pattern puts on it, in source order. If the pattern names
+/// the event several times, the longest of the parameter lists is kept.
 pub struct Guarded {
     pub event: EventDeclaration,
     pub guards: Vec<Expr>,
-    /// For each slice name, whether the event binds it.
+    /// For each name after the property's `slice on`, whether this event has a parameter of that name, and so supplies
+    /// that key.
     binds: Vec<bool>,
 }
 
 pub struct Alphabet {
     pub events: Vec<Guarded>,
     letters: Vec<Letter>,
-    /// For each mention, by its offset in the text: its event, and the bit of the guard that it requires, if any.
+    /// For each place where the pattern names an event, keyed by its offset in the source: the event's index, and the
+    /// bit of the guard that is written there, if any.
     mentions: HashMap<usize, Letter>,
 }
 
@@ -82,7 +85,8 @@ impl Alphabet {
         Ok(alphabet)
     }
 
-    /// Adds an event and its letters. `mentions` are all the mentions of the event's trigger.
+    /// Adds an event to the alphabet, with one letter for each possible combination of outcomes of its guards.
+    /// `mentions` are all the places where the pattern names that event.
     fn add_event(&mut self, scope: Scope, mentions: &[(Pair, EventDeclaration)], slice: &[Name]) -> Parsed<()> {
         let Some((longest, event)) = mentions.iter().rev().max_by_key(|(_, event)| event.parameters.len()) else {
             return Ok(());
@@ -132,12 +136,14 @@ impl Alphabet {
         Ok(())
     }
 
-    /// All the letters. Those of one event are adjacent.
+    /// All letters of the pattern's alphabet, each an event with one combination of outcomes of its guards. The letters
+    /// of one event are adjacent.
     pub fn letters(&self) -> &[Letter] {
         &self.letters
     }
 
-    /// For each letter, whether the mention matches it.
+    /// For each letter of the alphabet, whether it matches `mention`, an event in the pattern such as `f(n) [n > 0]`.
+    /// It does if it is the same event and the guard is true in it.
     pub fn matched_by(&self, mention: &Pair) -> Vec<bool> {
         let Letter { event, passed } = self.mentions[&span(mention).start];
         self.letters.iter().map(|letter| letter.event == event && letter.passed & passed == passed).collect()
@@ -147,7 +153,8 @@ impl Alphabet {
         self.events.iter().any(|event| event.binds.contains(&true))
     }
 
-    /// Whether `event` binds every slice name that any event of the pattern binds.
+    /// Whether `event` has a parameter for every `slice on` key that any event of the pattern has one for, and so
+    /// identifies an instance of the automaton completely.
     pub fn binds_all_names(&self, event: usize) -> bool {
         let own = &self.events[event].binds;
         self.events.iter().all(|other| other.binds.iter().zip(own).all(|(theirs, ours)| theirs <= ours))

@@ -12,7 +12,8 @@ use crate::lang::parse::{Pair, Parsed};
 const MAX_SUBSETS: usize = 20 * MAX_STATES;
 const INITIAL: State = Lts::<Letter>::INITIAL;
 
-/// Which matches of a `never` are found after the first.
+/// Whether a `never` pattern, a regular expression over events that must not match, goes on to find matches that
+/// overlap an earlier one.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Matches {
     /// Every match is found, even one that shares events with an earlier match.
@@ -24,7 +25,8 @@ pub enum Matches {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Target {
     pub state: usize,
-    /// After a match of a `never`, the state in which the search goes on.
+    /// If this move completes a match of a `never` pattern, and so is a violation, the state from which the search for
+    /// further matches goes on.
     pub resume: Option<usize>,
 }
 
@@ -79,7 +81,7 @@ impl Pattern<'_> {
             true
         });
         let search = self.minimal(&search)?;
-        // In `states`, `None` stands for the trap that every match leads to.
+        // In `states`, `None` stands for the single violation state, to which every move that completes a match leads.
         let mut states = IndexSet::from([Some(INITIAL)]);
         let mut rows = Vec::new();
         while let Some(&state) = states.get_index(rows.len()) {
@@ -100,8 +102,9 @@ impl Pattern<'_> {
     }
 
     fn dfa_for_must(&self, matcher: &Lts<Letter>) -> Parsed<Vec<Row>> {
-        // An instance with only some of the slice names bound sees only some of the events, and those are not meant to
-        // match the whole pattern. So an instance is checked only from its first event that binds all the names.
+        // An instance of the automaton that has values for only some of the `slice on` keys sees only some of the
+        // events, and those are not meant to match the whole pattern. So an instance is checked only from its first
+        // event that supplies all the keys.
         let waits_for_binding = self.alphabet.binds_names();
         let completes = |letter: &Letter| self.alphabet.binds_all_names(letter.event);
         if waits_for_binding && !self.alphabet.letters().iter().any(completes) {

@@ -19,9 +19,9 @@ use crate::lang::parse::{Pair, Parsed, Rule, child, part, span};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
-    /// No consecutive run of the events may match.
+    /// `never { ... }`: the property is violated if any consecutive run of events matches the regular expression.
     Never,
-    /// The whole sequence of events must match.
+    /// `must { ... }`: the whole sequence of events must match the regular expression.
     Must,
 }
 
@@ -32,7 +32,9 @@ struct Pattern<'a> {
     alphabet: Alphabet,
 }
 
-/// Completes `blank`, which already has its slice names, with the states for `pair`, the pattern among `items`.
+/// Compiles the `never` or `must` pattern at the parse node `pair` to states, and adds them to `blank`, which already
+/// has the names from `slice on`. `items` are all the property's declarations, among which states, variables or a
+/// second pattern are an error.
 pub fn lower(scope: Scope, pair: &Pair, items: &[Pair], blank: Property) -> Parsed<Property> {
     let is_conflicting = |item: &&Pair| {
         matches!(item.as_rule(), Rule::pattern | Rule::state | Rule::initialization | Rule::hook_body) && *item != pair
@@ -54,7 +56,8 @@ pub fn lower(scope: Scope, pair: &Pair, items: &[Pair], blank: Property) -> Pars
         Err(_) if kind == Kind::Never => states_for(Matches::Disjoint)?,
         states => states?,
     };
-    // A match of a `never` is a violation whatever came before it.
+    // A match of a `never` pattern is a violation whatever events came before it, so it counts even if monitoring began
+    // late.
     Ok(Property { states, is_generated: true, is_independent_of_past: kind == Kind::Never, ..blank })
 }
 

@@ -110,7 +110,8 @@ impl NfaBuilder<'_> {
         Ok((least, most))
     }
 
-    /// Adds one occurrence of `piece`, ignoring its repetition.
+    /// Adds the NFA states for one occurrence of `piece`, an event or a group in the pattern, ignoring any `*`, `+` or
+    /// count after it. Returns the state at its end.
     fn once(&mut self, piece: &Pair, from: State) -> Parsed<State> {
         if let (Some(choice), None) = (child(piece, Rule::choice), child(piece, Rule::negation)) {
             return self.choice(&choice, from);
@@ -124,7 +125,8 @@ impl NfaBuilder<'_> {
         Ok(end)
     }
 
-    /// For each letter, whether a piece that stands for one event matches it.
+    /// For each letter of the alphabet, whether `piece` matches it. `piece` is a part of the pattern that consumes
+    /// exactly one event, like a character class: an event, `.`, a choice of those, or a negation.
     fn letters(&self, piece: &Pair) -> Parsed<Vec<bool>> {
         let alphabet = &self.pattern.alphabet;
         let mut matched = vec![child(piece, Rule::wildcard).is_some(); alphabet.letters().len()];

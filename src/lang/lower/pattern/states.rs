@@ -8,7 +8,8 @@ use super::{Kind, Pattern};
 use crate::lang::ir::{Branch, Expr, Name, State, Transition, Trigger};
 use crate::lang::parse::Parsed;
 
-/// The most transitions of one pattern. Each is compiled to code in the target.
+/// The most transitions that one pattern may expand to. The limit is needed because each is compiled to code in the
+/// monitored process.
 const MAX_TRANSITIONS: usize = 2000;
 
 /// One combination of outcomes of an event's guards, and the state that it leads to.
@@ -25,8 +26,8 @@ struct Rule {
     target: Target,
 }
 
-/// Adds the rules that tell `cases` apart to `rules`. The guards in `held` are true in all the cases. A guard that
-/// makes no difference to the target is not tested.
+/// Appends to `rules` a decision list that gives each of `cases`, a combination of guard outcomes, its target state.
+/// The guards in `held` are true in all the cases. A guard that makes no difference to the target is not tested.
 fn decide(cases: &[Case], held: &[usize], rules: &mut Vec<Rule>) {
     let targets: HashMap<u64, Target> = cases.iter().map(|case| (case.passed, case.target)).collect();
     let asked = cases.iter().fold(0, |bits, case| bits | case.passed);
@@ -46,8 +47,9 @@ fn decide(cases: &[Case], held: &[usize], rules: &mut Vec<Rule>) {
     decide(&failing, held, rules);
 }
 
-/// The transitions of one state for the event `guarded`. `idle` is a target that needs no branch, since an instance
-/// that takes no branch stays there.
+/// Builds one state's transitions for the event `guarded`, from the target that `cases` give for each combination of
+/// guard outcomes. `idle`, if given, is the state itself, which needs no branch, since an automaton that takes no
+/// branch stays where it is.
 fn transitions(guarded: &Guarded, cases: &[Case], idle: Option<Target>) -> Vec<Transition> {
     let mut rules = Vec::new();
     decide(cases, &[], &mut rules);
@@ -72,7 +74,8 @@ fn transitions(guarded: &Guarded, cases: &[Case], idle: Option<Target>) -> Vec<T
     }
 }
 
-/// The name of `trigger` as one word, for a state's name that can be typed in a filter.
+/// The name of the event `trigger` with underscores for spaces. It goes into a generated state's name, such as
+/// `after_fopen`, which the user must be able to type as one word in a filter.
 fn word_for(trigger: &Trigger) -> String {
     match trigger {
         Trigger::Call(function) | Trigger::Return(function) => function.name.replace(' ', "_"),
@@ -88,8 +91,8 @@ impl Pattern<'_> {
             let accepting = dfa[state].accepting;
             let mut own = Vec::new();
             let targets: HashMap<Letter, Target> = dfa[state].moves.iter().copied().collect();
-            // Self-loops cost time, and are left out, except in a state that is neither accepting nor a trap. There
-            // they record what the instance did while it still had an obligation.
+            // Self-loops cost time, and are left out, except in a non-accepting state from which an accepting one can
+            // still be reached. There they let a report list the events that happened while the pattern was unfinished.
             let idle = (accepting || is_trap(dfa, state)).then_some(Target::plain(state));
             for letters in self.alphabet.letters().chunk_by(|one, next| one.event == next.event) {
                 let case = |letter: &Letter| Some(Case { passed: letter.passed, target: *targets.get(letter)? });

@@ -65,7 +65,8 @@ impl<'a> Scene<'a> {
         backtrace.iter().flat_map(|&(address, is_return)| self.modules.frames_at(address, is_return)).collect()
     }
 
-    /// A goroutine's id, role and `go` statement. `calls` has the return addresses on its stack, if they are known.
+    /// Describes a goroutine for a report: its id, its role (usually the name of its entry function), and the `go`
+    /// statement that started it. `calls` has the return addresses on its stack, if they are known.
     fn identify(&self, goroutine: &Goroutine, calls: &[Address]) -> report::Goroutine {
         report::Goroutine {
             id: goroutine.id,

@@ -18,10 +18,11 @@ use crate::live::tracer::{Process, SpaceId};
 use crate::output::report;
 use crate::target::process::{Pid, thread};
 
-/// The program runs this many times as long as a search paused it, before it is paused for the next.
+/// After a search for blocked goroutines, the program runs at least this many times as long as the search paused it,
+/// before the next search. So searches take about 1% of its time at most.
 const RUN_PER_PAUSE: u32 = 100;
 
-/// What a search has found that no earlier one had.
+/// The goroutines that a search has found blocked for ever, without those that an earlier search reported.
 #[derive(Default)]
 struct NewLeaks {
     /// One report for each group of goroutines that wait at the same place.
@@ -30,7 +31,7 @@ struct NewLeaks {
 }
 
 impl Choreography {
-    /// Whether it is time to search the Go program in an address space again.
+    /// Whether it is time for the next periodic search for blocked goroutines in the address space `id`.
     pub fn is_search_due(&self, id: SpaceId) -> bool {
         self.programs.get(&id).is_some_and(|program| program.next_search <= Instant::now())
     }

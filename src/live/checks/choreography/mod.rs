@@ -34,14 +34,17 @@ pub struct Choreography {
     verbose: bool,
     /// The Go programs, by their address spaces.
     programs: BTreeMap<SpaceId, GoProgram>,
-    /// The program that was read before the pause of an attach.
+    /// The Go binary and source that were analysed while the process still ran, so that an attach need not pause it for
+    /// that.
     read_ahead: Option<GoProgram>,
-    /// The pairs of a role and an action that the steps count for the live view, or `None` in a run without the view. A
-    /// pair's counter has its index plus one.
+    /// The kinds of goroutine activity that are counted for the live terminal view, or `None` in a run without the
+    /// view. Each is a role, such as `worker`, and the description of an action, such as a send. The number of a pair's
+    /// counter is its index plus one.
     traffic: Option<Interner<(String, String)>>,
 }
 
-/// What an alarm from a probe in the Go runtime comes to.
+/// What the tracer must do after a probe has caught the Go runtime at a misuse of a closed channel, a deadlock or the
+/// exit.
 pub enum AlarmOutcome {
     Violation(Box<Violation>),
     /// The program is about to end, so this is the last chance to look for blocked goroutines.
@@ -60,7 +63,8 @@ impl Choreography {
         Ok(())
     }
 
-    /// Returns `None` for a program in another language, unless it `is_named_by_user`, which makes that an error.
+    /// Reads the Go executable among the `modules`, and its source. Returns `None` for a program in another language,
+    /// unless it `is_named_by_user`, which makes that an error.
     fn read(
         &mut self,
         modules: &Modules,
@@ -76,7 +80,8 @@ impl Choreography {
         }
     }
 
-    /// Starts the check in a process, if that runs a Go program. Call it at the first look at the process's modules.
+    /// Starts to check the goroutines of a process, if it runs a Go program. Call it when the process's executable and
+    /// libraries are first searched for events.
     pub(super) fn begin(&mut self, process: &Process, reporter: &mut Reporter) -> Result<()> {
         let modules = &process.space.modules;
         match self.read(modules, reporter, process.is_starting()) {
@@ -100,7 +105,8 @@ impl Choreography {
         }
     }
 
-    /// Takes the counts of a process that is about to go into the verdict.
+    /// Stops following a Go process that is about to end or be detached from, and adds its number of events to the
+    /// verdict.
     pub(super) fn end(&mut self, process: &Process, reporter: &mut Reporter) {
         let Some(program) = self.programs.remove(&process.id) else { return };
         let Ok((tracker, machine)) = program.tables(process.space) else { return };
@@ -122,25 +128,28 @@ impl Choreography {
         }
     }
 
-    /// The number of events so far in one address space.
+    /// The number of goroutine events, such as channel operations, that have been checked so far in one address space.
     pub(super) fn events(&self, id: SpaceId, space: &Space) -> u64 {
         let tables = self.programs.get(&id).and_then(|program| program.tables(space).ok());
         tables.map_or(0, |(tracker, machine)| tracker.events(machine))
     }
 
-    /// The pairs of a role and an action that have been seen, for the live view.
+    /// What goroutines have been seen to do, for the live terminal view. Each item is a role, such as `worker`, and the
+    /// description of an action, such as a send.
     pub fn traffic(&self) -> impl Iterator<Item = &(String, String)> {
         self.traffic.iter().flatten()
     }
 
-    /// How often each pair of [`Choreography::traffic`] has happened in one address space.
+    /// How often each kind of goroutine has done each action in one address space, in the order of
+    /// `Choreography::traffic`. The live terminal view shows these counts.
     pub fn traffic_counts(&self, id: SpaceId, space: &Space) -> Vec<u64> {
         let tables = self.programs.get(&id).and_then(|program| program.tables(space).ok());
         tables.map_or(Vec::new(), |(tracker, machine)| tracker.traffic(machine, self.traffic().count()))
     }
 
-    /// Answers a step that has met an event for the first time, or a forbidden one. `record` is the address of the
-    /// goroutine's record, and `running` that of the runtime's `g` for the goroutine that is on the thread.
+    /// Decides whether a goroutine's event is allowed, when the generated code has no cached answer because the event
+    /// is new or forbidden. `record` is the address of the monitor's data about that goroutine. `running` is the
+    /// address of the Go runtime's `g` for the goroutine that is on the stopped thread.
     pub fn on_move(&mut self, process: &Process, reporter: &mut Reporter, record: u64, running: u64) -> Result<Answer> {
         let program = self.programs.get(&process.id).context(DAMAGED)?;
         let (tracker, machine) = program.tables(process.space)?;

@@ -24,10 +24,11 @@ pub const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
 #[derive(Clone)]
 pub struct GoProgram {
     pub binary: Rc<Binary>,
-    /// The automata of the goroutines, which a forked child shares with its parent.
+    /// The automata that say which operations each goroutine may do next. A forked child shares them with its parent.
     pub protocol: Rc<RefCell<Protocol>>,
     tracking: Tracking,
-    /// The tables in the target, which are made when the first probes are placed.
+    /// The tables in the monitored process that hold the state of each goroutine. They are made when the first probes
+    /// are placed.
     tracker: Option<Tracker>,
     /// The ids of the goroutines that have been reported as blocked.
     pub reported: HashSet<u64>,
@@ -86,7 +87,8 @@ impl GoProgram {
         })
     }
 
-    /// Adds the probes in the Go runtime to a plan. With `is_viewed`, their steps count what each role does.
+    /// Adds the probes in the Go runtime to `plan`, the list of probes that the process should have. With `is_viewed`,
+    /// they also count the actions of each kind of goroutine, for the live terminal view.
     pub fn arm(&mut self, plan: &mut Plan, is_viewed: bool) -> Result<()> {
         let binary = &self.binary;
         let Instrumentation { engine, machine, .. } = &mut *plan.instrumentation;
@@ -114,7 +116,8 @@ impl GoProgram {
         Ok(())
     }
 
-    /// The program's tables, with the memory that they are in. A step cannot make an upcall before they exist.
+    /// The tables that follow this program's goroutines, with the means to read the memory that they are in. It is an
+    /// error if they do not exist yet, which cannot be so once a probe has called the tracer.
     pub fn tables<'a>(&'a self, space: &'a Space) -> Result<(&'a Tracker, &'a ExecutionMode)> {
         let machine = space.instrumentation.as_ref().map(|instrumentation| &instrumentation.machine);
         self.tracker.as_ref().zip(machine).context(DAMAGED)

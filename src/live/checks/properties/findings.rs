@@ -16,7 +16,8 @@ use crate::live::checks::verdicts::Reporter;
 use crate::live::instrument::{CheckId, Instrumentation, Space, SpaceEnd};
 use crate::live::tracer::Process;
 
-/// Gives each move of a `history` the function, file and line of its caller, of which a step keeps only the address.
+/// Fills in the function, file and line of the caller for each event in a `history`. The generated code records only
+/// the caller's address.
 pub fn name_callers(space: &Space, history: &mut [Move]) {
     for event in history {
         let Some(caller) = &mut event.caller else { continue };
@@ -35,7 +36,8 @@ pub fn name_callers(space: &Space, history: &mut [Move]) {
 }
 
 impl Properties {
-    /// Answers a step of an `automaton` that has left a finding in the `shard` at this address.
+    /// Deals with a possible violation that the generated code of an `automaton` has reported, and decides whether it
+    /// counts. The details are in the shard of the automaton's hash table that is at the address `shard`.
     pub fn on_finding(
         &self,
         process: &mut Process,
@@ -62,8 +64,8 @@ impl Properties {
         Ok(answer)
     }
 
-    /// The violations that a process which is exiting commits by leaving instances of an `automaton` pending. Those for
-    /// which the report has no room are only counted.
+    /// The violations of a process that exits while instances of an `automaton` are in non-accepting states, with an
+    /// obligation still open. Those for which the report has no room are only counted.
     pub fn pending_at_exit(&self, space: &Space, reporter: &mut Reporter, automaton: usize) -> Result<Vec<Violation>> {
         let Some(instrumentation) = space.instrumentation.as_ref().filter(|found| found.checks(automaton)) else {
             return Ok(Vec::new());
@@ -79,7 +81,8 @@ impl Properties {
         Ok(pending.violations)
     }
 
-    /// Adds the counts and the pending instances of an address space to the verdicts, just before the space goes away.
+    /// Adds the results of an address space to the verdicts, just before it goes away: each automaton's event count,
+    /// and its instances that are still in non-accepting states.
     pub fn end_process(&self, space: &Space, reporter: &mut Reporter, fate: ProcessEnd) {
         let Some(instrumentation) = &space.instrumentation else { return };
         for instances in Instances::all(&instrumentation.engine, &instrumentation.machine) {
@@ -91,13 +94,15 @@ impl Properties {
                     reporter.verdicts.leave(number, instances.pending(), rules::End::Process(ProcessEnd::Stop))
                 }
                 SpaceEnd::NotYet => reporter.verdicts.leave(number, instances.pending(), rules::End::Process(fate)),
-                // `pending_at_exit` has dealt with these instances.
+                // The process has exited, and `pending_at_exit` has already reported its instances in non-accepting
+                // states.
                 SpaceEnd::Exited => {}
             }
         }
     }
 
-    /// Adds the pending instances of an `automaton` that the user is disabling to its verdict.
+    /// Records in an `automaton`'s verdict that the user is disabling it while some of its instances may be in
+    /// non-accepting states. Their outcome will never be known.
     pub fn note_disabling(&self, instrumentation: &Instrumentation, reporter: &mut Reporter, automaton: usize) {
         if instrumentation.checks(automaton) {
             let number = reporter.number(CheckId::Automaton(automaton));
@@ -106,8 +111,8 @@ impl Properties {
         }
     }
 
-    /// Keeps the properties with events at returns from being satisfied, after a step has found that a return may have
-    /// been given the parameters of another call.
+    /// Makes every property that has a function-return event inconclusive. This is called when coroutines share a
+    /// stack, so that a return may have been paired with the parameters of another call.
     pub fn doubt_returns(&self, reporter: &mut Reporter) {
         for (number, automaton) in self.automata.iter().enumerate() {
             if automaton.triggers().into_iter().any(|trigger| matches!(trigger, Trigger::Return(_))) {
@@ -117,8 +122,9 @@ impl Properties {
         }
     }
 
-    /// At the end of a run, keeps the properties from being satisfied whose events were never found, or never happened
-    /// while only a part of the program's run was seen. `began_in_debugger` says that the run had `--debug`.
+    /// At the end of a run, withholds the verdict `satisfied` where it would be vacuous: a property's events were never
+    /// found in the program, or none happened and only a part of the run was seen. `began_in_debugger` says that the
+    /// run had `--debug`.
     pub fn doubt_unseen_events(&self, reporter: &mut Reporter, is_attach: bool, began_in_debugger: bool) {
         for automaton in 0..self.automata.len() {
             let number = reporter.number(CheckId::Automaton(automaton));
@@ -145,8 +151,8 @@ impl Properties {
         }
     }
 
-    /// The reasons that have kept properties from being satisfied, and that a replay could not tell from the events. A
-    /// recording ends with them.
+    /// The reasons why properties were left inconclusive or unchecked, as far as a replay could not work them out from
+    /// the recorded events. They are written at the end of a `--record` file.
     pub fn caveats(&self, reporter: &Reporter) -> Vec<RecordedReason> {
         let mut caveats = Vec::new();
         for (number, verdict, reason) in reporter.verdicts.reasons_to_record() {

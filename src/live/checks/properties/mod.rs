@@ -16,16 +16,19 @@ pub struct Properties {
     /// The automata of all properties. Each has the same number here and in the engine of every process.
     pub automata: Vec<Rc<Automaton>>,
     pub selection: Selection,
-    /// For each automaton's triggers that have been looked for, whether some process has had them.
+    /// Whether any process has turned out to contain a trigger, such as the call of a certain function, keyed by the
+    /// automaton's number and the trigger. A trigger has no entry until it has been looked for.
     is_found: BTreeMap<(usize, Trigger), bool>,
 }
 
 /// The automata that the user has turned off, or turned on late, from the debugger. A checkpoint saves a clone of this.
 #[derive(Clone, Default)]
 pub struct Selection {
-    /// A program that is executed from now on starts without these automata.
+    /// The numbers of the automata that the user has disabled. They stay disabled in a program that a later `exec`
+    /// starts.
     pub disabled: BTreeSet<usize>,
-    /// The automata that have missed a part of the run.
+    /// The numbers of the automata that have missed a part of the run, because the user loaded them late or disabled
+    /// them.
     pub latecomers: BTreeSet<usize>,
 }
 
@@ -55,13 +58,15 @@ impl Properties {
         missing
     }
 
-    /// Names an action for the user, by its property, its text and its place in the file.
+    /// Describes a property's `stop`, `gdb` or `checkpoint` action for a message, as `PROPERTY: SOURCE TEXT
+    /// (LOCATION)`.
     pub fn cite(&self, action: &QueuedAction) -> String {
         let Property { name, source, .. } = &self.automata[action.automaton].property;
         format!("{name}: {} ({})", source.excerpt(action.span), source.location(action.span))
     }
 
-    /// Stops checking an automaton in one process, and says so in the recording behind the events so far.
+    /// Stops checking an automaton in one process. If the run is being recorded, the events so far are written out
+    /// first, and then a line that says that the check ended here.
     pub(super) fn give_up(&self, process: &mut Process, automaton: usize) {
         if process.track.is_some() {
             process.flush_output();

@@ -17,7 +17,8 @@ use crate::live::sources::{self, Definer, Found, Search, events_on};
 use crate::output::report;
 use crate::target::symbols::ModuleCache;
 
-/// What the search for one automaton's triggers in one process could not find or bind.
+/// The problems that came up in looking for one automaton's events in one process: events that the program lacks, and
+/// functions in which the property's names could not be resolved.
 pub struct SearchResults {
     number: usize,
     automaton: Rc<Automaton>,
@@ -35,7 +36,8 @@ impl Properties {
         Ok(())
     }
 
-    /// Finds the sites of one automaton in the modules of a process.
+    /// Finds the addresses at which the events of the automaton `number` happen, in the executable and libraries of a
+    /// process.
     pub fn find_events(
         &mut self,
         space: &mut Space,
@@ -50,7 +52,8 @@ impl Properties {
     }
 }
 
-/// Resolves each trigger of an automaton. `note` is told of each that is looked for, and whether it has been found.
+/// Looks in a process for each trigger of an automaton, such as a call or a write to a variable. The callback `note`
+/// gets each trigger that is looked for, with whether it has been found.
 fn search(
     space: &mut Space,
     cache: &mut ModuleCache,

@@ -45,10 +45,10 @@ fn command_line(words: &[String], address: &str, local_files: bool, first: &[Str
 }
 
 impl Debugger {
-    /// Starts the debugger, with the command line that [`command_line`] makes of the first four parameters. It gets the
+    /// Starts the debugger, with the command line that `command_line` makes of the first four parameters. It gets the
     /// terminal if it needs one and there is one. Otherwise it reads nothing, and writes to stderr.
     ///
-    /// If `monitor` is in the background, this waits until it is in the foreground, and returns `None` if `gives_up`
+    /// If `monitor` is a background job, this waits until it is in the foreground, and returns `None` if `gives_up`
     /// becomes true meanwhile.
     pub fn start(
         words: &[String],
@@ -99,8 +99,8 @@ impl Debugger {
 
 impl Drop for Debugger {
     fn drop(&mut self) {
-        // Once the front process is dead, the shell has the terminal. The debugger is then killed outright, because it
-        // would change the terminal's modes on its way out.
+        // Once the `monitor` process that the shell started is dead, the shell has taken the terminal back. The
+        // debugger is then killed outright, because it would change the terminal's modes on its way out.
         let lost_terminal = self.terminal.is_some() && self.front.is_dead_or_got(&[]);
         if self.is_running() && !lost_terminal {
             for signal in [libc::SIGTERM, libc::SIGCONT] {

@@ -15,12 +15,14 @@ use tempfile::NamedTempFile;
 use crate::output::report;
 use crate::target::process::Pid;
 
-/// The GDB commands that define the hook.
+/// A GDB script that defines a hook, which runs after each `monitor` command. It makes GDB drop its cached registers
+/// and frames if the command has changed the program's state, as restoring a checkpoint does.
 pub const HOOK: &str = include_str!("hook.gdb");
-/// The address that the hook reads. It is not canonical, so no program can have memory there.
+/// The magic address that our GDB hook reads, to ask the stub whether a checkpoint has been restored. It is not
+/// canonical, so no program can have memory there.
 const ASKED_AT: u64 = u64::from_be_bytes(*b"monitor\0");
 
-/// A temporary file with the [`HOOK`], which lasts as long as a session.
+/// A temporary file with the GDB script `HOOK`, for GDB to load. It lasts as long as the debugging session.
 pub struct HookFile(NamedTempFile);
 
 impl HookFile {
@@ -36,40 +38,46 @@ impl HookFile {
     }
 }
 
-/// Tracks whether a debugger has learnt of the target's last move. The default value is for a debugger that has the
-/// hook.
+/// Tracks whether the debugger has noticed that the program's state was changed behind its back, as by restoring a
+/// checkpoint. The default value is for a GDB that has loaded our hook, which asks about that after each `monitor`
+/// command.
 #[derive(Default)]
 pub struct Refresh {
-    /// What to tell the user of a debugger that may lack the hook.
+    /// The warning for the user if the debugger may not have loaded our GDB hook, without which it shows old values
+    /// after a checkpoint is restored.
     advice: Option<String>,
     unnoticed: Option<UnnoticedMove>,
 }
 
-/// A move of the target that the hook has not asked about yet.
+/// A change of the program's state, as by restoring a checkpoint, that our GDB hook has not asked about yet. The
+/// debugger's cached registers may therefore be out of date.
 struct UnnoticedMove {
-    /// The stack pointer of the thread to show, which is the hook's next answer.
+    /// The stack pointer of the thread that GDB should select. Our GDB hook is given this to find the thread by, since
+    /// the stub does not know GDB's thread numbers.
     stack: u64,
-    /// The threads whose registers the debugger has read since the move. It is `None` once a write has been refused,
-    /// after which a read no longer proves that the debugger is up to date.
+    /// The threads whose registers the debugger has read again since a checkpoint was restored. It is `None` once a
+    /// write has been refused as stale, after which a read no longer proves that the debugger is up to date.
     fresh: Option<Vec<Pid>>,
 }
 
 impl Refresh {
-    /// The state for a debugger that may lack the hook. The user is advised to load the hook from `file`.
+    /// The initial state for a debugger that may not have loaded our GDB hook, and so may miss the restore of a
+    /// checkpoint. The user will be advised to load the hook from `file`.
     pub fn advising(file: Option<&Path>) -> Refresh {
         let remedy = file.map(|path| format!("; this adds it: source {}", path.display())).unwrap_or_default();
         let advice = format!("without the hook of `monitor gdbinit`, GDB shows old values{remedy}");
         Refresh { advice: Some(advice), unnoticed: None }
     }
 
-    /// Notes that the target has moved, and that the thread to show has the stack pointer `stack`. Returns any advice
-    /// for the user.
+    /// Notes that the program's state has changed behind the debugger's back, as by restoring a checkpoint. `stack` is
+    /// the stack pointer of the thread to select. Returns a warning for the user if GDB may not notice.
     pub fn announce(&mut self, stack: u64) -> Option<&str> {
         self.unnoticed = Some(UnnoticedMove { stack, fresh: Some(Vec::new()) });
         self.advice.as_deref()
     }
 
-    /// The bytes that answer the debugger's read of `address`, if that read is the hook's question.
+    /// If `address` is the magic one that our GDB hook reads, returns the bytes of the reply: 0 if nothing has changed,
+    /// or after the restore of a checkpoint, the stack pointer of the thread to select.
     pub fn answer(&mut self, address: u64) -> Option<[u8; 8]> {
         if address != ASKED_AT {
             return None;
@@ -84,13 +92,14 @@ impl Refresh {
         }
     }
 
-    /// Notes that the target runs again. A debugger drops its caches then, and so needs no news of the move.
+    /// Notes that the program runs again. A debugger drops its caches then, so it need not be told of a restored
+    /// checkpoint any more.
     pub fn on_resume(&mut self) {
         self.unnoticed = None;
     }
 
-    /// Whether the debugger may still hold the registers that the thread `tid` had before the move. To change one
-    /// register, it would write all of those back.
+    /// Whether the debugger may still have cached the registers that the thread `tid` had before a checkpoint was
+    /// restored. To change one register, it would write all those old values back.
     pub fn is_stale(&self, tid: Pid) -> bool {
         match &self.unnoticed {
             None => false,
@@ -99,9 +108,9 @@ impl Refresh {
         }
     }
 
-    /// Notes that a write of the debugger's was refused as stale, and tells the user the first time. GDB then reads the
-    /// registers again. But it keeps its old frames, and tries to put back the registers that it saved for a function
-    /// call, so every thread counts as stale from now on.
+    /// Notes that a write by the debugger was refused because it has missed the restore of a checkpoint, and tells the
+    /// user the first time. GDB then reads the registers again. But it keeps its old frames, and tries to put back the
+    /// registers that it saved for a function call, so every thread counts as stale from now on.
     pub fn on_refusal(&mut self) {
         let is_first = self.unnoticed.as_mut().and_then(|moved| moved.fresh.take()).is_some();
         if is_first && let Some(advice) = &self.advice {

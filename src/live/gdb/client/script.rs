@@ -21,17 +21,20 @@ use crate::output::report;
 const SET_UP: &str = "set-up.gdb";
 const COMMANDS: &str = "commands.gdb";
 
-/// The files through which GDB gets commands. The default value has none, and is for a debugger without the catchpoint.
-/// The commands are then shown to the user instead.
+/// The temporary files through which GDB is made to run a property's `gdb` commands: a catchpoint sources them at a
+/// stop. The default value has no files, and is for a debugger without that catchpoint. The commands are then shown to
+/// the user instead.
 #[derive(Default)]
 pub struct Script {
     folder: Option<TempDir>,
-    /// The number of the last file of commands.
+    /// The serial number of the last batch of commands that was written for GDB. The batch tests it, so that it runs
+    /// only once even if GDB sources the file again.
     number: Cell<u64>,
 }
 
 impl Script {
-    /// The signal for which GDB has the catchpoint.
+    /// The signal with which a stop is reported when GDB has commands to run. Linux has no such signal, and GDB is
+    /// given a catchpoint on it that sources the commands.
     pub const SIGNAL: Signal = Signal::SIGMSG;
 
     pub fn create() -> Result<Script> {
@@ -72,8 +75,8 @@ impl Script {
         Ok(true)
     }
 
-    /// The options for GDB's command line that make the catchpoint. They also run the commands of the first stop, which
-    /// no catchpoint sees.
+    /// The `-x` options for GDB's command line that set up the catchpoint which runs a property's commands. They also
+    /// run the commands of the first stop, which no catchpoint sees.
     pub fn options(&self) -> Vec<String> {
         let files = [SET_UP, COMMANDS].into_iter().filter_map(|name| self.path(name));
         files.flat_map(|path| ["-x".into(), path.display().to_string()]).collect()

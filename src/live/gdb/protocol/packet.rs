@@ -7,7 +7,8 @@ const INTERRUPT: u8 = 3;
 /// The length of what ends a packet: `#` and the checksum.
 const TRAILER: usize = 3;
 
-/// A packet that the stub answers itself, or must know of.
+/// A packet of GDB's remote protocol that our stub answers itself or must take note of, rather than leave it all to the
+/// `gdbstub` crate.
 #[derive(Debug, PartialEq, Eq)]
 pub enum KnownPacket<'a> {
     /// `QStartNoAckMode`: the debugger wants no more acknowledgements.

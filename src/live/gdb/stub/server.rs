@@ -18,15 +18,16 @@ use crate::target::process::{FrontProcess, Pid, proc};
 type Machine<'a> = GdbStubStateMachine<'static, StubTarget<'a>, &'a Wire>;
 type RunningMachine<'a> = GdbStubStateMachineInner<'static, state::Running, StubTarget<'a>, &'a Wire>;
 
-/// How a debugger let go of the target. Unless the target has exited, it is stopped, and the caller must carry this
-/// out.
+/// How a debugging session has ended. Unless the program has exited, it is still stopped, and the caller must do the
+/// kill or the detach.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SessionEnding {
     Detach,
     Kill,
     /// The target has ended.
     Exited,
-    /// The debugger has left without a word. Or `monitor` was told to end, which the event loop has yet to hear of.
+    /// The debugger has closed the connection without a detach or a kill. Or `monitor` has got a signal that ends it,
+    /// which the event loop has yet to deal with.
     Disconnected,
 }
 

@@ -73,8 +73,9 @@ impl<'a> StubTarget<'a> {
         Some(from_gdb(tid)).filter(|tid| self.debuggee.threads().contains(tid)).ok_or(TargetError::NonFatal)
     }
 
-    /// Whether `address` is on the stack of a thread whose move the debugger has not noticed. With its old frames, the
-    /// debugger would write a local variable, or the frame for a call, over the restored ones.
+    /// Whether `address` is on the stack of a thread for which the debugger still has the frames from before a
+    /// checkpoint was restored. With those, it would write a local variable, or the frame for a call, over the restored
+    /// stack.
     fn is_on_stale_stack(&self, address: Address) -> bool {
         let stale = self.debuggee.threads().into_iter().filter(|&tid| self.refresh.is_stale(tid));
         let stacks: Vec<_> = stale.filter_map(|tid| Some(thread::registers(tid).ok()?.stack_pointer())).collect();

@@ -16,14 +16,16 @@ use crate::base::address::Address;
 use crate::live::gdb::protocol::hex;
 use crate::target::process::{Memory, Pid, loader, proc, thread};
 
-/// The symbols that describe two fields of a `link_map`: the block's distance below the thread pointer, and the
-/// module's number in the DTV. Each symbol is three 32-bit numbers, of which the last is the field's offset.
+/// The glibc symbols that describe two fields of a `link_map`: the distance of the module's TLS block below the thread
+/// pointer, and the module's index in the dynamic thread vector (DTV). Each symbol is three 32-bit numbers, of which
+/// the last is the field's offset.
 const DESCRIPTORS: [&str; 2] = ["_thread_db_link_map_l_tls_offset", "_thread_db_link_map_l_tls_modid"];
 const DTV_ENTRY_SIZE: u64 = 16;
 
 #[derive(Default)]
 pub struct ThreadLocals {
-    /// The addresses of the [`DESCRIPTORS`], as far as the debugger has found them.
+    /// The addresses of the glibc symbols in `DESCRIPTORS`, which say where a `link_map` has its TLS fields. Each is
+    /// `None` until the debugger has looked it up for us.
     descriptors: [Option<u64>; 2],
 }
 
@@ -39,15 +41,15 @@ impl ThreadLocals {
         next.map_or("OK".into(), |name| format!("qSymbol:{}", hex(name)))
     }
 
-    /// Answers a `qGetTLSAddr` packet with the address of the variable at `offset` in the block of the thread `tid`.
-    /// `object` is the address of the `link_map` of the object that has the variable.
+    /// Answers a `qGetTLSAddr` packet with the address of the thread-local variable at `offset` in a TLS block of the
+    /// thread `tid`. `object` is the address of the `link_map` of the executable or library that defines the variable.
     pub fn locate(&self, tid: Pid, offset: u64, object: u64) -> String {
         let address = self.block(tid, object).and_then(|block| block.checked_add(offset));
         address.map_or("E01".into(), |address| format!("{address:x}"))
     }
 
-    /// The address of the block of `object` in the thread `tid`. Returns `None` if the thread has not allocated the
-    /// block yet, or if the C library does not say where it is.
+    /// The address of the thread `tid`'s TLS block for the module whose `link_map` is at `object`. Returns `None` if
+    /// the thread has not allocated the block yet, or if the C library does not say where it is.
     fn block(&self, tid: Pid, object: u64) -> Option<u64> {
         let pointer = thread::registers(tid).ok()?.thread_pointer().get();
         let memory = Memory::open(tid).ok()?;

@@ -15,7 +15,8 @@ use crate::target::probe::{Step, frame};
 use crate::target::process::{ExtendedState, Registers, thread};
 
 impl StoppedThread<'_> {
-    /// Starts the thread on these `steps`, each with its frame. `registers` and `vectors` are the thread's own.
+    /// Makes the stopped thread call the generated checks in `steps`, one after another, each with the frame that holds
+    /// its inputs. `registers` and `vectors` are the thread's own state, which it gets back afterwards.
     pub fn inject_steps(
         &mut self,
         registers: Registers,
@@ -28,7 +29,8 @@ impl StoppedThread<'_> {
         self.enter_next_injected_step()
     }
 
-    /// Points the thread at the next of its injected steps, or after the last one back to where it was.
+    /// Sets the thread's registers to call the next of the generated checks that the tracer is making it run. After the
+    /// last one, gives the thread its own registers back.
     pub(super) fn enter_next_injected_step(&mut self) -> Result<()> {
         let frame = self.borrow_stack()?;
         let Some(injected) = &mut self.thread.injected else { return Ok(()) };
@@ -52,7 +54,8 @@ impl StoppedThread<'_> {
         Ok(())
     }
 
-    /// Has the violations that an access has caused point at the access, which is the instruction before the pc.
+    /// Makes the backtraces of the thread's queued violations start at the instruction before the pc. A watchpoint
+    /// traps only after the guilty access has run.
     pub fn blame_previous_instruction(&mut self) {
         self.thread.violations.blames_previous = !self.thread.violations.list.is_empty();
     }

@@ -22,7 +22,8 @@ use crate::live::instrument::Space;
 use crate::target::process::proc::{self, Disposition};
 use crate::target::process::{FAULTS, Pid, WaitStatus, fault_mask, thread};
 
-/// For how many stops at system calls a signal handler is followed. One that leaves by `longjmp` never returns.
+/// The most system-call stops for which the tracer waits for a signal handler to return. There must be a limit, since a
+/// handler that leaves by `longjmp` never does.
 const HANDLER_STOPS: u32 = 2000;
 
 pub struct StoppedThread<'a> {
@@ -31,13 +32,15 @@ pub struct StoppedThread<'a> {
     pub space: &'a mut Space,
     /// Whether the threads of the address space are being brought to a halt.
     pub is_halting: bool,
-    /// The threads of the address space whose traps wait for this thread or another.
+    /// The threads of the address space that are left stopped at a trap, until a fork is over or another thread's
+    /// access to a watched variable has been checked.
     pub(super) postponed: &'a mut Vec<Pid>,
     pub(super) backlog: &'a mut VecDeque<(Pid, WaitStatus)>,
 }
 
 impl StoppedThread<'_> {
-    /// Lets a thread that is at a safe point go on, with the signal that it was holding.
+    /// Resumes a thread that the tracer has brought to an address of the program's own, and delivers any signal that
+    /// was held back until then.
     pub fn depart(&mut self) -> Result<()> {
         let signal = self.hand_over_signal()?;
         let Some(status) = self.thread.stop() else { return Ok(()) };
@@ -49,7 +52,8 @@ impl StoppedThread<'_> {
         let here = ThreadPosition::of(&registers);
         self.thread.context.hooks.depart_from(here);
         let is_patched = self.space.is_patched(registers.pc());
-        // A signal that has no handler and is not fatal leaves the thread to go straight on from here.
+        // A signal diverts the thread from a probed address only if it has a handler or is fatal. After any other, the
+        // thread goes straight on from here.
         let is_diverted = signal != 0
             && is_patched
             && !matches!(proc::status(self.tid)?.disposition(signal), Disposition::Ignored | Disposition::Stops);
@@ -73,7 +77,8 @@ impl StoppedThread<'_> {
         }
     }
 
-    /// Takes a thread from the program's address `pc` to its counterpart in a trampoline, if it has one.
+    /// If a probe has moved the instruction at `pc` into a trampoline, sets the thread's pc to the matching place
+    /// there. That is after the probe's checks if the thread has already run them.
     fn reenter_trampoline(&mut self, pc: Address) -> Result<()> {
         let Some(probes) = self.space.instrumentation.as_ref().map(|it| &it.probes) else { return Ok(()) };
         let Some(patcher) = probes.patcher().filter(|_| !probes.debugger.is_planted(pc)) else { return Ok(()) };
@@ -87,11 +92,12 @@ impl StoppedThread<'_> {
         Ok(())
     }
 
-    /// Sends a thread on that was interrupted where a new patch now has a trap. If the thread blocks SIGTRAP, the trap
-    /// would make the kernel reset the program's handler.
+    /// Moves an interrupted thread into a trampoline if a new patch has put a trapping byte at its pc. If the thread
+    /// blocks SIGTRAP, running into that would make the kernel reset the program's handler.
     pub(super) fn step_off_patch(&mut self) -> Result<()> {
         let registers = thread::registers(self.tid)?;
-        // A thread on its way to a safe point may have run this address's hooks already. It is sent on when it departs.
+        // Leave alone a thread that the tracer is already moving out of our code, since it may have run the checks at
+        // this address. `depart` redirects it later.
         if !self.thread.needs_safe_point()
             && self.space.patcher().is_some_and(|patcher| patcher.redirect(registers.pc()).is_some())
             && !registers.is_in_system_call()
@@ -102,7 +108,9 @@ impl StoppedThread<'_> {
         Ok(())
     }
 
-    /// Deals with a stop at a system call, while the thread is followed through a signal handler.
+    /// Deals with a `PTRACE_SYSCALL` stop of a thread whose signal handler interrupted it at a probe. Once the handler
+    /// `has_returned`, the thread goes on without running that probe twice. The tracer stops waiting for that when
+    /// `stops_left` reaches 0.
     pub fn on_call_in_handler(&mut self, stops_left: u32, has_returned: bool) -> Result<()> {
         let registers = thread::registers(self.tid)?;
         if has_returned {
@@ -170,7 +178,8 @@ impl StoppedThread<'_> {
         Ok(())
     }
 
-    /// Leaves the thread at its trap, to be dealt with again after the next [`StoppedThread::wake_postponed`] or fork.
+    /// Leaves the thread stopped at its trap. The trap is dealt with again after the next `wake_postponed`, or when a
+    /// fork in the process is over.
     pub fn postpone(&mut self) {
         self.postponed.push(self.tid);
     }

@@ -20,7 +20,8 @@ fn set_state(tid: Pid, registers: &mut Registers, state: &ThreadRegisters) -> Re
 }
 
 impl StoppedThread<'_> {
-    /// Brings the thread to a safe point if it needs one, and returns the address of that.
+    /// Brings the thread to a safe point if it needs one, and returns that address. A safe point is in the program's
+    /// own code, with the program's own registers, where a signal handler or a debugger may see the thread.
     ///
     /// Returns `None` if the thread has been resumed instead: for good, or up to a stop at which this is called again.
     pub fn run_to_safe_point(&mut self) -> Result<Option<Address>> {
@@ -34,15 +35,18 @@ impl StoppedThread<'_> {
         Ok(None)
     }
 
-    /// Notes that the thread's safe point has been dealt with, so that it may run freely again.
+    /// Resets the state of moving the thread out of the monitor's code, now that it has arrived and been dealt with. It
+    /// may then run freely again.
     pub fn end_advance(&mut self) {
         self.thread.advance.moves = 0;
         self.thread.advance.awaits = Awaited::Nothing;
     }
 
-    /// Returns the address of the safe point that the thread is at. If it is at none, moves or resumes the thread.
+    /// If the thread is where a signal handler or a debugger may see it, returns that address in the program's own
+    /// code. Otherwise moves or resumes it a little way out of the monitor's code, and returns `None`.
     fn make_move(&mut self, status: WaitStatus) -> Result<Option<Address>> {
-        // An interrupt is reported before a trap that has already happened, and the pc is then not to be trusted.
+        // The kernel reports our interrupt before a trap that has already happened, and the pc is then not to be
+        // trusted. So if a trap is pending, resume the thread to get that stop first.
         if matches!(status, WaitStatus::Interrupt | WaitStatus::GroupStop(_)) {
             let signals = proc::status(self.tid)?;
             if signals.pending & !signals.blocked & fault_mask() != 0 {
@@ -55,7 +59,8 @@ impl StoppedThread<'_> {
             && registers.is_entering_system_call()
             && self.space.locate(registers.pc()) != PcLocation::Step
         {
-            // The program's own call is made, but the pending interrupt keeps it from waiting.
+            // The thread is entering one of the program's own system calls. Let it make the call, with a
+            // `PTRACE_INTERRUPT` pending so that it cannot block.
             thread::interrupt(self.tid)?;
             self.resume(|tid| thread::syscall(tid, 0))?;
             return Ok(None);
@@ -74,7 +79,9 @@ impl StoppedThread<'_> {
         Ok(None)
     }
 
-    /// Does the work of [`StoppedThread::make_move`] for a thread at the program's `address`, or at a copy of it.
+    /// For a thread at the program's `address`, or at a trampoline's copy of that instruction, returns the address if
+    /// the thread may be shown there. Otherwise moves the thread on and returns `None`. `hooks_done` says that the
+    /// probe there has already run.
     fn stop_or_advance(
         &mut self,
         registers: &Registers,
@@ -94,7 +101,8 @@ impl StoppedThread<'_> {
             return Ok(None);
         }
         if situation.is_in_trampoline && situation.is_in_system_call {
-            // A system call that a breakpoint displaced must be restarted where it is.
+            // The thread is in a system call that a probe has moved into a trampoline, and the kernel must restart it
+            // there. So the pc stays, and our code must never be unmapped.
             self.space.is_pinned = true;
         } else if situation.is_in_trampoline {
             thread::set_pc(self.tid, address)?;
@@ -105,7 +113,8 @@ impl StoppedThread<'_> {
             return Ok(Some(address));
         }
         if !situation.must_stay && situation.held.is_some() {
-            // A signal can be delivered only from the stop of one, so it is sent again, to arrive at this same place.
+            // ptrace can deliver a signal only from a signal-delivery stop, and this is a system-call stop. So the
+            // signal is sent again, to arrive at this same place.
             self.thread.signals.requeue_held();
             self.thread.signals.resend(self.thread.process, self.tid)?;
             self.thread.signals.restore_mask(self.tid)?;
@@ -162,7 +171,8 @@ impl StoppedThread<'_> {
         set_state(self.tid, registers, &state)
     }
 
-    /// Lets a thread that has a `frame` on a side stack run its steps, and has it stop before it leaves that frame.
+    /// Lets a thread that is inside generated code finish its checks. A flag that is set in its `frame` of saved
+    /// registers makes it stop, at a system call, before it returns to the program.
     fn finish_steps(&mut self, frame: Address) -> Result<()> {
         self.space.remote.memory.write(frame + frame::STOP_REQUEST as u64, &[1])?;
         self.run_to_system_call()
@@ -176,7 +186,8 @@ impl StoppedThread<'_> {
         self.resume(|tid| thread::skip_syscall(tid, 0))
     }
 
-    /// Deals with a stop at a system call, while the thread is on its way to a safe point.
+    /// Deals with a system-call stop that the tracer has arranged while it moves the thread out of the monitor's code.
+    /// Such a stop serves in place of a trap, which would kill the program if the tracer died.
     pub fn on_awaited_call(&mut self) -> Result<()> {
         let registers = thread::registers(self.tid)?;
         let has_ended_injected_step = registers.pc() == self.space.instrumented()?.stub.step_end;
@@ -187,7 +198,8 @@ impl StoppedThread<'_> {
             }
             Awaited::RepeatedCall => self.run_to_system_call(),
             _ if has_ended_injected_step => self.enter_next_injected_step(),
-            // A step makes calls of its own, to wait for a lock or around an upcall. Those must not be skipped.
+            // Generated code makes real system calls too, to wait for a lock or around a trap to the tracer. The kernel
+            // has just skipped one of those, so it is made again.
             _ if self.space.locate(registers.pc()) == PcLocation::Step => {
                 thread::set_registers(self.tid, &registers.rewound_to_syscall())?;
                 self.thread.advance.awaits = Awaited::RepeatedCall;
@@ -197,15 +209,16 @@ impl StoppedThread<'_> {
         }
     }
 
-    /// Moves the thread past one instruction, or past one call of steps. Jumps are emulated, which leaves the thread
-    /// stopped. For anything else it is resumed, and it always is for a debugger's step.
+    /// Moves the thread past one instruction, or past a trampoline's whole call of the generated checks. A jump is
+    /// emulated, which leaves the thread stopped. For anything else the thread is resumed, as it always is for a
+    /// debugger's single step.
     pub(super) fn advance(&mut self) -> Result<()> {
         let mut registers = thread::registers(self.tid)?;
         let pc = registers.pc();
         if let Some(framed) = self.space.patcher().and_then(|patcher| patcher.frame_entry(pc)) {
             return self.enter_steps(registers, framed);
         }
-        // A debugger's step is to end in a trap.
+        // A debugger's single step must end in a real trap, so it is not emulated.
         if self.thread.stepping.is_some() {
             return self.single_step();
         }
@@ -230,8 +243,9 @@ impl StoppedThread<'_> {
         set_state(self.tid, &mut registers, &state)
     }
 
-    /// Runs the steps that the thread is about to call on a borrowed side stack, which takes none of its own stack.
-    /// `framed` is the address in the trampoline at which the frame is complete.
+    /// Runs the checks that the thread's trampoline is about to call. The tracer saves the registers itself, on a spare
+    /// stack of the monitor's, so that none of the thread's own stack is used. `framed` is the address in the
+    /// trampoline just after the code that would have saved them.
     pub(super) fn enter_steps(&mut self, mut registers: Registers, framed: Address) -> Result<()> {
         let frame = self.borrow_stack()?;
         let mut state = ThreadRegisters::of(&registers);
@@ -244,7 +258,8 @@ impl StoppedThread<'_> {
         self.run_to_system_call()
     }
 
-    /// Returns the frame of a side stack that is this thread's until it has left it.
+    /// Lends the thread one of the monitor's spare stacks to run generated code on, unless it has one already. Returns
+    /// the address of the frame on that stack.
     pub(super) fn borrow_stack(&mut self) -> Result<Address> {
         let remote = self.space.remote.clone();
         remote.worker.set(self.tid);
@@ -266,7 +281,8 @@ impl StoppedThread<'_> {
         self.resume(|tid| thread::step(tid, 0))
     }
 
-    /// Takes the thread from the entry of a skipped system call to an ordinary stop at the same place.
+    /// Takes the thread from the entry stop of a system call that the kernel is to skip for us, to an ordinary
+    /// `PTRACE_INTERRUPT` stop at the same pc.
     fn leave_skipped_call(&mut self) -> Result<()> {
         thread::interrupt(self.tid)?;
         self.resume(|tid| thread::cont(tid, 0))

@@ -38,7 +38,8 @@ impl SignalKind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FaultOrigin {
     Program,
-    /// Nothing of ours faults unless the program has unmapped or overwritten our memory.
+    /// The fault is in the monitor's own code, which happens only if the program has unmapped or overwritten our
+    /// memory.
     DamagedMonitor,
 }
 
@@ -55,7 +56,8 @@ impl StoppedThread<'_> {
             _ => false,
         };
         if info.signal() == libc::SIGTRAP && has_pushed {
-            // A debugger watches a variable whose place on the stack is no longer in use.
+            // The trampoline's push has hit a debugger's watchpoint on a part of the stack that is no longer in use.
+            // The hit is discarded.
             thread::take_watch_hits(self.tid)?;
             self.thread.advance.end_single_step();
             return Ok(true);
@@ -71,14 +73,17 @@ impl StoppedThread<'_> {
             return Ok(false);
         }
         self.restore_handler(info.signal())?;
-        // The program's stack is full. It overflows, or does not, just as it would alone.
+        // The trampoline's push faulted because the program's stack is full. Run the checks on a spare stack, so that
+        // the program overflows only if it would without the monitor.
         if let Some(framed) = self.space.patcher().and_then(|patcher| patcher.frame_entry(registers.pc())) {
             self.enter_steps(*registers, framed)?;
         }
         Ok(true)
     }
 
-    /// Sends the thread on from an `int3` at `address`, if that is or was part of a patch. Returns true if so.
+    /// If the `int3` at `address` is part of one of our patches, sets the thread's pc to the matching place in the
+    /// trampoline. If the patch has been removed since, the restored instruction is run instead. Returns true in both
+    /// cases.
     pub fn on_patch_breakpoint(&mut self, address: Address) -> Result<bool> {
         let Some(patcher) = self.space.patcher() else { return Ok(false) };
         match patcher.redirect(address) {
@@ -129,8 +134,9 @@ impl StoppedThread<'_> {
     /// Holds a fault or a trap that is not ours, for the program. If its instruction was displaced, it is made to seem
     /// to have happened where that belongs. If our own code has faulted, the checks are switched off instead.
     pub fn on_unexpected_fault(&mut self, mut info: SignalInfo, mut registers: Registers) -> Result<FaultOrigin> {
-        // `stack_change` is `None` if the hooks at `original` have yet to run. Otherwise it undoes what the copy has
-        // done to the stack pointer so far.
+        // `original` is the program's address of the faulting instruction. `stack_change` is `None` if the probe there
+        // has yet to run. Otherwise it undoes what the trampoline's copy of the instruction has done to the stack
+        // pointer so far.
         let (original, stack_change) = match self.space.locate(registers.pc()) {
             PcLocation::Program => (registers.pc(), None),
             PcLocation::Trampoline(TrampolinePosition::At { original, hooks_done }) => {
@@ -168,8 +174,9 @@ impl StoppedThread<'_> {
         self.go_on(signal)
     }
 
-    /// Holds a signal that was sent to the program until the thread is at a safe point. If nobody would see where the
-    /// thread is, it is resumed with the signal at once. `is_debugged` says that a debugger has its process.
+    /// Holds back an asynchronous signal until the thread is out of the monitor's code. If neither a handler nor a
+    /// debugger would see where the thread is, it is resumed with the signal at once. `is_debugged` says that a
+    /// debugger has its process.
     pub fn on_sent_signal(&mut self, info: SignalInfo, registers: &Registers, is_debugged: bool) -> Result<()> {
         let signals = &mut self.thread.signals;
         let info = signals.next_in_line(info);
@@ -190,7 +197,8 @@ impl StoppedThread<'_> {
         if registers.is_in_system_call() || is_in_our_code {
             let disposition = proc::status(self.tid)?.disposition(signal);
             if disposition == Disposition::Ignored && registers.is_in_system_call() {
-                // Alone, the program would not have been woken.
+                // Without a tracer, an ignored signal would not have interrupted the system call, so the call is
+                // restarted.
                 self.thread.undisturbed.repair(self.tid, &self.space.remote.memory)?;
             }
             let is_unseen = matches!(disposition, Disposition::Ignored | Disposition::Stops) && !is_debugged;

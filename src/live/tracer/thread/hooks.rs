@@ -6,7 +6,8 @@
 use crate::base::address::Address;
 use crate::target::process::Registers;
 
-/// How many signal handlers, one inside another, are followed. The older ones have surely left by `longjmp`.
+/// The most nested signal handlers whose return the tracer waits for on one thread. Any older ones have surely left by
+/// `longjmp`.
 const MOST_HANDLERS: usize = 64;
 
 /// Where a thread stands. The stack pointer tells apart the activations of a function that calls itself.
@@ -24,21 +25,27 @@ impl ThreadPosition {
 
 #[derive(Clone, Default)]
 pub struct HookProgress {
-    /// The position at which the thread stands, if the hooks there have run.
+    /// The thread's pc and stack pointer, if the probe at that pc has already run its checks. They must not run again
+    /// when the thread is resumed.
     pub done_at: Option<ThreadPosition>,
-    /// The positions with their hooks done that the thread has left for a signal handler, the latest first.
+    /// The positions at which a signal handler interrupted the thread just after a probe had run, the latest first.
+    /// When the handler returns to one, the probe must not run again.
     under_handlers: Vec<ThreadPosition>,
-    /// The positions with their hooks done that the thread has left for a function that the debugger called.
+    /// The positions at which the debugger made the thread call a function just after a probe had run. When the thread
+    /// comes back to one, the probe must not run again.
     under_calls: Vec<ThreadPosition>,
-    /// The address of an illegal instruction that may have been part of a patch, and that is being tried again.
+    /// The address of a SIGILL that may have come from one of our patches, since removed. The instruction is being
+    /// tried again, and a second SIGILL there is the program's own.
     pub retried: Option<Address>,
-    /// The addresses before and after the last instruction that was stepped over, while steps run in the tracer. A hook
-    /// at the second can tell from the first whether a loop has led to it.
+    /// The pc before and after the last instruction that the tracer single-stepped, in a process whose checks run in
+    /// the tracer. A probe at the second address can tell from the first whether a loop has led to it, which is no new
+    /// event.
     pub last_branch: Option<(Address, Address)>,
 }
 
 impl HookProgress {
-    /// Notes that the thread leaves `here` for a signal handler. Returns true if the hooks there had run.
+    /// Notes that a signal handler is about to interrupt the thread at `here`. Returns true if the probe there has
+    /// already run, and so must be skipped when the handler returns.
     pub fn enter_handler(&mut self, here: ThreadPosition) -> bool {
         self.under_handlers.retain(|&position| position != here);
         let Some(done_at) = self.done_at.take() else { return false };
@@ -47,7 +54,8 @@ impl HookProgress {
         true
     }
 
-    /// Notes that a signal handler has returned to `here`.
+    /// Notes that a signal handler has returned to `here`. If the probe there had run before the signal, it is marked
+    /// as done again, so that its event is not repeated.
     pub fn return_from_handler(&mut self, here: ThreadPosition) {
         self.done_at = self.under_handlers.extract_if(.., |position| *position == here).last();
     }

@@ -33,7 +33,8 @@ pub struct Thread {
     pub process: Pid,
     pub space: SpaceId,
     pub motion: Motion,
-    /// The state by which a system call that our stops interrupt is made to go on as if they had not.
+    /// Restarts a system call that one of our ptrace stops has interrupted, so that the program sees no `EINTR` or
+    /// short count.
     pub undisturbed: SyscallRestarter,
     pub context: ThreadContext,
     pub signals: Signals,
@@ -42,7 +43,8 @@ pub struct Thread {
     pub debug_registers: DebugRegisters,
     pub violations: QueuedViolations,
     pub stepping: Option<Stepping>,
-    /// The actions of the thread's last event that need a debugger, which wait until the process has halted.
+    /// The `stop`, `gdb` and `checkpoint` actions that a property has reached at the thread's last event. They wait
+    /// here until the whole process has halted.
     pub actions: Vec<QueuedAction>,
 }
 
@@ -51,7 +53,8 @@ pub enum Motion {
     Running,
     /// The thread is in a ptrace stop that is being dealt with.
     Stopped(WaitStatus),
-    /// The thread is in a ptrace stop at a safe point, and stays there until its halted process goes on.
+    /// The thread is in a ptrace stop outside the monitor's code, where a debugger may see it. It stays there until its
+    /// halted process is resumed.
     Parked(WaitStatus),
     /// The thread has been left in a job-control stop, with `PTRACE_LISTEN`.
     Listening,
@@ -61,7 +64,8 @@ pub enum Motion {
     Exiting,
 }
 
-/// The part of a thread's state that goes with its registers and memory. A checkpoint saves a clone of this.
+/// The part of the tracer's state for a thread that must stay consistent with the thread's registers and memory. A
+/// checkpoint saves a clone of this.
 #[derive(Clone)]
 pub struct ThreadContext {
     pub identity: Identity,
@@ -72,11 +76,14 @@ pub struct ThreadContext {
 /// How generated code tells a thread from the others. It has only the thread pointer, the base of the `fs` segment.
 #[derive(Clone)]
 pub struct Identity {
-    /// The value of `thread` in a property. The first thread of a forked child keeps its parent's.
+    /// The number that a property sees as `thread`. It is the thread's id, except that the first thread of a forked
+    /// child keeps its parent's number.
     pub number: u64,
-    /// The thread pointer when we first met the thread, or when it last started another.
+    /// The thread pointer (the `fs` base) as it was when we first met the thread, or when the thread last started
+    /// another.
     pub pointer: Option<Address>,
-    /// The thread pointer under which generated code finds `number` without an upcall.
+    /// The thread pointer under which `number` is cached in the process, if it is. Generated code can then look it up
+    /// without a trap to the tracer.
     pub cached_under: Option<Address>,
     /// Whether another live thread has the same thread pointer, so that only the tracer can tell them apart.
     pub shares_pointer: bool,
@@ -88,30 +95,36 @@ pub struct Identity {
 pub enum Followed {
     /// The thread is in the C library's `fork`.
     ToFork,
-    /// The thread is about to make the system call of this number, which concerns the checks.
+    /// The thread is about to make the system call of this number, such as `madvise`, which may affect our patches,
+    /// mappings or traps.
     ToCall(i64),
     /// The thread runs a signal handler that interrupted it at a probe, and that may return there.
     ToSigreturn { stops_left: u32, is_returning: bool },
 }
 
-/// How far the tracer has got in moving a thread through our code, to a safe point.
+/// How far the tracer has got in moving a stopped thread out of the monitor's code, to where a signal handler or a
+/// debugger may see it.
 #[derive(Default)]
 pub struct Advance {
     pub awaits: Awaited,
-    /// The number of instructions and steps that the thread has been moved over.
+    /// The number of instructions that the tracer has moved the thread over. A whole call of the generated checks
+    /// counts as one.
     pub moves: u32,
-    /// The frame of the side stack that we have lent the thread.
+    /// The address of the frame on the spare stack that the tracer has lent the thread to run generated code on, if it
+    /// has.
     pub borrowed_stack: Option<Address>,
 }
 
-/// The stop that the tracer has arranged for a thread that it is moving.
+/// The next ptrace stop that the tracer has arranged for a thread, while it moves that thread out of the monitor's
+/// code.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Awaited {
     #[default]
     Nothing,
     /// The entry of the thread's next system call, which the kernel then skips.
     SkippedCall,
-    /// The end of a system call that was skipped, but that turned out to be a step's own and is being made again.
+    /// The exit of a system call that the tracer had the kernel skip, but that the generated code turned out to need,
+    /// so that it is being made again.
     RepeatedCall,
     /// The trap after one instruction.
     SingleStep,
@@ -132,24 +145,28 @@ impl Advance {
     }
 }
 
-/// The steps that the tracer is having a thread run for an access to a watched variable.
+/// The generated checks that the tracer is making a thread call after a watchpoint's trap, and the state that the
+/// thread gets back afterwards.
 pub struct InjectedSteps {
     /// The thread's own registers, which it gets back afterwards.
     pub registers: Registers,
     pub vectors: ExtendedState,
-    /// The steps that are still to run, each with the bytes of its frame. The next one is last.
+    /// The generated checks that are still to run, each with the bytes of the frame that holds its inputs. The next to
+    /// run is last.
     pub remaining: Vec<(Step, Vec<u8>)>,
 }
 
 /// What a thread's debug registers were last set to.
 #[derive(Clone, Copy, Default)]
 pub struct DebugRegisters {
-    /// The version of its address space's watchpoints, or 0 if the registers have never been set.
+    /// The value of `Watches::version` when the debug registers were last loaded, or 0 if they never were. If that has
+    /// changed since, they are loaded again before the thread runs.
     pub version: u64,
     pub slots: [Option<Watch>; 4],
 }
 
-/// The violations that wait for their thread to reach a safe point, where its backtrace is the program's.
+/// The violations that a thread has caused but that are not reported yet. They wait until it has left the monitor's
+/// code, so that its backtrace shows only the program.
 #[derive(Default)]
 pub struct QueuedViolations {
     pub list: Vec<(CheckId, Violation)>,
@@ -165,7 +182,8 @@ pub struct Stepping {
     pub has_run: bool,
 }
 
-/// A `stop`, `gdb` or `checkpoint` action that a step has come to.
+/// A `stop`, `gdb` or `checkpoint` action of a property, which an event has set off and which waits until the whole
+/// process has halted.
 #[derive(Clone, PartialEq)]
 pub struct QueuedAction {
     pub automaton: usize,
@@ -202,7 +220,9 @@ impl Thread {
         }
     }
 
-    /// Whether the thread must come to a safe point, at an address of the program's own, before it runs freely again.
+    /// Whether the thread must be brought out of the monitor's code, to an address of the program's own, before it runs
+    /// freely again. That is so if it has a signal to get or a violation to report, or if the tracer is already moving
+    /// or stepping it.
     pub fn needs_safe_point(&self) -> bool {
         self.advance.awaits != Awaited::Nothing
             || self.advance.moves > 0

@@ -9,16 +9,19 @@ pub const FIRST_REAL_TIME_SIGNAL: i32 = 32;
 
 #[derive(Default)]
 pub struct Signals {
-    /// The signal that waits until the thread is out of our code.
+    /// A signal that the tracer has intercepted, and holds back until the thread is out of the monitor's code.
     pub held: Option<SignalInfo>,
-    /// Whether the debugger has been told of the held signal, and has yet to say whether it is delivered.
+    /// Whether the debugger has been told of the intercepted signal in `held`, and has yet to say whether the thread is
+    /// to get it.
     pub is_offered: bool,
-    /// The signals that arrived while one was held. They are sent again.
+    /// Further signals that the tracer has intercepted while it was already holding one back. It sends them to the
+    /// thread again later.
     pub requeued: Vec<SignalInfo>,
-    /// The `siginfo_t` of each signal that we have sent again. A sender cannot pass that along, so it is put back when
-    /// our copy arrives.
+    /// The original `siginfo_t` of each intercepted signal that we have sent to the thread again. `tgkill` cannot pass
+    /// that along, so it is put back when our copy of the signal arrives.
     owed: Vec<SignalInfo>,
-    /// A signal that we sent on the debugger's behalf, and that the debugger therefore need not hear of.
+    /// A signal that we have sent to the thread ourselves, at the debugger's request or to deliver one that was held
+    /// back. Its arrival is not reported to the debugger.
     pub expected: Option<i32>,
     /// The signals that we have added to the thread's mask for a while, and those that we have taken out.
     blocked_by_us: u64,
@@ -30,19 +33,21 @@ impl Signals {
         self.held.as_ref().map(SignalInfo::signal)
     }
 
-    /// The held signal and the requeued ones.
+    /// All signals that the tracer has intercepted for this thread and has neither delivered nor sent again yet.
     pub fn taken(&self) -> impl Iterator<Item = &SignalInfo> {
         self.held.iter().chain(&self.requeued)
     }
 
-    /// Puts the held signal, if any, first among those that are sent again.
+    /// Moves the intercepted signal that was to be delivered next, if there is one, to the front of those that will be
+    /// sent to the thread again with `tgkill`.
     pub fn requeue_held(&mut self) {
         if let Some(held) = self.held.take() {
             self.requeued.insert(0, held);
         }
     }
 
-    /// Sends the requeued signals again. They were taken before any of the same numbers that are still owed.
+    /// Sends the thread the intercepted signals in `requeued` again, with `tgkill`. Their `siginfo_t` go to the front
+    /// of `owed`, because they were intercepted before any signal of the same number that is still in there.
     pub fn resend(&mut self, process: Pid, tid: Pid) -> Result<()> {
         for (index, info) in std::mem::take(&mut self.requeued).into_iter().enumerate() {
             self.owed.insert(index, info);
@@ -51,19 +56,21 @@ impl Signals {
         Ok(())
     }
 
-    /// The signal to deliver in place of one that has `arrived`, so that those of one number keep their order and their
-    /// `siginfo_t`.
+    /// Returns the `siginfo_t` to deliver for a signal that has `arrived`. If we have sent an intercepted signal of
+    /// that number again, it is that signal's original, so that signals of one number keep their order and their
+    /// details.
     pub fn next_in_line(&mut self, arrived: SignalInfo) -> SignalInfo {
         let Some(index) = self.owed.iter().position(|owed| owed.signal() == arrived.signal()) else { return arrived };
-        // Only real-time signals queue. With any other, our copy may have merged with the one that has arrived.
+        // A real-time signal from someone else has overtaken our copy, so it waits its turn and is delivered when the
+        // copy arrives. Other signals do not queue, so our copy may have merged with this one.
         if arrived.signal() >= FIRST_REAL_TIME_SIGNAL && !arrived.is_from_tracer() {
             self.owed.push(arrived);
         }
         self.owed.remove(index)
     }
 
-    /// Gives the held signal to the kernel, for a thread that is stopped at a signal. Returns the number with which to
-    /// resume the thread, or 0.
+    /// Prepares to deliver the signal that the tracer held back, by setting its `siginfo_t` in a thread that is at a
+    /// signal-delivery stop. Returns the number with which to resume the thread, or 0 if no signal was held.
     pub fn hand_over(&mut self, tid: Pid) -> Result<i32> {
         let Some(info) = self.held.take() else { return Ok(0) };
         thread::set_signal_info(tid, &info)?;
@@ -79,7 +86,8 @@ impl Signals {
         if !self.requeued.is_empty() || !self.owed.is_empty() {
             process::inject(tid, memory, Seccomp::Obey, |target| {
                 let numbers = self.requeued.iter().chain(&self.owed).fold(0, |all, it| all | signal_bit(it.signal()));
-                // The queue holds our own copies of those that are owed, and later ones that must stay behind them.
+                // First drain the kernel's queue of these signal numbers. It holds the copies that we sent with
+                // `tgkill`, which lack their `siginfo_t`, and later signals that must stay behind them.
                 for signal in (1..=64).filter(|&signal| numbers & signal_bit(signal) != 0 && signal != libc::SIGSTOP) {
                     while proc::status(tid)?.pending & signal_bit(signal) != 0 {
                         target.take_signal(signal, |taken| {
@@ -89,7 +97,8 @@ impl Signals {
                     }
                 }
                 self.owed.clear();
-                // Each leaves the list only once the kernel has it, so that a rescue can take over at any point.
+                // A signal leaves our list only once the kernel has it, so that an emergency detach after a panic can
+                // take over at any point.
                 while let Some(info) = self.requeued.first() {
                     match info.signal() {
                         libc::SIGSTOP => thread::tgkill(process, tid, libc::SIGSTOP)?,

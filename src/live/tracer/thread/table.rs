@@ -10,7 +10,8 @@ use crate::target::process::{self, Errno, Pid, WaitStatus, thread};
 #[derive(Default)]
 pub struct Threads {
     table: HashMap<Pid, Thread>,
-    /// The stops that the event loop takes before it asks the kernel for more.
+    /// The ptrace stops that have been collected from the kernel but not yet dealt with. The event loop takes these
+    /// before it waits for more.
     pub backlog: VecDeque<(Pid, WaitStatus)>,
     /// The first stops of new threads and processes whose parents have yet to report them.
     pub unannounced: HashMap<Pid, WaitStatus>,
@@ -38,7 +39,8 @@ impl Threads {
         Ok(self.with_backlog(tid)?.0)
     }
 
-    /// Borrows a thread as [`Threads::require`] does, and the backlog beside it.
+    /// Borrows a thread together with the queue of ptrace stops that have yet to be dealt with. A thread that has ended
+    /// or been detached from is an `ESRCH` error.
     pub fn with_backlog(&mut self, tid: Pid) -> Result<(&mut Thread, &mut VecDeque<(Pid, WaitStatus)>)> {
         let thread = self.table.get_mut(&tid).ok_or_else(|| missing_thread(tid))?;
         Ok((thread, &mut self.backlog))
@@ -76,7 +78,8 @@ impl Threads {
         self.ids_where(|thread| thread.space == id)
     }
 
-    /// The threads that have a stop in the backlog, and so are stopped whatever their [`Motion`] says.
+    /// The threads with a ptrace stop that has been collected from the kernel but not yet dealt with. They are stopped,
+    /// even if their `Motion` still says that they run.
     pub fn with_collected_stop(&self) -> HashSet<Pid> {
         self.backlog.iter().map(|&(tid, _)| tid).collect()
     }
@@ -87,8 +90,8 @@ impl Threads {
         self.ids_where(|it| it.space == id && it.motion == Motion::Running && !collected.contains(&it.tid))
     }
 
-    /// Stops the wanted ones among the running threads of an address space, wherever they are. Their stops go into the
-    /// backlog, so they stay stopped until the event loop comes round to them.
+    /// Interrupts those running threads of an address space for which `is_wanted` is true, wherever they are. Their
+    /// ptrace stops are queued, so they stay stopped until the event loop gets to them.
     pub fn pause(&mut self, id: SpaceId, is_wanted: impl Fn(Pid) -> bool) {
         let mut tids = self.running_in(id);
         tids.retain(|&tid| is_wanted(tid) && thread::interrupt(tid).is_ok());

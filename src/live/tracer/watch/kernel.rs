@@ -15,7 +15,8 @@ use crate::live::tracer::process::Process;
 use crate::target::arch::PAGE_SIZE;
 use crate::target::process::{Pid, Registers, WaitStatus, thread};
 
-/// The events for what the kernel has stored in the system call at which the thread `tid` is stopped.
+/// The `write` events for the watched variables that the kernel has changed, as by `read(2)`, in the system call at
+/// which the thread `tid` is stopped. A hardware watchpoint does not see those stores.
 pub fn kernel_stores(process: &mut Process, tid: Pid) -> Result<Vec<AccessEvent>> {
     let mut events = Vec::new();
     let Some(instrumentation) = &process.space.instrumentation else { return Ok(events) };
@@ -57,8 +58,8 @@ fn may_have_filled(call: &Registers, range: &Range<Address>) -> bool {
     buffers.into_iter().any(|buffer| buffer < range.end && range.start < buffer.saturating_add(reach))
 }
 
-/// Whether a system call of another thread, whose stop is in the backlog, explains a change of `range` better than the
-/// thread's `own` call does.
+/// Whether a change to the watched bytes in `range` is better explained by another thread's system call, whose exit
+/// stop is still queued, than by this thread's `own` call.
 fn is_filled_by_another(process: &Process, own: &Registers, range: &Range<Address>) -> bool {
     let has_filled = |&(other, status): &(Pid, WaitStatus)| {
         status == WaitStatus::Syscall

@@ -17,7 +17,7 @@ use crate::live::instrument::{CheckId, Loss, PcLocation, Space, Variable, first_
 use crate::target::probe::{self, Body, frame};
 use crate::target::process::{Pid, Registers, WatchKind, thread};
 
-/// One event on a watched variable.
+/// One read or write of a watched variable, with its values before and after the access.
 pub struct AccessEvent {
     pub event: EventId,
     pub old: u64,
@@ -28,13 +28,15 @@ pub struct AccessEvent {
 #[derive(Default)]
 pub struct Hits {
     pub events: Vec<AccessEvent>,
-    /// The automata that need the values of a store, where those cannot be told.
+    /// The automata that can no longer be checked, because they need the old or new value of a store and a race between
+    /// threads has made that unknown.
     pub losses: Vec<Loss>,
     /// The address and the kind of the debugger's watchpoint, if one of those was hit.
     pub for_debugger: Option<(Address, WatchKind)>,
 }
 
-/// Whether the debug trap of the thread `tid` must be postponed, because another thread's access has its events first.
+/// Whether the watchpoint trap of the thread `tid` must be dealt with later, because another thread's access to a
+/// watched variable has to be checked first.
 pub fn must_wait(process: &mut Process, tid: Pid, registers: &Registers) -> Result<bool> {
     // A thread that is in a step may have a lock that the other thread's injected steps need, so it does not wait for
     // them.
@@ -57,7 +59,8 @@ pub fn take_hits(process: &mut Process, tid: Pid, registers: &Registers) -> Resu
         return Ok(None);
     }
     let mut hits = Hits::default();
-    // A guard may read the variable too, which is no event.
+    // The generated code may read a watched variable too, to evaluate a property's condition. That is not an event of
+    // the program.
     if process.space.locate(registers.pc()) == PcLocation::Step || process.space.instrumentation.is_none() {
         return Ok(Some(hits));
     }
@@ -89,7 +92,7 @@ pub fn take_hits(process: &mut Process, tid: Pid, registers: &Registers) -> Resu
             }
         }
     }
-    // An instruction that does both reads first.
+    // If one instruction both reads and writes, as an increment does, its read events come before its write events.
     hits.events.append(&mut writes);
     let mut watchpoints = process.instrumented()?.watches.debugger.iter();
     hits.for_debugger =
@@ -104,7 +107,8 @@ fn access_before(space: &mut Space, pc: Address) -> Option<(Rc<Body>, probe::Mem
     Some((body, access))
 }
 
-/// The loss of a variable's automaton, if its event uses the values of a store, which are not known.
+/// Called when racing threads have made the values of a store to `variable` unknown. If the variable's event uses `old`
+/// or `new`, returns the reason for giving up its automaton.
 fn loss_without_values(process: &mut Process, variable: &Variable) -> Result<Option<Loss>> {
     let is_value = |part: &Expr| matches!(part, Expr::Frame(offset) if frame::OPERANDS.contains(offset));
     let event = process.instrumented()?.engine.event(variable.event);

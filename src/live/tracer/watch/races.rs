@@ -14,42 +14,47 @@ use crate::live::tracer::process::Process;
 use crate::target::arch::Store;
 use crate::target::process::{Pid, Registers, Watch, WatchKind, proc, thread};
 
-/// How many states a search for an order may visit.
+/// The most states that are explored in the search for the order in which racing threads stored to a watched variable.
 const MOST_STATES: usize = 10_000;
 
-/// What one thread's store did.
+/// The old and new values of one thread's store to a watched variable, as far as they can be worked out while other
+/// threads store to it too.
 pub struct Outcome {
     pub old: u64,
     /// The value that the store left, or `None` if the stores of other threads have made that impossible to tell.
     pub new: Option<u64>,
     /// The variable's bytes as they are now, perhaps after later stores.
     pub now: Vec<u8>,
-    /// Whether the instruction was a locked one.
+    /// Whether the store was made by a locked instruction, such as `lock cmpxchg`.
     pub is_locked: bool,
-    /// Whether other threads have stores that we have yet to deal with.
+    /// Whether other threads have also stored to the variable, and their watchpoint traps have yet to be dealt with.
     pub is_raced: bool,
-    /// The threads of which one must have stored before this one did.
+    /// If this store cannot have been the first of the racing stores, the threads whose stores can. Their events must
+    /// be checked before this one.
     earlier: Vec<Pid>,
 }
 
-/// A depth-first search for an order of the `stores` that leaves the value `last` in the variable.
+/// A depth-first search for an order in which the racing `stores` of several threads can have happened, given that they
+/// left the value `last` in the variable.
 struct OrderSearch<'a> {
     stores: &'a [Store],
     last: u64,
-    /// The states of the search that lead to no such order. Each says which stores have been made, and the value then.
+    /// The states from which no order of the remaining stores leads to the variable's final value. Each says which
+    /// stores have been made, and the variable's value after them.
     dead_ends: HashSet<(Vec<bool>, u64)>,
 }
 
 impl OrderSearch<'_> {
-    /// The values that the store of this index can leave in an order that starts with it, from the value `old`.
+    /// The values that `stores[store]` can have written if it was the first of the racing stores and found the value
+    /// `old`. It is empty if no order that starts so leads to the variable's final value.
     fn results_as_first(&mut self, store: usize, old: u64) -> BTreeSet<u64> {
         let mut is_made = vec![false; self.stores.len()];
         is_made[store] = true;
         self.results(store, old).into_iter().filter(|&new| self.can_finish(&mut is_made, new)).collect()
     }
 
-    /// The values that a store can leave if it finds `old`. If its operand is unknown, that is any value that the next
-    /// store is known to have found, or the last one.
+    /// The values that `stores[store]` can leave in the variable if it finds `old` there. If its operand is unknown,
+    /// the candidates are each value that a racing store is known to have found, and the variable's final value.
     fn results(&self, store: usize, old: u64) -> BTreeSet<u64> {
         let store = self.stores[store];
         if store.found.is_some_and(|found| found != old) {
@@ -61,7 +66,8 @@ impl OrderSearch<'_> {
         }
     }
 
-    /// Whether the stores that are not yet made can lead from `value` to the last value.
+    /// Whether the stores that `is_made` does not mark yet can, in some order, take the variable from `value` to its
+    /// final value.
     fn can_finish(&mut self, is_made: &mut Vec<bool>, value: u64) -> bool {
         if !is_made.contains(&false) {
             return value == self.last;
@@ -113,7 +119,8 @@ pub fn outcome_of_store(
     // Looking for rivals costs time for each thread, so a plain store that explains the memory is taken as it is. That
     // is not enough among atomic updates, where an exchange that fails leaves no trace in the memory.
     let is_plain = !is_locked && !variable.is_lock_free && own.result(old) == Some(first_word(&now));
-    // A correct program makes a store that is not atomic under a lock, which the thread still holds.
+    // A store that is not atomic needs no search for racing stores either. A correct program makes it under a mutex,
+    // which the stopped thread still holds.
     if is_plain || !own.is_atomic {
         return Ok(alone(old, first_word(&now), now));
     }

@@ -17,23 +17,29 @@ use crate::target::probe::frame;
 use crate::target::probe::stacks::directory::{self, StackDirectory};
 use crate::target::probe::stopped::{BETWEEN, Spill, TrampolinePosition};
 
-/// The places at which the rare paths of one save and restore leave its main path, and come back to it.
+/// The points at which a probe's register save and restore branches off to its rarely taken paths, and at which those
+/// come back. The rare paths are emitted later, behind the trampoline's main code.
 pub struct ColdPaths {
     pub directory: StackDirectory,
-    /// The thread's state at `to_dead` and `to_search`: rax and r15 are spilled, and the flags are in ax.
+    /// What the thread has pushed when it takes the jump `to_dead` or `to_search`: rax and r15 are on the program's
+    /// stack, and the status flags are packed in ax.
     pub spill: Spill,
     pub live: LiveState,
-    /// The jump that is taken when the tracer is dead.
+    /// The jump that is taken when the tracer process has died. It leads to code that skips the probe's checks.
     pub to_dead: Fixup,
-    /// The jump that is taken when the process has several threads.
+    /// The jump that is taken when the process has several threads. It leads to code that looks up the stack on which
+    /// this thread runs the probe's checks.
     pub to_search: Fixup,
-    /// The jump that is taken after the steps, when the frame has a request to stop or is the shared one.
+    /// The jump that is taken after the probe's checks have run, if the tracer has asked the thread to stop, or if the
+    /// thread is on the stack that several threads share, and must unlock it.
     pub to_attention: Fixup,
-    /// The address at which the main path goes on once r15 points to the frame.
+    /// The address at which the main path goes on once the thread has found its stack for the checks, and r15 points to
+    /// the register save area on that stack.
     pub found: Address,
-    /// The address at which the main path restores the last registers.
+    /// The address at which the main path restores the flags and the registers that it restores last: rax, rcx, r11,
+    /// r15 and rsp.
     pub last_registers: Address,
-    /// The address behind the restore.
+    /// The address just past the code that restores the registers, where the thread has the program's state again.
     pub end: Address,
 }
 
@@ -46,8 +52,9 @@ impl ColdPaths {
         Ok(())
     }
 
-    /// Emits the search for the thread's side stack: first the hint, then the hash table, and last the shared stack.
-    /// Without `rdfsbase` the thread pointer cannot be had, and every thread takes the shared stack.
+    /// Emits the search for the thread's side stack, the separate stack on which it runs a probe's checks. The code
+    /// tries a cached guess, then a hash table keyed by the thread pointer, and last locks a stack that all threads
+    /// share. Without `rdfsbase` the thread pointer cannot be read, so every thread takes the shared stack.
     fn search(&self, out: &mut Emitter) -> Result<()> {
         out.fill(self.to_search, out.here())?;
         out.begin(TrampolinePosition::Spilled(self.spill));
@@ -59,7 +66,8 @@ impl ColdPaths {
         self.lock_shared_stack(out, spill)
     }
 
-    /// Emits the search of the hash table by the thread pointer. A hit is noted as a hint, and a miss falls through.
+    /// Emits the lookup of the thread pointer in the hash table that gives each thread its stack for the checks. A hit
+    /// is cached under the thread's rsp for the next time, and a miss falls through to the code that follows.
     fn search_table(&self, out: &mut Emitter, spill: Spill) -> Result<()> {
         out.assemble(|a| {
             a.rdfsbase(rax)?;
@@ -91,7 +99,9 @@ impl ColdPaths {
         Ok(())
     }
 
-    /// Emits a loop that spins until the thread has locked the shared stack, by putting its rsp in that stack's frame.
+    /// Emits a spin loop that locks the fallback stack, which threads without their own stack for the checks share. The
+    /// lock word is the slot for rsp in that stack's register save area, and the thread takes it by storing its rsp
+    /// there with `cmpxchg`.
     fn lock_shared_stack(&self, out: &mut Emitter, spill: Spill) -> Result<()> {
         let retry = out.here();
         out.assemble(|a| {
@@ -111,11 +121,11 @@ impl ColdPaths {
         self.enter_frame(out)
     }
 
-    /// Emits a try of the frame that was last used with a stack pointer like the thread's. Returns the spill after a
-    /// miss.
+    /// Emits the fast path of the search for the thread's stack for the checks: it tries the one that was last used by
+    /// a thread with a nearby rsp. Returns which registers are on the program's stack after a miss.
     ///
-    /// `rdfsbase` is slow, and everything after the search waits for the frame's address. With a hint, the processor
-    /// can go ahead, since `rdfsbase` only confirms a guess.
+    /// `rdfsbase` is slow, and everything after the search waits for the stack's address. With this guess the processor
+    /// can run ahead, since `rdfsbase` only confirms it.
     fn try_hint(&self, out: &mut Emitter) -> Result<Spill> {
         let spill = self.spill.push(out, self.spill.gap, &SPILLED[..if self.live.flags { 3 } else { 2 }])?;
         out.assemble(|a| {
@@ -137,7 +147,8 @@ impl ColdPaths {
         Ok(spill)
     }
 
-    /// Emits the end of a search that has left a frame in r15: it pops the two extra words, and rejoins the main path.
+    /// Emits the end of a successful search for the thread's stack for the checks, whose address is now in r15. The
+    /// code pops the two extra words that the search had pushed, and jumps back to the main path.
     fn enter_frame(&self, out: &mut Emitter) -> Result<()> {
         out.begin(TrampolinePosition::Framed { on_fault: None });
         out.assemble(|a| a.pop(rcx).and_then(|()| a.pop(rax)))?;
@@ -145,8 +156,8 @@ impl ColdPaths {
         out.fill(onward, self.found)
     }
 
-    /// Emits the path past the steps, for when the tracer is dead. No side stack may be used then, because nobody gives
-    /// a new thread one, or keeps signal handlers off them.
+    /// Emits the path that skips the probe's checks when the tracer has died. The separate stacks on which checks run
+    /// are unsafe then, because nobody gives one to a new thread, or keeps signal handlers from running on them.
     fn skip_steps(&self, out: &mut Emitter) -> Result<()> {
         out.fill(self.to_dead, out.here())?;
         out.begin(TrampolinePosition::Spilled(self.spill));
@@ -156,8 +167,8 @@ impl ColdPaths {
         out.fill(onward, self.end)
     }
 
-    /// Emits the path that stops for the tracer if it has asked for that, and that unlocks the shared stack if the
-    /// thread is on it.
+    /// Emits the rare path that follows a probe's checks. It stops for the tracer if the tracer has asked for that, and
+    /// it unlocks the fallback stack that threads share if the thread is on it.
     fn attend(&self, out: &mut Emitter) -> Result<()> {
         out.fill(self.to_attention, out.here())?;
         out.begin(TrampolinePosition::Leaving { resume: self.end });
@@ -175,7 +186,8 @@ impl ColdPaths {
         out.fill(to_own, self.last_registers)?;
         out.assemble(|a| {
             restore_last_registers(a, self.live)?;
-            // The exchange restores rsp and unlocks the stack at once, by leaving the frame's own address in the slot.
+            // One `xchg` both restores rsp and unlocks the shared stack: the slot for the saved rsp is also the lock
+            // word, and it means "free" when it holds the save area's own address.
             a.xchg(rsp + frame::register(RSP), rsp)
         })?;
         out.begin(BETWEEN);
@@ -184,7 +196,8 @@ impl ColdPaths {
     }
 }
 
-/// Emits the code that puts the index of the hint for the program's stack pointer in rax.
+/// Emits the code that hashes the program's stack pointer into rax. The result indexes the cache that guesses which
+/// stack this thread uses for the checks.
 fn hint_index(a: &mut CodeAssembler, spill: Spill) -> Result<(), IcedError> {
     /// The low bits of the stack pointer that the hash ignores. The smallest stack of a goroutine is 2 KiB.
     const SAME_STACK_BITS: u32 = 11;

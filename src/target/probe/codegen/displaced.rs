@@ -13,11 +13,13 @@ use crate::target::arch::RED_ZONE;
 use crate::target::arch::register::{R11, RAX, RCX};
 use crate::target::probe::stopped::{Spill, SpillSlot, TrampolinePosition};
 
-/// The registers that the system call of the stop changes.
+/// The registers that are saved around the `syscall` with which the thread stops for the tracer, because that
+/// instruction changes them.
 const SPILLED: [SpillSlot; 3] = [SpillSlot::Register(RAX), SpillSlot::Register(RCX), SpillSlot::Register(R11)];
 
-/// Makes code for the address `base` that runs `instruction`, whose own address is `address`, then stops, and then
-/// jumps to the instruction behind the original. The instruction must not be a branch.
+/// Generates the code for a displaced single step, to be placed at `base`. It runs a copy of `instruction`, whose own
+/// address is `address`, stops for the tracer, and then jumps to the instruction after the original. The instruction
+/// must not be a branch.
 pub fn emit(instruction: &[u8], address: Address, base: Address) -> Result<Emitter> {
     let next = address + instruction.len() as u64;
     let mut out = Emitter::new(base);

@@ -28,11 +28,13 @@ pub enum JumpCondition {
 
 pub struct Emitter {
     pub code: Vec<u8>,
-    /// The code's address, and the positions that have been recorded so far.
+    /// The code's address, and for each instruction so far, the state that a thread would be in if it were stopped
+    /// there.
     map: CodeMap,
     /// The program's addresses that the code refers to by 32-bit offsets. The code must be placed within reach of them.
     pub references: Vec<Address>,
-    /// The number of bytes by which the code could be longer at another address.
+    /// The number of bytes by which the code could grow if it were generated for another address, where a direct call
+    /// might be out of range and need a longer form.
     pub slack: u64,
 }
 
@@ -57,7 +59,8 @@ impl Emitter {
         self.base() + self.code.len() as u64
     }
 
-    /// Records the position of the next instruction alone, unless it has been marked already.
+    /// Records `position` as the state of a thread that is stopped at the next instruction, and at that one only. An
+    /// earlier record for the same instruction is kept.
     pub fn mark(&mut self, position: TrampolinePosition) {
         self.mark_at(self.here(), position);
     }
@@ -66,7 +69,8 @@ impl Emitter {
         self.map.marks.entry(address).or_insert(position);
     }
 
-    /// Records the position of all the instructions from here on that have no mark of their own.
+    /// Records `position` as the state of a thread that is stopped at any instruction from here up to the next call of
+    /// `begin`. A record that `mark` makes for a single instruction takes precedence.
     pub fn begin(&mut self, position: TrampolinePosition) {
         self.begin_at(self.here(), position);
     }
@@ -75,7 +79,8 @@ impl Emitter {
         self.map.spans.insert(address, position);
     }
 
-    /// Records that the save of the registers that began at `start` has got its frame here.
+    /// Records that the register-saving code which began at `start` has, by this address, found its save area and put
+    /// rax, r15, rsp and the flags there. The tracer can then do that part in a thread's place.
     pub fn mark_frame_entry(&mut self, start: Address) {
         self.map.frame_entries.insert(start, self.here());
     }
@@ -119,14 +124,15 @@ impl Emitter {
         self.jump()
     }
 
-    /// Makes the offset of a fixup lead to `destination`.
+    /// Fills in the 32-bit offset that an earlier instruction left open, so that it leads to `destination`.
     pub fn fill(&mut self, Fixup(end): Fixup, destination: Address) -> Result<()> {
         let offset = offset(self.base() + end as u64, destination)?;
         self.code[end - 4..end].copy_from_slice(&offset);
         Ok(())
     }
 
-    /// Makes the offset of a fixup lead to `destination` in the program's code, and notes that it must stay in reach.
+    /// Fills in an open 32-bit offset so that it leads to `destination` in the program's own code. It also records that
+    /// address, because the generated code must be placed within 2 GiB of it.
     pub fn refer(&mut self, fixup: Fixup, destination: Address) -> Result<()> {
         self.references.push(destination);
         self.fill(fixup, destination)
@@ -181,7 +187,8 @@ impl Emitter {
         self.instruction(instruction)
     }
 
-    /// Emits an instruction whose operand may be an address of the program's, which must then stay in reach.
+    /// Emits `instruction`. If it has a RIP-relative operand, that address is recorded, because the generated code must
+    /// be placed within 2 GiB of it.
     pub fn instruction(&mut self, instruction: Instruction) -> Result<()> {
         if instruction.is_ip_rel_memory_operand() {
             self.references.push(Address::new(instruction.ip_rel_memory_address()));

@@ -33,21 +33,24 @@ use crate::target::probe::stopped::{BETWEEN, Spill, SpillSlot, TrampolinePositio
 
 const VECTORS: [AsmRegisterXmm; 16] =
     [xmm0, xmm1, xmm2, xmm3, xmm4, xmm5, xmm6, xmm7, xmm8, xmm9, xmm10, xmm11, xmm12, xmm13, xmm14, xmm15];
-/// The mask of the registers that are saved on the way to the frame, by DWARF number.
+/// The registers that a trampoline saves first, because it needs them to find and switch to its own stack. The mask has
+/// a bit for each DWARF register number.
 const SAVED_FIRST: u16 = 1 << RAX | 1 << R15 | 1 << RSP;
-/// The mask of the registers that the `syscall` of a stop changes beside rax. They also serve to read a jump's operand.
+/// The mask of rcx and r11, which a trampoline always saves, because the `syscall` with which it stops for the tracer
+/// changes them. It also uses them to read the operand of an indirect jump.
 const SCRATCH: u16 = 1 << RCX | 1 << R11;
-/// The words that are pushed on the program's stack, in order. Only the search for a side stack needs the last two.
+/// The words that a trampoline pushes on the program's stack before it switches to its own, in order. The last two are
+/// pushed only when it has to look up that stack among those of several threads.
 pub const SPILLED: [SpillSlot; 4] =
     [SpillSlot::Register(RAX), SpillSlot::Register(R15), SpillSlot::Flags, SpillSlot::Register(RCX)];
 
 const DEFAULT_MXCSR: i32 = 0x1F80;
 /// The bits of MXCSR that record exceptions. The others control arithmetic.
 const MXCSR_STATUS: i32 = 0x3F;
-/// The offset in the frame of four bytes that the code uses to load and compare MXCSR.
+/// The offset, in the register save area, of four scratch bytes through which MXCSR is loaded and compared.
 const SPARE: i32 = frame::MXCSR + 4;
 
-/// Where the probed instruction is about to go, for the steps that ask.
+/// The destination of the probed jump, for those of the probe's generated functions that need to know it.
 #[derive(Clone, Copy)]
 pub enum Destination<'a> {
     Known(Address),
@@ -55,8 +58,9 @@ pub enum Destination<'a> {
     OperandOf(&'a Instruction),
 }
 
-/// Emits one save and restore around calls of all the `steps`, and returns its rare paths, which the caller must emit
-/// later. With no steps it emits nothing.
+/// Emits the code that saves the program's registers, calls each of the generated functions in `steps`, and restores
+/// the registers. Returns the rarely taken paths of that code, which the caller must emit later. With no `steps` it
+/// emits nothing.
 pub fn call_steps(
     out: &mut Emitter,
     directory: StackDirectory,
@@ -99,7 +103,8 @@ pub fn call_steps(
     }
     out.assemble(|a| needs.restore_vectors(a))?;
     if let Some(load) = load {
-        // If the operand cannot be read, the thread skips the steps, and then faults on the program's own jump.
+        // If reading the indirect jump's operand faults, the thread skips the probe's checks, and then faults on the
+        // program's own jump, as it would without the probe.
         out.mark_at(load, TrampolinePosition::Framed { on_fault: Some(out.here()) });
     }
     let restored = needs.changes & !SAVED_FIRST & !SCRATCH;
@@ -119,7 +124,8 @@ pub fn call_steps(
     Ok(Some(ColdPaths { directory, spill, live, to_dead, to_search, to_attention, found, last_registers, end }))
 }
 
-/// Emits the code that frees rax and r15 for the search, with the program's flags packed in ax.
+/// Emits the code that pushes rax and r15 on the program's stack, so that the trampoline can use them to find its own
+/// stack. The program's status flags, if they are live, are packed into ax.
 fn spill_registers(out: &mut Emitter, live: LiveState) -> Result<Spill> {
     let spill = Spill::none(out.here()).push(out, live.red_zone, &SPILLED[..1])?;
     if live.flags {
@@ -131,7 +137,8 @@ fn spill_registers(out: &mut Emitter, live: LiveState) -> Result<Spill> {
     Ok(spill)
 }
 
-/// Emits the code that moves the spilled registers into the frame at r15, which leaves rsp as the program had it.
+/// Emits the code that pops the pushed rax and r15 into the register save area that r15 points to. That leaves rsp as
+/// the program had it.
 fn move_spill_to_frame(a: &mut CodeAssembler, spill: Spill, live: LiveState) -> Result<(), IcedError> {
     if live.flags {
         a.mov(r15 + frame::FLAGS, eax)?;
@@ -167,7 +174,8 @@ fn restore_general(a: &mut CodeAssembler, mask: u16) -> Result<(), IcedError> {
     Ok(())
 }
 
-/// What all the steps of one save and restore need together. The masks are as in [`Step`].
+/// The registers and values that the generated functions at one probe read or change, taken together, so that one save
+/// and restore serves them all. The masks are as in [`Step`].
 struct StepNeeds {
     reads: u16,
     changes: u16,
@@ -196,8 +204,9 @@ impl StepNeeds {
         }
     }
 
-    /// Emits the code that puts a jump's destination in the frame, if a step wants it. Returns the address of the
-    /// instruction that reads the program's memory for that, if there is one, because it may fault.
+    /// Emits the code that stores the probed jump's destination in the register save area, if one of the probe's
+    /// generated functions reads it. Returns the address of the instruction that reads the program's memory for that,
+    /// if there is one, because it may fault.
     fn save_destination(&self, out: &mut Emitter, destination: Destination) -> Result<Option<Address>> {
         if !self.destination {
             return Ok(None);
@@ -273,9 +282,9 @@ impl StepNeeds {
     }
 }
 
-/// Emits a load of the program's value of `register` from the frame into `scratch`, whose 32-bit half is `low_half`.
-/// Returns whichever of those two can stand in for `register` in an operand. A register that is not a general one, such
-/// as rip, is returned as it is.
+/// Emits a load of the program's saved value of `register` from the register save area into `scratch`, whose 32-bit
+/// half is `low_half`. Returns whichever of those two can stand in for `register` in an operand. A register that is not
+/// a general one, such as rip, is returned as it is.
 fn copy_from_frame(
     out: &mut Emitter,
     register: Register,
@@ -292,12 +301,13 @@ fn numbers(mask: u16) -> impl Iterator<Item = u8> {
     (0..16).filter(move |number| mask & 1 << number != 0)
 }
 
-/// The general registers in `mask` other than rsp, each with its place in the frame at rsp.
+/// The general registers in `mask` other than rsp, each with the memory operand of its slot in the register save area
+/// that rsp points to.
 fn general_slots(mask: u16) -> impl Iterator<Item = (AsmRegister64, AsmMemoryOperand)> {
     numbers(mask & !(1 << RSP)).map(|number| (general_register(number), rsp + frame::register(number)))
 }
 
-/// The XMM registers in `mask`, each with its place in the frame at rsp.
+/// The XMM registers in `mask`, each with the memory operand of its slot in the register save area that rsp points to.
 fn vector_slots(mask: u16) -> impl Iterator<Item = (AsmRegisterXmm, AsmMemoryOperand)> {
     numbers(mask).map(|number| (VECTORS[usize::from(number)], rsp + frame::vector(number)))
 }

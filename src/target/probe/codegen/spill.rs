@@ -8,7 +8,8 @@ use super::emitter::Emitter;
 use super::general_register;
 use crate::target::probe::stopped::{BETWEEN, Spill, SpillSlot, TrampolinePosition};
 
-/// The register that a slot is pushed from and popped into.
+/// The register from which the word `slot` is pushed on the stack, and into which it is popped. The status flags go
+/// through rax.
 fn register_of(slot: SpillSlot) -> AsmRegister64 {
     match slot {
         SpillSlot::Register(number) => general_register(number),
@@ -17,8 +18,9 @@ fn register_of(slot: SpillSlot) -> AsmRegister64 {
 }
 
 impl Spill {
-    /// Emits the code that extends this spill to one with `gap` and `slots`, which must start with the slots that it
-    /// has. Returns the new spill.
+    /// Emits the code that pushes more registers on the program's stack, until all of `slots` are there, `gap` bytes
+    /// below the program's rsp. `slots` must start with the words that are pushed already. Returns the description of
+    /// what is then on the stack.
     pub(super) fn push(mut self, out: &mut Emitter, gap: i32, slots: &'static [SpillSlot]) -> Result<Spill> {
         out.begin(TrampolinePosition::Spilled(self));
         if gap != self.gap {
@@ -34,7 +36,8 @@ impl Spill {
         Ok(self)
     }
 
-    /// Emits the code that gives the program its registers back. The flags must be the program's already.
+    /// Emits the code that pops all the pushed registers, and puts rsp back where the program had it. The status flags
+    /// must have been restored already.
     pub(super) fn pop_all(mut self, out: &mut Emitter) -> Result<()> {
         while let Some((last, earlier)) = self.slots.split_last() {
             out.begin(TrampolinePosition::Spilled(self));

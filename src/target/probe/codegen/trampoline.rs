@@ -22,20 +22,25 @@ use crate::target::probe::decode::{FlowKind, InstructionAddresses, LiveState};
 use crate::target::probe::plan::{Moved, Window};
 use crate::target::probe::{INT3, JUMP, ProbeKind, StackDirectory, Step, TrampolinePosition};
 
-/// The prefix with which a punned jump is padded: a segment override, which changes nothing about a jump.
+/// The prefix that pads a punned jump, one whose offset overlaps the bytes after the function, in order to shift that
+/// offset. It is a segment override, which changes nothing about a jump.
 const IDLE_PREFIX: u8 = 0x3E;
 
-/// The two addresses in a trampoline at which a thread can be sent to one moved instruction.
+/// The two addresses at which a thread can enter a trampoline to run one relocated instruction: before the checks that
+/// are attached to the instruction, or after them.
 #[derive(Clone, Copy)]
 pub struct EntryPoints {
     pub before_hooks: Address,
     pub after_hooks: Address,
 }
 
-/// For each original address that linked branches lead to, the different lists of steps that they run there.
+/// The entry points that trampolines need for branches that jump straight from one relocated instruction to another.
+/// For each original destination address, it has the distinct lists of probe functions that such branches must run on
+/// arrival.
 pub type LinkTargets<'a> = HashMap<Address, Vec<&'a [Step]>>;
 
-/// Collects where the linked branches of a `group` of windows lead.
+/// Collects the destinations of the branches in `group` that must jump straight to a relocated instruction. Each window
+/// in `group` is a run of instructions that is moved to one trampoline.
 pub fn link_targets(group: &[Window]) -> LinkTargets<'_> {
     let mut wanted = LinkTargets::new();
     for (address, steps) in group.iter().flat_map(|window| &window.moved).filter_map(Moved::linked_to) {
@@ -47,7 +52,8 @@ pub fn link_targets(group: &[Window]) -> LinkTargets<'_> {
     wanted
 }
 
-/// Makes each linked branch in a group of trampolines lead to the entry that runs its steps.
+/// Fills in the jumps by which the trampolines in `group` branch to each other's relocated instructions. Each goes to
+/// the entry point that first runs the probe functions which that branch requires.
 pub fn link(group: &mut [TrampolineCode]) -> Result<()> {
     let mut entries: HashMap<Address, Vec<LinkEntry>> = HashMap::new();
     for &entry in group.iter().flat_map(|code| &code.link_entries) {
@@ -63,28 +69,32 @@ pub fn link(group: &mut [TrampolineCode]) -> Result<()> {
     Ok(())
 }
 
-/// The bytes that take the place of a window's instructions, and lead to its trampoline at `base`.
+/// The bytes that overwrite the instructions of `window` in the program: a jump to their trampoline at `base`, padded
+/// with `int3`, or a single `int3` for a breakpoint probe.
 pub fn patch_bytes(window: &Window, base: Address) -> Result<Vec<u8>> {
     let mut patch = vec![INT3; Address::each_in(window.patched()).count()];
     if window.kind == ProbeKind::Jump {
         let mut jump = vec![IDLE_PREFIX; window.prefixes()];
         jump.push(JUMP);
         jump.extend(offset(window.jump_end(), base)?);
-        // A punned jump is longer than its patch, and ends in bytes that are there already.
+        // A punned jump, used where fewer than five bytes are free, is cut short here: the rest of its offset is the
+        // bytes that already follow the function.
         let length = jump.len().min(patch.len());
         patch[..length].copy_from_slice(&jump[..length]);
     }
     Ok(patch)
 }
 
-/// A linked branch that is to go to the copy of the instruction at `original`, and run `steps` there.
+/// A jump in a trampoline whose offset has yet to be filled in. It is to lead to the relocated copy of the instruction
+/// at `original`, by way of the probe functions in `steps`.
 struct LinkedBranch<'a> {
     fixup: Fixup,
     original: Address,
     steps: &'a [Step],
 }
 
-/// An `address` in a trampoline at which `steps` run, and then the copy of the instruction at `original`.
+/// An entry point at `address` in a trampoline. It calls the probe functions in `steps`, and then runs the relocated
+/// copy of the instruction at `original`.
 #[derive(Clone, Copy)]
 struct LinkEntry<'a> {
     original: Address,
@@ -92,11 +102,12 @@ struct LinkEntry<'a> {
     address: Address,
 }
 
-/// The code of one trampoline. It is complete once [`link`] has filled in its linked branches.
+/// The machine code of one trampoline. It is complete once [`link`] has filled in the jumps that lead straight to other
+/// relocated instructions.
 pub struct TrampolineCode<'a> {
     pub window: &'a Window,
     pub out: Emitter,
-    /// The entry points of each moved instruction, in the window's order.
+    /// For each relocated instruction, in order, the addresses at which a thread can enter the trampoline to run it.
     pub entries: Vec<EntryPoints>,
     directory: StackDirectory,
     cold_paths: Vec<ColdPaths>,
@@ -105,7 +116,9 @@ pub struct TrampolineCode<'a> {
 }
 
 impl<'a> TrampolineCode<'a> {
-    /// Makes the code for `window` at the address `base`, with an entry for each link in `wanted` that leads into it.
+    /// Generates, for the address `base`, the trampoline that runs the relocated instructions of `window` and their
+    /// probes. `wanted` lists the destinations of branches between trampolines, and each one in this window gets an
+    /// entry point.
     pub fn new(window: &'a Window, base: Address, directory: StackDirectory, wanted: &LinkTargets<'a>) -> Result<Self> {
         let mut code = Self {
             window,
@@ -152,8 +165,9 @@ impl<'a> TrampolineCode<'a> {
         Ok(())
     }
 
-    /// Finds or emits an entry that runs just `steps`, and then the instruction `moved`, whose own entries are
-    /// `entries`.
+    /// Finds or emits an entry point that calls just the probe functions in `steps`, and then runs the relocated
+    /// instruction `moved`. `entries` are that instruction's usual entry points, which serve if `steps` is all of its
+    /// functions or none.
     fn side_entry(&mut self, moved: &Moved, steps: &[Step], entries: EntryPoints) -> Result<Address> {
         let EntryPoints { before_hooks, after_hooks } = entries;
         if steps == moved.requirement.steps {
@@ -169,8 +183,8 @@ impl<'a> TrampolineCode<'a> {
         Ok(entry)
     }
 
-    /// Emits the calls of `steps` that come before the instruction `moved`. A step that wants a jump's destination runs
-    /// only if the jump is taken.
+    /// Emits the calls of the probe functions in `steps` that come before the relocated instruction `moved`. A function
+    /// that reads a jump's destination is called only if the jump is taken.
     fn hooks(&mut self, moved: &Moved, steps: &[Step]) -> Result<()> {
         let instruction = &moved.instruction;
         let known = Destination::Known(instruction.branch_target());
@@ -184,8 +198,8 @@ impl<'a> TrampolineCode<'a> {
             }
             FlowKind::IndirectJump => self.call_steps(moved, steps, Destination::OperandOf(instruction)),
             FlowKind::Conditional if !when_taken.is_empty() && (moved.jumps_out || !moved.falls_out) => {
-                // The condition is tested here and again by the moved jump, so that `after_hooks` can be a single
-                // address.
+                // The condition is tested here, and again by the relocated jump itself. That way both outcomes meet at
+                // one address after the probe's calls, where the tracer can resume a thread.
                 let taken = self.out.jump_like(instruction, self.window.bytes_of(instruction));
                 self.call_steps(moved, &always, known)?;
                 let done = self.out.jump();
@@ -197,8 +211,8 @@ impl<'a> TrampolineCode<'a> {
         }
     }
 
-    /// Emits the hooks and the jump of a PLT stub. Its GOT slot is read once, into r11, so that the thread goes where
-    /// the steps were told that it would. The ABI lets a stub change r11.
+    /// Emits the probe's calls and the jump of a PLT stub. The stub's GOT slot is read once, into r11, so that the
+    /// thread jumps to the same address that the functions in `steps` were given. The ABI lets a stub change r11.
     fn jump_from_stub(&mut self, moved: &Moved, steps: &[Step]) -> Result<()> {
         let slot = MemoryOperand::with_base_displ(Register::RIP, moved.instruction.ip_rel_memory_address() as i64);
         let jump = Instruction::with1(Code::Jmp_rm64, Register::R11)?;
@@ -207,8 +221,9 @@ impl<'a> TrampolineCode<'a> {
         self.out.instruction(jump)
     }
 
-    /// Emits the copy of the instruction `moved`, or its equivalent. If it falls out of the body, the steps that want a
-    /// destination follow it.
+    /// Emits the relocated copy of the instruction `moved`, or code with the same effect. If the instruction falls
+    /// through past the end of its function, that counts as a jump, so the probe functions that read a jump's
+    /// destination are called after it.
     fn instruction(&mut self, moved: &'a Moved) -> Result<()> {
         let instruction = &moved.instruction;
         let bytes = self.window.bytes_of(instruction);
@@ -236,7 +251,8 @@ impl<'a> TrampolineCode<'a> {
         }
         if moved.falls_out {
             let steps: Vec<_> = moved.requirement.steps.iter().copied().filter(|step| step.reads_destination).collect();
-            // The instruction has run, so what was dead before it may now be live.
+            // These calls come after the instruction, so the liveness that was computed before it no longer holds. The
+            // flags and the whole red zone are preserved.
             let moved = Moved { live: LiveState::ALL, ..moved.clone() };
             self.call_steps(&moved, &steps, Destination::Known(instruction.end()))?;
         }
@@ -248,7 +264,8 @@ impl<'a> TrampolineCode<'a> {
         self.aim(fixup, branch)
     }
 
-    /// Makes a jump lead where `branch` did, or notes it for [`link`] if the branch is linked.
+    /// Makes the jump at `fixup` lead where the program's `branch` did. If the branch must go straight to a relocated
+    /// copy of its destination, the jump is left for [`link`] to fill in.
     fn aim(&mut self, fixup: Fixup, branch: &'a Moved) -> Result<()> {
         match branch.linked_to() {
             Some((original, steps)) => self.links.push(LinkedBranch { fixup, original, steps }),

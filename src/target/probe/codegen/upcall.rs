@@ -27,24 +27,27 @@ const ONLY_TRAP: i32 = 40;
 const THIRD_ARGUMENT: i32 = 48;
 const FRAME_SIZE: i32 = 56;
 
-/// The stub's position-independent code, with offsets into it. The code changes only rax, rcx, rdx, rsi, rdi, r8 to r11
-/// and the flags.
+/// The position-independent code through which a probe in the target makes an upcall, a call to the tracer by way of a
+/// trap, with offsets into that code. It changes only rax, rcx, rdx, rsi, rdi, r8 to r11 and the flags.
 #[derive(Clone, Debug)]
 pub struct UpcallStub {
-    /// The code starts with the upcall: a function of three arguments, which returns what the tracer puts in rax, or 0
-    /// if the tracer is dead.
+    /// The machine code. It starts with a function of three arguments that traps to the tracer, and returns what the
+    /// tracer puts in rax, or 0 if the tracer is dead.
     pub code: Vec<u8>,
-    /// The offset of the upcall's `int3`, at which the arguments are in rdi, rsi and rdx.
+    /// The offset in `code` of the `int3` that hands control to the tracer. At that trap, the call's arguments are in
+    /// rdi, rsi and rdx.
     pub upcall_trap: usize,
-    /// The offset of the code for injected calls. It calls the function in rax, and then stops for the tracer with the
-    /// result in rdi. It never goes on from that stop by itself.
+    /// The offset in `code` of the entry with which the tracer makes a thread call a function. It calls the function in
+    /// rax, and then stops for the tracer with the result in rdi. It never goes on from that stop by itself.
     pub step_entry: usize,
-    /// The offset of the pc at the stop that ends an injected call.
+    /// The offset in `code` at which the thread's pc stands when a function that the tracer made it call has returned,
+    /// and the thread has stopped.
     pub step_end: usize,
 }
 
-/// Makes the stub. `alive` is the address of the tracer's robust futex. The stub makes its system calls for SIGTRAP
-/// only if the byte at the address `may_syscall` is set.
+/// Assembles the stub through which probes call the tracer. `alive` is the address of a robust futex that shows whether
+/// the tracer has died. The stub makes the system calls that preserve the program's SIGTRAP settings only if the byte
+/// at the address `may_syscall` is set.
 pub fn upcall_stub(alive: u64, may_syscall: u64) -> UpcallStub {
     assemble(alive, may_syscall).expect("the stub's instructions can be encoded with any addresses")
 }
@@ -84,7 +87,8 @@ fn assemble(alive: u64, may_syscall: u64) -> Result<UpcallStub, IcedError> {
 fn unblock_trap(a: &mut CodeAssembler, may_syscall: u64) -> Result<(), IcedError> {
     let mut done = a.create_label();
     a.sub(rsp, FRAME_SIZE)?;
-    // If the system calls are skipped, these zeroes say that there is nothing to put back.
+    // If the system calls that save the program's SIGTRAP action and signal mask are skipped, these zeroes tell the
+    // code after the trap that there is nothing to restore.
     a.mov(qword_ptr(rsp + ACTION), 0)?;
     a.mov(qword_ptr(rsp + MASK), 0)?;
     a.mov(rax, may_syscall)?;

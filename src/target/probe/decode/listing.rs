@@ -12,7 +12,8 @@ use crate::base::address::Address;
 use crate::target::arch::RED_ZONE;
 use crate::target::probe::{Body, INT3};
 
-/// The program's state that is in use at an instruction, beside its registers. A hook there must preserve it.
+/// Whether the status flags are live at an instruction, and how much of the red zone is. A probe at that instruction
+/// must preserve these, as well as the registers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LiveState {
     /// The number of bytes below rsp that the program may be using.
@@ -25,15 +26,17 @@ impl LiveState {
     pub const ALL: LiveState = LiveState { red_zone: RED_ZONE as i32, flags: true };
 }
 
-/// A decoded body. Its methods name an instruction by its index in `instructions`.
+/// The disassembly of a function, or of one contiguous part of it. Its methods name an instruction by its index in
+/// `instructions`.
 pub struct Listing {
     pub body: Body,
-    /// The function's instructions, and then those of the padding behind it, which a jump may also cover.
+    /// The function's instructions, and then those of the padding after it, which the jump to a trampoline may also
+    /// overwrite.
     pub instructions: Vec<Instruction>,
     /// The number of `instructions` that are the function's own, and not padding.
     pub own: usize,
     pub has_indirect_jump: bool,
-    /// For each instruction that direct branches lead to, those branches.
+    /// For the index of each instruction that is the target of direct branches, the indices of those branches.
     sources: HashMap<usize, Vec<usize>>,
     /// The instructions that a branch enters in the middle, as when it skips a `lock` prefix.
     split: HashSet<usize>,
@@ -115,7 +118,8 @@ impl Listing {
         }
     }
 
-    /// What a hook before the instruction must preserve, beside the registers.
+    /// Whether the flags are live before the instruction `index`, and how much of the red zone is. A probe there must
+    /// preserve these, as well as the registers.
     pub fn live_at(&self, index: usize) -> LiveState {
         LiveState { red_zone: self.live_red_zone(index), flags: self.has_live_flags(index) }
     }
@@ -162,20 +166,23 @@ impl Listing {
         &self.body.code[offset(self.instructions[run.start].start())..offset(self.instructions[run.end - 1].end())]
     }
 
-    /// Whether the instruction is a jump that may leave the body.
+    /// Whether the instruction is a jump that may leave this piece of code: an indirect jump, or a direct one to an
+    /// address outside it, such as a tail call.
     pub fn jumps_out(&self, index: usize) -> bool {
         let is_inside = |address: Address| address - self.body.address < self.body.length as u64;
         self.flow(index).is_jump() && !destination(&self.instructions[index]).is_some_and(is_inside)
     }
 
-    /// Whether the instruction is the body's last, and may fall through into the code behind the body.
+    /// Whether the instruction is the last of this piece of code, and may fall through into whatever follows it in
+    /// memory.
     pub fn falls_out(&self, index: usize) -> bool {
         index + 1 == self.own && self.flow(index).falls_through()
     }
 
-    /// Whether the body starts with an `endbr64` whose hooks can run behind it instead, so that it need not be patched.
-    /// The next instruction must run exactly when the `endbr64` does. A jump out of the body rules that out, because it
-    /// may lead to a cold part that comes back to either of the two.
+    /// Whether the code starts with an `endbr64` whose probes can be put on the next instruction instead, so that the
+    /// `endbr64` need not be overwritten. That instruction must run exactly when the `endbr64` does. A jump out of this
+    /// code rules that out, because it may lead to the function's cold part, which could come back to either of the
+    /// two.
     pub fn has_separable_endbr(&self) -> bool {
         self.own > 1
             && self.instructions[0].mnemonic() == Mnemonic::Endbr64

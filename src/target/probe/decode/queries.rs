@@ -8,13 +8,13 @@ use crate::base::address::Address;
 use crate::target::arch::register::{RSP, general_from_iced};
 use crate::target::probe::Body;
 
-/// The instructions by which a thread may leave a body, other than calls.
+/// The returns and jumps by which a thread may leave a function, or one contiguous part of it. Calls do not count.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Exits {
     /// The addresses of the `ret` instructions.
     pub returns: Vec<Address>,
-    /// The address of each jump out of the body, with its destination unless the jump is indirect. If the body falls
-    /// through at its end, its last instruction counts as such a jump.
+    /// The address of each jump that may leave the code, with its destination unless the jump is indirect. If the code
+    /// falls through at its end, its last instruction counts as such a jump.
     pub jumps: Vec<(Address, Option<Address>)>,
     /// Whether a `ret` is really an indirect branch, to an address that was just stored over the return address.
     pub has_retpoline: bool,
@@ -45,7 +45,7 @@ fn replaces_return_address(instruction: &iced_x86::Instruction) -> bool {
         && instruction.memory_displacement64() == 0
 }
 
-/// The direct jumps of a body, conditional ones included: the address and the destination of each.
+/// The direct jumps in the machine code of `body`, conditional ones included: the address and the destination of each.
 pub fn branches(body: &Body) -> Vec<(Address, Address)> {
     let listing = Listing::new(body);
     let jumps = listing.instructions[..listing.own]
@@ -54,7 +54,8 @@ pub fn branches(body: &Body) -> Vec<(Address, Address)> {
     jumps.filter_map(|instruction| Some((instruction.start(), destination(instruction)?))).collect()
 }
 
-/// The addresses in a body at which a hook need not keep the status flags.
+/// The addresses of the instructions in `body` before which the status flags are dead, so that a probe there need not
+/// preserve them.
 #[cfg(feature = "internals")]
 pub fn with_dead_flags(body: &Body) -> Vec<Address> {
     let listing = Listing::new(body);

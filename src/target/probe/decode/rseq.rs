@@ -18,26 +18,28 @@ use crate::base::address::Address;
 /// | flags << 32 | version | start of the sequence | its length | address of the abort handler |
 /// ```
 const DESCRIPTOR_SIZE: u64 = 32;
-/// The flags that the kernel has defined for a descriptor.
+/// The bits that Linux defines in the `flags` field of a `struct rseq_cs`.
 const KNOWN_FLAGS: u64 = 7;
-/// The number of bytes before an abort handler in which the kernel expects a signature.
+/// The length of the signature that the kernel expects just before the abort handler of a restartable sequence. See
+/// `rseq(2)`.
 pub(super) const SIGNATURE_LENGTH: u64 = 4;
 
-/// The signature that the C libraries register.
+/// The `RSEQ_SIG` that the C libraries register with `rseq(2)`, and that therefore stands before each abort handler.
 const USUAL_SIGNATURE: u32 = 0x5305_3053;
 
 /// A run of instructions that the kernel aborts if it preempts or signals the thread in them. See `rseq(2)`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RestartableSequence {
-    /// The addresses from the store that names the descriptor to the end of the sequence. The store counts, because a
-    /// thread that was preempted between it and the start of the sequence would lose the descriptor.
+    /// The addresses from the store that points the kernel to the `struct rseq_cs`, up to the end of the sequence. The
+    /// store counts, because if the thread were preempted between it and the start of the sequence, the kernel would
+    /// clear that pointer.
     pub critical: Range<Address>,
     /// The address to which the kernel sends a thread that it has interrupted in the sequence.
     pub abort: Address,
 }
 
-/// Finds the sequences in the function `code` at `address`. `module` is the span of the function's module, and `read`
-/// gives the four words at an address in that module, after relocation.
+/// Finds the restartable sequences of `rseq(2)` in the function `code` at `address`. `module` is the address range of
+/// the function's executable or library, and `read` gives the four words at an address in that range, after relocation.
 pub fn restartable_sequences(
     address: Address,
     code: &[u8],
@@ -51,7 +53,8 @@ pub fn restartable_sequences(
         let is_sequence = version_and_flags & !(KNOWN_FLAGS << 32) == 0
             && function.contains(&start)
             && (1..=function.end - start).contains(&length);
-        // The store ends where the sequence starts. Its length is unknown, so its last byte stands for it.
+        // The store that registers the `struct rseq_cs` ends where the sequence starts. That instruction's length is
+        // unknown, so the range takes in just its last byte.
         is_sequence.then(|| RestartableSequence { critical: start - 1..start + length, abort: Address::new(abort) })
     };
     if memchr::memmem::find(code, &USUAL_SIGNATURE.to_le_bytes()).is_some() {

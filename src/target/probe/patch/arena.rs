@@ -9,16 +9,18 @@ use crate::base::address::Address;
 use crate::target::probe::PatchTarget;
 
 const MAP_ATTEMPTS: usize = 4;
-/// The number of holes that are remembered. Only the largest are kept, which bounds the time of a search.
+/// The most free ranges that the allocator of trampoline memory remembers. Only the largest are kept, which bounds the
+/// time of a search.
 const MAX_HOLES: usize = 256;
 const ALIGNMENT: u64 = 16;
 
-/// The executable memory that has been mapped in one address space.
+/// An allocator of executable memory for trampolines in one traced address space. It never hands out the same memory
+/// twice, since a thread may stay in old code for any time.
 #[derive(Clone, Default)]
 pub struct Arena {
-    /// The mappings.
+    /// The address ranges that have been mapped in the target to hold trampolines.
     pub chunks: Vec<Range<Address>>,
-    /// The free parts of the chunks, in ascending order.
+    /// The ranges within `chunks` that have not been allocated yet, in ascending order.
     holes: Vec<Range<Address>>,
 }
 
@@ -43,7 +45,8 @@ impl Arena {
         Ok(Some(address))
     }
 
-    /// Remembers that `hole` is free.
+    /// Adds the range `hole` to the free list. If the list then has more than `MAX_HOLES` ranges, the smallest is
+    /// forgotten.
     fn keep(&mut self, hole: Range<Address>) {
         if !hole.is_empty() {
             self.holes.insert(self.holes.partition_point(|it| it.start < hole.start), hole);
@@ -54,7 +57,8 @@ impl Arena {
         }
     }
 
-    /// Maps a chunk that has room for `constraint`. Returns the chunk, and the suitable address in it.
+    /// Maps new executable memory in the target, at a place where a trampoline can meet `constraint`. Returns the
+    /// mapped range, and the trampoline's address in it.
     fn map_chunk(
         &mut self,
         target: &mut dyn PatchTarget,

@@ -15,37 +15,44 @@ use crate::base::address::Address;
 use crate::target::arch::PAGE_SIZE;
 use crate::target::probe::plan::{OffsetByte, Window};
 
-/// One-byte opcodes that trap: `int3`, and those that are invalid in 64-bit mode. As the top byte of an offset each
-/// selects a band of 16 MiB, and they are listed in the order in which those are tried: first the only one below the
-/// code, then those that leave a heap above the code the most room while they stay in reach of the first.
+/// The one-byte opcodes that trap: `int3`, and those that are invalid in 64-bit mode. Where a probe's jump overwrites
+/// the start of an instruction, that byte of the jump's offset must be one of these.
+///
+/// As the offset's top byte, each selects a band of 16 MiB for the trampoline. They are listed in the order in which
+/// the bands are tried: first the only one below the code, then those that leave a heap above the code the most room
+/// while they stay within 2 GiB of the first.
 const TRAPS: [u8; 14] = [0xCC, 0x3F, 0x37, 0x2F, 0x27, 0x1F, 0x1E, 0x17, 0x16, 0x0E, 0x07, 0x06, 0x61, 0x60];
 
 pub const USER_SPACE: Range<Address> = Address::new(0x1_0000)..Address::new(0x7FFF_FFFF_F000);
-/// The size of a mapping for trampolines. It is large enough that jumps from megabytes of code find a suitable third
-/// byte for their offsets in it. Untouched pages cost nothing.
+/// The size of a mapping for trampolines. A byte of a jump's offset may have to be an opcode that traps, and this size
+/// lets jumps from megabytes of code each find an address in the mapping whose third offset byte is one. Untouched
+/// pages cost nothing.
 const CHUNK: u64 = 1 << 20;
 const SMALLEST_CHUNK: u64 = 1 << 16;
 
-/// The conditions on the address of one trampoline.
+/// The conditions on where one trampoline may be placed. It must be within 2 GiB of all that it refers to, and some
+/// bytes in the offset of the jump to it may be allowed only certain values.
 #[derive(Clone)]
 pub struct AddressConstraint {
     /// The address from which the offset of the jump to the trampoline counts.
     origin: Address,
-    /// What each byte of that offset may be, lowest first.
+    /// The values that each byte of the 32-bit offset in the jump to the trampoline may have, lowest byte first.
     offset: [OffsetByte; 4],
     pub size: u64,
-    /// The range in which the trampoline reaches all that it refers to.
+    /// The address range in which the trampoline is within 2 GiB of everything that it refers to, as its 32-bit offsets
+    /// require.
     within: Range<Address>,
 }
 
 impl AddressConstraint {
-    /// The conditions for the trampoline of `window`, which has `size` bytes, and must reach all `references` with
-    /// 32-bit offsets.
+    /// The conditions on the address of a trampoline of `size` bytes for the relocated instructions of `window`. The
+    /// jump that replaces those must reach it, and it must reach all `references` with 32-bit offsets.
     pub fn new(window: &Window, size: u64, references: impl Iterator<Item = Address>) -> Self {
         Self { offset: window.offset_bytes(), ..Self::near(window.jump_end(), size, references) }
     }
 
-    /// The conditions for `size` bytes of code that may be anywhere in reach of `origin` and of all `references`.
+    /// The conditions on the address of `size` bytes of code that may be anywhere within 2 GiB of `origin` and of all
+    /// `references`.
     pub fn near(origin: Address, size: u64, references: impl Iterator<Item = Address>) -> Self {
         const REACH: u64 = i32::MAX as u64;
         let within = references.chain([origin]).fold(USER_SPACE, |within, address| {
@@ -58,7 +65,8 @@ impl AddressConstraint {
         matches!(self.offset[3], OffsetByte::Exactly(_))
     }
 
-    /// The lowest value from `least` up that the offset's byte number `byte` may have, or 0x100 if there is none.
+    /// The lowest value, from `least` up, that byte number `byte` of the offset in the jump to the trampoline may have,
+    /// or 0x100 if there is none.
     fn next_allowed(&self, byte: usize, least: u8) -> u64 {
         let next = match self.offset[byte] {
             OffsetByte::Any => Some(least),
@@ -68,7 +76,7 @@ impl AddressConstraint {
         next.map_or(0x100, u64::from)
     }
 
-    /// The lowest suitable address in the range `free`.
+    /// The lowest address in the range `free` at which the trampoline fits and meets these conditions.
     pub fn first_in(&self, free: &Range<Address>) -> Option<Address> {
         let free = intersection(free, &self.within);
         let mut address = free.start;
@@ -79,7 +87,8 @@ impl AddressConstraint {
             else {
                 return Some(address);
             };
-            // Raise the highest wrong byte to its next value, or carry into the byte above, and clear the bytes below.
+            // Skip to the next address whose jump offset could be allowed: raise the highest disallowed byte to its
+            // next allowed value, or carry into the byte above, and clear the bytes below.
             let next = self.next_allowed(wrong, bytes[wrong]);
             let unit = 1 << (8 * wrong);
             address += next * unit - u64::from(offset) % (unit << 8);
@@ -87,8 +96,9 @@ impl AddressConstraint {
         None
     }
 
-    /// Stricter conditions to try for a new chunk, best first, and at last these conditions themselves. A chunk that
-    /// suits the most demanding jump from here suits nearly all jumps from the same module.
+    /// The conditions to try when mapping new memory for trampolines: stricter ones, best first, and at last these
+    /// conditions themselves. The stricter ones require every byte of the jump's offset to be an opcode that traps,
+    /// because memory that suits such a jump suits nearly all jumps from the same module.
     pub fn preferences(&self) -> impl Iterator<Item = Self> {
         let band = |top: u8| {
             let start = i64::from(top as i8) << 24;
@@ -103,12 +113,14 @@ impl AddressConstraint {
         demanding.chain([self.clone()])
     }
 
-    /// Finds a chunk to map in `gap`, which is free. Returns the chunk, and the trampoline's address in it.
+    /// Chooses the pages to map for the trampoline within `gap`, an unmapped address range. Returns those pages, and
+    /// the trampoline's address in them.
     pub fn chunk_in(&self, gap: &Range<Address>) -> Option<(Range<Address>, Address)> {
         let gap = gap.start.checked_add(PAGE_SIZE - 1)?.align_down(PAGE_SIZE)..gap.end.align_down(PAGE_SIZE);
         let address = self.first_in(&gap)?;
         let start = address.align_down(PAGE_SIZE);
-        // The address that a punned jump needs suits no other jump, so a small chunk will do.
+        // A punned jump takes the top of its offset from the bytes after its function. The address that results suits
+        // no other jump, so a small mapping will do.
         let size = if self.is_punned() { SMALLEST_CHUNK } else { CHUNK };
         let end = (start + size).max((address + self.size).align_up(PAGE_SIZE)).min(gap.end);
         (end - start >= SMALLEST_CHUNK).then_some((start..end, address))

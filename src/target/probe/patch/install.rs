@@ -18,15 +18,17 @@ use crate::target::probe::plan::Window;
 use crate::target::probe::stopped::CodeMap;
 use crate::target::probe::{PatchTarget, StackDirectory};
 
-/// A trampoline that has been written to the target. Its patch may or may not be in place.
+/// A trampoline whose code has been written to the target. The jump or breakpoint that leads to it may or may not be in
+/// the program's code at present.
 pub struct Trampoline {
     pub window: Window,
     pub map: Arc<CodeMap>,
-    /// The bytes that take the place of the window's while the trampoline is in use.
+    /// The jump or `int3` that overwrites the program's original instructions while this trampoline is in use.
     pub patch: Vec<u8>,
-    /// The entry points of each moved instruction, in the window's order.
+    /// For each relocated instruction, in order, the addresses at which a thread can enter the trampoline to run it.
     pub entries: Vec<EntryPoints>,
-    /// The byte at `before_hooks` of each of the `entries`, which an eviction trap replaces.
+    /// The byte of code at `before_hooks` of each of the `entries`. An `int3` replaces it to drive threads out of the
+    /// trampoline when that is out of date, and this copy lets it be put back.
     pub first_bytes: Vec<u8>,
 }
 
@@ -37,7 +39,8 @@ impl Trampoline {
     }
 }
 
-/// Writes the trampolines of a `group` of windows that may be linked to each other. Returns `None` if there is no room.
+/// Allocates and writes a trampoline for each run of relocated instructions in `group`. The trampolines may jump
+/// directly to each other. Returns `None` if there is no free memory in reach.
 pub fn trampolines(
     group: &[Window],
     directory: StackDirectory,
@@ -46,7 +49,8 @@ pub fn trampolines(
 ) -> Result<Option<Vec<Trampoline>>> {
     let wanted = trampoline::link_targets(group);
     let mut codes = Vec::new();
-    // The trampolines of a group jump to each other, so each must be in reach of the span of those before it.
+    // The trampolines of a group jump to each other, so each must be within 2 GiB of all those placed before it. This
+    // is the address range that those span.
     let mut neighbours: Option<Range<Address>> = None;
     for window in group {
         let trial = TrampolineCode::new(window, window.address, directory, &wanted)?.out;
@@ -73,8 +77,9 @@ fn write(code: TrampolineCode, target: &mut dyn PatchTarget) -> Result<Trampolin
     Ok(Trampoline { window: window.clone(), map: Arc::new(out.into_map()), patch, entries, first_bytes })
 }
 
-/// Writes a copy of the instruction that `code` starts with, whose own address is `address`, with a stop behind it.
-/// Returns `None` if the instruction is a branch or the like, or if there is no room.
+/// Prepares a displaced single step: writes a copy of the instruction that `code` starts with, whose own address is
+/// `address`, followed by a stop for the tracer. Returns `None` if the instruction is a branch or the like, or if there
+/// is no free memory in reach.
 pub fn displaced_copy(
     code: &[u8],
     address: Address,

@@ -20,28 +20,34 @@ use crate::target::probe::plan::Pun;
 use crate::target::probe::stopped::CodeMap;
 use crate::target::probe::{PatchTarget, ProbeEngine, ProbeKind, StackDirectory, TrampolinePosition};
 
-/// Trampolines, by the address of their window.
+/// Trampolines, by the address of the first of the program's instructions that each replaces.
 pub(super) type Trampolines = BTreeMap<Address, Arc<Trampoline>>;
 
-/// The patches and the trampolines of one address space. [`Patcher::set`] changes them.
+/// Puts probes in the code of one address space, and keeps track of the overwritten instructions and their trampolines.
+/// [`Patcher::set`] changes the probes of one function.
 #[derive(Clone)]
 pub struct Patcher {
     pub(super) engine: ProbeEngine,
     pub(super) directory: StackDirectory,
     pub(super) arena: Arena,
-    /// Every body that has had hooks, by its address.
+    /// Every function, or separate part of one, that has ever had probes, by its start address.
     pub(super) bodies: BTreeMap<Address, PatchedBody>,
-    /// The trampolines whose patches are in place.
+    /// The trampolines in use: those to which a jump or a breakpoint in the program's code leads at present.
     pub(super) current: Trampolines,
-    /// All the code that has ever been written, by its own address.
+    /// The address map of every piece of generated code that has ever been written to the target, by its start address.
+    /// Old ones are kept, because a thread may still be running in them.
     pub(super) code: BTreeMap<Address, Arc<CodeMap>>,
-    /// For each instruction in a trampoline that has been single-stepped, the address of its displaced copy.
+    /// For each instruction in a trampoline that has been single-stepped, the address of the copy that was made for
+    /// that: the instruction, followed by a stop for the tracer.
     displaced: HashMap<Address, Address>,
-    /// For each `endbr64` whose hooks run behind it, the address at which they do.
+    /// For each `endbr64` at a function's entry whose probes were put on the next instruction, so that it need not be
+    /// overwritten, the address of that next instruction.
     pub(super) deferred: HashMap<Address, Address>,
-    /// For each eviction trap, the program's address that it stands for.
+    /// The `int3`s that have been put in outdated trampolines to drive threads out of them. Each one's address maps to
+    /// that of the program's instruction at which the thread is to go on.
     pub(super) evictions: BTreeMap<Address, Address>,
-    /// The addresses for which [`Patcher::was_patched`] holds.
+    /// Every address at which a probe has ever put a trapping opcode where the program has none, as
+    /// [`Patcher::was_patched`] reports.
     pub(super) trapped: BTreeSet<Address>,
 }
 
@@ -70,7 +76,8 @@ impl Patcher {
             let mut bytes = vec![0; trampoline.patch.len()];
             if target.read(trampoline.window.address, &mut bytes).is_ok() && bytes != trampoline.patch {
                 is_any_missing = true;
-                // Any other bytes than the original ones are the program's own business, such as a patch of its own.
+                // The probe is written again only if each byte is either the probe's or the original one. Any other
+                // value means that the program has modified its own code, which is left alone.
                 let mut known = bytes.iter().zip(trampoline.patch.iter().zip(&trampoline.window.original));
                 if known.all(|(byte, (patched, original))| byte == patched || byte == original) {
                     reverted.push(trampoline.as_ref());
@@ -91,13 +98,15 @@ impl Patcher {
         self.trapped.retain(|address| !unmapped.contains(address));
     }
 
-    /// The kind of probe that serves the hooks at `hook_address`, if any does.
+    /// Whether the probe at `hook_address` is reached by a jump or by a breakpoint, or `None` if there is no probe
+    /// there.
     pub fn probe_kind(&self, hook_address: Address) -> Option<ProbeKind> {
         self.covering(self.where_hooks_run(hook_address)).map(|trampoline| trampoline.window.kind)
     }
 
-    /// Where a thread that has trapped at `address` goes on, so that the hooks there run and then the instruction.
-    /// Returns `None` unless `address` is an instruction start under a current patch, or an eviction trap.
+    /// The address at which a thread that has trapped at `address` is to go on, so that it runs the probes there and
+    /// then the relocated instruction. Returns `None` unless `address` is the start of an instruction that a probe has
+    /// overwritten, or an `int3` that was put in an outdated trampoline.
     pub fn redirect(&self, address: Address) -> Option<Address> {
         match self.evictions.get(&address) {
             Some(&original) => Some(self.entries(original).map_or(original, |entries| entries.before_hooks)),
@@ -105,8 +114,8 @@ impl Patcher {
         }
     }
 
-    /// Where a thread goes on so that the instruction at `address` runs without its hooks. Returns `None` unless the
-    /// instruction starts under a current patch.
+    /// The address in a trampoline at which a thread runs the instruction from `address`, but skips the probes on it.
+    /// Returns `None` unless a probe has overwritten that instruction.
     pub fn resume_after_hooks(&self, address: Address) -> Option<Address> {
         self.entries(self.where_hooks_run(address)).map(|entries| entries.after_hooks)
     }
@@ -117,18 +126,21 @@ impl Patcher {
         self.trapped.contains(&address)
     }
 
-    /// What the address `pc` means to the program, if it is in any trampoline, current or retired.
+    /// How the state of a thread that is stopped at `pc` relates to the program's own, if `pc` is in a trampoline.
+    /// Trampolines that are no longer in use count too.
     pub fn locate(&self, pc: Address) -> Option<TrampolinePosition> {
         Some(self.code_at(pc)?.position(pc))
     }
 
-    /// If a trampoline starts to save the registers at `pc`, the address at which that code has got its frame.
+    /// If a trampoline starts to save the registers at `pc`, the address at which that code has found its save area and
+    /// put the first registers there. The tracer can do that part for a thread, and resume it at this address.
     pub fn frame_entry(&self, pc: Address) -> Option<Address> {
         self.code_at(pc)?.frame_entries.get(&pc).copied()
     }
 
-    /// Finds or writes a copy of the trampoline's instruction at `pc`, with a stop behind it, and returns the copy's
-    /// address. `code` are the bytes at `pc`. Returns `None` for a branch or the like, or if there is no room.
+    /// Prepares a displaced single step of the trampoline's instruction at `pc`, whose bytes are `code`. It finds or
+    /// writes a copy that is followed by a stop for the tracer, and returns the copy's address. Returns `None` for a
+    /// branch or the like, or if there is no free memory in reach.
     pub fn displace(&mut self, target: &mut dyn PatchTarget, pc: Address, code: &[u8]) -> Result<Option<Address>> {
         if !self.displaced.contains_key(&pc)
             && let Some(copy) = install::displaced_copy(code, pc, &mut self.arena, target)?
@@ -139,7 +151,8 @@ impl Patcher {
         Ok(self.displaced.get(&pc).copied())
     }
 
-    /// Whether a patch covers `address`, or a punned jump borrows the byte there.
+    /// Whether changing the byte at `address` would break a probe: either the probe has overwritten it, or the probe's
+    /// jump uses that byte of the following code as part of its offset.
     pub fn relies_on(&self, address: Address) -> bool {
         let mut nearest = self.current.range(..=address).rev().take(Pun::MOST_BORROWED + 1);
         nearest.any(|(_, trampoline)| address < trampoline.window.borrowed().end)
@@ -170,7 +183,8 @@ impl Patcher {
         self.deferred.get(&address).copied().unwrap_or(address)
     }
 
-    /// The current trampolines whose patches overlap `range`, from the highest address down.
+    /// The trampolines in use whose jump or breakpoint overwrites any of the program's code in `range`, from the
+    /// highest address down.
     pub(super) fn overlapping(&self, range: Range<Address>) -> impl Iterator<Item = &Arc<Trampoline>> {
         let before_end = self.current.range(..range.end).rev().map(|(_, trampoline)| trampoline);
         before_end.take_while(move |trampoline| trampoline.window.patched().end > range.start)

@@ -15,19 +15,21 @@ use crate::base::address::Address;
 use crate::target::probe::decode::InstructionAddresses;
 use crate::target::probe::{INT3, PatchTarget};
 
-/// One byte of the code that an old or a new patch covers.
+/// One byte of the program's code that an old or a new probe overwrites, with its present value and the one that it is
+/// to get.
 #[derive(Clone, Copy)]
 struct Byte {
     now: u8,
     wanted: u8,
     /// Whether an instruction of the program's starts at this byte.
     is_start: bool,
-    /// Whether this is the first byte of a new window.
+    /// Whether this is the first byte of a new probe's jump or breakpoint. It is written last, once the rest of the
+    /// jump is in place.
     is_head: bool,
 }
 
-/// Replaces the patches of the trampolines `old` by those of `new`. After an error the old patches are back, if the
-/// target allows it.
+/// Removes from the program's code the jumps and breakpoints that lead to the trampolines `old`, and writes those for
+/// `new`, while other threads may be running. After an error the old ones are back, if the target can still be written.
 pub fn replace(target: &mut dyn PatchTarget, old: &[&Trampoline], new: &[&Trampoline]) -> Result<()> {
     let mut bytes = BTreeMap::new();
     for (trampolines, is_new) in [(old, false), (new, true)] {
@@ -61,9 +63,9 @@ pub fn replace(target: &mut dyn PatchTarget, old: &[&Trampoline], new: &[&Trampo
     outcome
 }
 
-/// The addresses that must trap first: those of the branches that are to skip a hook, each after the start of the old
-/// window that holds it. If the hook's own address trapped before them, a thread that is looping would seem to arrive
-/// afresh.
+/// The addresses that must get an `int3` first when probes are rewritten in running code. They are the loops' back
+/// edges that are to skip a probe at their destination, each preceded by the start of the old probe that overwrites it.
+/// If the destination trapped before them, a thread that is only looping would seem to arrive afresh.
 fn loop_branches(old: &[&Trampoline], new: &[&Trampoline]) -> Vec<Address> {
     let heads: BTreeMap<_, _> =
         old.iter().flat_map(|it| it.window.starts().map(|start| (start, it.window.address))).collect();
@@ -86,7 +88,9 @@ struct Rewrite<'a> {
 }
 
 impl Rewrite<'_> {
-    /// Goes through the phases. The instruction starts in `urgent` get their `int3` before all others.
+    /// Rewrites code that threads may be running: first each instruction start gets an `int3`, then the bytes between
+    /// them change, and then the starts get their final values. The starts in `urgent` get their `int3` before all
+    /// others.
     fn run(&mut self, urgent: &[Address]) -> Result<()> {
         let all: Vec<_> = self.bytes.iter().map(|(&address, &byte)| (address, byte)).collect();
         if all.is_empty() {

@@ -15,32 +15,37 @@ use crate::target::probe::decode::{FlowKind, InstructionAddresses, Listing};
 use crate::target::probe::plan::{self, Jumps, NO_ROOM, Pun, Requirement, Requirements, Window, linked_groups};
 use crate::target::probe::{Body, Hook, INT3, PatchTarget, ProbeEngine, Retry};
 
-/// What the caller of [`Patcher::set`] wants of a body.
+/// The probes that the caller of [`Patcher::set`] wants in one function, or in one separate part of it.
 #[derive(Clone, PartialEq)]
 struct PatchRequest {
     hooks: Vec<Hook>,
-    /// For each retry, the address of its jump, and the address that the jump is to lead to.
+    /// The jumps from this code back to a function's entry that must skip the probes there, because they are not calls.
+    /// Each is the jump's address, and the address in the entry's trampoline that it is to lead to instead.
     bypasses: Vec<(Address, Address)>,
-    /// The addresses in or just behind the body that no jump may cover or borrow.
+    /// The addresses in or just after this code, such as a debugger's breakpoints, that a probe's jump must neither
+    /// overwrite nor use as part of its offset.
     avoid: Vec<Address>,
 }
 
-/// What the patcher knows of a body that has had hooks.
+/// The disassembly and the trampolines of a function, or of a separate part of one, that has or has had probes.
 #[derive(Clone)]
 pub(super) struct PatchedBody {
     listing: Arc<Listing>,
-    /// The request that the code now meets, or `None` if the last change failed or its code was unmapped.
+    /// The probes that are installed in this code now, as they were requested. It is `None` if the last change failed,
+    /// or the code was unmapped.
     request: Option<PatchRequest>,
-    /// How many of the choices of [`Jumps`] have found no memory for their trampolines. They are not tried again.
+    /// How many of the ever more restrictive strategies in [`Jumps`] have failed for this code, because there was no
+    /// free memory where their jumps could lead. They are not tried again.
     failed_choices: usize,
-    /// The body's trampolines whose patches are in place.
+    /// The trampolines to which the jumps and breakpoints in this code lead at present.
     current: Trampolines,
-    /// Every group of linked trampolines that has been made for the body, by the address of the group's first window.
+    /// All the trampolines that have ever been made for this code, so that they can be used again. Those that jump to
+    /// each other form a group, and the key is the first address in the program that the group replaces.
     made: HashMap<Address, Vec<Vec<Arc<Trampoline>>>>,
 }
 
 impl PatchedBody {
-    /// Forgets the patches in the range `unmapped`.
+    /// Forgets the probes in the address range `unmapped`, whose code is gone.
     pub(super) fn forget(&mut self, unmapped: &Range<Address>) {
         let count = self.current.len();
         self.current.retain(|address, _| !unmapped.contains(address));
@@ -50,19 +55,22 @@ impl PatchedBody {
     }
 }
 
-/// A body whose punned jump borrows bytes from the code behind it.
+/// A function whose probe had no room for a whole jump, so that the jump uses the first bytes of the following code as
+/// the end of its offset. It must be patched again whenever those bytes change.
 struct Borrower {
     listing: Arc<Listing>,
     request: PatchRequest,
-    /// The address of the first byte that the jump borrows.
+    /// The address of the first byte after the function that the probe's jump uses as part of its offset.
     borrowed: Address,
 }
 
 impl Patcher {
-    /// Makes `hooks` the hooks of `body`, in place of those that it had. No jump will cover an address in `avoid`,
-    /// where a debugger has breakpoints. Other threads may be running, but their traps must wait until this returns.
+    /// Installs the probes `hooks` in the code `body`, in place of those that it had. No jump will overwrite an address
+    /// in `avoid`, where a debugger has breakpoints. Other threads may be running, but their traps must not be handled
+    /// until this returns.
     ///
-    /// For a body with `retries`, call this again whenever the hooks at their entries have been set.
+    /// `retries` are the jumps from `body` back to a function's entry, which must skip the probes there. If there are
+    /// any, call this again whenever the probes at those entries have been set.
     pub fn set(
         &mut self,
         target: &mut dyn PatchTarget,
@@ -86,8 +94,8 @@ impl Patcher {
         if is_current {
             return Ok(());
         }
-        // The jumps that borrow this body's first bytes give way while those change, and are then planned for the new
-        // ones.
+        // A probe's jump at the end of the preceding function may use this one's first bytes as part of its offset.
+        // Such jumps are taken out while the bytes change, and are then planned again for the new bytes.
         let borrowers = self.borrowers_of(body.address..end);
         let mut outcome = self.stop_borrowing(target, &borrowers).and_then(|()| self.set_one(target, body, request));
         for Borrower { listing, request, .. } in borrowers {
@@ -99,7 +107,8 @@ impl Patcher {
         outcome
     }
 
-    /// Patches each of `borrowers` anew so that it borrows nothing, the farthest first.
+    /// Patches each function in `borrowers` anew, so that no jump of its probes uses bytes of the following code as
+    /// part of its offset. The one at the lowest address goes first.
     fn stop_borrowing(&mut self, target: &mut dyn PatchTarget, borrowers: &[Borrower]) -> Result<()> {
         for borrower in borrowers.iter().rev() {
             let mut request = borrower.request.clone();
@@ -109,7 +118,8 @@ impl Patcher {
         Ok(())
     }
 
-    /// The bodies whose punned jumps borrow from the range `lender`, or from another such body, the nearest first.
+    /// The functions just before the address range `lender` that have a probe whose jump uses bytes of that range as
+    /// part of its offset, or bytes of another such function. The nearest comes first.
     fn borrowers_of(&self, mut lender: Range<Address>) -> Vec<Borrower> {
         let mut borrowers = Vec::new();
         for (&address, patched) in self.bodies.range(..lender.start).rev() {
@@ -123,7 +133,8 @@ impl Patcher {
                     });
                     lender.start = address;
                 }
-                // A jump may reach past a function of one or two bytes, so the search goes on before such a function.
+                // The offset of a probe's jump may extend right across a function of one or two bytes, so the search
+                // goes on to the function before such a short one.
                 _ if address + Pun::MOST_BORROWED as u64 > lender.start => {}
                 _ => break,
             }
@@ -131,7 +142,8 @@ impl Patcher {
         borrowers
     }
 
-    /// Makes `body` meet `request`, with no regard for the bodies that borrow from it.
+    /// Installs the probes of `request` in `body`. The caller must deal with the jumps in preceding functions that use
+    /// the first bytes of `body` as part of their offsets.
     fn set_one(&mut self, target: &mut dyn PatchTarget, body: &Body, request: PatchRequest) -> Result<()> {
         let mut patched = match self.bodies.remove(&body.address) {
             Some(patched) if patched.listing.body == *body => patched,
@@ -152,8 +164,8 @@ impl Patcher {
         outcome
     }
 
-    /// Writes the trampolines that `request` needs, swaps the body's old patches for theirs, and then updates the
-    /// eviction traps.
+    /// Writes the trampolines that `request` needs, and swaps the function's old jumps and breakpoints for ones that
+    /// lead to them. Then it puts `int3`s in the outdated trampolines, to drive out any thread that is still in one.
     fn update(
         &mut self,
         target: &mut dyn PatchTarget,
@@ -173,7 +185,8 @@ impl Patcher {
         let old = difference(&patched.current, &wanted);
         let new = difference(&wanted, &patched.current);
         let moved = new.iter().flat_map(|trampoline| &trampoline.window.moved).map(|moved| &moved.instruction);
-        // A trap that the program has itself must never be taken for a patch that has just been removed.
+        // An address at which the program has a trapping instruction of its own is not recorded. Otherwise that trap
+        // would later be mistaken for one from a probe that has just been removed.
         let without_own_trap = moved.filter(|it| FlowKind::of(it) != FlowKind::Trap || it.mnemonic() == Mnemonic::Hlt);
         self.trapped.extend(without_own_trap.map(|instruction| instruction.start()));
         rewrite::replace(target, &old, &new)?;
@@ -192,8 +205,8 @@ impl Patcher {
         self.update_evictions(target, patched, &requirements)
     }
 
-    /// Plans the windows, and finds or writes their trampolines. Each time that there is no room, it plans with fewer
-    /// jumps.
+    /// Chooses the runs of instructions to relocate, and finds or writes their trampolines. Each time that there is no
+    /// free memory where the jumps could lead, it plans again with fewer jumps and more breakpoints.
     fn prepare(
         &mut self,
         target: &mut dyn PatchTarget,
@@ -203,7 +216,7 @@ impl Patcher {
     ) -> Result<Trampolines> {
         let listing = patched.listing.clone();
         let Body { address, code, .. } = &listing.body;
-        // Symbols may overlap, so another body's patches can lie in this one.
+        // Symbols may overlap, so the probes of another function can have overwritten bytes of this one.
         let foreign: BTreeSet<_> = (self.overlapping(*address..*address + code.len() as u64))
             .filter(|trampoline| !patched.current.contains_key(&trampoline.window.address))
             .flat_map(|trampoline| Address::each_in(trampoline.window.patched()))
@@ -237,7 +250,8 @@ impl Patcher {
         bail!("cannot probe the function at {address:#x}: there is no free memory within 2 GiB of it")
     }
 
-    /// Finds or writes the trampolines of `windows`. Returns `None` if there is no room.
+    /// Returns a trampoline for each of `windows`, the runs of instructions to relocate. It reuses an earlier one for
+    /// the same run, or else writes a new one. Returns `None` if there is no free memory in reach.
     fn provide(
         &mut self,
         target: &mut dyn PatchTarget,
@@ -261,8 +275,9 @@ impl Patcher {
         Ok(Some(provided))
     }
 
-    /// Puts an eviction trap at each instruction of the body's trampolines that does not meet `requirements`, and takes
-    /// the traps away from those that do. If there are no hooks left, any trampoline will do.
+    /// Drives threads out of the function's outdated trampolines. It puts an `int3` before each relocated instruction
+    /// whose probes do not meet `requirements`, and takes it away where they do again. If no probes are wanted any
+    /// more, any trampoline will do, and none gets an `int3`.
     fn update_evictions(
         &mut self,
         target: &mut dyn PatchTarget,
@@ -291,8 +306,9 @@ impl Patcher {
     }
 }
 
-/// The choices of a punned jump at the end of a body, one for each number of prefixes. If the bytes behind the body
-/// cannot be relied on, each is `None`, so that the later choices keep their indices.
+/// The ways to fit a jump into fewer than five bytes at the end of a function, by letting its offset run on into the
+/// bytes that follow. There is one for each number of padding prefixes. If those bytes cannot be relied on, each is
+/// `None`, so that the later choices keep their indices.
 fn puns(target: &mut dyn PatchTarget, listing: &Listing, avoid: &[Address]) -> Vec<Option<Jumps>> {
     let end = listing.instructions.last().map_or(listing.body.address, |last| last.end());
     let mut following = [0; Pun::MOST_BORROWED];

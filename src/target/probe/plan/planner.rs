@@ -15,37 +15,46 @@ use crate::target::probe::decode::{FlowKind, InstructionAddresses, Listing, dest
 use crate::target::probe::{JUMP_LENGTH, ProbeKind};
 
 const MAX_WINDOW_BYTES: usize = 256;
-/// How many windows may be tried for one requirement, including those for the branches into its window.
+/// The most runs of instructions that the planner tries to relocate in order to fit one probe's jump. This includes the
+/// runs that it tries for branches into the overwritten bytes, which must be relocated too.
 const ATTEMPTS: usize = 200;
-/// How long a chain of windows may be in which each exists only for a branch into the one before.
+/// A branch into the bytes that a probe's jump overwrites must be relocated too, under a jump of its own, which may
+/// overwrite the target of yet another branch. This is the longest such chain.
 const MAX_DEPTH: usize = 4;
 
-// What a window costs, in rough proportion to the time that it adds. Each plain instruction costs 1.
-/// The cost of each earlier window that the new one swallows.
+// The cost of merging an already planned run of relocated instructions into a new run. The planner picks the cheapest
+// run for each probe's jump to overwrite. Costs are in rough proportion to the added run time, and a plain instruction
+// costs 1.
 const MERGE_COST: usize = 2;
 const ENDBR_COST: usize = 4;
-/// The cost of a call, which is high because the processor mispredicts the return from an imitated one.
+/// The planner's cost for relocating a call to a trampoline. It is high because the call is imitated with a push and a
+/// jump, so the processor mispredicts the return.
 const CALL_COST: usize = 24;
-/// The cost of each branch from outside into the window's interior, which needs a window of its own.
+/// The planner's cost for each branch from elsewhere into the middle of the instructions that a probe's jump
+/// overwrites. Such a branch has to be relocated too.
 const BRANCH_COST: usize = 16;
-/// The cost of an instruction that may be reached in a way that the listing does not show, and that then traps.
+/// The planner's cost for overwriting an instruction that may be reached in a way that the disassembly does not show,
+/// as through a jump table. Each such arrival would trap to the tracer.
 const HIDDEN_ENTRY_COST: usize = 1000;
 
-/// Which jumps the planner may use. The patcher tries fewer each time that it finds no memory for the trampolines.
+/// Which kinds of jump may lead from the program's code to a trampoline. Each time that no memory is free where the
+/// jumps could lead, planning is repeated with a more restrictive choice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Jumps {
-    /// Any whole jump, and this pun where the end of the body has no room for a whole one.
+    /// Any five-byte jump. Where the end of the function has no room for one, also this punned jump, whose offset runs
+    /// on into the bytes after the function.
     Punned(Pun),
-    /// Any whole jump.
+    /// Any jump whose five bytes all fit in the function and its padding.
     Any,
-    /// Only jumps whose offset may have any top byte, so that the trampoline can be close by.
+    /// Only jumps whose last byte does not fall on the start of an instruction. That byte, the top of the offset, then
+    /// need not be an opcode that traps, so the trampoline can be close by.
     Near,
-    /// No jumps, for this reason.
+    /// No jumps, so that every probe is a breakpoint. The text gives the reason, for the user.
     Forbidden(&'static str),
 }
 
-/// Chooses windows that hold every instruction in `requirements`, in ascending order. No jump covers an address in
-/// `avoid`.
+/// Chooses the windows, the runs of instructions that are moved to trampolines, so that every instruction in
+/// `requirements` is in one. Returns them in ascending order. No jump to a trampoline overwrites an address in `avoid`.
 pub fn windows(listing: &Listing, requirements: &Requirements, avoid: &[Address], jumps: Jumps) -> Vec<Window> {
     let avoided = avoid.iter().filter_map(|&address| listing.holding(address)).collect();
     let mut planner = Planner { listing, avoided, jumps, runs: BTreeMap::new(), undo_log: Vec::new(), attempts: 0 };
@@ -62,7 +71,8 @@ pub fn windows(listing: &Listing, requirements: &Requirements, avoid: &[Address]
         windows.push(planner.window(start..end, ProbeKind::Jump, requirements));
     }
     for (index, reason) in refusals {
-        // The window of a later instruction may have covered this one after all.
+        // No jump could be fitted for this instruction, but the jump for a later one may have covered it after all. If
+        // not, it gets a breakpoint.
         if planner.run_holding(index).is_none() {
             windows.push(planner.window(index..index + 1, ProbeKind::Breakpoint(reason), requirements));
         }
@@ -73,7 +83,7 @@ pub fn windows(listing: &Listing, requirements: &Requirements, avoid: &[Address]
 
 /// A run of instructions, by their indices.
 type Run = Range<usize>;
-/// The reason why a jump is not possible, in words for the user.
+/// The reason why a probe cannot be a jump, and has to be a breakpoint, in words for the user.
 type Refusal = &'static str;
 
 pub const NO_ROOM: Refusal = "there is no free memory where a jump from here could lead";
@@ -82,15 +92,17 @@ const BRANCHED_INTO: Refusal = "a branch leads into the bytes that a jump would 
 
 struct Planner<'a> {
     listing: &'a Listing,
-    /// The instructions that no jump may cover.
+    /// The indices of the instructions that a probe's jump must not overwrite, such as those with a debugger's
+    /// breakpoint.
     avoided: BTreeSet<usize>,
     jumps: Jumps,
-    /// The start and end of each run that gets a jump.
+    /// The runs of instructions that have been chosen so far to be replaced by a jump to a trampoline. The index of
+    /// each run's first instruction maps to the index after its last.
     runs: BTreeMap<usize, usize>,
-    /// Each changed start in `runs` with the end that it had before, if any, so that a failed attempt can be taken
-    /// back.
+    /// The changes to `runs`, so that a failed attempt to fit a jump can be rolled back. Each is a key of that map with
+    /// the value that it had before, if any.
     undo_log: Vec<(usize, Option<usize>)>,
-    /// The number of windows that may still be tried for the present requirement.
+    /// The remaining search budget for the present probe: how many more runs of instructions may be tried for its jump.
     attempts: usize,
 }
 
@@ -99,8 +111,8 @@ impl Planner<'_> {
         self.runs.range(..=index).next_back().map(|(&start, &end)| start..end).filter(|run| run.contains(&index))
     }
 
-    /// Puts the instruction `index` under a jump, or fails and changes nothing. `depth` limits the chain of further
-    /// windows.
+    /// Chooses a run of instructions around `index` to replace by a jump to a trampoline, or fails and changes nothing.
+    /// Branches into that run need jumps of their own, and `depth` limits that recursion.
     fn cover(&mut self, index: usize, depth: usize) -> Result<(), Refusal> {
         if let Jumps::Forbidden(reason) = self.jumps {
             return Err(reason);
@@ -122,7 +134,8 @@ impl Planner<'_> {
             }
         }
         candidates.sort_by_key(|(cost, _)| *cost);
-        // A pun comes last, because it needs a mapping of its own, and changes with the next function's patches.
+        // A punned jump, whose offset overlaps the next function's bytes, is the last resort. It needs a mapping of its
+        // own, and has to be redone whenever that function is patched.
         for run in self.punned_runs(index) {
             if let Ok(cost) = self.cost(run.clone()) {
                 candidates.push((cost, run));
@@ -138,7 +151,8 @@ impl Planner<'_> {
         Err(refusal.unwrap_or(TOO_SHORT))
     }
 
-    /// The runs that hold the instruction `index` and are just long enough for a jump, with the latest start first.
+    /// The runs of consecutive instructions that include the instruction `index`, and are just long enough to be
+    /// overwritten by a five-byte jump. The run that starts latest comes first.
     fn shortest_runs(&self, index: usize) -> Vec<Run> {
         let has_room = |run: Run| self.listing.bytes(run).len() as u64 >= JUMP_LENGTH;
         let mut runs = Vec::new();
@@ -154,19 +168,21 @@ impl Planner<'_> {
         runs
     }
 
-    /// The runs that hold the instruction `index`, reach the end of the body, and are too short for a whole jump.
+    /// The runs of instructions that include `index`, reach the end of the function, and are shorter than five bytes.
+    /// Only a punned jump, whose offset runs on into the following bytes, can replace one.
     fn punned_runs(&self, index: usize) -> impl Iterator<Item = Run> {
         let end = self.listing.instructions.len();
         let runs = (0..=index).rev().map(move |start| start..end);
         let short = runs.take_while(|run| (self.listing.bytes(run.clone()).len() as u64) < JUMP_LENGTH);
-        // The prefixes and the opcode must all lie in the first instruction, because the start of any other has to
-        // trap.
+        // The jump's prefixes and opcode must all lie within the first overwritten instruction, because the byte at the
+        // start of any later instruction has to be an opcode that traps.
         short.filter(
             |run| matches!(self.jumps, Jumps::Punned(pun) if pun.prefixes < self.listing.instructions[run.start].len()),
         )
     }
 
-    /// Gives `run` a jump, and covers the branches into its interior. If one cannot be covered, all that is taken back.
+    /// Plans a jump over the instructions in `run`, and further jumps over each branch that leads into the middle of
+    /// them. If one of those cannot be fitted, all of it is rolled back, and this returns false.
     fn try_run(&mut self, run: Run, depth: usize) -> bool {
         let checkpoint = self.undo_log.len();
         let swallowed = self.runs.extract_if(run.clone(), |_, _| true);
@@ -187,7 +203,8 @@ impl Planner<'_> {
         works
     }
 
-    /// The cost of putting a jump over `run`, or the reason why that is not possible.
+    /// The estimated run-time cost of moving the instructions in `run` to a trampoline and overwriting them with a
+    /// jump, or the reason why that is not possible.
     fn cost(&self, run: Run) -> Result<usize, Refusal> {
         let listing = self.listing;
         if listing.bytes(run.clone()).len() > MAX_WINDOW_BYTES {
@@ -221,7 +238,8 @@ impl Planner<'_> {
         Ok(cost)
     }
 
-    /// The cost of the ways to reach the instruction `index`, inside `run`, other than from the instruction before it.
+    /// The extra cost of overwriting the instruction `index`, in the middle of `run`, that comes from the branches and
+    /// jump tables which may lead straight to it.
     fn interior_cost(&self, index: usize, run: &Run) -> Result<usize, Refusal> {
         let listing = self.listing;
         let sources = listing.sources(index);
@@ -233,8 +251,8 @@ impl Planner<'_> {
         let starts_block = !is_nop(index) && before.is_some_and(|before| listing.flow(before).is_dead_end());
         let is_reached = before.is_some_and(|before| (before + 1..=index).any(|it| !listing.sources(it).is_empty()));
         let hidden = match (starts_block, is_reached, listing.has_indirect_jump) {
-            // A case of a switch may run far more often than the hook, and would trap each time. A breakpoint costs
-            // less.
+            // This may be a case of a `switch`, which may run far more often than the probed instruction, and would
+            // trap each time if a jump overwrote it. A breakpoint for the probe costs less.
             (true, false, true) => return Err("a jump table may lead into the bytes that a jump would cover"),
             (true, false, false) | (true, true, true) => HIDDEN_ENTRY_COST,
             _ => 0,

@@ -11,17 +11,20 @@ use crate::target::probe::{Hook, Step};
 /// What a trampoline must do at one instruction, beside running it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Requirement {
-    /// The steps to run before the instruction.
+    /// The generated functions of the probes on this instruction, which are called in order before it runs.
     pub steps: Vec<Step>,
-    /// For a branch that must skip some of the hooks at its destination, the steps there that it still runs.
+    /// Set for a loop's back edge that must skip some of the probes at its destination. It lists the generated
+    /// functions there that the branch still calls.
     pub looping: Option<Vec<Step>>,
-    /// For the jump of a [`Retry`](crate::target::probe::Retry), the address to go to instead: the one behind the hooks
-    /// in the trampoline of its destination.
+    /// Set for a jump back to a function's entry that is not a call, a [`Retry`](crate::target::probe::Retry). It is
+    /// the address to jump to instead: the one in the entry's trampoline just after the probes.
     pub bypass: Option<Address>,
 }
 
 impl Requirement {
-    /// Whether code that meets this requirement will do for `wanted`, neither losing an event nor making one up.
+    /// Whether a trampoline that was built for this requirement can stay in use when `wanted` is required, neither
+    /// losing an event nor making one up. It must call at least the wanted probe functions, and treat a branch in the
+    /// same way.
     pub fn serves_for(&self, wanted: &Self) -> bool {
         self.looping == wanted.looping
             && self.bypass == wanted.bypass
@@ -29,10 +32,12 @@ impl Requirement {
     }
 }
 
-/// The requirements of a body, by the index of their instruction. Each such instruction has to be moved.
+/// What a trampoline must do at each affected instruction of a function, by the instruction's index. Every instruction
+/// that is listed has to be relocated.
 pub type Requirements = BTreeMap<usize, Requirement>;
 
-/// Turns `hooks` into requirements. Fails if one of them is at an instruction that cannot be probed.
+/// Works out which instructions of `listing` must be relocated for the probes in `hooks`, and what a trampoline must do
+/// at each. Fails if a probe is at an instruction that cannot be probed.
 pub fn requirements(listing: &Listing, hooks: &[Hook]) -> Result<Requirements> {
     let mut hooked: BTreeMap<usize, Vec<&Hook>> = BTreeMap::new();
     for hook in hooks {
@@ -41,7 +46,8 @@ pub fn requirements(listing: &Listing, hooks: &[Hook]) -> Result<Requirements> {
             .with_context(|| format!("cannot probe {address:#x}: no instruction of the function starts there"))?;
         let instruction = &listing.instructions[index];
         let is_jump = listing.flow(index).is_jump();
-        // A trampoline tests a jump's condition twice, and `loop` would then count twice.
+        // To report a conditional jump's destination, a trampoline runs its test twice. That rules out the `loop`
+        // instructions, which would decrement rcx twice.
         let counts = instruction.is_loop() || instruction.is_loopcc();
         ensure!(
             !hook.step.reads_destination

@@ -14,17 +14,21 @@ use crate::target::probe::{JUMP_LENGTH, ProbeKind, Step};
 pub struct Moved {
     pub instruction: Instruction,
     pub requirement: Requirement,
-    /// For a *linked* branch, which goes straight to the moved copy of its destination, the steps that it runs there.
+    /// Set if this is a *linked* branch, one that jumps straight to the relocated copy of its destination. It lists the
+    /// probe functions that the branch must run on arrival.
     pub link: Option<Vec<Step>>,
-    /// Whether the instruction is a jump that may leave the body.
+    /// Whether the instruction is a jump that may leave its function, or its contiguous part of the function, as a tail
+    /// call does.
     pub jumps_out: bool,
-    /// Whether the instruction may fall through into the code behind the body.
+    /// Whether the instruction is the last of its function, or of its contiguous part of the function, and may fall
+    /// through into the code that follows.
     pub falls_out: bool,
     pub live: LiveState,
 }
 
 impl Moved {
-    /// For a linked branch, its original destination and the steps that it runs there.
+    /// If this is a branch that jumps straight to the relocated copy of its destination, returns that destination's
+    /// original address, and the probe functions to run on arrival.
     pub fn linked_to(&self) -> Option<(Address, &[Step])> {
         destination(&self.instruction).zip(self.link.as_deref())
     }
@@ -34,9 +38,11 @@ impl Moved {
 /// function, whatever they are, and the trampoline is put where that offset leads. This is called instruction punning.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Pun {
-    /// The number of prefixes before the jump. Each moves its offset by a byte, and so gives another choice of address.
+    /// The number of no-op prefixes before the jump's opcode. Each shifts the offset by a byte, so that it overlaps
+    /// other bytes of the following code, and gives another choice of address for the trampoline.
     pub prefixes: usize,
-    /// The bytes that follow the function, which the jump *borrows*.
+    /// The bytes that follow the function. The jump *borrows* them: they stay unchanged, and serve as the high bytes of
+    /// its offset.
     pub following: [u8; Pun::MOST_BORROWED],
 }
 
@@ -45,13 +51,16 @@ impl Pun {
     pub const MOST_PREFIXES: usize = 3;
 }
 
-/// What a byte of a jump's offset may be.
+/// The values that one byte of the 32-bit offset in a probe's jump may have. This limits where the jump's trampoline
+/// can be placed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OffsetByte {
     Any,
-    /// An instruction of the program's starts at this byte, so it must be an opcode that traps.
+    /// This byte overwrites the start of one of the program's instructions. A thread may still branch to it, so it must
+    /// be an opcode that traps.
     Trap,
-    /// The byte is borrowed by a punned jump, and has this value already.
+    /// The byte lies past the end of the function, where the jump overlaps code that cannot be changed, so it must keep
+    /// this value.
     Exactly(u8),
 }
 
@@ -59,7 +68,8 @@ pub enum OffsetByte {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Window {
     pub address: Address,
-    /// The bytes of the moved instructions, and of any `int3` padding that the jump needs.
+    /// The original bytes of the relocated instructions, and of any `int3` padding after the function that the probe's
+    /// jump also overwrites.
     pub original: Vec<u8>,
     pub moved: Vec<Moved>,
     pub kind: ProbeKind,
@@ -67,7 +77,8 @@ pub struct Window {
 }
 
 impl Window {
-    /// The addresses of the bytes that the patch replaces.
+    /// The addresses of the program's bytes that the probe overwrites: all the relocated instructions for a jump, or
+    /// one byte for a breakpoint.
     pub fn patched(&self) -> Range<Address> {
         self.address..self.address + if self.kind == ProbeKind::Jump { self.original.len() as u64 } else { 1 }
     }
@@ -81,18 +92,20 @@ impl Window {
         self.pun.map_or(0, |pun| pun.prefixes)
     }
 
-    /// The address from which the jump's offset counts.
+    /// The address just past the jump to the trampoline, to which the jump's 32-bit offset is relative.
     pub fn jump_end(&self) -> Address {
         self.address + self.prefixes() as u64 + JUMP_LENGTH
     }
 
-    /// The addresses of the bytes behind the window that a punned jump relies on. For other patches the range is empty.
+    /// The addresses past the end of the function whose existing bytes serve as the end of the probe's jump. The range
+    /// is empty if the whole jump fits, or if the probe is a breakpoint.
     pub fn borrowed(&self) -> Range<Address> {
         let end = self.patched().end;
         end..if self.pun.is_some() { self.jump_end() } else { end }
     }
 
-    /// What each byte of the jump's offset may be, lowest first.
+    /// The values that each byte of the 32-bit offset in the jump to the trampoline may have, lowest byte first. A byte
+    /// that overwrites the start of an instruction must be an opcode that traps.
     pub fn offset_bytes(&self) -> [OffsetByte; 4] {
         std::array::from_fn(|byte| {
             let address = self.jump_end() - 4 + byte as u64;
@@ -111,9 +124,10 @@ impl Window {
     }
 }
 
-/// Splits `windows`, which must be in ascending order, into the smallest groups that no linked branch leaves.
+/// Splits `windows`, the runs of relocated instructions in ascending order, into connected components. Two are
+/// connected if a branch in one jumps straight into the other's trampoline.
 pub fn linked_groups(windows: Vec<Window>) -> Vec<Vec<Window>> {
-    /// The representative of a window's group, in a union-find forest with path halving.
+    /// Finds the representative of the set that holds `index`, in a union-find forest with path halving.
     fn root(parents: &mut [usize], mut index: usize) -> usize {
         while parents[index] != index {
             parents[index] = parents[parents[index]];

@@ -23,30 +23,33 @@ use crate::target::probe::frame;
 
 pub const SOLE: usize = 0;
 pub const SHARED: usize = 1;
-/// The index of a word that equals no thread's pointer. A tombstone is a sham frame that has this word as its thread
-/// pointer, so that a search passes over it with no special case.
+/// The index of a word that holds `u64::MAX`, which is no thread's pointer. A tombstone in the hash table of per-thread
+/// stacks points to a sham entry that has this word as its key, so that a lookup passes over it with no special case.
 pub const NO_POINTER: usize = 2;
 pub const FIRST_HINT: usize = 8;
 pub const HINT_BITS: u32 = 13;
 pub const FIRST_SLOT: usize = FIRST_HINT + (1 << HINT_BITS);
 pub const SLOT_BITS: u32 = 15;
-/// The number of extra slots at the end of the table. A search does not wrap around, but runs on into these, the last
-/// of which stays empty.
+/// The number of extra slots at the end of the hash table. Linear probing does not wrap around, but runs on into these,
+/// the last of which stays empty to end every search.
 const OVERFLOW_SLOTS: usize = 64;
 pub const DIRECTORY_WORDS: usize = FIRST_SLOT + (1 << SLOT_BITS) + OVERFLOW_SLOTS;
 pub const HASH_MULTIPLIER: u64 = 0x9E37_79B9_7F4A_7C15;
 
-/// The index of the word at which the search for the thread pointer `pointer` starts. Trampolines compute the same.
+/// Hashes the thread pointer `pointer` to the index at which linear probing for that thread's stack starts. The
+/// trampolines compute the same hash in machine code.
 pub fn home_slot(pointer: u64) -> usize {
     FIRST_SLOT + (pointer.wrapping_mul(HASH_MULTIPLIER) >> (64 - SLOT_BITS)) as usize
 }
 
-/// The addresses in the target of what a trampoline reads before it has a side stack.
+/// The addresses in the target of the two things that a trampoline reads first: whether the tracer is alive, and the
+/// table in which a thread finds its separate stack for running checks.
 #[derive(Clone, Copy, Debug)]
 pub struct StackDirectory {
     /// The address of the tracer's robust futex, which says whether the tracer is alive.
     pub alive: u64,
-    /// The address of the directory's [`DIRECTORY_WORDS`] words, which must be within 2 GiB of `alive`.
+    /// The address of the table of [`DIRECTORY_WORDS`] words in which a thread looks up its stack for the checks. It
+    /// must be within 2 GiB of `alive`, because trampolines address it relative to that.
     pub words: u64,
 }
 
@@ -55,12 +58,14 @@ impl StackDirectory {
         self.words + 8 * word as u64
     }
 
-    /// The distance in bytes from `alive` to the directory's word with the index `word`.
+    /// The distance in bytes from the futex at `alive` to word number `word` of the table of stacks, so that a
+    /// trampoline can reach both from one base register.
     pub(crate) fn offset_of(&self, word: usize) -> i32 {
         self.address_of(word).wrapping_sub(self.alive) as i32
     }
 
-    /// The value of a slot of the hash table whose stack has been taken back.
+    /// The value that marks a deleted entry in the hash table of per-thread stacks. It points to a sham entry whose
+    /// thread pointer matches no thread, so a lookup goes on past it.
     pub(super) fn tombstone(&self) -> u64 {
         self.address_of(NO_POINTER) - frame::THREAD_POINTER as u64
     }

@@ -21,11 +21,13 @@ use super::{PatchTarget, frame};
 use crate::base::address::Address;
 use crate::target::arch::register::RSP;
 
-/// The size of a stack with its frame. Only the pages that are touched take up memory.
+/// The size of each thread's separate stack for running checks, including the register save area at its top. Only the
+/// pages that are touched take up memory.
 const SIZE: u64 = 64 << 10;
 const FRAME_ROOM: u64 = (frame::FULL_SIZE as u64).next_multiple_of(64);
-/// The most stack that one generated function of a property may take. A chain of calls has at most two such functions,
-/// and the rest of a side stack is for the small functions that all properties share.
+/// The most stack that one JIT-compiled function of a property may take. A chain of calls has at most two such
+/// functions, and the rest of the 64 KiB stack on which checks run is for the small functions that all properties
+/// share.
 pub const LARGEST_FUNCTION_FRAME: u64 = 28 << 10;
 /// The most stacks in one mapping. This keeps a mapping smaller than a huge page, which would make all of it take up
 /// memory.
@@ -35,8 +37,9 @@ const FEWEST_PER_MAPPING: u64 = 8;
 /// them.
 const KEPT_FOR_TRACER: usize = 2;
 
-/// The tracer's account of the side stacks of one address space. In every method, `words` is the tracer's own view of
-/// the directory, which is in shared memory.
+/// The allocator of one address space's side stacks, the separate stacks on which threads run a probe's checks. In
+/// every method, `words` is the tracer's mapping of the shared-memory table in which a trampoline looks up its thread's
+/// stack.
 #[derive(Clone)]
 pub struct SideStacks {
     directory: StackDirectory,
@@ -45,18 +48,19 @@ pub struct SideStacks {
     free: Vec<Address>,
     /// The stack that is used while the process is single-threaded.
     sole: Address,
-    /// The stack that the threads without one of their own take turns on.
+    /// The fallback stack for the threads that have no stack of their own for running checks. They take turns on it
+    /// under a spin lock.
     shared: Address,
     for_calls: Address,
     /// The threads that have a stack of their own, by thread pointer.
     listed: HashMap<Address, ListedStack>,
 }
 
-/// A stack that is in the directory's hash table.
+/// A stack that has been given to one thread, and entered in the hash table in which trampolines look it up.
 #[derive(Clone, Copy)]
 struct ListedStack {
     frame: Address,
-    /// The index of the directory's word that holds `frame`.
+    /// The index of the hash table's word that holds this stack's address, `frame`.
     slot: usize,
 }
 
@@ -76,7 +80,8 @@ impl SideStacks {
         Ok(stacks)
     }
 
-    /// Frees every stack and sets up a new directory, which must be all zeroes. The child of a fork needs this.
+    /// Takes every stack back from its thread, and initialises `words`, which must be all zeroes, as a new lookup table
+    /// for the trampolines. The child of a fork needs this.
     pub fn restart(&mut self, target: &mut dyn PatchTarget, words: &[AtomicU64]) -> Result<()> {
         self.listed.clear();
         self.free = self.regions.iter().flat_map(frames_in).collect();
@@ -95,7 +100,8 @@ impl SideStacks {
         self.for_calls
     }
 
-    /// Clears the request to stop in `frame`. If that is the frame of the shared stack, this also unlocks it.
+    /// Clears the flag with which the tracer asks a thread to stop, in the register save area at the address `frame`.
+    /// If that area belongs to the fallback stack that threads share, this also unlocks the stack.
     pub fn reset(&self, target: &mut dyn PatchTarget, frame: Address) -> Result<()> {
         target.write(frame + frame::STOP_REQUEST as u64, &[0, u8::from(frame == self.shared)])?;
         if frame == self.shared {
@@ -104,8 +110,9 @@ impl SideStacks {
         Ok(())
     }
 
-    /// Tells the trampolines whether only one thread runs steps. This must be called with `false` before a second
-    /// thread runs, or the two would use one stack.
+    /// Tells the trampolines whether the process has only one thread, in which case they use a fixed stack for the
+    /// checks, without a lookup. This must be called with `false` before a second thread runs, or the two would use
+    /// that one stack.
     pub fn set_single_threaded(&self, words: &[AtomicU64], is_single_threaded: bool) {
         words[SOLE].store(if is_single_threaded { self.sole.get() } else { 0 }, Release);
     }
@@ -134,19 +141,21 @@ impl SideStacks {
         let Some(ListedStack { frame, mut slot }) = self.listed.remove(&pointer) else { return };
         let tombstone = self.directory.tombstone();
         words[slot].store(tombstone, Release);
-        // A tombstone keeps a search going, which is of no use where an empty slot comes next.
+        // A tombstone only serves to keep linear probing going, so those just before an empty slot can be emptied too.
         while words[slot].load(Acquire) == tombstone && words[slot + 1].load(Acquire) == 0 {
             words[slot].store(0, Release);
             slot -= 1;
         }
-        // Only the thread itself writes hints that lead to its frame, so no new one can appear meanwhile.
+        // Clear the cached lookups that lead to this stack. Only the thread that owned it writes such entries, so no
+        // new one can appear meanwhile.
         for hint in words[FIRST_HINT..FIRST_SLOT].iter().filter(|hint| hint.load(Acquire) == frame.get()) {
             hint.store(0, Release);
         }
         self.free.push(frame);
     }
 
-    /// Lends the caller a stack that no thread can find by itself. [`SideStacks::give_back`] ends the loan.
+    /// Takes a free stack for the caller's use, without entering it in the table in which trampolines look up stacks.
+    /// [`SideStacks::give_back`] returns it.
     pub fn borrow(&mut self, target: &mut dyn PatchTarget) -> Result<Address> {
         if self.free.is_empty() {
             self.grow_a_little(target)?;

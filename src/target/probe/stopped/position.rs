@@ -9,19 +9,20 @@ use crate::base::address::Address;
 /// The state of a thread whose pc is at some address in a trampoline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TrampolinePosition {
-    /// Every register but rip is as the program would have it at the address `original`. Unless `hooks_done`, the hooks
-    /// there have yet to run, so sending the thread to `original` is the same as letting it go on.
+    /// Every register but rip is as the program would have it at the address `original`. `hooks_done` says whether the
+    /// probes at that address have run. If not, sending the thread to `original` is the same as letting it go on.
     At { original: Address, hooks_done: bool },
-    /// The thread is between two `At` positions, and has no frame. If the instruction here can fault on behalf of one
-    /// of the program's, `fault` has that one's address, and the number to add to rsp to undo the partial work.
+    /// The thread is partway between two points at which its registers are the program's, and is not using a register
+    /// save area. If the instruction here can fault on behalf of one of the program's, `fault` has that one's address,
+    /// and the number to add to rsp to undo the partial work.
     Between { fault: Option<(Address, i64)> },
     /// The thread has pushed some registers on the program's stack.
     Spilled(Spill),
-    /// The thread has just tried to lock the shared side stack. If the zero flag is set it has succeeded, and is as at
-    /// `Framed`. Otherwise it is as at `Spilled`.
+    /// The thread has just run the `cmpxchg` that locks the fallback stack which threads share. If the zero flag is set
+    /// it has the lock, and is as at `Framed`. Otherwise it is as at `Spilled`.
     Claiming(Spill),
-    /// r15 points to a frame, and the thread will heed a request to stop that is put in that frame. If the instruction
-    /// here faults, the thread can go on at `on_fault`.
+    /// r15 points to the thread's register save area. If the tracer sets the stop flag in that area, the thread will
+    /// stop after the probe's checks. If the instruction here faults, the thread can go on at `on_fault`.
     Framed { on_fault: Option<Address> },
     /// rsp points to a frame whose steps have run. [`ThreadRegisters::leave_frame`](super::ThreadRegisters::leave_frame) takes
     /// the thread to `resume`.
@@ -30,14 +31,18 @@ pub enum TrampolinePosition {
 
 pub const BETWEEN: TrampolinePosition = TrampolinePosition::Between { fault: None };
 
-/// The [`TrampolinePosition`] of every address in one trampoline.
+/// For every address in one trampoline, the [`TrampolinePosition`] that says how the registers of a thread that is
+/// stopped there relate to the program's own.
 pub struct CodeMap {
     pub range: Range<Address>,
-    /// The positions of single instructions, which take precedence over `spans`.
+    /// The state of a thread that is stopped at exactly one of these addresses. An entry here takes precedence over the
+    /// ranges in `spans`.
     pub marks: BTreeMap<Address, TrampolinePosition>,
-    /// The positions of the other instructions. Each holds from its address up to that of the next entry.
+    /// The state of a thread that is stopped at an address which is not in `marks`. Each entry holds from its address
+    /// up to that of the next one.
     pub spans: BTreeMap<Address, TrampolinePosition>,
-    /// For the start of each save of the registers, the address at which the thread has got its frame.
+    /// For each address at which the trampoline starts to save the registers, the address at which it has found its
+    /// save area and put rax, r15, rsp and the flags there.
     pub frame_entries: BTreeMap<Address, Address>,
 }
 

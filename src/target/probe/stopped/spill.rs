@@ -16,7 +16,7 @@ use super::ThreadRegisters;
 use crate::base::address::Address;
 use crate::target::arch::register::RAX;
 
-/// What one pushed word holds.
+/// What a trampoline has saved in one word that it has pushed on the program's stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SpillSlot {
     /// The general register with this DWARF number.
@@ -25,15 +25,17 @@ pub enum SpillSlot {
     Flags,
 }
 
-/// How a thread's registers differ from those with which it can go on at `resume`.
+/// Describes what a trampoline has pushed on the program's stack at some point in its code, so that the tracer can undo
+/// the pushes and restart the thread at `resume`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Spill {
     pub resume: Address,
     /// The number of bytes by which rsp was moved down before the first push, to spare the red zone.
     pub gap: i32,
-    /// What has been pushed, in order.
+    /// The registers that the trampoline has pushed on the program's stack, in the order of the pushes.
     pub slots: &'static [SpillSlot],
-    /// Whether the flags may have changed, and the program's are packed in ax. A slot for the flags takes precedence.
+    /// Whether the program's status flags are packed in ax, because the trampoline may have changed the real ones. If
+    /// `slots` has a pushed copy of the flags, that takes precedence.
     pub has_flags_in_ax: bool,
 }
 

@@ -61,9 +61,10 @@ impl ThreadRegisters {
         self.flags = self.flags & !(LOW_STATUS | OVERFLOW) | packed >> 8 & LOW_STATUS | overflow;
     }
 
-    /// Does what a trampoline does up to the address `framed`, but with a `frame` of the tracer's choice, and without
-    /// using the program's stack. Returns the first bytes of the frame, which the caller must write. They hold a
-    /// request to stop, so the thread stops when its steps have run.
+    /// Does, on a stopped thread's registers, the first part of a trampoline's register save, up to the address
+    /// `framed`. It uses the save area at `frame`, which the tracer chooses, and not the program's stack. Returns the
+    /// first bytes of that area, which the caller must write. They include the flag that makes the thread stop once the
+    /// probe's checks have run.
     pub fn enter_frame(&mut self, framed: Address, frame: Address, thread_pointer: Address) -> Vec<u8> {
         let stop_request = 1 << (8 * (frame::STOP_REQUEST - frame::FLAGS));
         let words = self.general.into_iter().chain([self.packed_flags() | stop_request, thread_pointer.get()]);

@@ -11,10 +11,11 @@ use crate::target::process::memory::pages::SmapsEntry;
 
 use crate::target::process::{ExtendedState, PAGE_SIZE, Pid, SignalInfo, proc, thread};
 
-/// The name and the body of each note are padded to a multiple of this size.
+/// The name and the body of each ELF note in a core file are padded to a multiple of this size.
 pub const ALIGNMENT: usize = 4;
 
-/// The notes of all `threads`. As in the kernel's files, those of the whole process follow the first thread's status.
+/// The contents of a core file's `PT_NOTE` segment, for a process with these `threads`. As in the kernel's core files,
+/// the notes about the whole process follow the first thread's `NT_PRSTATUS`.
 pub fn all(threads: &[Pid], signal: Option<SignalInfo>, entries: &[SmapsEntry]) -> Result<Vec<u8>> {
     let number = signal.map_or(0, |signal| signal.signal());
     let mut notes = Vec::new();
@@ -117,7 +118,8 @@ fn mapped_files(entries: &[SmapsEntry]) -> Vec<u8> {
 /// Cuts an XSAVE area down to the x87 and vector registers. GDB before version 14 knows only the offsets that Intel's
 /// processors give the parts of the area, and warns of any part that it does not expect.
 fn portable_state(state: &[u8]) -> Vec<u8> {
-    /// The offsets of the two masks of parts: those that are enabled, and those that are in use.
+    /// The offsets in the XSAVE area of its two masks of state components: those that are enabled, and those that are
+    /// in use.
     const MASKS: [usize; 2] = [464, 512];
     let has_intel_avx_512 = std::arch::x86_64::__cpuid_count(0xD, 5).ebx == 1088;
     let (parts, size) = if has_intel_avx_512 { (0b1110_0111, 2688) } else { (0b111, 832) };

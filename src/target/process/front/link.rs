@@ -18,19 +18,23 @@ use crate::target::process::{Pid, proc, signal_bit, thread};
 /// Something that has happened to `monitor` itself, and that the tracer's event loop must act on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FrontMessage {
-    /// A signal that by default ends a process was sent to the front process or to the tracer.
+    /// A signal that by default ends a process was sent to the tracer, or to its parent, the front process that the
+    /// user started.
     Signal {
         signal: i32,
-        /// Whether the signal was sent to the front process's whole group. A launched target then has its own copy.
+        /// Whether the signal was sent to the whole process group of the `monitor` that the user started, as by Ctrl-C.
+        /// A program that `monitor` launched is in that group, and so has got the signal too.
         to_group: bool,
         /// The process that sent the signal, or 0 for the kernel.
         sender: Pid,
     },
-    /// The front process has died. This message comes once.
+    /// The front process, which is the tracer's parent and the `monitor` that the user started, has died. This message
+    /// comes once.
     Died,
 }
 
-/// The tracer's handle on the front process. All clones share one queue of messages.
+/// The tracer's handle on its parent, the front process, which the user started and which relays signals and keys to
+/// it. All clones share one queue of messages.
 #[derive(Clone)]
 pub struct FrontProcess(Rc<Link>);
 
@@ -38,7 +42,7 @@ struct Link {
     pid: Pid,
     group: Pid,
     socket: UnixStream,
-    /// The signals that were sent to the tracer itself.
+    /// A signalfd for the signals that are sent directly to the tracer, rather than relayed by its parent.
     own_signals: SignalFd,
     inbox: RefCell<VecDeque<FrontMessage>>,
     keys: RefCell<Vec<u8>>,
@@ -64,27 +68,31 @@ impl FrontProcess {
         self.0.pid
     }
 
-    /// The process group of the front process, which a launched target shares.
+    /// The process group of the `monitor` process that the user started. A program that the tracer launches joins that
+    /// group, so that the shell treats the two as one job.
     pub fn group(&self) -> Pid {
         self.0.group
     }
 
-    /// Stops the front process with the `signal` that stopped a launched target, so that the shell sees its job stop.
+    /// Stops the front process, the `monitor` that the shell started, with the `signal` that stopped the launched
+    /// program, so that the shell sees its job stop.
     pub fn stop(&self, signal: i32) {
-        // If the front process has yet to read the terminal's copy of the signal, a second copy would merge with that
-        // one, and be ignored with it. SIGSTOP cannot be ignored.
+        // The process that the shell started ignores a stop signal from the terminal. If that one is still pending, a
+        // second copy would merge with it and be ignored too, so SIGSTOP is sent instead.
         let would_merge = proc::status(self.pid()).is_ok_and(|front| front.shared_pending & signal_bit(signal) != 0);
         self.signal(if would_merge { libc::SIGSTOP } else { signal });
     }
 
-    /// Signals the front process, unless it has died, after which its id may be another process's.
+    /// Sends `signal` to the front process, the tracer's parent, unless it has died, after which its id may be another
+    /// process's.
     fn signal(&self, signal: i32) {
         if unistd::getppid() == self.pid() {
             let _ = thread::kill(self.pid(), signal);
         }
     }
 
-    /// Continues the front process, for when a launched target was continued without it.
+    /// Sends `SIGCONT` to the `monitor` process that the shell started. That process stops along with the launched
+    /// program, so it must be woken when someone continues only the program.
     pub fn resume(&self) {
         self.signal(libc::SIGCONT);
     }
@@ -96,13 +104,14 @@ impl FrontProcess {
         ToFront::Launched.send(&self.0.socket);
     }
 
-    /// Makes the front process stop at Ctrl-Z again. The tracer no longer hears when a detached target stops.
+    /// Makes the `monitor` process that the shell started stop at Ctrl-Z again. This is needed after a detach, when the
+    /// tracer no longer hears that the program has stopped.
     pub fn take_back_job_control(&self) {
         ToFront::Detached.send(&self.0.socket);
     }
 
-    /// Lets the front process exit with `status` while the tracer goes on. The tracer closes its copy of stderr, the
-    /// last of the streams that it shares with the shell.
+    /// Lets the `monitor` process that the shell waits for exit with `status`, while its child, the tracer, goes on.
+    /// The tracer closes its copy of stderr, the last of the streams that it shares with the shell.
     pub fn finish(&self, status: i32) {
         if let Ok(null) = File::options().write(true).open("/dev/null") {
             let _ = unistd::dup2_stderr(&null);
@@ -110,12 +119,13 @@ impl FrontProcess {
         ToFront::Finished(status as u8).send(&self.0.socket);
     }
 
-    /// Asks the front process to read the terminal, which the tracer cannot do from the background.
+    /// Asks the tracer's parent to read what has been typed at the terminal. The tracer cannot do that itself, because
+    /// it is in a background process group.
     pub fn ask_for_keys(&self) {
         ToFront::ReadKeys.send(&self.0.socket);
     }
 
-    /// The bytes that the front process has read from the terminal since the last call.
+    /// The bytes typed at the terminal that the tracer's parent has read and passed on since the last call.
     pub fn take_keys(&self) -> Vec<u8> {
         self.0.keys.take()
     }
@@ -129,7 +139,8 @@ impl FrontProcess {
         self.0.launched.get()
     }
 
-    /// Whether the front process is dead, or one of `signals` has arrived and the event loop has yet to hear of it.
+    /// Whether the tracer's parent, the `monitor` that the user started, has died, or one of `signals` is waiting in
+    /// the queue of messages for the event loop.
     pub fn is_dead_or_got(&self, signals: &[i32]) -> bool {
         let matches =
             |message: &FrontMessage| matches!(message, FrontMessage::Signal { signal, .. } if signals.contains(signal));
@@ -151,7 +162,8 @@ impl FrontProcess {
         Ok(ready)
     }
 
-    /// Queues all the signals and keys that have arrived.
+    /// Reads, without blocking, the signals that were sent to the tracer, and the signals and typed keys that its
+    /// parent has relayed, and queues them.
     fn receive(&self) -> nix::Result<()> {
         let mut inbox = self.0.inbox.borrow_mut();
         while let Some(info) = self.0.own_signals.read_signal()? {

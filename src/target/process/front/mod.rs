@@ -39,8 +39,8 @@ pub use self::startup::spawn_companion;
 use super::tracing::wait::reap;
 use super::{Errno, Pid, WaitStatus, signal_name};
 
-/// The signals that the front process leaves alone, because they concern its own running or do nothing by default. It
-/// relays all others to the tracer, real-time ones too.
+/// The signals that the front process, the `monitor` that the user started, leaves alone, because they concern its own
+/// running or do nothing by default. It relays all others to its child, the tracer, real-time ones too.
 const NOT_RELAYED: [Signal; 12] = {
     use Signal::*;
     [SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS, SIGABRT, SIGPIPE, SIGCHLD, SIGCONT, SIGURG, SIGWINCH]
@@ -49,8 +49,9 @@ const JOB_CONTROL: [Signal; 3] = [Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGT
 /// The tracer's exit status when it panics, or cannot be set up.
 const FAILURE_STATUS: i32 = 125;
 
-/// Forks the tracer, which calls `tracer` and exits with the status that this gives. Returns that status, in the front
-/// process only. Call this while the process has one thread.
+/// Splits `monitor` into two processes, so that the tracer can still remove its probes when the user kills `monitor`.
+/// The child calls `tracer`, and exits with the status that this gives. The parent, the front process, relays signals
+/// to it and returns that status. Call this while the process has one thread.
 pub fn split(tracer: impl FnOnce(FrontProcess) -> i32) -> Result<i32> {
     let pid = Pid::this();
     let group = unistd::getpgrp();
@@ -58,7 +59,8 @@ pub fn split(tracer: impl FnOnce(FrontProcess) -> i32) -> Result<i32> {
     for signal in NOT_RELAYED {
         handled.remove(signal);
     }
-    // A blocked signal is queued even if it is ignored, which would defeat `nohup`.
+    // `SIGHUP` is not blocked and relayed if it is being ignored. A blocked signal is queued even if it is ignored,
+    // which would defeat `nohup`.
     if startup::is_ignored(Signal::SIGHUP) {
         handled.remove(Signal::SIGHUP);
     }
@@ -91,7 +93,8 @@ pub fn split(tracer: impl FnOnce(FrontProcess) -> i32) -> Result<i32> {
     }
 }
 
-/// The front process's side of [`split`]: relays signals for as long as the run lasts, and returns the exit status.
+/// The parent's side of the fork in [`split`]: it relays signals to the `tracer` process for as long as the run lasts,
+/// and returns the exit status.
 fn run_front(tracer: Pid, socket: &UnixStream, handled: &SigSet, mut sentinel: Sentinel) -> Result<i32> {
     release_stdio()?;
     let ending = relay::run(socket, handled, &mut sentinel)?;
@@ -131,7 +134,8 @@ pub fn signal_fd(signals: &SigSet) -> nix::Result<SignalFd> {
 /// Closes this process's copies of stdin and stdout, so that the other end of a pipe notices when the target closes its
 /// own.
 pub fn release_stdio() -> Result<()> {
-    // Without /dev/null the copies stay open, and the other end only notices later.
+    // If `/dev/null` cannot be opened, stdin and stdout stay open here. The only harm is that the other end of a pipe
+    // notices later that the program has closed it.
     if let Ok(null) = File::options().read(true).write(true).open("/dev/null") {
         unistd::dup2_stdin(&null)?;
         unistd::dup2_stdout(&null)?;

@@ -7,7 +7,8 @@ use std::os::unix::net::UnixStream;
 
 use crate::target::process::Pid;
 
-/// What the tracer tells the front process. On the socket it is one byte for the kind, and then the payload, if any.
+/// A message from the tracer to its parent, the front process that the user started. On their socket it is one byte for
+/// the kind, and then the payload, if any.
 pub enum ToFront {
     /// The tracer has launched the target, which handles job control from now on.
     Launched,
@@ -17,7 +18,7 @@ pub enum ToFront {
     ReadKeys,
     /// The run is over with this exit status, though the tracer goes on.
     Finished(u8),
-    /// The tracer could not start, for this reason. The text lasts until the socket closes.
+    /// The tracer could not start, for this reason. The text has no length field, and runs until the socket closes.
     SetupFailed(String),
 }
 
@@ -51,7 +52,8 @@ impl ToFront {
             Self::READ_KEYS => Some(Self::ReadKeys),
             Self::FINISHED => Some(Self::Finished(read_byte()?)),
             Self::SETUP_FAILED => {
-                // An error at the end only says that the tracer left relayed signals unread.
+                // A read error at the end of the text is ignored. It only means that the tracer closed the socket with
+                // some relayed signals still unread.
                 let mut reason = String::new();
                 let _ = socket.read_to_string(&mut reason);
                 Some(Self::SetupFailed(reason))

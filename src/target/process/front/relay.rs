@@ -15,17 +15,19 @@ use super::sentinel::Sentinel;
 use super::{JOB_CONTROL, readable, signal_fd};
 use crate::target::process::Pid;
 
-/// Why the front process has stopped relaying.
+/// Why the front process, the `monitor` that the user started, has left its loop of relaying signals to the tracer.
 pub enum Ending {
     /// The tracer has closed its socket, and so is ending.
     Closed,
-    /// The tracer has given this exit status for the run, and goes on by itself.
+    /// The tracer has reported this exit status for the run. It stays alive in the background, so its parent exits
+    /// without waiting for it.
     Finished(i32),
     /// The tracer could not start, for this reason.
     SetupFailed(String),
 }
 
-/// What the tracer has said about a target that it launched, which is in the front process's group.
+/// Whether the tracer has launched a program into this process's group, and whether it still traces it. That decides
+/// whether a job-control signal stops this process at once.
 #[derive(Clone, Copy)]
 enum LaunchedTarget {
     None,
@@ -66,8 +68,9 @@ pub fn run(socket: &UnixStream, handled: &SigSet, sentinel: &mut Sentinel) -> Re
     }
 }
 
-/// Whether a job-control signal stops the front process at once. A traced target gets its own copy of the terminal's
-/// signals, and may handle them, so then the tracer stops the front process only if the target really stops.
+/// Whether a job-control signal stops the front process, the `monitor` that the shell started, at once. A traced
+/// program gets its own copy of the terminal's signals, and may handle them, so then the tracer stops the front process
+/// only if the program really stops.
 fn stops_front(signal: Signal, from_terminal: bool, target: LaunchedTarget) -> bool {
     match target {
         LaunchedTarget::None => true,

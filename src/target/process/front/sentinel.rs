@@ -15,15 +15,16 @@ use super::{release_stdio, signal_fd};
 use crate::target::process::Pid;
 use crate::target::process::tracing::wait::reap;
 
-/// The front process's handle on the sentinel process.
+/// A handle on the sentinel, an idle child in `monitor`'s process group. Nobody signals it by its id, so a signal that
+/// it has also received must have been sent to the whole group.
 pub struct Sentinel {
     pid: Pid,
     socket: UnixStream,
 }
 
 impl Sentinel {
-    /// Forks the sentinel, which ends when every process has dropped its copy of the handle. Call this while the
-    /// process has one thread.
+    /// Forks the sentinel, an idle process that shows which signals were sent to the whole process group. It ends when
+    /// every process has dropped its copy of the handle. Call this while the process has one thread.
     pub fn start() -> Result<Sentinel> {
         let (socket, its_end) = UnixStream::pair().context("cannot create a socket")?;
         // SAFETY: the process has one thread, so the child inherits no lock that is held.
@@ -36,22 +37,23 @@ impl Sentinel {
         }
     }
 
-    /// Whether the sentinel has received `signal` too. The kernel signals a group's youngest member first, so the
-    /// sentinel has its copy by the time that the front process asks.
+    /// Whether the idle sentinel process has received `signal` too, which means that it was sent to the whole process
+    /// group. The kernel signals a group's youngest member first, so the sentinel has its copy by the time that its
+    /// parent asks.
     pub fn also_got(&mut self, signal: i32) -> bool {
         let mut message = [signal as u8];
         self.socket.write_all(&message).and_then(|()| self.socket.read_exact(&mut message)).is_ok() && message == [1]
     }
 
-    /// Ends the sentinel, and waits for it.
+    /// Ends the idle sentinel process by closing its socket, and reaps it.
     pub fn stop(self) {
         drop(self.socket);
         let _ = reap(self.pid);
     }
 }
 
-/// The sentinel's loop. Each query is a signal number. The answer is 1 if that signal has arrived, which uses up one
-/// arrival, and otherwise 0.
+/// The main loop of the sentinel, the idle process that detects signals to the whole process group. Each query on
+/// `socket` is a signal number. The answer is 1 if that signal has arrived, which uses up one arrival, and otherwise 0.
 fn answer_queries(mut socket: UnixStream) -> Result<()> {
     SigSet::all().thread_block()?;
     release_stdio()?;

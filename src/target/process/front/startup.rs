@@ -47,12 +47,13 @@ pub(super) fn is_ignored(signal: Signal) -> bool {
 }
 
 pub(super) fn set_ignored(signal: Signal, ignored: bool) {
-    // SAFETY: neither disposition runs any code.
+    // SAFETY: `SIG_IGN` and `SIG_DFL` install no handler, so no code runs when the signal arrives.
     unsafe { libc::signal(signal as i32, if ignored { libc::SIG_IGN } else { libc::SIG_DFL }) };
 }
 
-/// Undoes what Rust's runtime and the tracer changed. This is for a child that is about to `exec`, and so is
-/// async-signal-safe.
+/// Puts back the signal mask, the actions of `SIGPIPE` and `SIGCHLD`, and the limit on open files that `monitor`
+/// started with, which Rust's runtime and the tracer have changed. This is for a child that is about to `exec`, and so
+/// is async-signal-safe.
 pub fn restore_startup_state() {
     let Some(startup) = STARTUP.get() else { return };
     for signal in [Signal::SIGPIPE, Signal::SIGCHLD] {
@@ -67,7 +68,7 @@ pub fn restore_startup_state() {
 /// Makes `exec` close the standard descriptors that were closed when `monitor` started.
 pub fn reclose_standard_descriptors() {
     for fd in (0..3).filter(|&fd| STARTUP.get().is_some_and(|startup| startup.closed[fd])) {
-        // SAFETY: the descriptor stays open for as long as this program runs.
+        // SAFETY: this only sets close-on-exec, so the descriptor stays open for as long as this program runs.
         unsafe { libc::fcntl(fd as i32, libc::F_SETFD, libc::FD_CLOEXEC) };
     }
 }

@@ -31,7 +31,8 @@ pub fn open() -> Option<File> {
     File::options().read(true).write(true).open("/dev/tty").ok()
 }
 
-/// Whether the foreground group of the terminal `device` is that of the front process, or of a traced process.
+/// Whether the foreground process group of the terminal `device` is that of the `monitor` that the user started, or
+/// that of a traced process.
 pub fn is_ours(device: &File, front: &FrontProcess) -> bool {
     let is_traced = |leader| proc::status(leader).is_ok_and(|status| status.tracer == Some(Pid::this()));
     tcgetpgrp(device).is_ok_and(|group| group == front.group() || is_traced(group))
@@ -46,7 +47,7 @@ impl Terminal {
         modes.input_flags |= InputFlags::ICRNL;
         modes.output_flags |= OutputFlags::OPOST | OutputFlags::ONLCR;
         modes.local_flags |= LocalFlags::ICANON | LocalFlags::ECHO | LocalFlags::ISIG | LocalFlags::IEXTEN;
-        // No shell would notice that Ctrl-Z had stopped the debugger.
+        // Ctrl-Z is disabled for the debugger. It is the tracer's child, so no shell would notice that it had stopped.
         modes.control_chars[SpecialCharacterIndices::VSUSP as usize] = libc::_POSIX_VDISABLE;
         let mut terminal = Terminal { device, program, debugger: Job { group: nix::unistd::getpgrp(), modes } };
         terminal.give_to_debugger();
@@ -83,8 +84,8 @@ impl Terminal {
     }
 }
 
-/// Passes the terminal from one job to the other. Does nothing unless `from` has the terminal, because the shell takes
-/// it when the front process stops or dies.
+/// Makes `to` the terminal's foreground job, with its terminal modes, and saves those of `from`. Does nothing unless
+/// `from` is in the foreground, because the shell takes the terminal back when `monitor` stops or dies.
 fn pass(device: &File, from: &mut Job, to: &Job) {
     if tcgetpgrp(device) == Ok(from.group)
         && let Ok(modes) = tcgetattr(device)

@@ -18,16 +18,17 @@ pub struct CallStub {
 }
 
 impl Injector<'_> {
-    /// Calls a function that takes no arguments and makes no system call, such as an IFUNC resolver, and returns its
-    /// result. Without a `caller`, the function runs on the thread's own stack.
+    /// Makes the thread call a function that takes no arguments and makes no system call, such as an IFUNC resolver,
+    /// and returns its result. `caller` is a stub and a stack to make the call with. Without one, the function runs on
+    /// the thread's own stack.
     pub fn call(&mut self, function: Address, caller: Option<CallStub>) -> Result<u64> {
         if let Some(caller) = caller {
             let entry = Registers { rsp: caller.stack.get(), rax: function.get(), ..self.registers_at(caller.entry) };
             return Ok(self.run_function(function, &entry, caller.end)?.rdi);
         }
         let return_address = self.instruction;
-        // The function returns to the borrowed `syscall` instruction. Its result in rax then shows as the number of a
-        // system call, which is skipped.
+        // The function's return address is that of an existing `syscall` instruction, so the thread stops when it
+        // returns. Its result in rax then shows as the number of a system call, which is skipped.
         self.with_stack_word(return_address.get(), |this, rsp| {
             let entry = Registers { rsp, rax: 0, ..this.registers_at(function) };
             Ok(this.run_function(function, &entry, return_address + SYSCALL_LENGTH)?.orig_rax)

@@ -14,7 +14,8 @@ use crate::target::process::{
     is_at_syscall_entry, leave_syscall, proc, signal_bit, signal_name,
 };
 
-/// A signal that nothing uses. Sending it brings the thread to a signal stop, from which it is never delivered.
+/// A signal that nothing else uses. The tracer sends it only to bring a thread to ptrace's signal-delivery stop, and
+/// never lets it be delivered.
 pub(super) const CARRIER: i32 = libc::SIGSTKFLT;
 const TRAP_AND_DIRECTION_FLAGS: u64 = 0x500;
 
@@ -26,7 +27,8 @@ pub struct Injector<'a> {
     pub(super) instruction: Address,
     /// The registers that the thread had, and gets back.
     registers: Registers,
-    /// The stop that the thread was found in.
+    /// The `siginfo_t` of the ptrace stop that the thread was in when it was borrowed, so that it can be brought back
+    /// to the same kind of stop.
     stop: SignalInfo,
     /// The signal mask that the thread had, and gets back.
     mask: u64,
@@ -39,7 +41,8 @@ pub struct Injector<'a> {
     pub(super) spawned: Option<Pid>,
     /// Whether the thread has been resumed, and so must be restored.
     has_run: bool,
-    /// Whether job control stopped the thread meanwhile. That stop has to be reported again afterwards.
+    /// Whether a group stop, as from Ctrl-Z, hit the thread during the injected calls. That stop has to be reported
+    /// again afterwards.
     saw_job_control: bool,
     /// Whether the thread has been killed. It may then be in its exit stop, which the event loop would miss if the
     /// thread were resumed.
@@ -48,8 +51,8 @@ pub struct Injector<'a> {
     pub locks_new_mappings: bool,
 }
 
-/// The word in which a thread names the restartable sequence that it is in. The kernel clears the word when it finds
-/// the pc outside the sequence, as it does during an injected call.
+/// A saved copy of the thread's `rseq_cs` pointer, which names the restartable sequence that it is in. The kernel
+/// clears that pointer when it finds the pc outside the sequence, as it does during an injected call.
 #[derive(Clone, Copy)]
 struct SavedRseq {
     address: Address,
@@ -158,7 +161,8 @@ impl<'a> Injector<'a> {
         ensure!(!self.is_dying, Errno::ESRCH);
         let mut requeued = 0;
         if !self.has_run {
-            // A fault that is pending already, such as a breakpoint's, is the program's, so it is blocked too.
+            // A fault signal that is pending already, such as a breakpoint's `SIGTRAP`, comes from the program and not
+            // from the injected call, so it is blocked too.
             let pending = proc::status(self.tid)?.pending;
             let mut mask = !fault_mask() | self.mask | pending;
             if self.has_temporary_mask && self.stop.is_signal_stop() {
@@ -256,7 +260,8 @@ impl<'a> Injector<'a> {
         Ok(())
     }
 
-    /// Brings the thread to a signal stop, and makes that the stop of the signal that it was found with.
+    /// Brings the thread to a signal-delivery stop, and gives that stop the `siginfo_t` of the signal that the thread
+    /// was stopped for before the injected calls.
     fn return_to_signal_stop(&mut self) -> Result<()> {
         if !thread::signal_info(self.tid)?.is_signal_stop() {
             thread::set_signal_mask(self.tid, !signal_bit(CARRIER))?;

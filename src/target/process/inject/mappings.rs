@@ -8,7 +8,7 @@ use super::Injector;
 use crate::base::address::Address;
 use crate::target::process::{PAGE_SIZE, ProtFlags};
 
-/// The `mmap` flags for private zeroes, for which no swap space is reserved.
+/// The `mmap` flags for private, anonymous, zero-filled memory, for which no swap space is reserved.
 pub(super) const PRIVATE: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
 
 /// Where a new mapping goes.
@@ -22,7 +22,8 @@ pub enum MapAddress {
 }
 
 impl Injector<'_> {
-    /// Maps private zeroes, which cost memory only once they are touched.
+    /// Makes the target map `length` bytes of private, zero-filled memory, and returns their address. The pages cost
+    /// memory only once they are touched.
     pub fn mmap(&mut self, place: MapAddress, length: u64, protection: ProtFlags) -> Result<Address> {
         self.map(place, length, protection, PRIVATE, u64::MAX)
     }
@@ -48,8 +49,9 @@ impl Injector<'_> {
         self.syscall(libc::SYS_mmap, &arguments).map(Address::new)
     }
 
-    /// Does what `map` does, in a process that locks its new mappings. A locked mapping would count against the
-    /// program's limit. A mapping that grows keeps its flags, so this maps one page, unlocks it, and lets it grow.
+    /// Does what `map` does, in a process that has called `mlockall` with `MCL_FUTURE`, where the new mapping would
+    /// count against the program's limit on locked memory. A mapping that grows keeps its flags, so this maps one page,
+    /// unlocks it, and grows it with `mremap`.
     fn map_unlocked(
         &mut self,
         place: MapAddress,

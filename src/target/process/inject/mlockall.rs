@@ -10,7 +10,8 @@ use anyhow::Result;
 use super::Injector;
 use crate::base::address::Address;
 
-/// Does what `mlockall` with `flags` would do if the ranges in `ours` were not mapped, and says whether that succeeds.
+/// Emulates `mlockall` with `flags` in the target, but leaves out the tracer's own mappings in `ours`, which alone
+/// would exceed `RLIMIT_MEMLOCK`. Returns whether the call would have succeeded without them.
 pub fn lock_all_but(target: &mut Injector, flags: i32, ours: &[Range<Address>]) -> Result<bool> {
     /// The vsyscall page is listed above this address, but does not count as the process's own.
     const GATE: Address = Address::new(1 << 63);

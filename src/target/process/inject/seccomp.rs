@@ -40,15 +40,16 @@ pub fn can_suspend_seccomp(tid: Pid) -> bool {
     suspend(tid).and_then(|()| reinstate(tid)).is_ok()
 }
 
-/// How the tracer came by a process. One that it launched has inherited the tracer's seccomp filters.
+/// Whether the tracer launched a process or attached to it. One that it launched has inherited the tracer's seccomp
+/// filters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lineage {
     Launched,
     Attached,
 }
 
-/// Whether injected calls are known to be safe in the thread `tid`: it has no filters, or it has just the tracer's own,
-/// and those allow the calls.
+/// Whether seccomp is known to allow the system calls that the tracer injects into the thread `tid`. It does if the
+/// thread has no filters, or has just the same ones as the tracer, and those allow the calls.
 pub fn is_unconfined(tid: Pid, lineage: Lineage) -> Result<bool> {
     static OWN_FILTERS_ALLOW: LazyLock<bool> = LazyLock::new(own_filters_allow_injection);
     let its = proc::status(tid)?;
@@ -59,7 +60,8 @@ pub fn is_unconfined(tid: Pid, lineage: Lineage) -> Result<bool> {
     Ok(has_as_many && (lineage == Lineage::Launched || has_our_source(its.tgid, its.seccomp)) && *OWN_FILTERS_ALLOW)
 }
 
-/// Whether the process `pid` got its `filters` from the same place as the tracer did.
+/// Whether the process `pid` got its seccomp `filters` from the same ancestor or container runtime as the tracer did,
+/// so that the two have the same filters.
 fn has_our_source(pid: Pid, filters: SeccompState) -> bool {
     let (Some(its), Some(ours)) = (source_of(pid, filters), source_of(Pid::this(), filters)) else { return false };
     let namespaces = |pid| ["ns/pid", "ns/mnt"].map(|name| proc::path(pid, name).read_link().ok());
@@ -69,8 +71,8 @@ fn has_our_source(pid: Pid, filters: SeccompState) -> bool {
     its.pid == ours.pid || is_from_runtime(&its) && is_from_runtime(&ours) && namespaces(pid) == namespaces(Pid::this())
 }
 
-/// The process from which another has inherited its filters: the oldest ancestor that has as many, or the process
-/// itself.
+/// The process from which another has inherited its seccomp filters: the oldest ancestor that has the same number of
+/// filters, or the process itself.
 struct FilterSource {
     pid: Pid,
     parent: Pid,
@@ -84,7 +86,8 @@ fn source_of(pid: Pid, filters: SeccompState) -> Option<FilterSource> {
     std::iter::successors(with_filters(pid), |source| with_filters(source.parent)).last()
 }
 
-/// Whether the tracer's own filters allow the system calls that it injects. They are tried in a throwaway child.
+/// Whether the tracer's own seccomp filters allow the system calls that it injects into targets. The calls are tried in
+/// a throwaway child, since a filter may kill the caller.
 pub fn own_filters_allow_injection() -> bool {
     extern "C" fn end_at_once(_: *mut libc::c_void) -> i32 {
         0

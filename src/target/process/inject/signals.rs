@@ -35,8 +35,8 @@ impl Injector<'_> {
         self.leave_signal_stop(info.signal())
     }
 
-    /// Brings the thread to the stop for `signal`. Either the signal is pending and `sent` is 0, or `sent` is that
-    /// signal, which is then sent now.
+    /// Brings the thread to the signal-delivery stop for `signal`. If that signal is pending already, `sent` is 0.
+    /// Otherwise `sent` is the same signal, and is sent now.
     fn receive(&mut self, signal: i32, sent: i32) -> Result<()> {
         self.start(&self.registers_at(self.instruction), thread::skip_syscall)?;
         thread::set_registers(self.tid, &self.registers_at(self.instruction))?;
@@ -52,7 +52,8 @@ impl Injector<'_> {
         Ok(())
     }
 
-    /// Resumes the thread from a signal stop with `signal`, and brings it to the end of a system call that is skipped.
+    /// Resumes the thread from a signal-delivery stop, passing it `signal`. The thread runs into a `syscall`
+    /// instruction whose call is skipped, and is left stopped just after it.
     fn leave_signal_stop(&mut self, signal: i32) -> Result<()> {
         self.run_to_syscall_stop(thread::skip_syscall, signal)?;
         self.run_to_syscall_stop(thread::syscall, 0)

@@ -42,7 +42,8 @@ impl Injector<'_> {
         }
     }
 
-    /// Makes later calls put their arguments below `address`, and not on the thread's stack, whose end is not known.
+    /// Makes later injected system calls put their in-memory arguments below `address`, and not on the thread's stack,
+    /// where it is not known how much room is left.
     pub fn use_scratch_below(&mut self, address: Address) {
         self.free_stack = address;
     }

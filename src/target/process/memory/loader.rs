@@ -17,21 +17,23 @@ const PROGRAM_HEADER_SIZE: u64 = size_of::<ProgramHeader64<LittleEndian>>() as u
 /// The loader's `struct r_debug`, through which it tells debuggers what is loaded. Each `dlmopen` namespace has one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rendezvous {
-    /// The address of the function that the loader calls before and after each change of the list.
+    /// The address of the function that the dynamic loader calls before and after each change to its list of loaded
+    /// objects. This is `r_brk`, where debuggers put a breakpoint.
     pub breakpoint: Address,
-    /// Whether the list is complete, with no object halfway through being added or removed.
+    /// Whether the loader's list of objects is in the state `RT_CONSISTENT`, with no object halfway through being added
+    /// or removed.
     pub consistent: bool,
     address: Address,
     first_object: Address,
     next_namespace: Address,
 }
 
-/// An entry of the loader's list: a `struct link_map`.
+/// An executable or a shared library in the dynamic loader's list of loaded objects: a `struct link_map`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LoadedObject {
-    /// The address of the entry itself.
+    /// The address of this object's `struct link_map` in the target.
     pub entry: Address,
-    /// The address of its namespace's `r_debug`.
+    /// The address of the `r_debug` of the `dlmopen` namespace that the object is loaded in.
     pub namespace: Address,
     /// What the loader added to the addresses in the object's file.
     pub bias: LoadBias,

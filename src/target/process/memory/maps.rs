@@ -119,7 +119,8 @@ impl Mapping {
         if let Some(file) = candidates.find(|file| self.is_of(file)) {
             return Ok(file);
         }
-        // If the thread has gone, that is the error to report.
+        // This call only checks that the thread still exists. If it has gone, that is the error to report, and not the
+        // failure to open the mapped file.
         proc::status(tid)?;
         let why = if self.deleted {
             "it was deleted or replaced; restart the program, or run as root"

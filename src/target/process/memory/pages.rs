@@ -12,17 +12,19 @@ use procfs::process::MemoryPageFlags;
 use crate::base::address::Address;
 use crate::target::process::{Mapping, PAGE_SIZE, Pid, proc};
 
-/// The most bytes that one run of pages covers, and so the size of a buffer for a run.
+/// The most bytes of consecutive pages that are handled at once when the target's memory is scanned or copied, and so
+/// the size of the buffer for that.
 pub const RUN_SIZE: u64 = 1 << 20;
-/// The size of the largest mapping that is searched for own pages. The page map has a word for every page, used or not,
-/// so the part for a sanitizer's shadow memory would take minutes to read.
+/// The size of the largest mapping that is searched for pages which the process has written to. `/proc/TID/pagemap` has
+/// a word for every page, used or not, so the part for a sanitizer's shadow memory would take minutes to read.
 pub const LARGEST_SEARCHED: u64 = 256 << 30;
 
 /// An entry of `/proc/TID/smaps`.
 #[derive(Clone, Debug)]
 pub struct SmapsEntry {
     pub mapping: Mapping,
-    /// Whether any page of the mapping is anonymous, swapped out, or a huge page.
+    /// Whether the mapping may hold data that the process has written, rather than just zeroes or a file's bytes: some
+    /// page of it is anonymous, swapped out, or a huge page.
     pub has_own_pages: bool,
     flags: String,
 }

@@ -26,7 +26,8 @@ use super::tracing::wait::{next_stop, peek_stop};
 use super::{Memory, NO_SYSCALL, Pid, Registers, WaitStatus};
 
 const SYS_IO_GETEVENTS: i64 = 208;
-/// The result `-ERESTARTSYS`, with which a transfer that has moved nothing is interrupted.
+/// The kernel's internal result `-ERESTARTSYS`. A tracer sees it when a read or write is interrupted before it has
+/// moved any bytes.
 const RESTART: u64 = -512i64 as u64;
 /// The result `-ERESTART_RESTARTBLOCK`: the kernel has noted what is left of a timed wait, and will go on with it
 /// through the system call `restart_syscall`.
@@ -69,13 +70,14 @@ pub struct SyscallRestarter {
     call: Option<Box<FollowedCall>>,
     /// The number of the last call that the kernel went on with through `restart_syscall`, which hides that number.
     resumed: Option<u64>,
-    /// Whether the followed call has come to its own end at this stop. Its count may then be short because of an error
-    /// or the end of a file, and must not be taken for a new interruption.
+    /// Whether the interrupted system call that the tracer was retrying has really ended at this stop. Its byte count
+    /// may then be short because of an error or the end of a file, which must not be taken for a new interruption.
     has_finished: bool,
 }
 
 struct FollowedCall {
-    /// The registers as the program should see them, with the call's result so far in rax.
+    /// The thread's registers as the program should see them after the interrupted system call, with the result so far,
+    /// such as the total of bytes moved, in rax.
     registers: Registers,
     remainder: Remainder,
     phase: AttemptPhase,
@@ -83,25 +85,30 @@ struct FollowedCall {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum AttemptPhase {
-    /// No attempt is under way, and the thread has the program's registers.
+    /// No retry of the interrupted system call is under way, and the thread has the program's registers.
     Idle,
-    /// The thread has the arguments of an attempt. Its next stop at the end of a system call has the attempt's result.
+    /// The thread's registers hold the arguments for a retry of the interrupted system call. Its next syscall-exit stop
+    /// has the result of that retry.
     Running,
-    /// The attempt's result has been accounted for, but the thread has yet to get the program's registers back.
+    /// The result of a retry has been added to that of the interrupted system call, but the thread has yet to get the
+    /// program's registers back. `is_finished` says that no further retry is needed.
     Ended { is_finished: bool },
 }
 
-/// What a followed call has left to do.
+/// What is left of a system call that the tracer has interrupted: the rest of a timeout, or the rest of a read or
+/// write.
 enum Remainder {
     Wait(TimedWait),
     Transfer(Transfer),
 }
 
 impl SyscallRestarter {
-    /// Takes note of a stop. If the thread has come out of an attempt, it gets the program's registers back.
+    /// Takes note of a ptrace stop of the thread. If the thread was retrying an interrupted system call, the retry's
+    /// result is recorded, and the thread gets the program's registers back.
     pub fn stopped(&mut self, tid: Pid, status: WaitStatus) -> nix::Result<()> {
         self.has_finished = false;
-        // A trap interrupts no call, so the most frequent stop is spared a read of the registers.
+        // A `SIGTRAP` never interrupts a system call, so this most frequent kind of stop is spared a read of the
+        // registers.
         if status != WaitStatus::Signal(SIGTRAP)
             && let Ok(Registers { rax: RESUME, orig_rax, .. }) = thread::registers(tid)
             && orig_rax != SYS_restart_syscall as u64
@@ -114,7 +121,8 @@ impl SyscallRestarter {
         let Some(call) = self.call.as_mut().filter(|call| call.phase != AttemptPhase::Idle) else { return Ok(()) };
         if call.phase == AttemptPhase::Running && status == WaitStatus::Syscall {
             let registers = thread::registers(tid)?;
-            // A panic may have come between setting the attempt's arguments and making the call.
+            // The thread may not have made the retried system call at all, if the tracer panicked just after setting up
+            // its arguments. Then rax holds no result.
             if registers.orig_rax != NO_SYSCALL {
                 call.phase = AttemptPhase::Ended { is_finished: !call.account(registers.rax) };
             }
@@ -169,20 +177,22 @@ impl SyscallRestarter {
         Ok(registers)
     }
 
-    /// Whether resuming the thread with `signal` makes another attempt at a followed call. A signal that is not ignored
-    /// ends the call, as it would without the tracer.
+    /// Whether resuming the thread with `signal` would retry a system call that the tracer has interrupted. A signal
+    /// that the program does not ignore ends the call instead, as it would without the tracer.
     pub fn continues_call(&self, tid: Pid, signal: i32) -> nix::Result<bool> {
         let Some(call) = &self.call else { return Ok(false) };
         let has_effect = signal != 0 && proc::status(tid)?.disposition(signal) != Disposition::Ignored;
         Ok(!has_effect && thread::registers(tid)? == call.registers)
     }
 
-    /// Resumes the thread as `thread::cont` does, or makes the next attempt at a followed call.
+    /// Resumes the thread as `thread::cont` does. If the tracer has interrupted a system call that is still unfinished,
+    /// the thread retries the rest of that call instead.
     pub fn resume(&mut self, tid: Pid, memory: &Memory, signal: i32) -> nix::Result<()> {
         self.resume_by(thread::cont, tid, memory, signal)
     }
 
-    /// Resumes the thread with `request`, or makes the next attempt at a followed call.
+    /// Resumes the thread with the ptrace request `request`. If the tracer has interrupted a system call that is still
+    /// unfinished, the thread retries the rest of that call instead.
     pub fn resume_by(&mut self, request: Resume, tid: Pid, memory: &Memory, signal: i32) -> nix::Result<()> {
         let continues = self.continues_call(tid, signal)?;
         let Some(call) = self.call.as_mut().filter(|_| continues) else {
@@ -194,14 +204,16 @@ impl SyscallRestarter {
         thread::syscall(tid, signal)?;
         match peek_stop(tid)? {
             WaitStatus::Syscall => next_stop(tid).and_then(|_| thread::syscall(tid, 0)),
-            // Another stop came before the attempt began. Its status is left for the event loop.
+            // The thread stopped for another reason before it entered the retried system call. That wait status was
+            // only peeked at, so the event loop will still collect it.
             other => self.stopped(tid, other),
         }
     }
 }
 
 impl FollowedCall {
-    /// The registers with which the thread makes the rest of the call.
+    /// The registers with which the thread runs its `syscall` instruction again, for just the time or the data that the
+    /// interrupted call has left.
     fn next_attempt(&self, memory: &Memory) -> Registers {
         let again = self.registers.rewound_to_syscall();
         match &self.remainder {
@@ -210,7 +222,8 @@ impl FollowedCall {
         }
     }
 
-    /// Adds the `result` of an attempt to the call's result, and says whether another attempt is needed.
+    /// Adds the `result` of one retry to the result of the interrupted system call, and says whether another retry is
+    /// needed.
     fn account(&mut self, result: u64) -> bool {
         let interrupted = [INTERRUPTED, RESTART].contains(&result);
         match &mut self.remainder {

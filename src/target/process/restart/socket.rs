@@ -13,9 +13,9 @@ pub fn option<O: GetSockOpt>(tid: Pid, fd: i32, option: O) -> Option<O::Val> {
         // SAFETY: both calls below return a new descriptor, which nothing else owns.
         (result >= 0).then(|| unsafe { OwnedFd::from_raw_fd(result as i32) })
     };
-    // SAFETY: these calls take only numbers.
+    // SAFETY: `pidfd_open` takes only integers, and touches none of this process's memory.
     let process = owned(unsafe { syscall(SYS_pidfd_open, proc::status(tid).ok()?.tgid.as_raw(), 0) })?;
-    // SAFETY: as above.
+    // SAFETY: `pidfd_getfd` takes only integers, and touches none of this process's memory.
     let socket = owned(unsafe { syscall(SYS_pidfd_getfd, process.as_raw_fd(), fd, 0) })?;
     getsockopt(&socket, option).ok()
 }

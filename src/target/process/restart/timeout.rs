@@ -13,8 +13,8 @@ use crate::target::process::{Memory, Pid, RED_ZONE, Registers};
 
 /// An interrupted system call that has a timeout.
 pub struct TimedWait {
-    /// When the call times out. Nothing says how long it had waited before the first stop, so the timeout counts from
-    /// that stop.
+    /// When the system call is to time out. There is no way to learn how long it had waited before the tracer first
+    /// interrupted it, so the whole timeout counts from that moment.
     deadline: Instant,
     timeout: Timeout,
 }
@@ -26,8 +26,8 @@ enum Timeout {
     Milliseconds,
     /// The argument with this index points to a `timespec`.
     Timespec(usize),
-    /// The timeout is an option of the socket, and starts again with each attempt. `error` is what the call fails with
-    /// when it times out.
+    /// The timeout is the socket's `SO_RCVTIMEO` or `SO_SNDTIMEO`, which starts afresh each time that the call is
+    /// retried. `error` is the errno with which the call fails when it times out.
     Socket { error: i32 },
 }
 

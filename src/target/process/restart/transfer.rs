@@ -26,20 +26,22 @@ struct Piece {
     length: u64,
 }
 
-/// The system call that moves one piece. The arguments that are not named here stay as the program gave them.
+/// The system call with which an interrupted read or write is continued, one buffer at a time. The arguments that are
+/// not named here stay as the program gave them.
 #[derive(Clone, Copy)]
 enum PieceCall {
     /// The call `number(fd, address, length, flags)`, such as `write` or `sendto`.
     Descriptor { number: i64, flags: u64 },
     /// The call `getrandom(address, length, flags)`.
     Random,
-    /// The call `sendfile(to, from, offset, length)`. The kernel keeps the offset, so the piece's address is not used.
+    /// The call `sendfile(to, from, offset, length)`. The kernel advances the offset itself, so a retry changes only
+    /// the length.
     File,
 }
 
 impl Transfer {
-    /// Works out what is left of the system call that has returned with the registers `call`. Returns `None` unless the
-    /// call is a transfer that would have moved more without the stop.
+    /// Works out what is left of the system call that has returned with the registers `call`. Returns `None` unless it
+    /// is a read or write that would have moved more bytes if the tracer had not interrupted it.
     pub fn of(tid: Pid, call: &Registers, memory: &Memory) -> Option<Transfer> {
         if call.rax as i64 <= 0 {
             return None;
@@ -60,12 +62,14 @@ impl Transfer {
         was_cut_short.then_some(transfer)
     }
 
-    /// The whole transfer that the system call with the registers `call` asked for.
+    /// All the buffers that the read or write with the registers `call` was asked to move, or `None` if it is not a
+    /// system call that can be continued.
     #[expect(non_upper_case_globals, reason = "libc's names")]
     fn requested_by(tid: Pid, call: &Registers, memory: &Memory) -> Option<Transfer> {
         let one_piece = |address: u64, length: u64| VecDeque::from([Piece { address, length }]);
         let single = || one_piece(call.rsi, call.rdx);
-        // An attempt may use another system call than the program did, which an unknown seccomp filter might not allow.
+        // A retry may use another system call than the program did, such as `write` for the rest of a `writev`. An
+        // unknown seccomp filter might not allow that.
         let may_vary = || is_unconfined(tid, Lineage::Attached).unwrap_or(false);
         let vector = |address: u64, count: u64| {
             if !may_vary() {
@@ -81,13 +85,15 @@ impl Transfer {
             || memory.read_words(Address::new(call.rsi)).ok().and_then(|[_, _, address, count]| vector(address, count));
         let by = |number: i64, flags: u64| PieceCall::Descriptor { number, flags };
         let fd = call.rdi as i32;
-        // A socket raises SIGPIPE only if a call has sent nothing, and the program's call has sent something.
+        // A retry passes `MSG_NOSIGNAL`. A socket raises SIGPIPE only if a call has sent nothing, and the program's own
+        // call has sent something already, so it would not have got the signal.
         let by_send = |flags: u64| by(SYS_sendto, flags | MSG_NOSIGNAL as u64);
         let by_write = || {
             let is_socket = proc::descriptor(tid, fd).is_some_and(|file| file.file_type().is_socket());
             if is_socket && may_vary() { by_send(0) } else { by(SYS_write, 0) }
         };
-        // An attempt would lose the ancillary data of `recvmsg`, and a caller that asks for those expects short counts.
+        // A `recvmsg` is not continued if it asks for ancillary data. A retry would lose that data, and such a caller
+        // expects short counts anyway.
         let has_no_control =
             || memory.read_words(Address::new(call.rsi)).is_ok_and(|[_, _, _, _, control]| control == 0);
         let (pieces, piece_call) = match call.orig_rax as i64 {
@@ -125,7 +131,8 @@ impl Transfer {
         }
     }
 
-    /// Changes the registers `call`, which repeat the program's system call, so that they move the next piece.
+    /// Changes the registers `call`, which repeat the program's interrupted read or write, so that the call moves the
+    /// first buffer that is still unfinished.
     pub fn next_attempt(&self, call: Registers) -> Registers {
         let Piece { address, length } = self.pieces.front().copied().unwrap_or_default();
         match self.call {

@@ -46,7 +46,8 @@ impl Descriptor {
 
     /// Whether both descriptors lead to the same file, with the same access mode.
     fn is_like(&self, other: &Descriptor) -> bool {
-        // Event queues, timers and their like all have one inode, and differ only in name.
+        // Descriptors for epoll, timers and their like all share one anonymous inode, so their names in `/proc` must be
+        // compared too.
         is_same_file(&self.file, &other.file)
             && (self.is_stored() || self.name == other.name)
             && (self.flags ^ other.flags) & libc::O_ACCMODE == 0
@@ -69,7 +70,8 @@ impl Descriptors {
         self.0.get(&fd).filter(|own| own.is_like(like))
     }
 
-    /// Fails if the process `tid` has since closed one of these descriptors that cannot be opened again.
+    /// Fails if the process `tid` has, since the snapshot, closed one of these descriptors that cannot be opened again,
+    /// such as a pipe or a deleted file.
     pub fn require_restorable(&self, tid: Pid) -> Result<()> {
         let present = Descriptors::read(tid)?;
         for (fd, closed) in self.0.iter().filter(|(fd, saved)| present.find(**fd, saved).is_none()) {
@@ -82,7 +84,8 @@ impl Descriptors {
         Ok(())
     }
 
-    /// Closes the descriptors that are new, opens those that are missing, and puts back the positions in files.
+    /// Gives the process the descriptors of the snapshot again: it closes those opened since, reopens those closed
+    /// since, and puts back the positions in files.
     pub fn restore(&self, target: &mut Injector) -> Result<()> {
         let present = Descriptors::read(target.tid())?;
         for (&fd, _) in present.0.iter().filter(|(fd, open)| self.find(**fd, open).is_none()) {

@@ -39,8 +39,8 @@ impl FrozenCopy {
             let flags = libc::CLONE_VM | libc::CLONE_FILES;
             let intermediate = target.spawn(libc::SYS_clone, &[flags as u64, 0, 0, 0, 0])?;
             let copy = FrozenCopy::fork_from(intermediate.tid, memory);
-            // If the program descends from the tracer, the tracer takes the orphan, since not every `init` collects
-            // those.
+            // Killing the intermediate process orphans the forked copy. If the program descends from the tracer, the
+            // tracer adopts the copy as a subreaper, since not every `init` reaps orphans.
             let _ = set_child_subreaper(true);
             destroy(intermediate.tid);
             let _ = set_child_subreaper(false);
@@ -52,7 +52,8 @@ impl FrozenCopy {
         let is_ours = proc::status(adopter).is_ok_and(|adopter| adopter.tracer == Some(Pid::this()));
         ensure!(!is_ours, "process {adopter} of the program adopts orphans, and would find the copy");
         work(copy.pid, &copy.memory, |target| {
-            // The copy must not hold a pipe or a lock that the program lets go of, nor get the terminal's signals.
+            // The forked copy closes its descriptors and starts a new session. It must not keep open a pipe or a lock
+            // that the program lets go of, nor get the terminal's signals.
             for fd in descriptors {
                 let _ = target.syscall(libc::SYS_close, &[fd]);
             }
@@ -75,7 +76,8 @@ impl FrozenCopy {
 
 impl Drop for FrozenCopy {
     fn drop(&mut self) {
-        // If someone else has killed the copy, its id may be another process's by now.
+        // If someone else has killed the forked copy, its pid may be another process's by now, so it is killed only if
+        // its memory is still there.
         if self.is_alive() {
             destroy(self.pid);
         }

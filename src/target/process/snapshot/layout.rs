@@ -54,12 +54,14 @@ pub fn require_restorable(saved: &[SmapsEntry], tid: Pid) -> Result<()> {
     Ok(())
 }
 
-/// Unmaps what is new, maps what is missing, and puts back the protections and the end of the heap. The files that it
-/// maps again stay open, until the descriptors are restored.
+/// Gives the process the `saved` mappings of a snapshot again. It unmaps what is new, maps what is missing, and puts
+/// back the protections and the end of the heap. The files that it maps again stay open, until the descriptors are
+/// restored.
 pub fn restore(target: &mut Injector, saved: &[SmapsEntry], program_break: u64) -> Result<()> {
     let saved = mappings(saved);
     let present = maps(target.tid())?;
-    // The files are opened first, because their names go on the stack, which may be among what is unmapped.
+    // The files are opened before anything is unmapped, because an injected `openat` puts the path on the thread's
+    // stack, which may be among what is unmapped.
     let mut files = HashMap::new();
     for (mapping, _) in lacking(&saved, &present) {
         if mapping.inode != 0 && !files.contains_key(&mapping.path) {

@@ -43,7 +43,8 @@ fn work<T>(tid: Pid, memory: &Memory, job: impl FnOnce(&mut Injector) -> Result<
     inject(tid, memory, Seccomp::Obey, job)
 }
 
-/// The actions of the signals from 1 to 64. Only those that may differ from the default take an injected call.
+/// The `sigaction` of each signal from 1 to 64. To save time, a system call is injected only for those whose action may
+/// differ from the default.
 fn signal_actions(target: &mut Injector) -> Result<Vec<SignalAction>> {
     let changed = proc::status(target.tid())?.handled_or_ignored() | signal_bit(libc::SIGCHLD);
     let action = |signal| match changed & signal_bit(signal) {

@@ -11,21 +11,25 @@ use crate::target::process::inject::end_thread;
 use crate::target::process::memory::pages;
 use crate::target::process::{Memory, Pid, proc, thread};
 
-/// A restore that has been found possible. So far it has only added threads, in place of those that had ended.
+/// A rollback of a process to a snapshot, which has been checked to be possible but not yet carried out. So far the
+/// only change to the process is new threads, in place of those that had ended.
 pub struct Restoration<'a> {
     snapshot: &'a Snapshot,
     memory: &'a Memory,
     /// The thread that makes the injected calls for the whole process.
     worker: Pid,
-    /// The id that each of the snapshot's threads has now.
+    /// For each thread of the snapshot, its id now. That may be a new id if the thread had ended and had to be created
+    /// again.
     pub tids: Vec<Pid>,
     /// The threads that have started since the snapshot, and that the restore ends.
     pub surplus: Vec<Pid>,
 }
 
 impl Snapshot {
-    /// Readies a restore, or fails with the reason why none is possible. `living` are all the process's threads, which
-    /// must be stopped. The program does not use the memory in `ignored`, so the thread ids there do not matter.
+    /// Prepares to roll the process back to this snapshot, or fails with the reason why that is impossible. `living`
+    /// are all the process's threads, which must be stopped. A thread that has ended since may come back under a new id
+    /// only if the saved memory does not hold its old one. The program does not use the memory in `ignored`, so that is
+    /// not searched.
     pub fn prepare<'a>(
         &'a self,
         living: &[Pid],
@@ -97,12 +101,13 @@ impl Snapshot {
 }
 
 impl Restoration<'_> {
-    /// Restores the process. Afterwards the surplus threads have ended, and every other thread is in an interrupt stop,
-    /// or in the signal stop that it was in.
+    /// Rolls the process back to the snapshot. Afterwards the threads that started since the snapshot have ended, and
+    /// every other thread is in a `PTRACE_INTERRUPT` stop, or in the signal stop that it was in.
     pub fn carry_out(&self) -> Result<()> {
         let Restoration { snapshot, memory, worker, .. } = *self;
         let threads = || snapshot.threads.iter().zip(self.tids.iter().copied());
-        // The kernel writes to a thread's memory as the thread ends, so that comes before the memory is restored.
+        // The threads that started since the snapshot are ended before the memory is restored, because the kernel
+        // writes to a thread's memory as the thread ends.
         for &tid in &self.surplus {
             end_thread(tid, memory)?;
         }
@@ -111,8 +116,8 @@ impl Restoration<'_> {
         }
         work(worker, memory, |target| layout::restore(target, &snapshot.regions, snapshot.program_break))?;
         self.restore_contents()?;
-        // Injected calls put their arguments on the thread's stack, and the stack that it was on may have been
-        // unmapped.
+        // Each thread gets its saved stack pointer now. Injected calls put their arguments on the thread's stack, and
+        // the stack that it was on may have just been unmapped.
         for (thread, tid) in threads() {
             thread::set_registers(tid, &thread.idle_registers())?;
         }
@@ -121,7 +126,8 @@ impl Restoration<'_> {
                 target.with_path(&snapshot.directory, |target, path| target.syscall(libc::SYS_chdir, &[path]))?;
             }
             for ((signal, action), present) in (1..).zip(&snapshot.actions).zip(signal_actions(target)?) {
-                // Only changes are made, because setting a signal to be ignored discards a pending instance of it.
+                // A signal's action is set only if it differs from the saved one, because setting a signal to be
+                // ignored discards a pending instance of it.
                 if present != *action {
                     target.set_signal_action(signal, *action)?;
                 }
@@ -139,7 +145,8 @@ impl Restoration<'_> {
         let saved = self.snapshot.own_runs()?;
         let mut runs = own_runs(self.worker, &pages::smaps(self.worker)?)?;
         runs.retain(|run| saved.binary_search_by_key(&(run.start, run.end), |it| (it.start, it.end)).is_err());
-        // A stack that has grown since keeps its size, and the frozen copy has nothing for the new part.
+        // A stack that has grown since the snapshot keeps its size. The snapshot has no contents for the new part, so
+        // the ranges to copy are clipped to the saved mappings.
         let in_snapshot = runs.into_iter().flat_map(|run| {
             let regions = layout::overlapping(&self.snapshot.regions, &run, |region| &region.mapping);
             regions.iter().map(move |region| run.start.max(region.mapping.start)..run.end.min(region.mapping.end))

@@ -15,7 +15,8 @@ const THREAD_FLAGS: i32 = libc::CLONE_VM
     | libc::CLONE_THREAD
     | libc::CLONE_SYSVSEM;
 const RSEQ_UNREGISTER: u64 = 1;
-/// The value of `id_address` when the kernel does not tell it, which it does only with `CONFIG_CHECKPOINT_RESTORE`.
+/// The value of `id_address` when `PR_GET_TID_ADDRESS` fails, as it does on a kernel without
+/// `CONFIG_CHECKPOINT_RESTORE`.
 const UNKNOWN: Address = Address::MAX;
 
 /// The state of one thread at a snapshot.
@@ -69,8 +70,9 @@ impl SavedThread {
         self.registers.without_syscall()
     }
 
-    /// Has `worker` make a stopped thread to stand for this one, which has ended. Only a privileged program can choose
-    /// the new thread's id. Otherwise `may_rename` is asked whether another id will do.
+    /// Has the thread `worker` clone a new, stopped thread to stand for this saved one, which has ended since the
+    /// snapshot. Only a privileged program can give the new thread the old id. Otherwise `may_rename` is asked whether
+    /// another id will do.
     pub fn revive(&self, worker: Pid, memory: &Memory, may_rename: impl FnOnce() -> Result<bool>) -> Result<Pid> {
         let tid = self.tid;
         ensure!(self.id_address != UNKNOWN, "thread {tid} has ended since, and this kernel cannot bring it back");

@@ -19,7 +19,8 @@ pub fn seize(tid: Pid) -> nix::Result<()> {
     ptrace::seize(tid, OPTIONS)
 }
 
-/// Sorts `tids` so that the threads to which signals are addressed come first: leaders, and threads that have children.
+/// Sorts `tids` so that the threads to which signals are addressed come first: thread-group leaders, and threads that
+/// have children.
 ///
 /// The kernel queues a signal that the target ignores only if the addressed thread is traced, but it may then wake any
 /// thread to take the signal. If the woken thread is not traced, its system call fails with `EINTR`, and the tracer

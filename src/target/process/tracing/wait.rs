@@ -60,7 +60,8 @@ impl WaitStatus {
         let message = || ptrace::getevent(tid).map(|message| message as i32);
         let task = || {
             let task = message()?;
-            // A kill moves the thread on to its exit stop, whose message is not a task.
+            // If the thread has been killed meanwhile, it has moved on to its exit stop, and the event message is an
+            // exit status rather than the new task's id. So check that it is still in the same stop.
             if ptrace::getsiginfo(tid)?.si_code == code { Ok(Pid::from_raw(task)) } else { Err(Errno::ESRCH) }
         };
         Ok(match event {
@@ -162,13 +163,15 @@ pub fn peek_stop(tid: Pid) -> nix::Result<WaitStatus> {
 /// Waits for a stop and collects its status. If the thread ends instead, this fails with `ESRCH`, and leaves the status
 /// for the tracer's event loop to collect.
 pub fn next_stop(tid: Pid) -> nix::Result<WaitStatus> {
-    // Resuming the thread would discard its status too, but the caller may leave it stopped.
+    // The wait status is collected here. Resuming the thread would discard it too, but the caller may leave the thread
+    // stopped.
     let status = peek_stop(tid)?;
     collect_stop(tid)?;
     Ok(status)
 }
 
-/// Discards the status that [`peek_stop`] saw.
+/// Collects and drops the wait status that [`peek_stop`] saw but left pending, so that a later wait does not report
+/// that stop again.
 fn collect_stop(tid: Pid) -> nix::Result<()> {
     // SAFETY: zeroes are a valid `siginfo_t`, and `si_status` is a field that `waitid` fills.
     let code = unsafe {
@@ -177,7 +180,8 @@ fn collect_stop(tid: Pid) -> nix::Result<()> {
         info.si_status()
     };
     if code >> 8 == libc::PTRACE_EVENT_EXIT {
-        // The thread was killed since the peek. Nobody else will hear of its exit stop now, so let it go on to its end.
+        // The thread was killed after `peek_stop`, so the status just collected is that of its exit stop. Nobody else
+        // will hear of that stop now, so let the thread go on to its end.
         ptrace::cont(tid, None)?;
         return Err(Errno::ESRCH);
     }

@@ -78,7 +78,7 @@ pub fn set_watches(tid: Pid, slots: &[Option<Watch>; 4]) -> nix::Result<()> {
     ptrace::write_user(tid, debug_register(DEBUG_CONTROL), control as _)
 }
 
-/// Says which slots have fired since the last call, and clears that record.
+/// Says which of the four hardware watchpoints have fired since the last call, as DR6 records, and clears that record.
 pub fn take_watch_hits(tid: Pid) -> nix::Result<[bool; 4]> {
     let hits = watch_hits(tid)?;
     if hits.contains(&true) {
@@ -87,7 +87,8 @@ pub fn take_watch_hits(tid: Pid) -> nix::Result<[bool; 4]> {
     Ok(hits)
 }
 
-/// Says which slots have fired, and leaves that record for [`take_watch_hits`].
+/// Says which of the four hardware watchpoints have fired, as DR6 records, and leaves that record for
+/// [`take_watch_hits`].
 pub fn watch_hits(tid: Pid) -> nix::Result<[bool; 4]> {
     let status = ptrace::read_user(tid, debug_register(DEBUG_STATUS))?;
     Ok(std::array::from_fn(|slot| status >> slot & 1 != 0))

@@ -19,7 +19,8 @@ pub enum Class {
     X87,
 }
 
-/// The facts about a type that decide how it is passed.
+/// The facts about a type that decide how a calling convention passes it, such as its size, its alignment and the
+/// scalars inside it.
 #[derive(Default)]
 pub struct Layout {
     pub size: u64,
@@ -39,7 +40,8 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// The layout of the type of `die`, which is a parameter, or a function with a result.
+    /// Works out the size, alignment and scalar fields of a type, for a calling convention to classify. `die` is the
+    /// DWARF entry of a parameter of that type, or of a function that returns it.
     pub fn of(die: &Die) -> Result<Layout> {
         Layout::nested(die, 0)
     }
@@ -88,14 +90,16 @@ impl Layout {
         Ok(layout)
     }
 
-    /// Fills the whole object with scalars of `size` bytes each.
+    /// Records that the type consists of consecutive scalars of `size` bytes each, passed in registers of this `class`.
+    /// A complex `double`, for example, is two floats of 8 bytes.
     fn add_scalars(&mut self, size: u64, class: Class) {
         self.alignment = size.max(1);
         let offsets = (0..self.size.min(LARGEST_IN_REGISTERS)).step_by(self.alignment as usize);
         self.scalars.extend(offsets.map(|offset| Part { offset, size, class }));
     }
 
-    /// Takes on the alignment and the flags of `inner`, the type of a field or an element.
+    /// Merges into this struct's or array's layout the alignment and the flags (such as `packed` and `non_trivial`) of
+    /// `inner`, the type of one of its fields or elements.
     fn inherit(&mut self, inner: &Layout) {
         self.alignment = self.alignment.max(inner.alignment);
         self.unknown |= inner.unknown;
@@ -105,7 +109,7 @@ impl Layout {
         self.longest_array = self.longest_array.max(inner.longest_array);
     }
 
-    /// Adds the scalars of `inner`, a field or an element that is at `offset`.
+    /// Adds to this struct's or array's list of scalars those of `inner`, a field or an element at the byte `offset`.
     fn embed(&mut self, inner: &Layout, offset: u64) {
         self.packed |= !offset.is_multiple_of(inner.alignment);
         if self.size <= LARGEST_IN_REGISTERS && offset < self.size {

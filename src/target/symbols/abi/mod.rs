@@ -62,7 +62,8 @@ fn nth(registers: &[Register], n: usize) -> Location {
     }
 }
 
-/// Where a function's values are if it follows the convention. A location that is not certain is `OptimisedOut`.
+/// Where a function's parameters and result are, if it follows its calling convention. A location that is not certain
+/// is `OptimisedOut`.
 pub struct Passing {
     /// The location of each parameter at the function's first instruction.
     pub parameters: Vec<Location>,
@@ -73,8 +74,8 @@ pub struct Passing {
     pub argument_area: u64,
 }
 
-/// Applies the convention of `function`'s language. `parameters` and `results` are DWARF entries that have a type. Only
-/// Go has several results, and only the first is located.
+/// Works out where the calling convention of `function`'s language puts its parameters and its result. `parameters` and
+/// `results` are DWARF entries that have a type. Only Go has several results, and only the first is located.
 pub fn passing(function: &Die, parameters: &[Die], results: &[Die]) -> Result<Passing> {
     let layouts = |dies: &[Die]| dies.iter().map(Layout::of).collect::<Result<Vec<_>>>();
     let parameters = layouts(parameters)?;
@@ -149,8 +150,9 @@ impl Allocator {
     }
 }
 
-/// Joins the `parts` of an object, which are in order of offset, into one location. Short padding reads as zero, so
-/// that the whole object can be read.
+/// Builds the location of an argument or result of `size` bytes from those of its `parts`, the byte ranges that are
+/// passed separately, in order of offset. Short padding between them reads as zero, so that the whole value can be
+/// read.
 fn assemble(parts: Vec<(Part, Location)>, size: u64) -> Location {
     let mut pieces = Vec::new();
     let mut end = 0;

@@ -8,7 +8,8 @@ use crate::target::symbols::{Convention, Location, Term};
 /// The size of a pair of 128-bit integers, which is the largest object that Rust does not pass by reference.
 const LARGEST_PAIR: u64 = 32;
 
-/// How an object is passed: in these parts, each like a scalar, or by reference.
+/// How Rust's calling convention passes a value: directly, split into byte ranges that are each passed like a scalar,
+/// or by reference.
 enum Mode {
     Direct(Vec<Part>),
     Indirect,

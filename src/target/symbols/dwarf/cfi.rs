@@ -32,7 +32,8 @@ impl UnwindRules {
         rules
     }
 
-    /// The default rules, by which the callee-saved registers still hold the caller's values.
+    /// DWARF's default unwind rules: the caller's stack pointer is the canonical frame address, `cfa`, and the
+    /// callee-saved registers still hold the caller's values.
     fn unchanged(cfa: Term) -> UnwindRules {
         let registers = std::array::from_fn(|index| match index as Register {
             RSP => Some(cfa.clone()),

@@ -11,10 +11,11 @@ use crate::target::symbols::UnitId;
 use crate::target::symbols::elf::Reader;
 use crate::target::symbols::names::{NamePattern, demangle};
 
-/// The most references that are followed in a row. Damaged DWARF can have cycles.
+/// The most references between DWARF entries that are followed in a row. Damaged DWARF can have cycles.
 pub const DEEPEST: usize = 100;
 
-/// The identity of an entry: the index of its unit, and its offset within that unit.
+/// Identifies a DWARF debugging information entry (DIE), by the index of its compilation unit and its offset within
+/// that unit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct DieId {
     pub unit: u32,
@@ -27,7 +28,7 @@ impl DieId {
     }
 }
 
-/// A position within a source file, as an entry's attributes give it. Either attribute may be missing.
+/// A line and a column in a source file, as the attributes of a DWARF entry give them. Either attribute may be missing.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct LineAndColumn {
     pub line: Option<u64>,
@@ -169,7 +170,8 @@ impl<'a> Die<'a> {
         self.file(gimli::DW_AT_decl_file)
     }
 
-    /// The position of the entry's name in its declaration.
+    /// The source line and column at which this DWARF entry's name is declared (`DW_AT_decl_line` and
+    /// `DW_AT_decl_column`).
     pub fn name_position(&self) -> Result<LineAndColumn> {
         let line = self.inherited_number(gimli::DW_AT_decl_line)?;
         Ok(LineAndColumn { line, column: self.inherited_number(gimli::DW_AT_decl_column)? })
@@ -184,7 +186,8 @@ impl<'a> Die<'a> {
         Ok(!self.origin()?.flag(gimli::DW_AT_declaration))
     }
 
-    /// The name to suggest to a user for this entry. The enumerator of a plain enum needs no qualification.
+    /// The name to offer for this DWARF entry when a user has misspelt one. It is fully qualified, except for the
+    /// enumerator of a plain (unscoped) enum, which needs no qualification.
     pub fn suggested_name(&self) -> Result<String> {
         let is_unscoped =
             |scope: Die| scope.tag() == gimli::DW_TAG_enumeration_type && !scope.flag(gimli::DW_AT_enum_class);

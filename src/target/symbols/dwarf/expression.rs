@@ -13,7 +13,8 @@ use crate::target::arch::{Register, register};
 use crate::target::symbols::elf::{Reader, number};
 use crate::target::symbols::{Location, Operator, Term};
 
-/// The most nodes that a term may have. A damaged expression could otherwise double a term's size at each operation.
+/// The most nodes in a term, the expression tree into which a DWARF expression is translated. A damaged expression
+/// could otherwise double the tree's size at each operation.
 const LARGEST_TERM: usize = 256;
 
 /// What a DWARF expression may refer to, besides registers and memory.
@@ -23,20 +24,24 @@ pub struct ExpressionContext<'a> {
     pub frame_base: Option<Term>,
     /// The canonical frame address, which is the stack pointer as it was before the call of the function.
     pub cfa: Option<Term>,
-    /// Whether the registers still hold what the caller put there.
+    /// Whether the expression is evaluated at the function's first instruction, where the registers still hold what the
+    /// caller put there. Only then can `DW_OP_entry_value` be translated.
     pub at_entry: bool,
     /// The distance from the start of the module's thread-local variables up to the thread pointer, if that is fixed.
     pub thread_block: Option<u64>,
 }
 
-/// DWARF's stack machine, with terms on its stack.
+/// DWARF's expression stack machine, run symbolically: its stack holds terms, which are expression trees over registers
+/// and memory, instead of numbers.
 struct Evaluator<'a> {
     context: &'a ExpressionContext<'a>,
     encoding: Encoding,
     stack: Vec<Term>,
-    /// The location of the current piece, once an operation has said that it is a value and not in memory.
+    /// Set once an operation such as `DW_OP_stack_value` or `DW_OP_reg0` has said that the variable, or its current
+    /// `DW_OP_piece`, is a value and not in memory.
     value: Option<Location>,
-    /// The kind of type that an operation has brought in, if any. Arithmetic that depends on the type is then refused.
+    /// Whether a typed DWARF operation, such as `DW_OP_convert`, has brought in an integer type or some other type.
+    /// Arithmetic whose result depends on the type, such as division, is then refused.
     typed: Option<Typed>,
 }
 
@@ -47,7 +52,8 @@ enum Typed {
 }
 
 impl ExpressionContext<'_> {
-    /// Translates `expression` into a location. `initial` is pushed on the stack first. Fails only on damaged input.
+    /// Translates a DWARF location `expression` into a `Location`, in terms of registers and memory. `initial` is
+    /// pushed on the DWARF stack first. Fails only on damaged input.
     pub fn location(
         &self,
         expression: Expression<Reader>,
@@ -81,15 +87,16 @@ impl ExpressionContext<'_> {
         }
     }
 
-    /// The address of the thread-local variable at `offset` in the module's block. `None` for a library.
+    /// The address, relative to the thread pointer, of the thread-local variable at `offset` in the module's TLS block.
+    /// `None` for a shared library, whose block has no position that is fixed at link time.
     pub fn thread_local(&self, offset: Term) -> Option<Term> {
         let block = Term::ThreadPointer.offset_by((self.thread_block? as i64).wrapping_neg());
         Some(block.combine(Operator::Add, offset))
     }
 }
 
-/// Appends a piece of `size` bytes to `pieces`. A term has only eight bytes, so the rest of a wider piece in a vector
-/// register is marked as optimised out.
+/// Appends one `DW_OP_piece` of a variable, `size` bytes long, to `pieces`. A computed value has only eight bytes, so
+/// the rest of a wider piece in a vector register is marked as optimised out.
 fn push_piece(pieces: &mut Vec<(u64, Location)>, size: u64, piece: Location) {
     match piece {
         Location::Pieces(inner) if inner.iter().map(|(size, _)| size).sum::<u64>() == size => pieces.extend(inner),
@@ -99,7 +106,8 @@ fn push_piece(pieces: &mut Vec<(u64, Location)>, size: u64, piece: Location) {
     }
 }
 
-/// The location of a constant that consists of these `bytes`.
+/// Describes a variable that the compiler reduced to the constant `bytes`, as a `Location`. A constant of more than
+/// eight bytes is split into words.
 pub fn constant(bytes: &[u8]) -> Location {
     let word = |chunk: &[u8]| Location::Value(Term::Constant(number(chunk, 0, chunk.len()).unwrap_or_default()));
     match bytes.len() {
@@ -109,7 +117,8 @@ pub fn constant(bytes: &[u8]) -> Location {
 }
 
 impl Evaluator<'_> {
-    /// Takes the location of the piece that has just ended, and resets the machine for the next piece.
+    /// Returns the location that the DWARF operations so far have computed, and resets the evaluator. It is called at
+    /// each `DW_OP_piece`, or at the end of an expression that has none.
     fn finish(&mut self) -> Location {
         let location = self.value.take().or_else(|| self.stack.pop().map(Location::Memory));
         self.stack.clear();
@@ -117,14 +126,16 @@ impl Evaluator<'_> {
         location.unwrap_or(Location::OptimisedOut)
     }
 
-    /// The term for a register. rip is allowed only in unwind rules, which are the expressions that have no unit.
+    /// The symbolic value of a DWARF register, or `None` if it is not supported. rip is allowed only in the expressions
+    /// of unwind rules, which are recognised by having no compilation unit.
     fn register(&self, register: gimli::Register) -> Option<Term> {
         let register =
             Register::try_from(register.0).ok().filter(|&register| usize::from(register) < register::COUNT)?;
         (register != RIP || self.context.unit.is_none()).then_some(Term::Register(register))
     }
 
-    /// Executes one operation. Returns `None` if its result cannot be expressed as a term.
+    /// Executes one operation of a DWARF expression symbolically. Returns `None` if a `Term` cannot express its result,
+    /// as for floating-point arithmetic.
     fn step(&mut self, operation: Operation<Reader>) -> Option<()> {
         let term = match operation {
             Operation::Nop => return Some(()),
@@ -197,8 +208,8 @@ impl Evaluator<'_> {
         Some(())
     }
 
-    /// Extends `term`, which has the type `base_type`, to 64 bits if that is an integer type, and records the kind of
-    /// type.
+    /// Handles the operand of a typed DWARF operation. If `base_type` is an integer type, it sign- or zero-extends
+    /// `term` to 64 bits. It also records in `self.typed` whether the type was an integer.
     fn typed(&mut self, term: Term, base_type: UnitOffset) -> Option<Term> {
         if base_type.0 == 0 {
             return Some(term);

@@ -22,12 +22,15 @@ pub const CONSTANTS: [gimli::DwTag; 2] = [gimli::DW_TAG_enumerator, gimli::DW_TA
 
 const NO_PARENT: u32 = u32::MAX;
 
-/// The summary of one entry in a unit's index.
+/// One item of a compilation unit's name index. It summarises a DWARF entry, so that a search by name need not parse
+/// the entry itself.
 pub(super) struct Node {
     offset: u32,
-    /// The index of the nearest enclosing node in the unit's list, or `NO_PARENT`.
+    /// The position, in the compilation unit's name index, of the nearest indexed DWARF entry that encloses this one,
+    /// or `NO_PARENT`.
     parent: u32,
-    /// The hash of the main word of the entry's name, or zero if the entry has no name of its own.
+    /// The hash of the bare identifier in the DWARF entry's name, such as `put` in `put<int>`, or zero if the entry has
+    /// no name of its own.
     key: u32,
     /// The entry that this one is a copy or a definition of: its abstract origin or its specification.
     origin: Option<DieId>,
@@ -47,7 +50,8 @@ impl DebugInfo {
         Ok(cached(&self.units[unit].nodes, || self.scan(unit))?)
     }
 
-    /// Builds the index of the unit `index`, from its functions, inlined copies, namespaces, named types and globals.
+    /// Builds the name index of the compilation unit number `index`: a flat list that summarises the DWARF entries of
+    /// its functions, inlined copies, namespaces, named types and globals.
     fn scan(&self, index: usize) -> Result<Vec<Node>> {
         let unit = self.units[index].reader();
         let key = if self.units[index].language == Language::Go { go_key } else { key };
@@ -128,8 +132,9 @@ impl DebugInfo {
         Ok(found)
     }
 
-    /// Finds the entries that have one of `tags`, have `key` as the main word of their name, and pass `accept`. The
-    /// result also has all entries that derive from those: definitions of declarations, and concrete or inlined copies.
+    /// Finds the DWARF entries that have one of `tags`, have `key` as the bare identifier in their name (`put` in
+    /// `put<int>`), and pass `accept`. The result also has all entries that derive from those: definitions of
+    /// declarations, and concrete or inlined copies.
     pub fn find(&self, tags: &[DwTag], key: &[u8], accept: impl Fn(&Die) -> Result<bool>) -> Result<Vec<Die<'_>>> {
         if !self.mentions(key) {
             return Ok(Vec::new());
@@ -149,7 +154,8 @@ impl DebugInfo {
         found.into_iter().map(|id| self.die(id)).collect()
     }
 
-    /// Every entry with one of `tags` and a name of its own.
+    /// Every DWARF entry in the module that has one of `tags` and its own `DW_AT_name`, as opposed to a name inherited
+    /// from a declaration or an abstract origin.
     pub fn all(&self, tags: &[DwTag]) -> Result<impl Iterator<Item = Die<'_>>> {
         Ok(self
             .select(|node| node.key != 0 && tags.contains(&node.tag))?
@@ -165,7 +171,8 @@ impl DebugInfo {
 }
 
 impl<'a> Die<'a> {
-    /// The index of this entry's unit, and the position of the entry in it. `None` if such entries are not indexed.
+    /// The name index of this DWARF entry's compilation unit, and the entry's position in that list. `None` for a kind
+    /// of entry that is not indexed, such as a local variable.
     fn position(&self) -> Result<Option<(&'a [Node], usize)>> {
         let nodes = self.info.nodes(self.id.unit as usize)?;
         Ok(nodes.binary_search_by_key(&self.id.offset, |node| node.offset).ok().map(|index| (nodes, index)))
@@ -177,13 +184,14 @@ impl<'a> Die<'a> {
         parent.map(|node| self.info.die(DieId { offset: node.offset, ..self.id })).transpose()
     }
 
-    /// The functions in this entry's unit that are defined, have no code, and were not inlined either. Empty unless GCC
-    /// compiled the unit.
+    /// The functions in this DWARF entry's compilation unit that are defined, have no code, and were not inlined
+    /// either. GCC may have merged each with an identical function. Empty unless GCC compiled the unit.
     pub fn codeless_neighbours(&self) -> Result<Vec<Die<'a>>> {
         self.neighbours(|node| !node.has_code && !node.is_abstract)
     }
 
-    /// The functions in this entry's unit that have code or were inlined. Empty unless GCC compiled the unit.
+    /// The functions in this DWARF entry's compilation unit that have code or were inlined. They are the ones into
+    /// which GCC may have merged an identical function. Empty unless GCC compiled the unit.
     pub fn neighbours_with_code(&self) -> Result<Vec<Die<'a>>> {
         let mut found = self.neighbours(|node| node.has_code || node.is_abstract)?;
         found.retain(|die| !die.flag(gimli::DW_AT_declaration) && !die.has(gimli::DW_AT_abstract_origin));

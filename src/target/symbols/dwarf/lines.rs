@@ -15,7 +15,8 @@ pub struct Row {
     pub address: FileAddress,
     /// The address at which the next row starts. A row without code of its own ends where it starts.
     pub end: FileAddress,
-    /// The number of rows before this one at the same address. GCC's location lists refer to rows by this number.
+    /// The row's location view number: how many rows of the line table come before it at the same address. GCC's
+    /// location lists use it to tell apart statements that begin at one instruction.
     pub view: u32,
     pub file: u32,
     pub line: u32,

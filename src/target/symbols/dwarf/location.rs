@@ -22,12 +22,14 @@ pub struct ProgramPoint {
 }
 
 impl ProgramPoint {
-    /// The point before any statement at `address` has begun.
+    /// The program point at `address` before any of the source statements that begin at that instruction, which is
+    /// GCC's location view 0.
     pub fn first(address: FileAddress) -> ProgramPoint {
         ProgramPoint { address, view: 0 }
     }
 
-    /// The point after all the statements at `address` have begun, just as its instruction runs.
+    /// The program point at `address` after all the source statements that begin at that instruction, just as the
+    /// instruction runs. It sorts after each of GCC's location views there.
     pub fn last(address: FileAddress) -> ProgramPoint {
         ProgramPoint { address, view: u64::MAX }
     }
@@ -99,13 +101,14 @@ impl Die<'_> {
         }
     }
 
-    /// This variable as an object that is in `location`.
+    /// Pairs `location` with the type of this DWARF variable, giving an `Object` that a property can read.
     pub fn object(&self, location: Location) -> Result<Object> {
         Ok(Object { location, type_id: self.type_()?.map(|type_| type_.type_id()) })
     }
 
-    /// Finds the item of a location list that covers `point`. It reads the raw items, because gimli's own iterator
-    /// drops those that start and end at one address, and with views such an item does cover something.
+    /// Finds the item of a DWARF location list that covers `point`. It reads the raw items, because gimli's own
+    /// iterator drops those that start and end at one address. Such an item can still cover some of GCC's location
+    /// views, the states between statements at that address.
     fn select(
         &self,
         list: LocationListsOffset,
@@ -148,7 +151,8 @@ impl Die<'_> {
                 None => Ok(ProgramPoint::first(address)),
             };
             let range = at(addresses.start)?..at(addresses.end)?;
-            // Without views, an item with an empty range gives the location just before the instruction at its address.
+            // If the list has no GCC location views, an item with an empty address range gives the variable's location
+            // just before the instruction at that address.
             if range.contains(&point) || views.is_none() && range == (point..point) {
                 return Ok(Some((addresses, expression)));
             }

@@ -76,7 +76,8 @@ pub struct Unit {
 
 /// All the DWARF of one module.
 pub struct DebugInfo {
-    /// All units. Those of one file are adjacent, and in order of offset.
+    /// All the compilation units and type units. Those that come from one file are adjacent, and in order of their
+    /// offset in it.
     units: Vec<Unit>,
     /// The indices in `units` of the units in the module's own DWARF.
     main: Range<usize>,
@@ -201,7 +202,8 @@ impl Unit {
         self.producer.starts_with("GNU ") && self.language == Language::C
     }
 
-    /// Whether the compiler marks where inlined copies are entered, as GCC does whenever it emits location views.
+    /// Whether the compiler records the exact point at which each inlined call begins (`DW_AT_GNU_entry_view`), as GCC
+    /// does whenever it emits location views.
     pub fn marks_inlined_entries(&self) -> bool {
         let mut abbreviations = (1..).map_while(|code| self.unit.abbreviations.get(code));
         abbreviations.any(|it| it.attributes().iter().any(|it| it.name() == gimli::DW_AT_GNU_locviews))
@@ -253,7 +255,8 @@ impl DebugInfo {
         let mut shared = Vec::new();
         if let Some(supplement) = supplement {
             let supplement = Sections::load(&supplement, false)?;
-            // Entries of the supplement are read through its own units; only its strings are reached from here.
+            // The `dwz` supplementary file's entries are read through its own units. So gimli is given only that file's
+            // string section, which the main file's attributes refer to.
             let mut strings = Dwarf::load(|_| anyhow::Ok(owned(Vec::new())))?;
             strings.debug_str = supplement.dwarf.debug_str.clone();
             #[expect(clippy::arc_with_non_send_sync, reason = "gimli asks for an Arc")]

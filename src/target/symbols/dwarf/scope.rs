@@ -83,10 +83,11 @@ fn starting_last<T: Copy>(
     last.iter().filter(move |(range, _)| range.contains(&address)).map(|(_, value)| *value)
 }
 
-/// The entries whose types are those of a function's parameters and results.
+/// A function's parameters and results, each as a DWARF entry whose `DW_AT_type` gives its type.
 pub struct Signature<'a> {
     pub parameters: Vec<Die<'a>>,
-    /// Go lists each result as a parameter. In other languages, the function's own entry has the type of its result.
+    /// The DWARF entries that give the types of the function's results. Go lists each result as a parameter. In other
+    /// languages, the function's own entry has the type of its result.
     pub results: Vec<Die<'a>>,
 }
 
@@ -164,8 +165,9 @@ impl<'a> Die<'a> {
         if parent.declaration()?.id == self.declaration()?.id {
             return Ok(call == name || call.line.unwrap_or(0) == 0);
         }
-        // If the caller was itself split at this point, the tail's parent is not the head. But one macro may also
-        // define both a caller and its callee, and then a real call is at the callee's name too.
+        // GCC may have split the caller at this point too, and then the inlined tail of a split function is not nested
+        // in its own head. It is recognised by a call position at the callee's name. But a real call has that position
+        // too if one macro defines both caller and callee, so that case is ruled out.
         let caller = parent.name_position()?;
         Ok(call == name
             && caller != name

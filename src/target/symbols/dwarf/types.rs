@@ -150,7 +150,8 @@ impl<'a> Die<'a> {
         bail!("an array holds itself")
     }
 
-    /// The type of this entry, looked up as by [`Die::definition`].
+    /// The definition of this DWARF entry's type (`DW_AT_type`), behind any typedefs and qualifiers, or `None` for
+    /// `void`. A struct that is only declared here is looked for in other compilation units.
     pub fn target_definition(&self) -> Result<Option<Die<'a>>> {
         Ok(self.type_()?.map(|target| target.definition()).transpose()?.flatten())
     }

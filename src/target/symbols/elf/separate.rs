@@ -13,13 +13,14 @@ use super::{Elf, Reader, mapped};
 
 const DEBUG_DIRECTORY: &str = "/usr/lib/debug";
 
-/// Finds the files that belong to a module. Their paths are as the target sees them, so each is looked for under the
-/// target's root directory, and then under the monitor's.
+/// Finds the files that go with an executable or library, such as its separate debug file and its sources. Their paths
+/// are as the monitored process sees them, so each is looked for under that process's root directory, and then under
+/// the monitor's.
 #[derive(Clone)]
 pub struct Locator {
-    /// The module's own path in the target.
+    /// The path of the executable or library, as the monitored process sees it.
     pub path: PathBuf,
-    /// The target's root directory, as the monitor sees it.
+    /// The monitored process's root directory, as a path that the monitor can open.
     pub root: PathBuf,
 }
 
@@ -65,7 +66,8 @@ fn build_id_path(id: &[u8]) -> Option<PathBuf> {
 }
 
 impl Locator {
-    /// Maps each of `paths` that exists under either root, and gives it with its contents.
+    /// Looks for each of `paths` under the monitored process's root directory, and then under the monitor's own. Yields
+    /// each file that exists, as its path and its memory-mapped contents.
     fn existing(&self, paths: impl IntoIterator<Item = PathBuf>) -> impl Iterator<Item = (PathBuf, Reader)> {
         let roots = if self.root == Path::new("/") { 1 } else { 2 };
         let local_paths = paths.into_iter().flat_map(move |path| {

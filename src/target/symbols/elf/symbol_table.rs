@@ -153,7 +153,8 @@ impl SymbolTable {
         self.symbols.iter().filter(move |symbol| symbol.raw_name() == name.as_bytes())
     }
 
-    /// The symbol of this raw name that the module defines. A global one is preferred to a local one.
+    /// The symbol that the module defines under `name`, which is compared without demangling. A global symbol is
+    /// preferred to a local one.
     pub fn defined(&self, name: &str) -> Option<&Symbol> {
         self.named(name).filter(|symbol| symbol.kind != SymbolKind::Imported).min_by_key(|symbol| symbol.local)
     }

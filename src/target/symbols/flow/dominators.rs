@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::loops::WaysIn;
 
-/// The dominator tree of a function's nodes, built by the method of Cooper, Harvey and Kennedy.
+/// The dominator tree of a function's control-flow graph, built by the method of Cooper, Harvey and Kennedy.
 pub struct Dominators {
     predecessors: Vec<Vec<usize>>,
     /// Each node's number in postorder, which is lower than the numbers of its dominators.
@@ -25,8 +25,8 @@ impl Dominators {
             if !is_seen[root] {
                 roots.insert(root);
             }
-            // Each node that no earlier search reached is the root of a new one. Its code may never run, so its edges
-            // into the nodes of earlier searches are left out.
+            // Each node that no earlier depth-first search reached is the root of a new search. No known branch leads
+            // to it, so its code may never run, and its edges into the nodes of earlier searches are left out.
             let mut pending = vec![(root, false)];
             let mut found = HashSet::new();
             while let Some((node, is_done)) = pending.pop() {

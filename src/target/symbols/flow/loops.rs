@@ -13,7 +13,7 @@ pub struct Loop {
     pub parent: Option<usize>,
 }
 
-/// The loops of one function. A loop is named by its index in `all`.
+/// The loops in one function's control-flow graph, and how they nest. A loop is identified by its index in `all`.
 pub struct Loops {
     pub all: Vec<Loop>,
     /// For each node, the innermost loop that contains it.
@@ -22,7 +22,7 @@ pub struct Loops {
     pub predecessors: Vec<Vec<usize>>,
 }
 
-/// The predecessors of a node that is in a loop.
+/// The control-flow predecessors of an instruction in a loop, divided into those inside the loop and those outside it.
 pub struct WaysIn {
     /// The predecessors in the loop, by which it goes on to its next iteration.
     pub inside: Vec<usize>,
@@ -33,15 +33,16 @@ pub struct WaysIn {
 impl Loops {
     pub fn find(flow: &FlowGraph) -> Loops {
         let mut predecessors = vec![Vec::new(); flow.len()];
-        // Padding that nothing leads to is no way into the code after it.
+        // Skip alignment `nop`s that no instruction leads to. They never run, so they are not predecessors of the code
+        // after them.
         for node in (0..flow.len()).filter(|&it| !flow.is_padding(it) || flow.is_target(it) || flow.is_fallen_into(it))
         {
             for next in flow.successors(node) {
                 predecessors[next].push(node);
             }
         }
-        // The search numbers the nodes in preorder. A node's descendants have the numbers from its own up to its
-        // `ends`.
+        // A depth-first search numbers the nodes in preorder, so a node's descendants have the numbers from its own up
+        // to `ends[node]`.
         let mut order = Vec::new();
         let mut numbers = vec![None; flow.len()];
         let mut ends = vec![0; flow.len()];
@@ -63,7 +64,8 @@ impl Loops {
 
         let mut loops = Loops { all: Vec::new(), innermost: vec![None; flow.len()], predecessors: Vec::new() };
         let mut latest: Vec<Option<usize>> = vec![None; flow.len()];
-        // Inner loops have later headers, and so are found first.
+        // Try the possible loop headers in reverse preorder. An inner loop's header comes later in preorder than the
+        // outer loop's, so inner loops are found first.
         for (number, &header) in order.iter().enumerate().rev() {
             let is_descendant = |node: &usize| numbers[*node].is_some_and(|it| (number..ends[header]).contains(&it));
             let mut pending: Vec<_> = predecessors[header].iter().copied().filter(is_descendant).collect();

@@ -7,18 +7,20 @@ use super::{FlowGraph, Origin};
 use crate::target::arch::Operation;
 use crate::target::symbols::Site;
 
-/// The optimisation that makes a region's executions impossible to count.
+/// The optimisation that makes it impossible for probes to count how often an inlined call or a source line runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
     Vectorised,
     Duplicated,
     Moved,
-    /// The region shares its code with its surroundings, or some path into it has no entry that a probe could see.
+    /// The inlined call or line shares its instructions with the code around it, or some path into it has no
+    /// instruction at which a probe could see it start.
     Unmarked,
 }
 
 impl Cause {
-    /// The message for the user. `subject` names the call or the line, and `function` the function that has its code.
+    /// The message that tells the user why an inlined call or a line cannot be counted, such as "line 7 was vectorised
+    /// in `sum`, ...". `subject` names the call or the line, and `function` the function that has its code.
     pub fn explain(self, subject: &str, function: &str) -> String {
         let what = match self {
             Cause::Vectorised => "was vectorised",
@@ -30,16 +32,17 @@ impl Cause {
     }
 }
 
-/// Evidence that a region cannot be counted: the cause, and the nodes that an execution may pass without passing an
-/// entry.
+/// Evidence that probes cannot count the runs of an inlined call or a source line: the optimisation to blame, and the
+/// instructions that a run may reach without passing any probed start.
 pub struct Miscount {
     pub cause: Cause,
     pub nodes: Vec<usize>,
 }
 
 impl Miscount {
-    /// Gives all `sites` the obstacle `why`. It first adds a site at each of the miscount's nodes, so that an execution
-    /// which passes no entry is noticed too.
+    /// Flags all `sites`, the probe points of an inlined call or line, as unreliable, so that a check which reaches one
+    /// stops with the message `why`. It first adds a site at each instruction in `self.nodes`, so that a run which
+    /// bypasses the other sites is noticed too.
     pub fn obstruct(&self, sites: &mut Vec<Site>, flow: &FlowGraph, why: &str) {
         for address in self.nodes.iter().map(|&node| flow.address(node)) {
             if let Some(model) = sites.first().filter(|_| sites.iter().all(|site| site.address != address)) {
@@ -52,12 +55,14 @@ impl Miscount {
     }
 }
 
-/// What the duplicates of an instruction have in common.
+/// A key that is equal for the copies of one instruction which unrolling or block duplication made: its source
+/// position, its inlined call and its kind of operation.
 #[derive(PartialEq, Eq, Hash)]
 pub struct Fingerprint {
     origin: Origin,
     operation: Operation,
-    /// The scale of an address computation. It tells apart the several that one multiplication by a constant becomes.
+    /// The factor by which a `lea` scales its index register. One multiplication by a constant can compile to several
+    /// `lea`s, and this keeps them from being taken for duplicates of each other.
     scale: u32,
 }
 
@@ -67,7 +72,8 @@ impl FlowGraph<'_> {
         Fingerprint { origin: self.origin(node), operation: self.operation(node), scale }
     }
 
-    /// Whether `node` does something that the source says at its position: it is not bookkeeping, and it has a line.
+    /// Whether the instruction `node` really does the work of the source line that it is ascribed to. That is not so
+    /// for a register copy, a spill or other compiler bookkeeping, nor for an instruction on line 0.
     pub fn is_significant(&self, node: usize) -> bool {
         self.operation(node) != Operation::Bookkeeping && self.position(node).line != 0
     }
@@ -91,7 +97,8 @@ impl FlowGraph<'_> {
         packed > 0 && 2 * packed + 2 >= scalar
     }
 
-    /// Counts the significant members of `nodes` that have each fingerprint.
+    /// Counts the duplicates among the instructions `nodes`, grouping them by source position and kind of operation.
+    /// Register copies, spills and instructions without a source line are left out.
     fn multiplicities(&self, nodes: impl Iterator<Item = usize>) -> HashMap<Fingerprint, usize> {
         let mut counts = HashMap::new();
         for node in nodes.filter(|&node| self.is_significant(node)) {
@@ -102,7 +109,8 @@ impl FlowGraph<'_> {
 }
 
 impl Region<'_> {
-    /// The region's significant nodes that are in no loop of its own, and so run at most once in an execution.
+    /// The instructions of this inlined call or line that are in none of its own loops, and so run at most once each
+    /// time it runs. Compiler bookkeeping, such as spills, is left out.
     fn outside_own_loops(&self) -> impl Iterator<Item = usize> {
         let is_direct = |node: usize| self.flow.loops().around(node).next() == self.outer_loop(node);
         self.nodes.iter().copied().filter(move |&node| self.flow.is_significant(node) && is_direct(node))
@@ -112,19 +120,22 @@ impl Region<'_> {
         self.outer_loop(node).is_some_and(|outer_loop| self.flow.is_vectorised(outer_loop))
     }
 
-    /// Whether one pass through `site` stands for several executions, each in one element of a vector.
+    /// Whether this inlined call or line was vectorised at the probe point `site`. One hit of the probe would then
+    /// stand for several source-level runs, one in each SIMD lane.
     pub fn is_vectorised_at(&self, site: &Site) -> bool {
         let flow = self.flow;
         let Some(node) = flow.node_at(site.address) else { return false };
-        // A short loop may have been vectorised and then unrolled completely. That loses the locations of the region's
-        // parameters, whereas vector code within one execution keeps them.
+        // A short loop may have been vectorised and then unrolled completely, which leaves no loop to examine. The sign
+        // is SIMD code where the inlined call's parameters have lost their DWARF locations: SIMD code within a single
+        // call keeps them.
         let has_lost_values = site.parameters.iter().any(|(_, parameter)| !parameter.location.is_complete());
         let works_on_vectors =
             |node| self.holds(node) && flow.is_significant(node) && flow.instruction(node).is_packed();
         self.is_in_vectorised_loop(node) || has_lost_values && flow.block(node).any(works_on_vectors)
     }
 
-    /// The first branches and calls of this region that can run without passing any of GCC's `marks`. `everywhere` is
+    /// Looks for paths into this inlined call that probes would miss. Returns the first of its branches and calls that
+    /// can run without passing any of `marks`, the instructions at which GCC says that a call begins. `everywhere` is
     /// the code of all the inlined copies that those marks belong to.
     pub fn unmarked_effects(&self, everywhere: &Region, marks: &[usize]) -> Vec<usize> {
         let flow = self.flow;
@@ -140,8 +151,9 @@ impl Region<'_> {
         if found.is_empty() {
             return found;
         }
-        // If a marked call runs the node too, it is only an ending that the call shares with other code. But a branch
-        // with which the marked call begins does show a call without a mark.
+        // Drop the instructions that also run after a point where GCC marked an inlined call's start: they are only a
+        // tail that the call shares with other code. But keep a branch with which such a call begins, since another
+        // path to it is a call that GCC did not mark.
         let continued = everywhere.continuation(marks);
         let beginnings = flow.reached(marks.iter().copied(), |node| flow.has_effect(node));
         let begins = |node: &usize| flow.operation(*node) == Operation::Branch && beginnings.contains(node);
@@ -149,9 +161,10 @@ impl Region<'_> {
         found
     }
 
-    /// The computations of this region that repeat those of a marked call, on a path that passes none of GCC's `marks`.
-    /// They are all that is left of a call whose branches were decided at compile time. `everywhere` is the code of all
-    /// the inlined copies that the marks belong to.
+    /// Looks for inlined calls whose branches were decided at compile time, which leaves only some computations and no
+    /// mark of the call's start in GCC's line table. Returns the computations of this copy that duplicate those of a
+    /// marked call, on a path that passes none of `marks`. `everywhere` is the code of all the inlined copies that the
+    /// marks belong to.
     pub fn unmarked_remains(&self, everywhere: &Region, marks: &[usize]) -> Vec<usize> {
         let flow = self.flow;
         if !self.effects.iter().any(|&node| flow.operation(node) == Operation::Branch) {
@@ -164,7 +177,8 @@ impl Region<'_> {
         }
         let continued = everywhere.continuation(marks);
         let marked = flow.multiplicities(self.nodes.iter().copied().filter(|node| continued.contains(node)));
-        // A computation may also have been done early, for a call that is still to come.
+        // The compiler may also have hoisted a computation above the start of its own inlined call. If the marked start
+        // of a call lies ahead, the computation is no evidence of a missed call.
         let is_early = |node| {
             let ahead = flow.after(node, |next| flow.operation(next) == Operation::Call);
             ahead.iter().any(|next| marks.contains(next))
@@ -173,7 +187,8 @@ impl Region<'_> {
         found
     }
 
-    /// Looks for evidence that `entries`, which were inferred from this region's code, miss some of its executions.
+    /// Looks for evidence, such as vectorisation or unrolling, that probes at the instructions `entries` would miss
+    /// some runs of this inlined call or line. `entries` are the starts that were inferred from its code.
     pub fn miscount(&self, entries: &[usize]) -> Option<Miscount> {
         let found = |cause, nodes: Vec<usize>| (!nodes.is_empty()).then_some(Miscount { cause, nodes });
         let nodes: Vec<_> = self.outside_own_loops().collect();
@@ -186,8 +201,9 @@ impl Region<'_> {
             .or_else(|| found(Cause::Duplicated, first_nodes().filter(|&it| self.is_repeated(it, entries)).collect()))
     }
 
-    /// The members of `nodes` that can run without one of the `entries` before them: on a path from the function's
-    /// start, or in a loop that has no entry. At most one node of each basic block is returned.
+    /// Those of the instructions `nodes` that can run without control first passing one of `entries`, the probed starts
+    /// of this inlined call or line: on a path from the function's start, or in a loop that has no such start. At most
+    /// one instruction of each basic block is returned.
     fn bypassing(&self, nodes: &[usize], entries: &[usize]) -> Vec<usize> {
         let flow = self.flow;
         let before_entry: HashSet<_> = flow.reached(flow.entry, |node| entries.contains(&node)).into_iter().collect();
@@ -199,8 +215,8 @@ impl Region<'_> {
             if entries.iter().any(|entry| block.contains(entry)) || found.last().is_some_and(|it| block.contains(it)) {
                 continue;
             }
-            // A computation before the entry shows a missed execution only if it is duplicated in another block. One
-            // that exists only once was merely done early or late.
+            // A computation that runs before any probed start of the inlined call or line shows a missed run only if it
+            // is duplicated in another basic block. If it exists only once, the compiler has merely moved it.
             let duplicates_here = block.filter(|&other| flow.fingerprint(other) == flow.fingerprint(node)).count();
             let has_duplicate = counts.get(&flow.fingerprint(node)).is_some_and(|&count| count > duplicates_here);
             let is_in_loop_without_entry =
@@ -212,8 +228,9 @@ impl Region<'_> {
         found
     }
 
-    /// The members of `nodes` that repeat the region's first effect after other code has run, with none of the
-    /// `entries` in between. Each seems to start an execution that the entries miss.
+    /// Those of the instructions `nodes` that seem to start a run of this inlined call or line which probes at
+    /// `entries` would miss. Each duplicates its first store, call or branch, and can follow unrelated code with none
+    /// of `entries` in between.
     fn restarting(&self, nodes: &[usize], entries: &[usize]) -> Vec<usize> {
         let flow = self.flow;
         let first_effect =
@@ -226,8 +243,9 @@ impl Region<'_> {
             return found;
         }
         let (Some(&first), Some(&last)) = (self.nodes.first(), self.nodes.last()) else { return Vec::new() };
-        // The scheduler may mix any outside computation into an execution, so that alone does not end one. An outside
-        // computation that is repeated too does, since it belongs to an unrolled loop.
+        // Find the outside instructions that separate two runs of the inlined call or line. The compiler may schedule
+        // any unrelated computation into the middle of a run, so that is not enough. A store, call or branch is, and so
+        // is a computation that is itself duplicated, since it belongs to an unrolled loop.
         let others = || (first..last).filter(|&node| !self.holds(node) && flow.is_significant(node));
         let counts = flow.multiplicities(others());
         let separators = others().filter(|&node| flow.has_effect(node) || counts[&flow.fingerprint(node)] > 1);
@@ -236,9 +254,9 @@ impl Region<'_> {
         found
     }
 
-    /// Whether the basic block around `node` holds more executions of the region than it has `entries`. Repeated
-    /// instructions do not prove that: one statement may need several alike, and the region's own loop may have been
-    /// unrolled.
+    /// Whether the basic block around `node` holds more unrolled runs of this inlined call or line than it has probed
+    /// starts (`entries`). Repeated instructions alone do not prove that: one statement may need several alike, and a
+    /// loop inside the call or line may have been unrolled.
     fn is_repeated(&self, node: usize, entries: &[usize]) -> bool {
         let flow = self.flow;
         let block = self.flow.block(node);
@@ -248,7 +266,8 @@ impl Region<'_> {
         let is_excess = |count: &usize| *count > executions;
         let own_excess = own.values().filter(|it| is_excess(it)).count();
         let other_excess = others.values().filter(|it| is_excess(it)).count();
-        // The block of another entry shows how many such effects one execution has.
+        // If a store, call or branch appears only once in another basic block where the inlined call or line starts,
+        // then one run makes it once. Extra copies of it in this block must be extra runs.
         let is_single_elsewhere = |fingerprint: &Fingerprint| {
             let count = |entry| flow.block(entry).filter(|&node| flow.fingerprint(node) == *fingerprint).count();
             fingerprint.operation.has_effect() && entries.iter().any(|&entry| count(entry) == 1)

@@ -35,11 +35,13 @@ use crate::base::address::FileAddress;
 use crate::target::arch::branches::JumpTable;
 use crate::target::arch::{ControlFlow, Instruction, Operation};
 
-/// A position in the source within one inlined copy. Instructions with the same origin may be duplicates of each
-/// other, whereas those of two inlined calls of one function share only their position.
+/// Where an instruction comes from: a source position, and the inlined call that it is part of. Instructions with the
+/// same origin may be duplicates of each other, whereas those of two inlined calls of one function share only their
+/// source position.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Origin {
-    /// The number of the innermost inlined copy, from one, or zero for the function's own code.
+    /// The innermost inlined call that the instruction is part of, numbered from one within its function. Zero stands
+    /// for the function's own code.
     copy: usize,
     position: SourcePosition,
 }
@@ -47,14 +49,15 @@ pub struct Origin {
 /// The control-flow graph of one function, with a node for each instruction.
 pub struct FlowGraph<'a> {
     nodes: Vec<Node>,
-    /// The node at which the function is entered.
+    /// The index of the instruction at the function's entry point.
     pub entry: Option<usize>,
     /// The line table of the function's whole compilation unit.
     pub rows: &'a [Row],
     /// The function's DWARF entry. It is `None` for Go without DWARF, and `rows` is then empty.
     pub function: Option<Die<'a>>,
     loops: OnceCell<Loops>,
-    /// For each node, the number of the innermost inlined copy that holds it, or zero if none does.
+    /// For each instruction, the innermost inlined call that it is part of, numbered from one, or zero if it is the
+    /// function's own code.
     copies: OnceCell<Vec<usize>>,
 }
 
@@ -69,7 +72,8 @@ struct Node {
     operation: OnceCell<Operation>,
 }
 
-/// The nodes that the indirect jump `instructions[jump]` leads to, if it is the jump of a `switch`.
+/// If the indirect jump `instructions[jump]` is that of a `switch`, reads its jump table and returns the indices in
+/// `instructions` of its targets. Otherwise the result is empty.
 fn jump_table_targets(module: &Module, instructions: &[Instruction], jump: usize) -> Vec<usize> {
     let Some(table) = JumpTable::find(instructions, jump) else { return Vec::new() };
     let node_at = |target| instructions.binary_search_by_key(&target, Instruction::address).ok();
@@ -136,7 +140,7 @@ impl<'a> FlowGraph<'a> {
         self.instruction(node).address()
     }
 
-    /// The first node at or after `address`, or the number of nodes if there is none.
+    /// The index of the first instruction at or after `address`, or the number of instructions if there is none.
     pub fn first_from(&self, address: FileAddress) -> usize {
         self.nodes.partition_point(|node| node.instruction.address() < address)
     }
@@ -150,7 +154,7 @@ impl<'a> FlowGraph<'a> {
         row.map(Row::position).unwrap_or_default()
     }
 
-    /// The source position of `node`, together with the inlined copy that it is in.
+    /// The source position of the instruction `node`, together with the inlined call that it is part of.
     pub fn origin(&self, node: usize) -> Origin {
         let copies = self.copies.get_or_init(|| {
             let mut copies = vec![0; self.len()];
@@ -249,8 +253,8 @@ impl<'a> FlowGraph<'a> {
         nodes.into_iter().map(|node| self.address(node)).collect()
     }
 
-    /// The nodes from `address` up to and including the first effect, or to the end of the basic block if that is
-    /// sooner.
+    /// The straight-line instructions from `address` up to and including the first call, branch or store outside the
+    /// stack frame, or to the end of the basic block if that is sooner.
     pub fn lead_in(&self, address: FileAddress) -> impl Iterator<Item = usize> {
         let next = |&node: &usize| (self.runs_on(node) && !self.has_effect(node)).then_some(node + 1);
         std::iter::successors(self.node_at(address), next)

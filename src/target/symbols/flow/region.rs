@@ -17,37 +17,46 @@ use crate::base::address::FileAddress;
 use crate::target::arch::{ControlFlow, Operation};
 use crate::target::symbols::{Location, Site};
 
-/// The locations of the variables at one address. Comparing them at two duplicates of an instruction shows whether the
-/// loop that was unrolled is the region's own, or one around it.
+/// The DWARF locations of the variables at one address in an inlined call or a source line. Comparing them at two
+/// duplicates of an instruction shows which loop was unrolled: one inside the call or line, or one around it.
 #[derive(Default)]
 pub struct Variables {
-    /// The variables that come from outside the region: an inlined copy's parameters, or those declared before a line.
+    /// The locations of the variables that come from outside: an inlined call's parameters or, for a source line, the
+    /// variables declared on earlier lines.
     pub given: Vec<Location>,
-    /// The variables that the region itself declares.
+    /// The locations of the variables that the inlined function or the source line itself declares, such as the counter
+    /// of a loop inside it.
     pub own: Vec<Location>,
 }
 
-/// What the duplicates of an effect have in common, once a loop has been unrolled or a block copied.
+/// A key that is equal for the copies of one store, call or branch which the compiler made by unrolling a loop or
+/// duplicating a block.
 #[derive(PartialEq)]
 struct Identity {
     origin: Origin,
     is_branch: bool,
-    /// The target of a call or an unconditional jump, which is zero for an indirect call. `None` for any other effect.
+    /// The target of a call or an unconditional jump, which is zero for an indirect call. `None` for a store or any
+    /// other branch.
     callee: Option<FileAddress>,
 }
 
-/// The instructions of one inlined copy or one source line, within the graph of their function.
+/// The instructions that belong to one inlined call or to one source line, as a subset of their function's control-flow
+/// graph.
 pub struct Region<'a> {
     pub flow: &'a FlowGraph<'a>,
-    /// The region's nodes, in order of address.
+    /// The instructions of this inlined call or source line, as indices into the function's control-flow graph, in
+    /// order of address.
     pub nodes: Vec<usize>,
-    /// The region's nodes that are effects, in order of address.
+    /// Those instructions of this inlined call or source line that branch, call, or store outside the stack frame, in
+    /// order of address. Optimisers keep such side effects in order.
     pub effects: Vec<usize>,
-    /// A cache of whether each loop, by index, is the region's *own*: all its significant code is in the region.
+    /// Caches, by a loop's index, whether the loop lies wholly within this inlined call or source line, apart from
+    /// compiler bookkeeping such as spills.
     own_loops: RefCell<HashMap<usize, bool>>,
 }
 
-/// The nodes at which a region is entered. Each execution passes exactly one of them, unless there is a `miscount`.
+/// The instructions at which an inlined call or a source line starts to run. Each run passes exactly one of them,
+/// unless `miscount` has evidence that an optimisation broke that rule.
 pub struct Entries {
     pub nodes: Vec<usize>,
     pub miscount: Option<Miscount>,
@@ -62,7 +71,8 @@ impl FlowGraph<'_> {
         Identity { origin: self.origin(node), is_branch: flow == ControlFlow::ConditionalJump, callee }
     }
 
-    /// The region that consists of the instructions in `ranges`, without padding.
+    /// Collects the instructions in the address `ranges`, which are the code of one inlined call or source line, into a
+    /// `Region`. Alignment `nop`s are left out.
     pub fn region(&self, ranges: &[Range<FileAddress>]) -> Region<'_> {
         let nodes = ranges.iter().flat_map(|range| self.first_from(range.start)..self.first_from(range.end));
         let mut nodes: Vec<_> = nodes.filter(|&node| !self.is_padding(node)).collect();
@@ -82,8 +92,8 @@ impl Region<'_> {
         self.nodes.binary_search(&node).is_ok()
     }
 
-    /// The innermost loop around `node` that also has code from outside the region, and so may execute the region once
-    /// in each iteration.
+    /// The innermost loop around the instruction `node` that also has code from outside this inlined call or line. Each
+    /// iteration of such a loop may run the call or line afresh.
     pub fn outer_loop(&self, node: usize) -> Option<usize> {
         let loops = self.flow.loops();
         loops.around(node).find(|&index| {
@@ -93,13 +103,15 @@ impl Region<'_> {
         })
     }
 
-    /// The outermost loop around `node` that has only the region's code, and so runs within one execution.
+    /// The outermost loop around the instruction `node` that lies wholly within this inlined call or line. All its
+    /// iterations belong to a single run of the call or line.
     pub fn own_loop(&self, node: usize) -> Option<usize> {
         let outer_loop = self.outer_loop(node);
         self.flow.loops().around(node).take_while(|&index| Some(index) != outer_loop).last()
     }
 
-    /// The predecessors of `node`, divided by whether they are in the region's own loop around it.
+    /// The control-flow predecessors of the instruction `node`, divided into those that repeat a loop within this
+    /// inlined call or line, and those that come from outside that loop.
     fn ways_into(&self, node: usize) -> WaysIn {
         let loops = self.flow.loops();
         let own = self.own_loop(node);
@@ -108,10 +120,11 @@ impl Region<'_> {
         WaysIn { inside, outside }
     }
 
-    /// The nodes at which probes see each execution that starts at `entry`, and no iteration of the region's own loop.
+    /// The instructions to probe so as to see each run of this inlined call or line that starts at `entry`, but no
+    /// further iteration of a loop inside it.
     ///
     /// That is normally `entry` itself, since a probe can ignore the branches that repeat a loop. It cannot ignore a
-    /// loop that falls back into `entry`, and then the probes go on the jumps into the loop. Returns `None` if that
+    /// loop that falls through into `entry`, and then the probes go on the jumps into the loop. Returns `None` if that
     /// loop is also entered in another way, such as by a conditional branch.
     fn probe_points(&self, entry: usize) -> Option<Vec<usize>> {
         let WaysIn { inside, outside } = self.ways_into(entry);
@@ -121,14 +134,16 @@ impl Region<'_> {
         outside.iter().all(|&from| self.flow.instruction(from).is_direct_jump()).then_some(outside)
     }
 
-    /// The nodes that control can reach from `starts` until code outside the region branches or calls.
+    /// The instructions that control can reach from `starts`, up to the first branch or call that is not part of this
+    /// inlined call or line. They can belong to a run of it that is already under way.
     pub fn continuation(&self, starts: &[usize]) -> HashSet<usize> {
         let ends = |node| !self.holds(node) && matches!(self.flow.operation(node), Operation::Branch | Operation::Call);
         self.flow.reached(starts.iter().copied(), ends).into_iter().collect()
     }
 
-    /// Separates the region's nodes that stay in their loop from those that were hoisted or sunk out of it. A node that
-    /// has a duplicate in the loop counts as kept, since it belongs to an iteration that was peeled off or left over.
+    /// Splits the instructions of this inlined call or line into those that stayed in the loop around it, and those
+    /// that the compiler hoisted or sank out of that loop. One that has a duplicate in the loop counts as having
+    /// stayed, since it belongs to an iteration that was peeled off or left over.
     fn partition_by_loop(&self) -> (Vec<usize>, Vec<usize>) {
         let flow = self.flow;
         let loops = self.flow.loops();
@@ -136,7 +151,9 @@ impl Region<'_> {
         if anchors.is_empty() {
             anchors = self.nodes.clone();
         }
-        // For each loop, and for the function itself, the fingerprints of the anchors in the loops inside it.
+        // For each loop, and for the whole function (`None`), collect the instructions of this inlined call or line
+        // that are in more deeply nested loops. They are kept as fingerprints, which are equal for duplicates of one
+        // instruction.
         let mut nested: HashMap<Option<usize>, HashSet<_>> = HashMap::new();
         for &node in &anchors {
             let mut level = self.outer_loop(node);
@@ -152,24 +169,26 @@ impl Region<'_> {
         })
     }
 
-    /// The nodes that can follow `node` until an instruction outside the region runs.
+    /// The instructions that control can reach after `node`, up to and including the first on each path that is not
+    /// part of this inlined call or line.
     fn stretch_after(&self, node: usize) -> Vec<usize> {
         self.flow.after(node, |next| !self.holds(next) && !self.flow.is_padding(next))
     }
 
-    /// The nodes that can follow `node` until code outside the region has an effect. They can be part of the same
-    /// execution.
+    /// The instructions that can follow `node` within the same run of this inlined call or line. The search stops at a
+    /// store, call or branch of other code, but passes plain computation, which the compiler interleaves freely.
     fn execution_after(&self, node: usize) -> Vec<usize> {
         self.flow.after(node, |next| !self.holds(next) && self.flow.has_effect(next))
     }
 
-    /// Whether `node` can run again within one execution of the region.
+    /// Whether the instruction `node` is in a loop within this inlined call or line, so that a single run of the call
+    /// or line can pass it several times.
     fn loops_at(&self, node: usize) -> bool {
         self.own_loop(node).is_some() || self.stretch_after(node).contains(&node)
     }
 
-    /// The branches to the address `entry` that repeat a loop of the region's own. Any other branch to it starts a new
-    /// execution.
+    /// The address ranges of the branches to `entry` that only repeat a loop within this inlined call or line, and that
+    /// a probe at `entry` must therefore ignore. Any other branch to it starts a new run of the call or line.
     pub fn loops_to(&self, entry: FileAddress) -> Vec<Range<FileAddress>> {
         let instruction = |node: usize| self.flow.instruction(node);
         if let Some(node) = self.flow.node_at(entry).filter(|&node| self.flow.is_target(node))
@@ -190,8 +209,9 @@ impl Region<'_> {
         back.into_iter().map(|node| self.flow.range(node)).collect()
     }
 
-    /// Copies `site`, which describes the node `entry`, to each of that node's probe points. A jump changes no
-    /// register, so the site's locations hold there too.
+    /// Returns `site`, the probe point at the instruction `entry`, unless a loop within this inlined call or line falls
+    /// through into `entry`. It then returns a copy of `site` at each jump into that loop, so that iterations are not
+    /// counted. A jump changes no register, so the variables' locations hold there too.
     pub fn at_probe_points(&self, entry: usize, site: Site) -> Vec<Site> {
         match self.probe_points(entry) {
             Some(jumps) if jumps != [entry] => {
@@ -202,8 +222,8 @@ impl Region<'_> {
         }
     }
 
-    /// The region's nodes that were hoisted or sunk out of a loop, other than those by which an execution leaves the
-    /// loop.
+    /// The instructions of this inlined call or line that the compiler hoisted or sank out of the loop around it. Those
+    /// that merely finish a run which began in the loop, on its way out, do not count.
     pub fn displaced(&self) -> Vec<usize> {
         let (kept, mut moved) = self.partition_by_loop();
         if !moved.is_empty() {
@@ -213,14 +233,15 @@ impl Region<'_> {
         moved
     }
 
-    /// Infers where the region is entered, and whether that can be trusted. `variables` gives the locations of the
-    /// variables at an address.
+    /// Infers from the control flow at which instructions this inlined call or line starts to run, and whether probes
+    /// there would count its runs correctly. `variables` gives the DWARF locations of the variables at an address.
     pub fn entries(&self, variables: impl Fn(FileAddress) -> Result<Variables>) -> Result<Entries> {
         let (kept, _) = self.partition_by_loop();
         let kept = self.flow.region_of(kept);
         let mut nodes = Vec::new();
         for start in kept.starts(variables)? {
-            // An execution that begins with a loop begins wherever that loop is entered.
+            // If the inlined call or line begins with a loop of its own, it starts at every instruction by which
+            // control enters that loop.
             match kept.own_loop(start).map(|index| &self.flow.loops().all[index].body) {
                 Some(body) => nodes.extend(body.iter().filter(|&&node| !kept.ways_into(node).outside.is_empty())),
                 None => nodes.push(start),
@@ -228,8 +249,8 @@ impl Region<'_> {
         }
         nodes.sort_unstable();
         nodes.dedup();
-        // A branch that was hoisted out of a loop chooses among versions of the loop, some of which may lack the
-        // region.
+        // A branch that was hoisted out of a loop (loop unswitching) chooses among versions of the loop. Some versions
+        // may have no code for this inlined call or line, so its runs cannot be counted.
         let mut moved = self.displaced();
         moved.retain(|&node| matches!(self.flow.operation(node), Operation::Branch | Operation::Call));
         let mut miscount =
@@ -240,8 +261,8 @@ impl Region<'_> {
         Ok(Entries { nodes, miscount })
     }
 
-    /// The nodes at which the region's executions start. Optimisers move plain computation freely, but keep effects in
-    /// order, so an execution is recognised by its first effect.
+    /// The instructions at which the runs of this inlined call or line start. Optimisers move plain computation freely,
+    /// but keep stores, calls and branches in order, so a run is recognised by the first of those.
     fn starts(&self, variables: impl Fn(FileAddress) -> Result<Variables>) -> Result<Vec<usize>> {
         let mut firsts = self.first_reached(&self.effects);
         Ok(match firsts.first() {
@@ -264,7 +285,8 @@ impl Region<'_> {
         })
     }
 
-    /// The region's nodes from which control can reach `goal` without leaving the region, and `goal` itself.
+    /// The instruction `goal`, and those of this inlined call or line from which control can reach `goal` without
+    /// passing through any other code.
     fn leading_to(&self, goal: usize) -> Vec<usize> {
         let mut leading = BTreeSet::from([goal]);
         loop {
@@ -282,8 +304,8 @@ impl Region<'_> {
         }
     }
 
-    /// The members of `nodes` that come first on some path from the function's entry. One that can follow another
-    /// within the same execution is left out.
+    /// Those of the instructions `nodes` that control reaches before any of the others, on some path from the
+    /// function's entry. One that can follow another within a single run of this inlined call or line is left out.
     fn first_reached(&self, nodes: &[usize]) -> Vec<usize> {
         let is_one = |node: usize| nodes.binary_search(&node).is_ok();
         let mut span = nodes.first().zip(nodes.last()).map_or(0..0, |(first, last)| first + 1..last + 1);
@@ -298,14 +320,14 @@ impl Region<'_> {
                 firsts.push(first);
             }
         }
-        // The lowest node is the answer for straight code, which needs no search, and for an exception's landing pad,
-        // which the search does not reach.
+        // Fall back on the instruction with the lowest address. That is right for straight-line code, which needs no
+        // search, and for an exception's landing pad, which a search from the function's entry does not reach.
         if firsts.is_empty() { nodes.iter().take(1).copied().collect() } else { firsts }
     }
 
-    /// Whether `duplicate`, which looks like the region's first effect, starts an execution of its own. If not, it is
-    /// another instruction of the same statement, or another iteration of a loop within the region. `firsts` are the
-    /// effects that are known to start an execution.
+    /// Whether `duplicate`, which looks like the first store, call or branch of this inlined call or line, starts a
+    /// separate run of it, as in an unrolled loop. If not, it is another instruction of the same statement, or another
+    /// iteration of a loop inside. `firsts` are the instructions already known to start a run.
     fn starts_anew(
         &self,
         duplicate: usize,
@@ -313,7 +335,8 @@ impl Region<'_> {
         variables: impl Fn(FileAddress) -> Result<Variables>,
     ) -> Result<bool> {
         let flow = self.flow;
-        // Without columns, as in Go, all the effects of a line look alike.
+        // If the line table has no columns, as in Go, different stores, calls or branches on one line look like
+        // duplicates of each other, so a look-alike proves nothing.
         if flow.position(duplicate).column == 0 || self.loops_at(duplicate) {
             return Ok(false);
         }
@@ -326,7 +349,8 @@ impl Region<'_> {
         }
         let one = variables(flow.address(earlier))?;
         let other = variables(flow.address(duplicate))?;
-        // A loop counter changes between the duplicates, and is computed from the same registers in both.
+        // Recognises the counter of an unrolled loop: its DWARF location differs between two copies of an instruction,
+        // but is computed from the same registers at both.
         let counts = |(a, b): (&Location, &Location)| {
             a != b && a.is_complete() && b.is_complete() && a.registers() == b.registers()
         };
@@ -340,9 +364,9 @@ impl Region<'_> {
             || !flow.after(earlier, goes_on).contains(&duplicate))
     }
 
-    /// Whether `effect` has look-alikes because a macro expands to several, and not because code was duplicated. All
-    /// the statements of a macro have one position, so the sign is that another kind of effect at that position is
-    /// rarer.
+    /// Whether `effect`, a store, call or branch, has look-alikes because a macro expands to several, and not because
+    /// the compiler duplicated code. All the statements of a macro have one source position. Duplication would multiply
+    /// them all alike, so the sign of a macro is that another kind of effect at that position is rarer.
     fn is_repeated_by_macro(&self, effect: usize) -> bool {
         let own = self.flow.identity(effect);
         let kinds: Vec<_> =
@@ -352,8 +376,9 @@ impl Region<'_> {
         kinds.iter().any(|kind| count(kind) < own)
     }
 
-    /// The region's first node in the straight code that ends at `effect`. If the region is `repeated`, the search
-    /// stops at code of a later line, which is the end of the previous execution.
+    /// Walks back from `effect`, a store, call or branch, to the first instruction of this inlined call or line in the
+    /// straight-line code before it. If unrolling has `repeated` the call or line, the walk stops at code of a later
+    /// source line, which is the end of the previous run.
     fn lead_up_to(&self, effect: usize, repeated: bool) -> usize {
         let flow = self.flow;
         let is_joined = |&node: &usize| {

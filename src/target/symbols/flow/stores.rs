@@ -13,8 +13,9 @@ use crate::target::symbols::dwarf::{ProgramPoint, SourcePosition};
 use crate::target::symbols::{Location, Operator, Site, Term};
 
 impl Region<'_> {
-    /// Moves `site`, which is at `mark`, back to the first store in its basic block that the source has after the mark.
-    /// `marks` are all the marks of this region.
+    /// Keeps the probe point `site` ahead of the stores that follow it in the source. GCC may schedule such a store
+    /// before `mark`, where its line table says that this inlined call or line begins, and `site` then moves back to
+    /// the first one in the basic block. `marks` are all the marked starts of this call or line.
     pub fn precede_stores(&self, site: &mut Site, mark: ProgramPoint, marks: &[ProgramPoint]) {
         let flow = self.flow;
         let Some(node) = flow.node_at(mark.address) else { return };
@@ -30,12 +31,13 @@ impl Region<'_> {
             }
         }
         site.address = flow.address(first);
-        // The region's own loops could branch only to the mark, and not to the site's new address.
+        // The loop branches that the probe was to ignore lead to its old address. None leads to the new, earlier one.
         site.loops_from.clear();
     }
 
-    /// Sets `stale_memory` in all the `sites` of this region, if the optimiser has moved or merged its stores.
-    /// `subject` and `function` name the region and the function around it, for the message.
+    /// If the optimiser has moved or merged the stores of this inlined call or line, sets `stale_memory` in all its
+    /// probe points, `sites`, since memory there may not match the source. `subject` names the call or line and
+    /// `function` the function around it, for the message.
     pub fn note_moved_stores(&self, sites: &mut [Site], subject: &str, function: &str) {
         let entries: Vec<_> = sites.iter().filter_map(|site| self.flow.node_at(site.address)).collect();
         if self.has_moved_stores(&entries) {
@@ -47,8 +49,9 @@ impl Region<'_> {
         }
     }
 
-    /// Whether some store of the region is not made once in each execution, after one of the `entries`. It may have
-    /// been moved before the entry or out of a loop, or one store may stand for those of several executions.
+    /// Whether some store of this inlined call or line is not made once in each run, after one of the probed starts,
+    /// `entries`. The optimiser may have moved it before the start or out of a loop, or merged the stores of several
+    /// runs into one.
     fn has_moved_stores(&self, entries: &[usize]) -> bool {
         let flow = self.flow;
         let stores: Vec<_> =
@@ -57,8 +60,9 @@ impl Region<'_> {
             return false;
         }
         let before_entry = flow.reached(flow.entry, |node| entries.contains(&node));
-        // GCC often duplicates a mark along paths that then join, so its marks and stores are compared only within one
-        // basic block. Other compilers' entries and stores are compared within one loop.
+        // A store was merged if it has fewer copies than the inlined call or line has starts. GCC often marks a start
+        // on each of several paths that then join, so its starts and stores are compared only within one basic block.
+        // Other compilers' are compared within one loop.
         let is_from_gcc = flow.function.as_ref().is_some_and(|function| function.unit.is_from_gcc());
         let are_together = |one: usize, other: usize| {
             if is_from_gcc { flow.block(one).contains(&other) } else { self.outer_loop(one) == self.outer_loop(other) }
@@ -80,7 +84,8 @@ impl Region<'_> {
 }
 
 impl FlowGraph<'_> {
-    /// The marks, within this function, of the statement that `node` is part of.
+    /// The points in this function at which GCC's line table says that the source statement of the instruction `node`
+    /// begins (its `is_stmt` rows). There are several if the statement was duplicated.
     fn statement_marks(&self, node: usize) -> Vec<ProgramPoint> {
         let SourcePosition { file, line, column } = self.position(node);
         let rows = &self.rows[self.rows.partition_point(|row| row.address < self.address(0))..];
@@ -92,7 +97,8 @@ impl FlowGraph<'_> {
         on_line.into_iter().filter(|row| Some(row.column) == start).map(|row| row.point()).collect()
     }
 
-    /// Whether the basic block of `node` has a mark on the node's line, and the next mark in it is on a later line.
+    /// Whether the source line of the instruction `node` both begins and ends in its basic block: the line table starts
+    /// a statement on that line in the block, and the next statement in the block is on a later line.
     fn ends_in_its_block(&self, node: usize) -> bool {
         let block = self.block(node);
         let SourcePosition { file, line, .. } = self.position(node);
@@ -104,15 +110,17 @@ impl FlowGraph<'_> {
             .any(|[one, next]| (one.file, one.line) == (file, line) && next.file == file && next.line > line)
     }
 
-    /// The member of `marks` whose statement makes `store`, if that mark is in the store's basic block. Where a loop
-    /// was unrolled, the block's like stores are shared out evenly among its marks.
+    /// Finds which run of a statement makes `store`. `marks` are the points at which GCC's line table says that the
+    /// statement begins, and only those in the store's basic block can be the answer. Where a loop was unrolled, the
+    /// copies of the store in the block are shared out evenly among those marks.
     fn mark_of(&self, store: usize, marks: &[ProgramPoint]) -> Option<ProgramPoint> {
         let block = self.block(store);
         let node_of = |mark: &ProgramPoint| self.node_at(mark.address);
         let mut inside: Vec<_> = marks.iter().filter(|it| node_of(it).is_some_and(|it| block.contains(&it))).collect();
         inside.sort();
         let nodes: Vec<_> = marks.iter().filter_map(node_of).collect();
-        // If every path into the block passes a mark, the block's first stores may belong to that earlier mark.
+        // If every path into this basic block has already passed a start of the statement, the block's first stores may
+        // belong to that earlier run of it, and not to one that starts in the block.
         let is_between_marks = || self.reached(self.entry, |node| nodes.contains(&node)).contains(&block.start);
         if inside.is_empty() || !self.ends_in_its_block(store) && !is_between_marks() {
             return None;
@@ -142,8 +150,8 @@ fn stores_to(instruction: &Instruction, address: &Term) -> bool {
     instruction.destination_address().is_some_and(|destination| address_term(destination) == *address)
 }
 
-/// Rewrites `term`, which is over the state after `instruction`, as a term over the state before it, if that can be
-/// done.
+/// Rewrites `term`, an expression over the registers and memory as they are after `instruction`, as one that has the
+/// same value before it: `rax` becomes `rax + 1` for `add rax, 1`. Returns `None` if that cannot be done.
 fn term_before(instruction: &Instruction, term: &Term) -> Option<Term> {
     match term {
         Term::Register(register) => {
@@ -161,7 +169,8 @@ fn term_before(instruction: &Instruction, term: &Term) -> Option<Term> {
     }
 }
 
-/// The value that a move or a simple sum puts in its destination register, as a term over the state before it.
+/// The value that a `mov`, `lea`, `add` or `sub` puts in its destination register, as an expression over the registers
+/// and memory as they were before it ran.
 fn result(instruction: &Instruction) -> Option<Term> {
     let Assignment { destination, size, kind, source } = instruction.assignment()?;
     let source = match source {

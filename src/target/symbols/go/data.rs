@@ -6,8 +6,9 @@ use gimli::{EndianSlice, LittleEndian, Reader as _};
 use crate::base::address::FileAddress;
 use crate::target::symbols::elf::{Elf, number};
 
-// The offsets of the fields of a type descriptor. The binary does not record them. A descriptor that is misread will
-// not have fields of the names that are looked for, so a wrong offset is noticed.
+// The offsets of the fields of a Go runtime type descriptor. The binary does not record them, so they are fixed here. A
+// wrong offset is noticed, because a struct's descriptor that is misread will not have fields of the names that are
+// looked for.
 const FLAGS: u64 = 20;
 const KIND: u64 = 23;
 const NAME: u64 = 40;
@@ -17,7 +18,8 @@ const ELEMENT: u64 = 48;
 const FIELDS: u64 = 56;
 const FIELD_SIZE: u64 = 24;
 
-/// The flag that says that the stored name starts with a `*` to be dropped. `T` and `*T` share one string that way.
+/// The flag in a Go type descriptor that says that the stored name starts with a `*` to be dropped. `T` and `*T` share
+/// one string that way.
 const EXTRA_STAR: u8 = 2;
 const KIND_MASK: u8 = 31;
 const KIND_STRUCT: u8 = 25;

@@ -22,22 +22,25 @@ pub struct GoFrame {
     pub size: u64,
     /// Whether the function starts a stack or switches to another, so that it has no caller to find.
     pub is_outermost: bool,
-    /// The frame's pointers. They are right only if the instruction is a call, and are unknown for assembly.
+    /// Where the frame holds pointers, according to Go's stack maps. Those are right only if the instruction is a call,
+    /// and an assembly function has none.
     pub pointers: Option<GoPointers>,
 }
 
 /// Where a Go frame holds pointers, as offsets from the stack pointer.
 #[derive(Clone, Debug, Default)]
 pub struct GoPointers {
-    /// The locals and arguments that hold pointers and will be used again.
+    /// The offsets from the stack pointer of the locals and arguments that hold pointers and will be used again,
+    /// according to Go's stack map.
     pub live: Vec<u64>,
-    /// The variables whose addresses are taken. Each is live if a live pointer leads to it.
+    /// Go's stack objects, the variables in the frame whose addresses are taken, as ranges of offsets from the stack
+    /// pointer. Each is live if a live pointer leads to it.
     pub objects: Vec<Range<u64>>,
 }
 
 impl FunctionTable {
-    /// Whether `id` is the `funcID` of wrappers. That number is learnt from the wrapper of a `go` statement, of which
-    /// the runtime has some in every program.
+    /// Whether `id` is the `funcID` with which Go marks compiler-made wrappers. The number differs between releases, so
+    /// it is read from the wrapper of a `go` statement, of which the runtime has some in every program.
     pub(super) fn is_wrapper_id(&self, id: Option<u8>) -> bool {
         let find = || self.functions().find(|function| function.data(FUNCDATA_WRAPPED).is_some())?.id();
         id.is_some() && id == *self.wrapper_id.get_or_init(find)
@@ -116,8 +119,8 @@ impl<'a> GoFunction<'a> {
     }
 
     fn map_index(&self, address: FileAddress) -> u64 {
-        // The index is -1 until the table first sets it, and the stack map of the function's entry, number 0, applies
-        // there.
+        // Go's stack map index is -1 until the function's `PCDATA` table first sets it. Map 0, which is that of the
+        // function's entry, applies there.
         self.value_at(self.values(PCDATA_STACK_MAP_INDEX), address).unwrap_or(0).max(0) as u64
     }
 

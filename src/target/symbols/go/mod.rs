@@ -17,7 +17,8 @@ use super::SourceFrame;
 use super::elf::{Elf, Reader, c_string, number};
 use crate::base::address::FileAddress;
 
-// The first word of the table. Go changes it with the format, so a table that has one of these can be read.
+// The magic numbers that Go's function table (`pclntab`) starts with. Go changes the number with the format, so a table
+// that has one of these can be read.
 const MAGIC_1_18: u64 = 0xffff_fff0;
 const MAGIC_1_20: u64 = 0xffff_fff1;
 const PCDATA_INLINE_INDEX: usize = 2;
@@ -38,7 +39,7 @@ const FIRST_UNIT_FILE: usize = 32;
 pub struct FunctionTable {
     pub data: GoData,
     names: Reader,
-    /// The offset in `files` of each source file of each compilation unit.
+    /// Go's `cutab`: for each source file of each compilation unit, the offset of its name in `files`.
     unit_files: Reader,
     files: Reader,
     file_count: usize,
@@ -46,9 +47,10 @@ pub struct FunctionTable {
     values: Reader,
     functions: Reader,
     count: usize,
-    /// The address from which the entries of functions are counted.
+    /// The start of Go's code (`moduledata.text`). The function table stores each function's entry as an offset from
+    /// it.
     text: FileAddress,
-    /// The address from which the names of types are counted.
+    /// The start of Go's type data (`moduledata.types`). A type descriptor stores its name as an offset from it.
     pub types: FileAddress,
     function_data: Reader,
     /// The `funcID` that marks a function as a compiler-made wrapper. It differs between releases.
@@ -58,7 +60,7 @@ pub struct FunctionTable {
     pub since_1_20: bool,
 }
 
-/// One function of the table.
+/// One function's record (`runtime._func`) in Go's function table, with the function's entry address.
 #[derive(Clone, Copy)]
 pub struct GoFunction<'a> {
     pub table: &'a FunctionTable,
@@ -69,14 +71,15 @@ pub struct GoFunction<'a> {
 /// A call that the compiler inlined, from a function's inline tree.
 pub struct InlinedCall<'a> {
     pub name: &'a [u8],
-    /// The address of an instruction whose source position is that of the call.
+    /// The address of an instruction in the caller that has the source position of the inlined call. A traceback looks
+    /// it up to find the caller's file and line.
     pub caller: FileAddress,
     pub is_wrapper: bool,
 }
 
 impl FunctionTable {
-    /// Finds the table in `elf`. Returns `None` if its format is unknown, or if the runtime's own description of its
-    /// module data contradicts what is assumed here.
+    /// Finds Go's function table (`pclntab`) in `elf`. Returns `None` if its format is unknown, or if the binary's type
+    /// descriptor for `runtime.moduledata` contradicts the layout that is assumed here.
     pub fn find(elf: &Elf) -> Option<FunctionTable> {
         let data = GoData::new(elf);
         let (address, module) = moduledata::locate(&data)?;

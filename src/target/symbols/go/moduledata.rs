@@ -9,12 +9,13 @@ use crate::base::address::FileAddress;
 use crate::target::arch::decode;
 use crate::target::symbols::elf::number;
 
-/// The offset of the field `text` in the module data. The other offsets are read from the type's descriptor, but
-/// finding that takes the runtime's code, and so this field. It is checked against the descriptor afterwards.
+/// The offset of the field `text` in Go's `runtime.moduledata`. The other fields' offsets are read from that struct's
+/// type descriptor, but the descriptor is found by reading the runtime's code, which needs `text` first. This offset is
+/// checked against the descriptor afterwards.
 pub const TEXT: u64 = 176;
 
-/// The address of the function table, and that of the module data. External linking merges the table's section into
-/// another, so the table is recognised by its header.
+/// Finds the addresses of Go's function table (`pclntab`) and of `runtime.firstmoduledata`. External linking merges the
+/// table's section into another, so the table is recognised by its header.
 pub fn locate(data: &GoData) -> Option<(FileAddress, FileAddress)> {
     let sections = [".gopclntab", ".data.rel.ro.gopclntab", ".data.rel.ro"].into_iter();
     sections.filter_map(|name| data.elf.section(name)).find_map(|section| {
@@ -30,7 +31,8 @@ pub fn locate(data: &GoData) -> Option<(FileAddress, FileAddress)> {
     })
 }
 
-/// Finds the module data, by the two pointers that it starts with: to the function `table`, and to the table's `names`.
+/// Finds the address of Go's `runtime.firstmoduledata`, by searching for the two pointers that it starts with: to the
+/// function `table`, and to that table's `names`.
 fn find_pointers(data: &GoData, table: FileAddress, names: FileAddress) -> Option<FileAddress> {
     let pointers = [table, names].map(FileAddress::to_le_bytes).concat();
     for segment in data.elf.segments.iter().filter(|segment| segment.writable) {
@@ -43,13 +45,14 @@ fn find_pointers(data: &GoData, table: FileAddress, names: FileAddress) -> Optio
     to_table.map(|&(address, _)| address).find(|&address| data.pointer(address, 8) == Some(names))
 }
 
-/// The fields `types` and `gofunc` of the module data at `address`. Their offsets change from release to release, and
-/// so are read from the type's descriptor.
+/// Reads the fields `types` and `gofunc`, the base addresses of type data and of `FUNCDATA`, from Go's
+/// `runtime.moduledata` at `address`. Their offsets change from release to release, and so are taken from that struct's
+/// type descriptor.
 pub fn bases(table: &FunctionTable, address: FileAddress) -> Option<(FileAddress, FileAddress)> {
     let data = &table.data;
     let descriptor = descriptor(table)?;
-    // Go 1.18 doubles each field's offset, to keep a flag in its lowest bit. `funcnametab` is always at 8, and so shows
-    // the factor.
+    // Go 1.18's type descriptors double each field's offset, to keep a flag in its lowest bit. The field `funcnametab`
+    // is always at offset 8, so its stored offset shows whether to divide by one or by two.
     let stored_offset = |name| data.field(descriptor, name).map(|(offset, _)| offset);
     let scale = stored_offset("funcnametab")? / 8;
     let offset = |name| stored_offset(name)?.checked_div(scale);

@@ -20,8 +20,9 @@ pub struct ModuleCache {
 }
 
 impl ModuleCache {
-    /// The module in `file`, which is opened unless it is cached. `path` is the file's name in the target, and `root`
-    /// gives the target's root directory, under which separate debug files are looked for.
+    /// The executable or library in `file`, which is parsed unless it is cached. `path` is the file's name in the
+    /// monitored process, and `root` gives that process's root directory, under which separate debug files are looked
+    /// for.
     pub fn open(&mut self, file: &File, path: &Path, root: impl FnOnce() -> PathBuf) -> Result<Rc<Module>> {
         let metadata = file.metadata()?;
         let key =
@@ -44,7 +45,8 @@ impl ModuleCache {
         Ok(module)
     }
 
-    /// The sites of the function `name` in `module`, as [`Module::function`] gives them, but searched for only once.
+    /// The instructions to probe for calls of the function `name` in `module`. This is `Module::function` with a cache,
+    /// so that the search is made only once.
     pub fn definition(&mut self, module: &Module, name: &str) -> Result<Rc<Definition>> {
         let key = (std::ptr::from_ref(module), name.to_owned());
         if !self.definitions.contains_key(&key) {

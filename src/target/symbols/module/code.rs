@@ -69,7 +69,8 @@ impl Module {
         }
     }
 
-    /// The raw names of the function that a call or a jump leads to, which has several if it has aliases.
+    /// The symbol names, still mangled, of the function that a call or a jump leads to. There are several if it has
+    /// aliases.
     pub(in crate::target::symbols) fn callee_symbols(&self, branch: &Instruction) -> Vec<String> {
         match self.callee(branch) {
             Some(Callee::Symbol(name)) => vec![name],
@@ -135,7 +136,9 @@ impl Module {
         })
     }
 
-    /// The strongest use of `register`'s value on any path from the address `start`, within the function.
+    /// Follows every path from the address `start`, without entering calls, to see what becomes of the value in
+    /// `register`. Returns the strongest evidence that the value matters: from being read, down to being overwritten
+    /// unused.
     pub(in crate::target::symbols) fn use_of(&self, register: Register, start: FileAddress) -> RegisterUse {
         let mut pending = vec![start];
         let mut seen = HashSet::new();

@@ -12,7 +12,8 @@ use crate::target::symbols::names::{SymbolRole, role_of};
 use crate::target::symbols::{Extent, ExtentKind};
 
 impl Module {
-    /// The function, fragment or PLT stub that contains `address`.
+    /// The bounds of the piece of code that contains `address`: a function, a split-off fragment such as `f.cold`, or a
+    /// PLT stub.
     pub fn extent(&self, address: FileAddress) -> Option<Extent> {
         if self.linkage_tables().any(|table| table.contains(&address)) {
             return self.stub_at(address).cloned();
@@ -26,8 +27,8 @@ impl Module {
         described.or_else(|| inferred_extent(self, address))
     }
 
-    /// All the extents that the module describes, sorted by address. Where two would overlap, a PLT stub or a symbol is
-    /// preferred to a range from the unwind tables.
+    /// The bounds of all the functions, split-off fragments and PLT stubs that the module describes, sorted by address.
+    /// Where two would overlap, a PLT stub or a symbol is preferred to a range from the unwind tables.
     pub fn extents(&self) -> Vec<Extent> {
         let mut kept: BTreeMap<FileAddress, Extent> = BTreeMap::new();
         let is_free = |kept: &BTreeMap<FileAddress, Extent>, range: &Range<FileAddress>| {
@@ -61,7 +62,8 @@ impl Module {
         Extent { range: symbol.range(), kind: if is_cold { ExtentKind::Fragment } else { ExtentKind::Function } }
     }
 
-    /// The extent of a `range` of code that has no symbol. Code that starts with a frame already made is a fragment.
+    /// Classifies a `range` of code that has no symbol. If the unwind tables say that a stack frame already exists at
+    /// its start, it is a fragment split off a function, like `f.cold`. Otherwise it is a function.
     fn unnamed_extent(&self, range: Range<FileAddress>) -> Extent {
         let has_frame = self.frame_is_empty(range.start) == Some(false);
         Extent { range, kind: if has_frame { ExtentKind::Fragment } else { ExtentKind::Function } }

@@ -13,7 +13,8 @@ use crate::target::symbols::{Extent, ExtentKind};
 /// The number of named functions that are examined to tell whether a module has unwind tables.
 const SAMPLE: usize = 16;
 
-/// The piece of code around `address`, for an address that neither a symbol nor an unwind entry covers.
+/// Guesses the bounds of the function around `address` from the machine code, for an address that neither a symbol nor
+/// an unwind entry covers, as in a stripped musl.
 pub fn inferred_extent(module: &Module, address: FileAddress) -> Option<Extent> {
     let pieces = module.inferred_functions.get_or_init(|| infer_functions(module));
     let piece = pieces.get(pieces.partition_point(|piece| piece.end <= address))?;
@@ -54,7 +55,8 @@ fn infer_functions(module: &Module) -> Vec<Range<FileAddress>> {
     pieces
 }
 
-/// Cuts the code in `gap` into pieces, wherever it is entered from outside. The padding between them is left out.
+/// Cuts `gap`, a range of code that no symbol or unwind entry covers, into probable functions. A new one starts
+/// wherever the code is entered from outside, as by a call. The padding between them is left out.
 fn split_gap(module: &Module, gap: Range<FileAddress>) -> Vec<Range<FileAddress>> {
     let mut pieces: Vec<Range<FileAddress>> = Vec::new();
     let mut falls_through = false;

@@ -58,7 +58,8 @@ pub struct Module {
     long_branches: OnceCell<Vec<Branch>>,
     got_slots: OnceCell<HashMap<FileAddress, symbol_table::Callee>>,
     pub(super) sources: SourceFiles,
-    /// The code that LLVM may have merged from inlined calls, by the index of its compilation unit.
+    /// Caches, by the index of a compilation unit, the code without a source line that may be left over from inlined
+    /// calls which LLVM merged.
     pub(super) merged: RefCell<HashMap<u32, Rc<[MergedCode]>>>,
     pub(super) types: RefCell<HashMap<TypeId, Rc<Type>>>,
     /// The answers of [`Module::exports`]. They are kept because each process of a script or a build asks the same
@@ -67,12 +68,14 @@ pub struct Module {
     undescribed: OnceCell<Box<Module>>,
 }
 
-/// The code without a source line in one function or inlined copy, which may be all that is left of some calls.
+/// The instructions without a source line in one function or inlined call. When LLVM merges inlined calls it drops
+/// their line, so these instructions may be all that is left of some calls.
 pub struct MergedCode {
-    /// The name of the function or inlined copy that has the code.
+    /// The name of the function, out of line or inlined, that contains these instructions without a source line.
     pub scope: String,
     pub addresses: Vec<FileAddress>,
-    /// The functions that its source calls, and of whose calls the code has no other trace.
+    /// The names of the functions that the source of `scope` calls, but for which its machine code has neither a call
+    /// nor an inlined copy. LLVM may have merged those calls into the instructions at `addresses`.
     pub lost: HashSet<String>,
 }
 
@@ -83,8 +86,8 @@ impl std::fmt::Debug for Module {
 }
 
 impl Module {
-    /// Opens the module in `file`. `path` is the file's name in the target, and `root` is the target's root directory
-    /// as the monitor sees it.
+    /// Opens the executable or library in `file`. `path` is the file's name in the monitored process, and `root` is
+    /// that process's root directory as the monitor sees it.
     pub fn open(file: &File, path: &Path, root: &Path) -> Result<Module> {
         let built = file.metadata().and_then(|file| file.modified()).ok();
         Module::new(elf::mapped(file), path, root, built)
@@ -132,8 +135,8 @@ impl Module {
         }
     }
 
-    /// A view of this module that ignores its DWARF, and so saves the time to read it. The view's sites have no types
-    /// and no inlined copies, and are valid for the original module too.
+    /// This module as if it had no DWARF, which saves the time to read that. The probe points that are found through it
+    /// have no types and leave out inlined calls, but are valid for the original module too.
     pub fn undescribed(&self) -> &Module {
         self.undescribed.get_or_init(|| {
             let unread = Module::unread(self.elf.clone(), self.locator.clone(), None);
@@ -179,8 +182,8 @@ impl Module {
         self.elf.relocated_word(address).map(FileAddress::new)
     }
 
-    /// The addresses of the symbol that the module defines under this raw name. For a thread-local symbol, they are
-    /// offsets in the module's thread-local block.
+    /// The address range of the symbol that the module defines under `name`, which is compared without demangling. For
+    /// a thread-local symbol, it is a range of offsets in the module's thread-local block.
     pub fn symbol(&self, name: &str) -> Option<Range<FileAddress>> {
         Some(self.dynamic_table().defined(name).or_else(|| self.table().defined(name))?.range())
     }
@@ -234,7 +237,8 @@ impl Module {
         self.dynamic_table.get_or_init(|| SymbolTable::new(symbol_table::dynamic_symbols(&self.elf)))
     }
 
-    /// Whether the module takes a symbol of this raw name from another module.
+    /// Whether the module imports the dynamic symbol `name` from another module. The name is compared without
+    /// demangling.
     pub fn imports(&self, name: &str) -> bool {
         self.dynamic_table().imports(name)
     }
@@ -298,24 +302,25 @@ impl Module {
         Some(self.elf.section(name)?.addresses.clone())
     }
 
-    /// Whether the module defines a symbol of this raw name that other modules can use.
+    /// Whether the module defines the symbol `name`, compared without demangling, and other modules can use it.
     pub fn has_global_symbol(&self, name: &str) -> bool {
         self.table().defined(name).is_some_and(|symbol| !symbol.local)
     }
 
-    /// Whether the module defines a symbol of this raw name that is not `static`, though it may be hidden from other
-    /// modules.
+    /// Whether the module defines the symbol `name`, compared without demangling, with external linkage: it is not
+    /// `static`, though it may be hidden from other modules.
     pub fn has_external_symbol(&self, name: &str) -> bool {
         self.table().named(name).any(|symbol| symbol.kind != SymbolKind::Imported && !symbol.is_static)
     }
 
-    /// The addresses of the `static` symbols of this raw name.
+    /// The addresses of the `static` symbols called `name`, compared without demangling. Several source files may each
+    /// have one.
     pub fn static_symbols(&self, name: &str) -> impl Iterator<Item = FileAddress> {
         self.table().named(name).filter(|symbol| symbol.is_static).map(|symbol| symbol.address)
     }
 
-    /// The raw name and the address of each function that is not `static`. A function that is in both symbol tables is
-    /// listed twice.
+    /// The mangled name and the address of each function that is not `static`. A function that is in both `.dynsym` and
+    /// `.symtab` is listed twice.
     pub fn external_functions(&self) -> impl Iterator<Item = (&[u8], FileAddress)> {
         let functions = self.table().symbols.iter().filter(|symbol| symbol.kind == SymbolKind::Function);
         functions.filter(|symbol| !symbol.is_static).map(|symbol| (symbol.raw_name(), symbol.address))

@@ -10,10 +10,12 @@ use crate::target::symbols::dwarf::{Die, ExpressionContext, ProgramPoint, Signat
 use crate::target::symbols::module::Module;
 use crate::target::symbols::{Convention, Location, Object, Site, SiteKind, Term};
 
-/// The number of optimised-out parameters that a site is given when the real number is unknown.
+/// How many placeholder parameters, all marked as optimised out, a probed function is given when neither the number nor
+/// the locations of its real ones are known.
 const LOST_PARAMETERS: usize = 16;
 
-/// A site at `address` with only what the symbols say: its function's name and calling convention.
+/// Describes `address` as a place to probe, using no debug information: it has its function's name and calling
+/// convention, but no variables.
 pub fn bare_site(module: &Module, address: FileAddress, kind: SiteKind) -> Site {
     let go = module.go_function(address);
     let convention = if go.is_some() { Convention::Go } else { Convention::SystemV };
@@ -54,7 +56,8 @@ pub fn expression_context(module: &Module, scope: &Die, point: ProgramPoint) -> 
         ExpressionContext { cfa, at_entry, thread_block: module.elf.thread_block, ..ExpressionContext::default() };
     context.frame_base = match function.evaluate(gimli::DW_AT_frame_base, point, &context)? {
         Location::Memory(base) => Some(base),
-        // A register is the frame base only once the prologue has set it.
+        // `DW_AT_frame_base` may name a register, such as rbp, but that holds the frame base only once the prologue has
+        // set it.
         Location::Value(base) if !frame_is_pending(module, &function, point.address)? => Some(base),
         _ => None,
     };
@@ -72,15 +75,15 @@ fn frame_is_pending(module: &Module, function: &Die, address: FileAddress) -> Re
     Ok(instructions.any(|instruction| instruction.may_make_frame()))
 }
 
-/// Fills `site` in with the name, parameters, result type and statics of `scope`, which is a function or an inlined
-/// copy, as they are at `point`.
+/// Fills in the probe point `site` from DWARF, with the name, parameters, result type and statics of `scope`, as they
+/// are at `point`. `scope` is a function or an inlined copy.
 pub fn describe_scope(module: &Module, site: &mut Site, scope: &Die, point: ProgramPoint) -> Result<()> {
     let context = expression_context(module, scope, point)?;
     let Signature { parameters, results } = scope.signature()?;
     site.function = scope.source_name()?;
     if site.kind != SiteKind::Entry {
-        // GCC's views order the statements at one address. Without them, a line comes before the calls that are inlined
-        // on it.
+        // Order the probes that share an address. GCC's location view numbers give the order of the statements there.
+        // Without them, go by the depth of inlining, so that a line comes before the calls that are inlined on it.
         let nesting = 2 * scope.depth()? + u64::from(site.kind == SiteKind::Line);
         site.order =
             (point.address.get(), if point == ProgramPoint::last(point.address) { nesting } else { point.view });
@@ -100,7 +103,8 @@ pub fn describe_scope(module: &Module, site: &mut Site, scope: &Die, point: Prog
     Ok(())
 }
 
-/// The local variables of `scope` that are visible at `point` and declared in these `lines`.
+/// The local variables of `scope`, a function or an inlined copy, that are visible at `point` and whose declarations
+/// are within the source `lines`.
 pub fn locals_at(
     module: &Module,
     scope: &Die,

@@ -25,9 +25,11 @@ use crate::target::symbols::{Convention, Location, Object, Site, SiteKind, Term}
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Trust {
     Standard,
-    /// The function is local and optimised, so LLVM may have dropped a parameter or the result without a sign.
+    /// The function is local and optimised, so LLVM may have dropped a parameter or the result. Unlike GCC, it does not
+    /// rename a function when it does that.
     Doubtful,
-    /// The function's parameters are known not to be where the convention puts them.
+    /// The function's parameters are known not to be where the calling convention puts them, as in a clone such as
+    /// `f.isra.0`.
     Changed,
 }
 
@@ -56,8 +58,9 @@ fn is_promoted_float(function: &Die, parameter: &Die) -> Result<bool> {
     Ok(type_.encoding() == Some(gimli::DW_ATE_float) && type_.size_of(0)? == 4)
 }
 
-/// The site of the function that starts at `address`. `declared` is the DWARF entry to describe it by, for code such as
-/// a thunk that has no entry of its own.
+/// Describes the first instruction of the function at `address` as a place to probe, with the locations of its
+/// parameters and result. `declared` is a DWARF entry to describe it by, for code such as a thunk that has none of its
+/// own.
 pub fn entry_site(module: &Module, address: FileAddress, declared: Option<&Die>) -> Result<Site> {
     let symbols = || module.table().functions_at(address);
     let go = module.go_function(address);
@@ -66,8 +69,9 @@ pub fn entry_site(module: &Module, address: FileAddress, declared: Option<&Die>)
     let own = module.function_starting_at(address)?;
     let mut site = bare_site(module, address, SiteKind::Entry);
     site.loops_from = own_ranges(module, address, own.as_ref())?;
-    // A jump back to a function with debug information is a call that the user wrote, unless the function is exported:
-    // then the jump may be part of a library's inner workings.
+    // A helper that jumps back to the function's entry may only be retrying the same call, as in glibc's `free`. Look
+    // for such retries only if the function has no debug information or is exported, as in a library. Otherwise the
+    // jump is a tail call that the user wrote.
     if go.is_none() && (own.is_none() || symbols().any(|symbol| module.exports(symbol.name()))) {
         site.loops_from.extend(retries_of(module, address));
     }
@@ -150,8 +154,9 @@ fn drops_unused(function: &Die) -> Result<bool> {
     Ok(is_from_llvm(function) && function.is_optimised()?)
 }
 
-/// Discards those locations of `site`'s parameters that cannot hold before the prologue, and compares the others with
-/// the `expected` ones of the convention. Returns `trust`, lowered if they disagree.
+/// Vets the locations that DWARF gives for the parameters at `site`, a function's first instruction. It discards those
+/// that cannot hold before the prologue, and compares the others with the calling convention's, `expected`. Returns
+/// `trust`, the confidence that the function follows the convention, lowered if they disagree.
 fn check_stated_locations(
     module: &Module,
     site: &mut Site,
@@ -162,7 +167,8 @@ fn check_stated_locations(
 ) -> Result<Trust> {
     let is_traced = function.unit.language == Language::Rust && !drops_unused(function)?;
     for (((_, object), parameter), expected) in site.parameters.iter_mut().zip(parameters).zip(expected) {
-        // LLVM's stack offsets suppose that the prologue has run.
+        // LLVM's DWARF gives offsets from rsp as they are after the prologue, so they are wrong at the function's first
+        // instruction.
         let is_premature = is_from_llvm(function) && object.location.registers().contains(&RSP);
         if is_premature || !holds_at_entry(&object.location, site.convention) {
             object.location = Location::OptimisedOut;
@@ -183,8 +189,9 @@ fn check_stated_locations(
     Ok(trust)
 }
 
-/// Corrects the locations that DWARF gave for `site`'s parameters, and locates its result. `may_lose_result` says that
-/// the optimiser may have dropped the result.
+/// Works out where the parameters are at `site`, the first instruction of `function`, and where its result will be.
+/// DWARF's locations are corrected from the calling convention, as far as `trust` says that the function follows it.
+/// `may_lose_result` says that the optimiser may have dropped the result.
 fn locate_values(module: &Module, site: &mut Site, function: &Die, trust: Trust, may_lose_result: bool) -> Result<()> {
     let Signature { parameters, results } = function.signature()?;
     let Passing { parameters: expected, mut result, argument_area } = passing(function, &parameters, &results)?;
@@ -266,7 +273,8 @@ fn is_passed_in_slot(
         let (base, displacement) =
             instruction.base_and_displacement().filter(|(base, _)| matches!(*base, RSP | RBP))?;
         let (register, to_frame) = module.frame_rules(instruction.address())?.cfa.as_register_offset()?;
-        // At the entry, the stack pointer is one return address below the frame's address.
+        // Convert the operand's displacement to an offset from the stack pointer at the function's entry, which is 8
+        // bytes (the return address) below the canonical frame address.
         let offset = displacement.wrapping_sub(to_frame).wrapping_add(8);
         Some(register == base && (start..start.saturating_add_unsigned(size)).contains(&offset))
     };
@@ -274,8 +282,9 @@ fn is_passed_in_slot(
     Ok(instructions.any(|instruction| refers_to_slot(instruction) == Some(true)))
 }
 
-/// The location of `parameter` at `entry`, found from the registers with which an unoptimised prologue fills the
-/// parameter's slot. This settles what Rust's convention leaves open, and reveals an `extern "C"` or `ms_abi` function.
+/// Finds which registers hold `parameter` at the function's `entry`, by seeing which ones an unoptimised prologue
+/// spills to the parameter's stack slot. This settles what Rust's unspecified calling convention leaves open, and
+/// reveals an `extern "C"` or `ms_abi` function.
 fn traced_location(module: &Module, function: &Die, parameter: &Die, entry: FileAddress) -> Result<Option<Location>> {
     let (Some(end), Some(type_)) = (prologue_end(function, entry)?, parameter.target_definition()?) else {
         return Ok(None);
@@ -314,7 +323,8 @@ fn is_result_used(module: &Module, entry: FileAddress, register: Register) -> Re
         let is_used = match register_use {
             RegisterUse::Read => true,
             RegisterUse::ReachesReturn => returns_in(module, call.address(), register)?,
-            // A floating-point result is already where the next call takes its argument.
+            // The result is still untouched at the caller's next call. A floating-point result may be that call's
+            // argument, since xmm0 serves for both, whereas an integer result would have had to move.
             RegisterUse::ReachesCall => register >= XMM0,
             RegisterUse::Ignored => false,
         };

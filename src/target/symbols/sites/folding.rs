@@ -38,8 +38,9 @@ fn differ_only_in_local_names(one: &Die, one_body: &[Token], other: &Die, other_
     Ok(one_body.iter().zip(other_body).all(are_alike))
 }
 
-/// The member of `dies` that defines the function at `entry` but gives no address, if there is exactly one. GCC gives
-/// no address to a function that it merged with another, even if it kept some code for it.
+/// Among the DWARF entries `dies`, the one that defines the function at the address `entry` but itself gives no
+/// address, if there is exactly one. GCC gives no address to a function that it merged with an identical one, even if
+/// it kept some code for it.
 pub fn codeless_definition<'a>(
     module: &Module,
     entry: FileAddress,
@@ -60,8 +61,8 @@ pub fn codeless_definition<'a>(
     Ok(if found.len() == 1 { found.pop() } else { None })
 }
 
-/// The names of the functions that were merged with the one at `entry`, and that `pattern` does not match. `ours` are
-/// the DWARF entries that `pattern` does match.
+/// The names of the other functions that identical code folding merged with the one at `entry`. `pattern` is the name
+/// that the user asked for and `ours` are its DWARF entries; functions that match it are left out.
 pub fn folded_with(module: &Module, entry: FileAddress, pattern: &NamePattern, ours: &[Die]) -> Result<Vec<String>> {
     // A name without a DWARF definition is only an alias. It shares its address by design, and was not merged.
     if !ours.iter().any(defines_function) || module.go_function(entry).is_some() {
@@ -82,7 +83,8 @@ pub fn folded_with(module: &Module, entry: FileAddress, pattern: &NamePattern, o
     }
     let mut jumpers = Vec::new();
     for from in lone_jumps(module).iter().filter(|jump| jump.target == target).map(|jump| jump.source) {
-        // A lone jump that DWARF describes as a function's code is an ordinary tail call.
+        // GCC can reduce a function that it merged with an identical one to a single jump. But if DWARF describes the
+        // jump as a function's code, it is an ordinary tail call.
         if module.function_starting_at(from)?.is_none() {
             jumpers.extend(module.table().functions_at(from).map(|symbol| symbol.name()));
         }

@@ -20,7 +20,8 @@ use crate::target::symbols::module::Module;
 use crate::target::symbols::names::{NamePattern, SymbolRole, demangle, role_of};
 use crate::target::symbols::{Convention, Definition, Site, SiteKind};
 
-/// Finds the sites of every function that `name` matches, and of the functions that were merged with those.
+/// Finds the instructions to probe for every function that `name` matches, and for the identical functions that the
+/// compiler merged with those.
 pub fn find_function(module: &Module, name: &str) -> Result<Definition> {
     let dies = function_dies(module, name)?;
     let mut definition = definition_of(module, name, &dies)?;
@@ -49,7 +50,8 @@ fn function_dies<'a>(module: &'a Module, name: &str) -> Result<Vec<Die<'a>>> {
     info.find(&FUNCTIONS, pattern.key(), |die| die.is_named(&pattern))
 }
 
-/// The sites of the functions that `name` matches. `dies` are their DWARF entries.
+/// Finds the instructions to probe for the functions that `name` matches: their entries, their inlined copies, their
+/// thunks and their `ifunc` resolvers. `dies` are their DWARF entries.
 fn definition_of(module: &Module, name: &str, dies: &[Die]) -> Result<Definition> {
     let pattern = NamePattern::new(name);
     let is_named = |symbol: &&Symbol| symbol.is_function() && pattern.matches_symbol(symbol.raw_name());
@@ -87,15 +89,16 @@ fn definition_of(module: &Module, name: &str, dies: &[Die]) -> Result<Definition
     Ok(definition)
 }
 
-/// The entry addresses of a function's out-of-line bodies, and then those of its `ifunc` resolvers. `symbols` and
-/// `dies` are the symbols and the DWARF entries that have its name.
+/// Returns two sets of addresses for one function name: the entries of its out-of-line bodies, and those of its `ifunc`
+/// resolvers. `symbols` and `dies` are the symbols and the DWARF entries that have the name.
 fn entry_addresses(
     module: &Module,
     symbols: &[&Symbol],
     dies: &[Die],
 ) -> Result<(BTreeSet<FileAddress>, BTreeSet<FileAddress>)> {
     let role = |symbol: &Symbol| role_of(symbol.name());
-    // `target_clones` names every version after the function, so there is no need to ask its resolver.
+    // With the `target_clones` attribute, each processor's version has a symbol named after the function. Those are
+    // probed directly, so there is no need to watch which one the `ifunc` resolver picks.
     let has_versions = symbols.iter().any(|symbol| role(symbol) == SymbolRole::Resolver);
     let is_body =
         |symbol: &Symbol| role(symbol) < SymbolRole::Other || role(symbol) == SymbolRole::Other && has_versions;
@@ -120,7 +123,7 @@ fn entry_addresses(
 }
 
 /// Whether the inlined `copy` is a header's wrapper around a library function of the same name, as `_FORTIFY_SOURCE`
-/// and `gnu_inline` make. The call is counted in the library, so the copy is no site.
+/// and `gnu_inline` make. The call is counted in the library, so probing the copy would count it twice.
 fn wraps_import(module: &Module, copy: &Die) -> Result<bool> {
     let name = copy.qualified_name()?;
     if name.contains("::") || module.go().is_some() && name.contains('.') {
@@ -135,8 +138,8 @@ fn wraps_import(module: &Module, copy: &Die) -> Result<bool> {
     Ok(is_in_system_header && has_c_linkage || module.imports(&name) || module.imports(&format!("__{name}_chk")))
 }
 
-/// The sites of the C++ thunks that have their own copy of the code of a function that `pattern` matches. GCC's debug
-/// information says nothing of such thunks.
+/// The probe points for the C++ thunks that contain their own copy of a function that `pattern` matches, instead of
+/// jumping to it. GCC's debug information says nothing of such thunks, so they are found by their symbols.
 fn thunk_sites(module: &Module, pattern: &NamePattern, dies: &[Die]) -> Result<Vec<Site>> {
     let mut sites = BTreeMap::new();
     for symbol in module.table().symbols.iter().filter(|it| it.is_function() && it.raw_name().starts_with(b"_ZT")) {
@@ -147,7 +150,8 @@ fn thunk_sites(module: &Module, pattern: &NamePattern, dies: &[Die]) -> Result<V
         {
             continue;
         }
-        // A thunk that DWARF describes under the function's name has a site already.
+        // If DWARF describes this thunk under the function's own name, it is already probed as one of the function's
+        // bodies.
         if module.function_starting_at(symbol.address)?.is_some_and(|own| dies.iter().any(|die| die.id == own.id)) {
             continue;
         }

@@ -18,14 +18,16 @@ use crate::target::symbols::module::Module;
 use crate::target::symbols::names::{NamePattern, without_go_arguments};
 use crate::target::symbols::{Convention, Location, Object, Site, SiteKind};
 
-/// The name of the dictionary parameter, in the releases of Go whose DWARF lists it.
+/// The name of a generic Go function's hidden parameter, its dictionary of type arguments, in the releases of Go whose
+/// DWARF lists it.
 const DICTIONARY: &str = ".dict";
 
 /// Which of a Go function's integer arguments is its dictionary of type arguments.
 enum Dictionary {
     Absent,
     At(usize),
-    /// The dictionary follows a receiver that may take any number of registers.
+    /// The position of the generic method's hidden dictionary argument is not known, because it follows a value
+    /// receiver that may take any number of registers.
     Unknown,
 }
 
@@ -37,8 +39,9 @@ fn is_closure(name: &str) -> bool {
 }
 
 impl GoFunction<'_> {
-    /// Whether the function only adapts calls for another body of the same name. The wrapper of a `go` or `defer`
-    /// statement does not count: it has that statement's position, and can be named like a closure.
+    /// Whether this is a compiler-made wrapper that only adapts calls for another function of the same name, such as a
+    /// generic function's shared body. The wrapper of a `go` or `defer` statement does not count: it has that
+    /// statement's source position, and can be named like a closure.
     fn is_wrapper(&self) -> bool {
         self.has_wrapper_id() && (self.raw_name().contains(&b'[') || self.is_generated())
     }
@@ -50,14 +53,17 @@ impl GoFunction<'_> {
     fn dictionary(&self) -> Dictionary {
         let name = self.name();
         let plain = without_go_arguments(&name);
-        // A dot in the last part of an import path is escaped, so the first one there ends the package's name.
+        // Split the Go symbol into the names after its package, such as a receiver and a method. Go escapes any dot in
+        // the last part of an import path, so the first dot after the last slash ends the package's name.
         let parts: Vec<&str> = plain.rsplit('/').next().unwrap_or_default().split('.').skip(1).collect();
         match parts[..] {
             _ if plain == name => Dictionary::Absent,
             [_] => Dictionary::At(0),
-            // A closure captures the dictionary, and does not take it as an argument.
+            // A closure inside a generic Go function captures the dictionary of type arguments, and does not take it as
+            // a hidden argument.
             [.., last] if is_closure(last) => Dictionary::Absent,
-            // Go 1.20 moved the dictionary behind the receiver.
+            // Before Go 1.20, a generic method's hidden dictionary of type arguments was its first argument. Since then
+            // it follows the receiver.
             _ if !self.table.since_1_20 => Dictionary::At(0),
             [receiver, _] if receiver.starts_with("(*") => Dictionary::At(1),
             _ => Dictionary::Unknown,
@@ -65,9 +71,9 @@ impl GoFunction<'_> {
     }
 }
 
-/// Adds to `sites`, which has the inlined copies that DWARF describes, the entries of the Go functions that `pattern`
-/// matches. It also adds the inlined copies that DWARF lacks: all of them in a stripped program, and in some releases
-/// those within wrappers.
+/// Adds to `sites`, the instructions to probe, the entries of the Go functions that `pattern` matches. `sites` already
+/// has the inlined copies that DWARF describes. Those that DWARF lacks are added too: all of them in a stripped
+/// program, and in some releases those within wrappers.
 pub fn add_go_sites(module: &Module, pattern: &NamePattern, sites: &mut Vec<Site>) -> Result<()> {
     let Some(table) = module.go() else {
         // Without Go's table, a Go function would be found by its symbol and taken for a C function, whose arguments
@@ -88,7 +94,8 @@ pub fn add_go_sites(module: &Module, pattern: &NamePattern, sites: &mut Vec<Site
             if !function.is_wrapper() {
                 entries.push(with_source_positions(entry_site(module, function.entry, None)?, function));
             } else if !function.is_generated() && copies.is_empty() && !passes_call_on(module, function, pattern) {
-                // Go 1.20 inlines a body into its instance's wrapper, and leaves no record of that.
+                // This wrapper for one instance of a generic function calls no shared body. Go 1.20 can inline the body
+                // into it and leave no record of that, so the wrapper itself is probed.
                 entries.push(entry_site(module, function.entry, None)?);
             }
         }
@@ -114,8 +121,9 @@ fn passes_call_on(module: &Module, wrapper: GoFunction, pattern: &NamePattern) -
     callees.any(|callee| callee.entry != wrapper.entry && pattern.matches_go(callee.raw_name()))
 }
 
-/// The sites of an inlined copy of the function `name` that only Go's table records. The table is for tracebacks, so it
-/// does not say where the arguments are.
+/// The instructions to probe for an inlined call of the Go function `name`, whose code is `region`, when only Go's
+/// function table records it and DWARF does not. That table is for tracebacks, so it does not say where the arguments
+/// are.
 fn undescribed_copy(module: &Module, name: &str, region: &Region) -> Vec<Site> {
     let entry = go_copy_entry(module, name, region);
     let site = |&node: &usize| {
@@ -125,19 +133,23 @@ fn undescribed_copy(module: &Module, name: &str, region: &Region) -> Vec<Site> {
     entry.nodes.iter().map(site).collect()
 }
 
-/// Whether `copy` is an inlined copy of a Go wrapper, and not of the function that it wraps.
+/// Whether `copy` is an inlined copy of one of Go's compiler-made wrappers, and not of the function of the same name
+/// that it wraps. Probing both would count a call twice.
 pub fn is_go_wrapper_copy(module: &Module, copy: &Die) -> Result<bool> {
     let Some(function) = copy.entry_address()?.and_then(|address| module.go_function(address)) else {
         return Ok(false);
     };
     let name = copy.name()?.unwrap_or_default();
-    // Go 1.20's table leaves type arguments out of its names, so the wrapper of an instance is told by its DWARF name.
+    // Go 1.20's function table leaves type arguments out of its names, so the wrapper for an instance of a generic
+    // function is recognised by its DWARF name. That has real types in its brackets, where the shared body has
+    // `go.shape.` types.
     let is_instance = name.contains('[') && !name.contains("go.shape.");
     Ok(is_instance || function.calls().any(|(_, call)| call.is_wrapper && call.name == name.as_bytes()))
 }
 
-/// The parameters of the inlined `copy`, in the positions that they have at the function's `entry`. Go's DWARF leaves
-/// blank and unnamed parameters out of every inlined copy.
+/// The parameters of an inlined `copy` of a Go function, rearranged into the positions that they have at its
+/// out-of-line `entry`. Go's DWARF leaves blank and unnamed parameters out of every inlined copy, so those are filled
+/// in as optimised out.
 fn in_order_of(entry: &Site, copy: &Site) -> Vec<(String, Object)> {
     let own = |(name, object): &(String, Object)| {
         let found = copy.parameters.iter().find(|(other, _)| other == name).cloned();
@@ -146,9 +158,9 @@ fn in_order_of(entry: &Site, copy: &Site) -> Vec<(String, Object)> {
     entry.parameters.iter().map(own).collect()
 }
 
-/// The index of the first of `parameters` that follows one which DWARF omits, judging by the registers that were
-/// skipped. Older releases of Go omit blank parameters and the dictionary. `unlisted` is the number of omitted integer
-/// arguments that are expected, and so are no gap.
+/// The index of the first of a Go function's `parameters` that follows one which DWARF omits, judging by the argument
+/// registers that were skipped. Older releases of Go omit blank (`_`) parameters, and a generic function's hidden
+/// dictionary. `unlisted` is the number of omitted integer arguments that are expected, and so are no gap.
 fn first_after_gap(parameters: &[(String, Object)], mut unlisted: usize) -> Option<usize> {
     let mut integers = 0;
     let mut floats = 0;
@@ -173,8 +185,9 @@ fn first_after_gap(parameters: &[(String, Object)], mut unlisted: usize) -> Opti
     })
 }
 
-/// Adjusts `site`, the entry of `function`, so that a property's `arg N` counts the parameters as the source does.
-/// Where their positions are not known, they become optimised out.
+/// Adjusts `site`, the probe point at the entry of the Go `function`, so that a property's `arg N` counts the
+/// parameters as the source does, without a generic function's hidden dictionary. Parameters whose positions are not
+/// known become optimised out.
 fn with_source_positions(mut site: Site, function: GoFunction) -> Site {
     if site.described {
         let is_listed = site.parameters.iter().any(|(name, _)| name == DICTIONARY);

@@ -13,36 +13,43 @@ use crate::target::symbols::Site;
 use crate::target::symbols::flow::{Dominators, FlowGraph, Region, WaysIn};
 use crate::target::symbols::module::Module;
 
-/// Where an inlined call of Go is entered.
+/// The instructions at which one inlined call of a Go function begins, with what a probe needs to tell a new call from
+/// an iteration of a loop in the callee.
 #[derive(Default)]
 pub struct CopyEntry {
-    /// The nodes of which each call passes exactly one.
+    /// The instructions to probe, as indices into the caller's control-flow graph. Each run of the inlined call passes
+    /// exactly one of them.
     pub nodes: Vec<usize>,
-    /// If the only node is the header of a loop in the callee, the branches that repeat that loop.
+    /// If the inlined call is probed at the header of a loop in the callee, the branches that repeat that loop. The
+    /// probe must not count them as new calls.
     loops_from: Vec<Range<FileAddress>>,
-    /// Whether a probe cannot tell an iteration of that loop from a new call.
+    /// Whether the inlined callee begins with a loop whose iterations a probe cannot tell from new calls, because one
+    /// falls through into the loop's header instead of branching to it.
     is_ambiguous: bool,
 }
 
 impl CopyEntry {
-    /// Whether the entry is the header of a loop in the callee, so that every iteration passes it too.
+    /// Whether the inlined call is probed at the header of a loop in the callee, so that every iteration passes the
+    /// probe too.
     pub fn is_loop_head(&self) -> bool {
         !self.loops_from.is_empty()
     }
 
-    /// Adds to `site`, which is at one of the nodes, the branches that are not calls, and an obstacle if the entry is
-    /// ambiguous.
+    /// Completes `site`, a probe point at the start of this inlined Go call, with the loop branches that it must not
+    /// count as calls. If iterations cannot be told from calls, it also sets the `obstacle` that explains this to the
+    /// user.
     pub fn complete(&self, site: Site) -> Site {
         let why = || format!("an inlined call of `{}` cannot be told from a round of its loop", site.function);
         Site { loops_from: self.loops_from.clone(), obstacle: self.is_ambiguous.then(why), ..site }
     }
 }
 
-/// Finds where `region`, an inlined copy of the Go function `name`, is entered.
+/// Finds the instructions at which an inlined call of the Go function `name` begins. `region` is the call's code.
 pub fn go_copy_entry(module: &Module, name: &str, region: &Region) -> CopyEntry {
     let flow = region.flow;
     let mut computations = Vec::from_iter(region.nodes.iter().copied().filter(|&node| is_significant(flow, node)));
-    // Go 1.27 hoists invariant computations out of loops, so only the most deeply nested ones are trusted.
+    // Go 1.27 hoists invariant computations out of loops, so only the inlined call's computations in the most deeply
+    // nested loop are trusted to show where it runs.
     let depth = |node: &usize| flow.loops().around(*node).count();
     let deepest = computations.iter().map(depth).max();
     computations.retain(|node| Some(depth(node)) == deepest);
@@ -51,7 +58,8 @@ pub fn go_copy_entry(module: &Module, name: &str, region: &Region) -> CopyEntry 
     let tree = Dominators::new(&Vec::from_iter((0..flow.len()).map(|node| go_successors(module, flow, node))));
     let first = anchors.iter().fold(anchors[0], |first, &node| tree.common(first, node).unwrap_or(first));
     let mark = go_mark(module, name, flow, anchors[0]);
-    // A callee that only computes is moved to where its result is used, but its mark stays where the call was.
+    // Go moves an inlined callee that has no side effects to where its result is used. The `nop` that marks the call
+    // stays where the call was, so probe that instead.
     if let Some(mark) = mark.filter(|mark| region.effects.is_empty() && !flow.block(first).contains(mark)) {
         return CopyEntry { nodes: vec![mark], ..CopyEntry::default() };
     }
@@ -61,7 +69,8 @@ pub fn go_copy_entry(module: &Module, name: &str, region: &Region) -> CopyEntry 
         let body = tree.loop_body(head);
         if body.contains(&first) {
             let is_callers = |&node: &usize| Some(node) == mark || is_significant(flow, node) && !region.holds(node);
-            // A loop that is never left is the caller's `for {}`, which may have no instruction of its own.
+            // Decide whether this loop belongs to the inlined callee or to its caller. One that has no exit is taken
+            // for the caller's `for {}`, which may have no instruction of its own to show whose it is.
             let has_exit = body.iter().any(|&node| flow.successors(node).any(|next| !body.contains(&next)));
             if !has_exit || body.iter().any(is_callers) {
                 break;
@@ -79,8 +88,8 @@ pub fn go_copy_entry(module: &Module, name: &str, region: &Region) -> CopyEntry 
     }
 }
 
-/// The successors of `node`, of which a call that panics has none. Go lays such calls out one after the other, and they
-/// would seem to fall through to each other.
+/// The control-flow successors of the instruction `node`, except that a call of one of Go's panic functions has none.
+/// Go lays such calls out one after the other, and they would seem to fall through to each other.
 fn go_successors(module: &Module, flow: &FlowGraph, node: usize) -> Vec<usize> {
     const PANICS: [&[u8]; 3] = [b"runtime.panic", b"runtime.gopanic", b"runtime.goPanic"];
     let instruction = flow.instruction(node);
@@ -92,8 +101,9 @@ fn go_successors(module: &Module, flow: &FlowGraph, node: usize) -> Vec<usize> {
     flow.successors(node).collect()
 }
 
-/// The `nop` that marks where the function `name` was called, given a node `inside` its inlined copy. The compiler
-/// leaves the `nop` out if the call's line has another instruction, which may be anywhere.
+/// The `nop` that Go's compiler leaves where it inlined a call of the function `name`, given an instruction `inside`
+/// the inlined code. The compiler omits the `nop` if the call's line has another instruction, which may be anywhere,
+/// and the result is then `None`.
 fn go_mark(module: &Module, name: &str, flow: &FlowGraph, inside: usize) -> Option<usize> {
     let address = flow.address(inside);
     let function = module.go_function(address)?;
@@ -102,8 +112,9 @@ fn go_mark(module: &Module, name: &str, flow: &FlowGraph, inside: usize) -> Opti
     flow.node_at(call.caller).filter(|&node| flow.instruction(node).is_nop())
 }
 
-/// Whether `node` does what the source says at its position. Besides bookkeeping, that leaves out the reload of a small
-/// value, and a conditional move, which has the position of the variable that it sets.
+/// Whether the Go instruction `node` really does the work of the source line that it is ascribed to. That is not so for
+/// bookkeeping such as spills and register copies, for the reload of a one- or two-byte value, or for a conditional
+/// move, which has the position of the variable that it sets.
 fn is_significant(flow: &FlowGraph, node: usize) -> bool {
     let instruction = flow.instruction(node);
     let is_reload = arch::go::is_narrow_reload(instruction);
@@ -111,8 +122,9 @@ fn is_significant(flow: &FlowGraph, node: usize) -> bool {
     flow.operation(node) != Operation::Bookkeeping && !is_reload && !is_choice
 }
 
-/// The entry of an inlined call that begins with the loop at `head`. A probe can tell a branch from other ways to its
-/// address, so either all calls or all iterations must reach `head` by a branch.
+/// Chooses where to probe an inlined Go call that begins with the loop whose header is `head`, so that iterations are
+/// not counted as calls. A probe can tell a branch to its address from other ways of getting there, so either all calls
+/// or all iterations must reach `head` by a branch.
 fn loop_entry(flow: &FlowGraph, tree: &Dominators, head: usize) -> CopyEntry {
     let WaysIn { inside: iterations, outside: calls } = tree.ways_into(head);
     let is_jump = |&node: &usize| flow.instruction(node).control_flow() == ControlFlow::Jump;

@@ -18,15 +18,18 @@ use crate::target::symbols::flow::{Cause, FlowGraph, Miscount, Region, Variables
 use crate::target::symbols::module::Module;
 use crate::target::symbols::{Location, Site, SiteKind};
 
-/// All the inlined copies of one function within another, taken together.
+/// The code of all the inlined copies of one function within one caller, and the instructions at which GCC's debug
+/// information says that they begin.
 struct Marked<'a> {
-    /// The code of all the copies.
+    /// The instructions of all the inlined copies of one function within one caller, taken together.
     everywhere: Region<'a>,
-    /// The nodes at which GCC has marked the entry of a copy.
+    /// The instructions at which GCC's debug information says that one of the inlined copies begins, as indices into
+    /// the caller's control-flow graph.
     nodes: Vec<usize>,
 }
 
-/// The sites of `copies`, which are all the inlined copies of one function within one other function.
+/// Finds the instructions to probe so that each inlined call is seen once. `copies` are the DWARF entries of all the
+/// inlined copies of one function within one other function.
 pub fn inlined_sites(module: &Module, copies: &[Die]) -> Result<Vec<Site>> {
     let Some(first) = copies.first() else { return Ok(Vec::new()) };
     let flow = FlowGraph::of(module, &first.outermost()?)?;
@@ -71,7 +74,8 @@ pub fn inlined_sites(module: &Module, copies: &[Die]) -> Result<Vec<Site>> {
     Ok(sites)
 }
 
-/// A site for the inlined `copy` at `point`. `region` is the copy's code.
+/// Describes `point` as a place to probe the inlined call `copy`, with the locations of its parameters there. `region`
+/// is the call's code.
 fn copy_site(module: &Module, copy: &Die, region: &Region, point: ProgramPoint) -> Result<Site> {
     let loops_from = region.loops_to(point.address);
     let mut site = Site { loops_from, ..bare_site(module, point.address, SiteKind::Inlined) };
@@ -83,7 +87,8 @@ fn copy_site(module: &Module, copy: &Die, region: &Region, point: ProgramPoint) 
     Ok(site)
 }
 
-/// The sites of an inlined `copy` whose entries GCC has marked at `marks`.
+/// The probe points of the inlined call `copy`, when GCC's debug information says where it begins: at `marks`. `region`
+/// is the call's code, and `marked` covers all the inlined calls of that function in this caller.
 fn marked_sites(
     module: &Module,
     copy: &Die,
@@ -103,7 +108,8 @@ fn marked_sites(
         region.precede_stores(&mut site, mark, marks);
         sites.push(site);
     }
-    // When GCC threads a jump into the copy, it may leave that path without a mark.
+    // When GCC threads a jump into the middle of an inlined call, its line table may not mark the call's start on that
+    // path. Probe such paths too, only to report that the call cannot be counted.
     let mut unmarked = BTreeSet::from_iter(region.unmarked_effects(&marked.everywhere, &marked.nodes));
     unmarked.extend(region.unmarked_remains(&marked.everywhere, &marked.nodes));
     for node in unmarked {
@@ -113,7 +119,8 @@ fn marked_sites(
     Ok(sites)
 }
 
-/// The sites of an optimised inlined `copy` that has no marks, inferred from `region`, which is its code.
+/// The probe points of an optimised inlined call, `copy`, whose start the compiler has not marked in the debug
+/// information. They are inferred from the control flow of `region`, which is the call's code.
 fn inferred_sites(module: &Module, copy: &Die, region: &Region, marked: &Marked) -> Result<Vec<Site>> {
     if copy.unit.language == Language::Go {
         let entry = go_copy_entry(module, &copy.name()?.unwrap_or_default(), region);
@@ -129,8 +136,9 @@ fn inferred_sites(module: &Module, copy: &Die, region: &Region, marked: &Marked)
         sites.extend(region.at_probe_points(entry, site));
     }
     let miscount = entries.miscount.or_else(|| {
-        // GCC drops a mark along with its block, as when it turns a branch into a conditional move. What is left of the
-        // copy then has no effect, or is only an ending that it shares with a marked copy.
+        // GCC normally marks where an inlined call starts, but drops the mark along with its basic block, as when it
+        // turns a branch into a conditional move. The call then cannot be counted: what is left of it has no store,
+        // call or branch, or is only a tail that it shares with a marked call.
         let is_shared = || {
             let continued = marked.everywhere.continuation(&marked.nodes);
             entries.nodes.iter().any(|entry| continued.contains(entry))
@@ -147,8 +155,9 @@ fn inferred_sites(module: &Module, copy: &Die, region: &Region, marked: &Marked)
     Ok(sites)
 }
 
-/// The site for the node `entry`, which is one of the `entries` of an inlined `copy`. It may be a few instructions
-/// later, where more parameters are known. `is_in_loop` says that `entry` is in a loop of the copy's own.
+/// Chooses the probe point for the instruction `entry`, which is one of the `entries` at which the inlined call `copy`
+/// starts. It may be a few instructions later, where more parameters have locations. `is_in_loop` says that `entry` is
+/// in a loop within the inlined function.
 fn best_site(
     module: &Module,
     copy: &Die,
@@ -159,7 +168,8 @@ fn best_site(
 ) -> Result<Site> {
     let described_from = described_from(copy, region, entry, entries)?;
     let mut address = region.flow.address(entry);
-    // In a loop the site cannot move, since any later address would be passed in each iteration.
+    // If the inlined function begins with a loop, the probe cannot move to a later instruction, since that would be
+    // passed in each iteration.
     if !is_in_loop {
         address = best_described(module, copy, region, address_after_spills(module, copy, address)?, &described_from)?;
     }
@@ -179,9 +189,9 @@ fn parameter_locations(module: &Module, copy: &Die, point: ProgramPoint) -> Resu
     copy.signature()?.parameters.iter().map(|parameter| parameter.location(point, &context)).collect()
 }
 
-/// The first address from `entry` on at which the most parameters of `copy` are known. The scheduler mixes a copy's
-/// first instructions with those that compute its arguments. Until the copy has an effect or assigns to a parameter,
-/// any address will do for its site.
+/// The first address from `entry` on at which the most parameters of the inlined call `copy` have DWARF locations. The
+/// compiler interleaves the call's first instructions with those that compute its arguments. Any address will do for
+/// the probe, until the callee stores, calls, branches or assigns to a parameter.
 fn best_described(
     module: &Module,
     copy: &Die,
@@ -192,8 +202,9 @@ fn best_described(
     let mut best = entry;
     let mut most = 0;
     let mut finder = AccessFinder::new();
-    // `before` has the parameters' locations at the previous instruction, and `written` the registers that it wrote.
-    // `computed` has the registers that hold something which the copy itself has computed.
+    // These detect when the inlined callee may have assigned to a parameter. `before` has the parameters' locations at
+    // the previous instruction, and `written` the registers that it wrote. `computed` has the registers that hold
+    // something which the callee itself has computed.
     let mut before = Vec::new();
     let mut written = Vec::new();
     let mut computed = Vec::new();
@@ -271,8 +282,9 @@ fn address_after_spills(module: &Module, copy: &Die, entry: FileAddress) -> Resu
     Ok(after)
 }
 
-/// For each parameter of `copy`, the address from which DWARF's location belongs to the call that starts at the node
-/// `entry`. In an unrolled loop, a parameter keeps its location from the previous call until its new value is computed.
+/// For each parameter of the inlined `copy`, the address from which its DWARF location describes the call that starts
+/// at the instruction `entry`, one of the copy's starts, `entries`. In an unrolled loop, a parameter keeps its location
+/// from the previous call until its new value is computed.
 fn described_from(copy: &Die, region: &Region, entry: usize, entries: &[usize]) -> Result<Vec<FileAddress>> {
     let flow = region.flow;
     let previous = region.nodes.iter().rfind(|&&node| node < entry && flow.is_significant(node));

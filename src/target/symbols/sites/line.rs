@@ -14,33 +14,37 @@ use crate::target::symbols::flow::{Cause, FlowGraph, Miscount, Region, Variables
 use crate::target::symbols::module::Module;
 use crate::target::symbols::{Site, SiteKind};
 
-/// One copy of the code around a line, for which the line needs its own sites.
+/// Identifies the function or inlined call that holds one copy of a source line's code. The line is probed separately
+/// in each.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum LineScope {
     /// A function or an inlined copy that DWARF describes.
     Described(DieId),
-    /// Code that has only a line table, named by the start of its extent if it has one.
+    /// Code that has a line table but no DWARF entry for its function. It is identified by the address at which the
+    /// function starts, if that is known.
     Bare(Option<FileAddress>),
 }
 
 /// The code of a line within one function or inlined copy.
 #[derive(Default)]
 struct LineCode {
-    /// The line's rows that begin a statement, in order of address.
+    /// The line-table rows of this source line that begin a statement (`is_stmt`), in order of address.
     rows: Vec<Row>,
     /// All the line's instructions, including those of the calls that were inlined on it.
     ranges: Vec<Range<FileAddress>>,
 }
 
-/// One point at which a line starts to run.
+/// One point in the machine code at which a source line starts to run, and so is to be probed.
 struct LineStart {
     point: ProgramPoint,
-    /// The code from which a branch to the point is only a loop within the line.
+    /// The code whose branches to `point` only repeat a loop within the source line, and must not be counted as a new
+    /// run of the line.
     loops_from: Vec<Range<FileAddress>>,
 }
 
 impl LineStart {
-    /// The start of a line at the instruction at `address`.
+    /// A start of a source line just before the instruction at `address`. Branches to it from `loops_from` only repeat
+    /// a loop within the line.
     fn at(address: FileAddress, loops_from: Vec<Range<FileAddress>>) -> LineStart {
         LineStart { point: ProgramPoint::last(address), loops_from }
     }
@@ -60,9 +64,9 @@ fn normalised(path: &str) -> PathBuf {
     parts
 }
 
-/// The innermost of `function` and its inlined copies whose source holds `row`, which is in `file`. A statement without
-/// code of its own shares its address with what follows, which may belong to a caller or to a callee, so the address
-/// alone does not tell.
+/// Finds whose statement the line-table `row`, in the source `file`, is: `function`'s own, or that of the innermost
+/// call inlined in it. A statement without code of its own shares its address with what follows, which may belong to a
+/// caller or to a callee, so the address alone does not tell.
 fn scope_of<'a>(function: Die<'a>, row: &Row, file: &str) -> Result<Die<'a>> {
     let mut best = None;
     for scope in [function.clone()].into_iter().chain(function.inlined_copies()?) {
@@ -72,7 +76,8 @@ fn scope_of<'a>(function: Die<'a>, row: &Row, file: &str) -> Result<Die<'a>> {
         if !holds && ranges.iter().all(|range| range.end != address) && scope.entry_address()? != Some(address) {
             continue;
         }
-        // Only GCC has statements without code, so only for GCC does the function's own line help to choose.
+        // Prefer the function that is declared closest above the row's line. That is needed only for GCC, the one
+        // compiler that emits rows for statements without code, whose addresses do not show which function they are in.
         let declared = scope.inherited_number(gimli::DW_AT_decl_line)?.filter(|_| function.unit.is_from_gcc());
         let declared = declared.filter(|&declared| declared <= row.line.into());
         let rank = (if scope.declared_in()? == Some(file) { declared } else { None }, holds);
@@ -83,7 +88,8 @@ fn scope_of<'a>(function: Die<'a>, row: &Row, file: &str) -> Result<Die<'a>> {
     Ok(best.map_or(function, |(_, scope)| scope))
 }
 
-/// Finds the sites of `line` in every source file whose path ends in `file`.
+/// Finds the instructions to probe so that each run of the source `line` is seen once, in every source file whose path
+/// ends in `file`.
 pub fn find_line(module: &Module, file: &str, line: u32) -> Result<Vec<Site>> {
     let suffix = normalised(file);
     let is_wanted = |path: &str| !suffix.as_os_str().is_empty() && normalised(path).ends_with(&suffix);
@@ -136,7 +142,8 @@ fn bare_line_site(module: &Module, address: FileAddress) -> Site {
     Site { returned: None, ..bare_site(module, address, SiteKind::Line) }
 }
 
-/// The sites of `line` within `scope`, a function or an inlined copy, in which the line has this `code`.
+/// Finds the instructions to probe for the source `line` within `scope`, a function or an inlined copy. `code` has the
+/// line's address ranges and line-table rows there.
 fn line_sites(module: &Module, scope: &Die, line: u32, code: &LineCode) -> Result<Vec<Site>> {
     let entry = scope.entry_address()?.filter(|_| scope.tag() == gimli::DW_TAG_subprogram);
     match code.rows.first() {
@@ -150,12 +157,14 @@ fn line_sites(module: &Module, scope: &Die, line: u32, code: &LineCode) -> Resul
             };
             return Ok(vec![site]);
         }
-        // In unoptimised code the line starts at its first row, and its other rows are its later parts.
+        // In unoptimised code a source line starts at its first row in the line table. Its other rows only continue it,
+        // and need no probe.
         Some(first) if !scope.is_optimised()? => {
             let start = LineStart::at(first.address, rest_of_line(scope, first)?);
             return Ok(vec![line_site(module, scope, line, start)?]);
         }
-        // GCC marks every statement, so code without a mark was moved here or continues an earlier line.
+        // No statement of the line begins here. GCC's line table flags the start of every statement, as any unoptimised
+        // one does, so this code was moved here or continues an earlier line, and is not probed.
         None if scope.unit.is_from_gcc() || !scope.is_optimised()? => return Ok(Vec::new()),
         _ => {}
     }
@@ -169,7 +178,8 @@ fn line_sites(module: &Module, scope: &Die, line: u32, code: &LineCode) -> Resul
     } else {
         inferred_line_sites(module, scope, line, &region)?
     };
-    // Go neither unrolls nor vectorises, and moves nothing out of a loop.
+    // Go neither unrolls nor vectorises, and moves no store, call or branch out of a loop, so the checks below for
+    // those optimisations are skipped.
     if scope.unit.language == Language::Go {
         return Ok(sites);
     }
@@ -193,7 +203,8 @@ fn line_site(module: &Module, scope: &Die, line: u32, start: LineStart) -> Resul
     Ok(Site { returned: None, ..site })
 }
 
-/// The sites of a line that GCC optimised, which are at the marks of its statements.
+/// The probe points of a source line that GCC optimised. GCC marks the start of every statement with a row in the line
+/// table, so they need not be inferred.
 fn marked_line_sites(module: &Module, scope: &Die, line: u32, code: &LineCode, region: &Region) -> Result<Vec<Site>> {
     let starts = marked_starts(scope, region.flow, &code.rows)?;
     let marks: Vec<_> = starts.iter().map(|start| start.point).collect();
@@ -208,7 +219,8 @@ fn marked_line_sites(module: &Module, scope: &Die, line: u32, code: &LineCode, r
     Ok(sites)
 }
 
-/// The sites of a line that another compiler optimised, inferred from `region`, which is its code.
+/// The probe points of a source line that a compiler other than GCC optimised, inferred from the control flow of
+/// `region`, which is the line's code. Also returns any evidence that they would miscount the line's runs.
 fn inferred_line_sites(
     module: &Module,
     scope: &Die,
@@ -225,7 +237,8 @@ fn inferred_line_sites(
         Ok(Variables { given: locations(address, 0..=line.saturating_sub(1))?, own: locations(address, line..=line)? })
     };
     let mut entries = region.entries(variables)?;
-    // The line's code may all have been moved out of a loop in which the rest of its inlined function stays.
+    // The compiler may have hoisted or sunk all the line's code out of a loop in which the rest of its inlined function
+    // stays. A probe there would not be hit once for each run of the line.
     let around = region.flow.region(&scope.ranges()?);
     let displaced = around.displaced();
     if entries.nodes.iter().any(|node| displaced.contains(node)) {
@@ -240,7 +253,8 @@ fn inferred_line_sites(
     Ok((sites, entries.miscount))
 }
 
-/// The sites of `line` in a Go program without DWARF, from the line numbers in Go's function table.
+/// The instructions to probe for a source `line` in a Go program without DWARF, from the line numbers in Go's function
+/// table. `is_wanted` selects the source file by its path.
 fn stripped_go_line(module: &Module, is_wanted: impl Fn(&str) -> bool, line: u32) -> Vec<Site> {
     let mut starts = BTreeMap::new();
     for function in module.go().iter().flat_map(|table| table.functions()) {
@@ -255,9 +269,9 @@ fn stripped_go_line(module: &Module, is_wanted: impl Fn(&str) -> bool, line: u32
     starts.into_values().collect()
 }
 
-/// The copies that were inlined on `line` in the unit with the index `unit`, since their code may be all that the line
-/// has. `files` says which of the unit's files are wanted. Empty if the unit is unoptimised, or if GCC has marked its
-/// statements.
+/// The calls that were inlined on the source `line`, in the compilation unit with the index `unit`. Their code may be
+/// all that the line has. `files` says which of the unit's files are wanted. Empty if the unit is unoptimised or from
+/// GCC, whose line table marks every statement anyway.
 fn inlined_calls<'a>(info: &'a DebugInfo, unit: usize, line: u32, files: &[bool]) -> Result<Vec<Die<'a>>> {
     let mut calls = Vec::new();
     for function in info.concrete_functions(unit)? {
@@ -277,9 +291,10 @@ fn inlined_calls<'a>(info: &'a DebugInfo, unit: usize, line: u32, files: &[bool]
     Ok(calls)
 }
 
-/// Where a line starts, given the `rows` of its statements. Optimising GCC marks every copy of every statement, and the
-/// line starts with its leftmost one. But the statements of a macro share one position, so a mark that follows another
-/// with no other line in between is not a start.
+/// Finds where a source line starts in code that GCC optimised, given the line-table `rows` that begin its statements.
+/// GCC emits a row for every copy of every statement, and the line starts with its leftmost statement. But the
+/// statements of a macro share one position, so a row that follows another with no other line in between is not a
+/// start.
 fn marked_starts(scope: &Die, flow: &FlowGraph, rows: &[Row]) -> Result<Vec<LineStart>> {
     let leftmost = rows.iter().map(|row| row.column).min();
     let marks: Vec<_> = rows.iter().filter(|row| Some(row.column) == leftmost).collect();
@@ -293,7 +308,8 @@ fn marked_starts(scope: &Die, flow: &FlowGraph, rows: &[Row]) -> Result<Vec<Line
     };
     let mut continuations = BTreeSet::new();
     for mark in &marks {
-        // The code that the line inlines is in another file or above this function, and does not count as another line.
+        // Whether a row shows that control has left this source line. Rows from another file, or from above this
+        // function, are taken for code that the line has inlined, and do not count.
         let is_other_line =
             |row: &Row| row.file == mark.file && row.line != mark.line && u64::from(row.line) >= first_line;
         let rest = || statements_at(mark.address).filter(|row| row.view > mark.view);
@@ -314,15 +330,15 @@ fn marked_starts(scope: &Die, flow: &FlowGraph, rows: &[Row]) -> Result<Vec<Line
     starts.into_iter().map(|row| Ok(LineStart { point: row.point(), loops_from: loops_from(row)? })).collect()
 }
 
-/// The row `first`, and the rows of the same line that directly follow it.
+/// The line-table row `first`, and the rows that directly follow it for as long as they are on the same source line.
 fn line_from<'a>(scope: &Die<'a>, first: &Row) -> Result<impl Iterator<Item = &'a Row>> {
     let following =
         scope.info.rows_within(scope.unit, &(first.address..FileAddress::MAX))?.iter().skip(first.view as usize);
     Ok(following.take_while(|row| (row.file, row.line) == (first.file, first.line)))
 }
 
-/// The code of the line's other statements that directly follows the row `first`. A branch from there back to `first`
-/// is a loop within the line.
+/// The address ranges of a source line's other statements that directly follow its line-table row `first`. A branch
+/// from there back to `first` is a loop within the line, and not a new run of it.
 fn rest_of_line(scope: &Die, first: &Row) -> Result<Vec<Range<FileAddress>>> {
     let line = line_from(scope, first)?;
     Ok(line.filter(|row| row.column != first.column && row.address < row.end).map(|row| row.address..row.end).collect())

@@ -18,12 +18,12 @@ use crate::target::symbols::source::Token;
 struct Call {
     line: u32,
     column: u32,
-    /// Whether the callee has the same name as the calling function.
+    /// Whether the callee has the same name as the calling function, so that the call may be recursive.
     has_same_name: bool,
 }
 
-/// Gives an obstacle to the `sites` of each function among `dies` whose call of itself the optimiser turned into a
-/// loop.
+/// Finds the functions among the DWARF entries `dies` whose recursive call the optimiser turned into a loop, where no
+/// probe can see it. Their probe points in `sites` get an `obstacle`, the message with which a check stops there.
 pub fn obstruct_lost_recursion(module: &Module, dies: &[Die], sites: &mut [Site]) -> Result<()> {
     let mut functions = BTreeMap::<_, Vec<_>>::new();
     for die in dies {
@@ -47,8 +47,8 @@ pub fn obstruct_lost_recursion(module: &Module, dies: &[Die], sites: &mut [Site]
     Ok(())
 }
 
-/// The line of a recursive call that the function `name` makes in its source, and in none of its `bodies`. `bodies` are
-/// the DWARF entries of the function's out-of-line and inlined copies.
+/// The source line of a recursive call that the function `name` makes in its source text, but that is missing from its
+/// machine code. `bodies` are the DWARF entries of the function's out-of-line and inlined copies.
 fn lost_call(module: &Module, bodies: &[&Die], name: &str) -> Result<Option<u32>> {
     let Some(first) = bodies.first() else { return Ok(None) };
     if first.unit.language == Language::Go || !first.is_optimised()? {
@@ -57,7 +57,8 @@ fn lost_call(module: &Module, bodies: &[&Die], name: &str) -> Result<Option<u32>
     let tokens = module.sources.body_tokens(first)?;
     let name = name.split('<').next().unwrap_or_default();
     let is_plain_c = first.origin()?.unit.is_plain_c;
-    // In C, `object->name(` calls through a pointer. In other languages it may be this very method.
+    // In C, `object->name(` calls through a function pointer, and so is not recursion. In C++ or Rust it may be a
+    // recursive call of this very method.
     let is_member = |at: usize| at > 0 && matches!(tokens[at - 1].text.as_str(), "." | ">");
     let is_call = |&at: &usize| tokens[at].text == name && tokens[at + 1].text == "(" && !(is_plain_c && is_member(at));
     let written: Vec<&Token> = (0..tokens.len().saturating_sub(1)).filter(is_call).map(|at| &tokens[at]).collect();
@@ -70,8 +71,8 @@ fn lost_call(module: &Module, bodies: &[&Die], name: &str) -> Result<Option<u32>
     for body in bodies {
         has_loop |= collect_calls(module, body, name, &mut calls)?;
     }
-    // Outside C, the call may be of an overload that left no code. It counts as lost only if the code has a loop that
-    // the source does not.
+    // Outside C, what looks like a recursive call in the source may be a call of an overload that left no code. So it
+    // counts as recursion that became a loop only if the machine code has a loop and the source has none.
     let writes_loop = tokens.iter().any(|token| matches!(token.text.as_str(), "for" | "while" | "loop" | "goto"));
     if !is_plain_c && (!has_loop || writes_loop) {
         return Ok(None);
@@ -80,7 +81,8 @@ fn lost_call(module: &Module, bodies: &[&Die], name: &str) -> Result<Option<u32>
         let is_alone = written.iter().filter(|other| other.line == token.line).count() == 1;
         let columns = token.column..=token.column.saturating_add(name.len() as u32);
         calls.iter().any(|call| match call.line {
-            // A call has no line if LLVM has merged several calls into it.
+            // LLVM gives line 0 to a call into which it has merged several, so such a call can be matched with the
+            // source only by its callee's name.
             0 => call.has_same_name,
             line => line == token.line && (columns.contains(&call.column) || call.has_same_name && is_alone),
         })
@@ -88,8 +90,8 @@ fn lost_call(module: &Module, bodies: &[&Die], name: &str) -> Result<Option<u32>
     Ok(written.iter().find(|token| !is_made(token)).map(|token| token.line))
 }
 
-/// Adds to `calls` those that `body`, a copy of the function `name`, makes or has inlined. Returns whether `body` has a
-/// loop of its own.
+/// Appends to `calls` every call, real or inlined, in the machine code of `body`, which is an out-of-line or inlined
+/// copy of the function `name`. Returns whether `body` contains a loop.
 fn collect_calls(module: &Module, body: &Die, name: &str, calls: &mut Vec<Call>) -> Result<bool> {
     for copy in body.inlined_copies()? {
         let has_same_name = copy.name()?.is_some_and(|it| it.split('<').next() == Some(name));

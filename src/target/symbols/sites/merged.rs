@@ -18,15 +18,16 @@ use crate::target::symbols::module::{MergedCode, Module};
 use crate::target::symbols::source::{Mention, Outline};
 use crate::target::symbols::{Site, SiteKind};
 
-/// The fewest computations in a row without a line that suggest a merged call. Shorter runs are common for other
-/// reasons.
+/// The fewest consecutive computing instructions without a source line that suggest inlined calls which LLVM has
+/// merged. Shorter runs are common for other reasons.
 const LONG_COMPUTATION: usize = 3;
 
 /// The line and column of each call that some code makes or has inlined, by the callee's name.
 type Calls = HashMap<String, Vec<(u32, u32)>>;
 
-/// A site with an obstacle at each place where Clang may have inlined a C function among `dies`, and then merged the
-/// copy with other code.
+/// Finds where Clang may have inlined a C function among `dies` and then merged the copy with other code, leaving no
+/// debug information for it. Such calls cannot be counted, so each place gets a probe point that only stops the check
+/// with an explanation.
 pub fn merged_copies(module: &Module, dies: &[Die]) -> Result<Vec<Site>> {
     let mut sites = Vec::new();
     let mut units = BTreeSet::new();
@@ -47,7 +48,8 @@ pub fn merged_copies(module: &Module, dies: &[Die]) -> Result<Vec<Site>> {
     Ok(sites)
 }
 
-/// The code in the compilation unit of `die` that may have been merged from inlined calls. It is cached by unit.
+/// The instructions without a source line, in the compilation unit of `die`, that may be left over from inlined calls
+/// which LLVM merged. The result is cached by unit.
 fn merged_code(module: &Module, die: &Die) -> Result<Rc<[MergedCode]>> {
     if let Some(known) = module.merged.borrow().get(&die.id.unit) {
         return Ok(known.clone());
@@ -76,9 +78,10 @@ fn merged_code(module: &Module, die: &Die) -> Result<Rc<[MergedCode]>> {
     Ok(module.merged.borrow_mut().entry(die.id.unit).or_insert(found.into()).clone())
 }
 
-/// The functions that the source of `scope` calls and its code does not, with the functions that those may have
-/// inlined. `all_calls` are the calls of the out-of-line function around `scope`, and `inlined` names the functions
-/// that have an inlined copy in the unit.
+/// The names of the functions that the source of `scope` calls but that its machine code neither calls nor is described
+/// as inlining, with the functions that those may have inlined in turn. `all_calls` are the calls of the out-of-line
+/// function around `scope`, `outline` has the unit's macros and function bodies, and `inlined` names the functions that
+/// have an inlined copy in the unit.
 fn lost_names(
     module: &Module,
     scope: &Die,
@@ -89,11 +92,11 @@ fn lost_names(
     let calls = calls_by_callee(module, scope)?;
     let body = module.sources.body_tokens(scope)?;
     let positions = |name: &str| calls.get(name).map_or(&[][..], Vec::as_slice);
-    // A call without a line is one into which LLVM has merged several. It is still made or described, so it is not
-    // lost.
+    // LLVM gives line 0 to a call into which it has merged several. That is still a call instruction or an inlined copy
+    // in DWARF, so the callee's calls are not reported as missing.
     let is_kept = |name: &str| all_calls.get(name).is_some_and(|all| all.iter().any(|&(line, _)| line == 0));
-    // A call inside a macro or a callee may be dead code, or no call at all. It counts only if the function is known to
-    // be inlined somewhere, or has no symbol.
+    // What looks like a call in the text of a macro or of a callee may be dead code, or no call at all. It counts as
+    // missing from the machine code only if the function is known to be inlined somewhere, or has no symbol.
     let is_inlinable = |name: &str| inlined.contains(name) || module.table().defined(name).is_none();
     let mentions = outline.mentions(&body);
     let is_made = |mention: &Mention| {
@@ -110,8 +113,8 @@ fn lost_names(
             continue;
         }
         lost.insert(mention.name.to_owned());
-        // A call from a conditional macro was probably never compiled, so the functions that its callee calls are not
-        // counted as lost.
+        // The functions that a missing callee calls are missing with it. But a call from a macro with several
+        // definitions, such as one for debugging, was probably never compiled, so its callee is not followed.
         if !mention.is_conditional && followed.insert(mention.name) {
             pending.extend(outline.mentions_of(mention.name).into_iter().filter(|it| is_inlinable(it.name)));
         }
@@ -132,7 +135,8 @@ fn calls_by_callee(module: &Module, scope: &Die) -> Result<Calls> {
         }
         let row = rows[..rows.partition_point(|row| row.address <= instruction.address())].last();
         for symbol in module.callee_symbols(&instruction) {
-            // A clone has a suffix, and an imported function may have a version.
+            // Reduce the symbol to its source name: a clone has a suffix such as `.isra.0`, and an imported function
+            // may have a version such as `@GLIBC_2.2.5`.
             let name = symbol.split(['.', '@']).next().unwrap_or_default();
             calls.entry(name.to_owned()).or_default().extend(row.map(|row| (row.line, row.column)));
         }
@@ -140,8 +144,9 @@ fn calls_by_callee(module: &Module, scope: &Die) -> Result<Calls> {
     Ok(calls)
 }
 
-/// The addresses of the calls and long computations that have no line in the unit of `die`, grouped by their innermost
-/// function or inlined copy.
+/// The addresses of the calls and of the long runs of computation that have no source line (line 0) in the compilation
+/// unit of `die`, grouped by their innermost function or inlined copy. They may be left over from inlined calls that
+/// LLVM merged.
 fn code_without_line<'a>(module: &Module, die: &Die<'a>) -> Result<Vec<(Die<'a>, Vec<FileAddress>)>> {
     let mut functions = BTreeMap::<_, Vec<_>>::new();
     for row in die.info.rows(die.unit)?.iter().filter(|row| row.line == 0) {

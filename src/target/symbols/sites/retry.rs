@@ -17,10 +17,12 @@ use crate::target::arch::{AccessFinder, ControlFlow, Instruction, Register, bran
 use crate::target::symbols::Convention;
 use crate::target::symbols::module::{Module, RegisterUse};
 
-/// The most functions that are searched for a chain of jumps back to the entry.
+/// The most functions that are searched for a chain of jumps that leaves a function and leads back to its first
+/// instruction.
 const MOST_FUNCTIONS: usize = 32;
 
-/// A function on a cycle of jumps: its code, and its direct jumps to other functions.
+/// A function on a cycle of jumps between functions, such as a helper that jumps back to restart its caller. It holds
+/// the function's address range, and its direct jumps to other functions.
 struct CycleMember {
     range: Range<FileAddress>,
     jumps: Vec<Instruction>,
@@ -34,7 +36,9 @@ fn jump_target(instruction: &Instruction) -> Option<FileAddress> {
     }
 }
 
-/// The jumps in other functions that are retries of the function at `entry`, each as the range of its bytes.
+/// The jumps by which helpers restart the function at `entry` with the same arguments, as glibc's `free` does on a
+/// thread's first call. A probe must not count them as new calls. Each is given as the address range of the jump
+/// instruction.
 pub fn retries_of(module: &Module, entry: FileAddress) -> Vec<Range<FileAddress>> {
     let cycle = cycle_through(module, entry);
     let jumps = || cycle.values().flat_map(|member| &member.jumps);
@@ -83,8 +87,9 @@ fn cycle_through(module: &Module, entry: FileAddress) -> BTreeMap<FileAddress, C
     }
 }
 
-/// Follows the arguments of the function at `entry` through the functions of `cycle`. Returns the state before each
-/// instruction that can be reached without passing `entry` again, by address.
+/// Runs a data-flow analysis that follows the arguments of the function at `entry` through `cycle`, the functions whose
+/// jumps lead back to it. Returns, by address, the state before each instruction that can be reached without passing
+/// `entry` again.
 fn trace_arguments(
     module: &Module,
     entry: FileAddress,
@@ -126,8 +131,8 @@ fn has_other_references(module: &Module, function: &Range<FileAddress>, known: &
         let is_known = known.contains(&instruction.address()) || function.contains(&instruction.address());
         is_branch && !is_known || branches::has_address_operand(&instruction, target, is_fixed)
     };
-    // Decoding all the code would be slow, so only those functions are decoded in which some bytes could be the
-    // offset or the address.
+    // Decoding all the code would be slow, so a function is decoded only if some of its bytes could encode the target's
+    // address, or a branch displacement to it.
     let in_code = |section: &Range<FileAddress>| {
         branches::possible_references(module.bytes_in(section), section.start, target, is_fixed)
             .any(|address| module.extent(address).is_some_and(|extent| module.instructions(extent.range).any(refers)))

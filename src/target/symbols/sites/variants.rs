@@ -23,7 +23,7 @@ pub struct Thunk {
     pub target: String,
     /// The constant that the thunk adds to `this`.
     offset: i64,
-    /// For a virtual base, the offset in the virtual table of a further amount to add to `this`.
+    /// For a virtual base class, the offset in the vtable at which the thunk finds a further amount to add to `this`.
     slot: Option<i64>,
 }
 
@@ -54,8 +54,8 @@ impl Thunk {
         Some(Thunk { target: format!("_Z{rest}"), offset, slot })
     }
 
-    /// Changes the first parameter of the thunk's `site` from the pointer that the thunk is passed to the `this` that
-    /// the function sees.
+    /// Corrects the first parameter at `site`, the probe point at this C++ thunk's entry, from the base-class pointer
+    /// that the thunk is passed to the adjusted `this` that the function sees.
     pub fn adjust_this(&self, site: &mut Site) {
         if site.parameters.is_empty() {
             site.parameters
@@ -74,7 +74,8 @@ impl Thunk {
     }
 }
 
-/// Whether two symbols are different variants of one constructor or destructor.
+/// Whether two mangled C++ symbols are different Itanium ABI variants of one constructor or destructor, such as the
+/// complete-object `C1` and the base-object `C2`.
 fn are_variants(one: &str, other: &str) -> bool {
     let one = without_suffix(one).as_bytes();
     let other = without_suffix(other).as_bytes();
@@ -85,7 +86,8 @@ fn are_variants(one: &str, other: &str) -> bool {
         && one[at + 1..] == other[at + 1..]
 }
 
-/// Whether a call from the symbol `caller` to the symbol `callee` can be the rest of the same source-level call.
+/// Whether a call from the C++ symbol `caller` to `callee` can be the rest of the same source-level call: from a thunk
+/// to its function, or from one variant of a constructor or destructor to another.
 fn continues_in(caller: &str, callee: &str) -> bool {
     let (base, role) = split_suffix(callee);
     match Thunk::parse(caller) {
@@ -95,21 +97,25 @@ fn continues_in(caller: &str, callee: &str) -> bool {
     }
 }
 
-/// Whether `symbol` may be that of a variant or a thunk. This quick test saves reading the code of other functions.
+/// Whether the mangled `symbol` may be that of a C++ thunk, or of a constructor or destructor variant (`C1`, `D0` and
+/// so on). Only those pass a call on to another body of the same function, so this quick test saves reading the code of
+/// the rest.
 fn may_forward(symbol: &str) -> bool {
     let has_variant = symbol.as_bytes().windows(2).any(|pair| matches!(pair, [b'C' | b'D', b'0'..=b'4']));
     symbol.starts_with("_ZT") || symbol.starts_with("_Z") && has_variant
 }
 
-/// Whether the function at `entry` is a variant or a thunk that hands every call on to another body.
+/// Whether the function at `entry` is a C++ thunk, or a constructor or destructor variant, that passes every call on to
+/// another body of the same function. It is then not probed, or each call would count twice.
 pub fn entry_forwards(module: &Module, entry: FileAddress) -> bool {
     let symbols: Vec<_> = module.table().functions_at(entry).map(|symbol| symbol.name()).collect();
     let ranges = Vec::from_iter(module.table().function_around(entry).map(|symbol| symbol.range()));
     always_forwards(module, &symbols, entry, &ranges, false)
 }
 
-/// Whether an inlined copy stands for no call of its own: it resumes a coroutine, hands the call on to another
-/// variant, or is within the variant or thunk that was called.
+/// Whether an inlined `copy` of a C++ function must not be counted as a call of its own: it resumes a coroutine, passes
+/// the call on to another variant of a constructor or destructor, or lies within the variant or thunk that was really
+/// called.
 pub fn copy_continues_call(module: &Module, copy: &Die) -> Result<bool> {
     if resumes_coroutine(copy)? {
         return Ok(true);
@@ -126,8 +132,9 @@ pub fn copy_continues_call(module: &Module, copy: &Die) -> Result<bool> {
     Ok(is_inner_variant(copy, &symbol, entry)? || always_forwards(module, &[&symbol], entry, &copy.ranges()?, true))
 }
 
-/// Whether every path from `entry` through the code in `ranges` calls another body of the function that has these
-/// `symbols`. A destructor that destroys another object of its class calls such a body too, but only on some paths.
+/// Whether every path from `entry` through the code in `ranges` passes the call on to another body of the C++ function
+/// that has these `symbols`, as a thunk or a destructor variant may. A destructor that destroys another object of its
+/// class calls such a body too, but only on some paths.
 fn always_forwards(
     module: &Module,
     symbols: &[&str],
@@ -143,7 +150,8 @@ fn always_forwards(
     let mut seen = HashSet::new();
     let mut forwards = false;
     while let Some(address) = pending.pop() {
-        // A function's code can end with a call that does not return.
+        // A path that runs off the end of an out-of-line function has passed a call that does not return, so it is
+        // ignored.
         if !seen.insert(address) || !is_inlined && !is_inside(address) {
             continue;
         }
@@ -176,8 +184,8 @@ fn always_forwards(
 /// Whether `function`, out of line or inlined, is the part of a coroutine that runs when it is resumed or destroyed.
 pub fn resumes_coroutine(function: &Die) -> Result<bool> {
     if function.unit.is_from_gcc() {
-        // GCC gives these parts the coroutine's name and, if that is static, no linkage name. So their parameter must
-        // tell.
+        // GCC gives the functions that resume and destroy a coroutine the coroutine's own name and, if that is static,
+        // no linkage name. So they are recognised by their parameter, `frame_ptr`.
         let Some(parameter) = function.parameters()?.pop() else { return Ok(false) };
         return Ok(
             function.inherited_flag(gimli::DW_AT_artificial)? && parameter.name()?.as_deref() == Some("frame_ptr")
@@ -186,8 +194,8 @@ pub fn resumes_coroutine(function: &Die) -> Result<bool> {
     if function.linkage_name()?.is_some_and(|symbol| symbol.starts_with("_Z") && role_of(&symbol) == SymbolRole::Part) {
         return Ok(true);
     }
-    // Older versions of Clang describe a coroutine's parts just like the coroutine itself. An inlined part is then
-    // recognised by its caller, which is a method of `coroutine_handle`.
+    // Older versions of Clang describe the functions that resume and destroy a coroutine just like the coroutine
+    // itself. An inlined one is then recognised by its caller, which is a method of `coroutine_handle`.
     let Some(caller) = function.parent()?.filter(|_| function.tag() == gimli::DW_TAG_inlined_subroutine) else {
         return Ok(false);
     };
@@ -195,24 +203,26 @@ pub fn resumes_coroutine(function: &Die) -> Result<bool> {
         && caller.qualified_name()?.contains("::coroutine_handle<"))
 }
 
-/// Whether `copy`, an inlined constructor or destructor with this `symbol` and `entry` address, is inside another
-/// variant of the same one, and so is no new call.
+/// Whether `copy`, an inlined C++ constructor or destructor with this `symbol` and `entry` address, lies inside another
+/// ABI variant of the same one, as a base destructor (`D2`) may lie in the deleting one (`D0`). It is then no new call.
 fn is_inner_variant(copy: &Die, symbol: &str, entry: FileAddress) -> Result<bool> {
     let Some(parent) = copy.parent()? else { return Ok(false) };
     if parent.declaration()?.id != copy.declaration()?.id {
         return Ok(false);
     }
     let Some(outer) = parent.linkage_name()? else { return Ok(false) };
-    // Variants call each other in the order of their symbols: deleting, complete, base. A variant inside a later one is
-    // a new call, as when a destructor deletes another object of its class.
+    // The Itanium ABI's variants of a destructor call each other in the order of their symbols: deleting (`D0`),
+    // complete (`D1`), base (`D2`). A variant inside a later one is a new call, as when a destructor deletes another
+    // object of its class.
     if !copy.unit.is_from_gcc() {
         return Ok(are_variants(&outer, symbol) && outer.as_str() < symbol);
     }
     if parent.tag() == gimli::DW_TAG_subprogram {
         return Ok(without_suffix(&outer).ends_with("D0Ev"));
     }
-    // GCC names every inlined variant after the unified one. But a recursive call is made by a statement, whereas
-    // an inner variant starts straight after the mark at which the outer one is entered.
+    // GCC gives every inlined variant of a destructor the same symbol (`D4`), so the line table must tell a nested
+    // variant from a recursive call. A recursive call follows a statement in the body. A nested variant starts straight
+    // after the outer one's first row, which is at the destructor's name.
     let Some(view) = copy.number(gimli::DW_AT_GNU_entry_view) else { return Ok(false) };
     let rows = copy.info.rows_within(copy.unit, &(FileAddress::ZERO..entry.saturating_add(1)))?;
     let previous = rows.iter().rfind(|row| row.is_statement && row.point() < ProgramPoint { address: entry, view });

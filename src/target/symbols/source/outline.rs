@@ -28,7 +28,8 @@ impl Macro {
     }
 }
 
-/// A possible call of the function `name`, with the source position that the compiler would give to the call.
+/// A place in C source text that may be a call of the function `name`, directly or through a macro, with the source
+/// position that the compiler would give to the call.
 #[derive(Clone, Copy)]
 pub struct Mention<'a> {
     pub name: &'a str,
@@ -41,15 +42,16 @@ pub struct Mention<'a> {
 }
 
 impl SourceFiles {
-    /// Reads the outline of a unit from its source `files`. A header that has only macros is not among those, so their
-    /// `#include "..."` lines are followed too.
+    /// Collects the macros and function bodies of a C compilation unit from its source `files`. A header that has only
+    /// macros is not in DWARF's list of files, so `#include "..."` lines are followed too.
     pub fn outline(&self, files: &[String]) -> Outline {
         let mut outline = Outline::default();
         let mut seen = HashSet::new();
         let mut pending = files.to_vec();
         let directories: HashSet<_> = files.iter().filter_map(|file| Path::new(file).parent()).collect();
         while let Some(path) = pending.pop() {
-            // Headers may include each other by ever longer relative paths.
+            // Canonicalise the path before checking whether the file was seen. Headers that include each other could
+            // otherwise be read forever, under ever longer relative paths.
             let local_path =
                 self.locator.source_file(Path::new(&path)).and_then(|local_path| local_path.canonicalize().ok());
             if path.contains("/usr/include/") || !local_path.is_some_and(|local_path| seen.insert(local_path)) {
@@ -66,7 +68,8 @@ impl SourceFiles {
 }
 
 impl Outline {
-    /// Adds the definitions of one file, and returns the headers that it includes in quotes.
+    /// Records the macros and function bodies that the C source `text` defines, and returns the headers that it names
+    /// in `#include "..."` lines.
     fn add(&mut self, text: &[u8]) -> Vec<String> {
         let mut headers = Vec::new();
         for line in String::from_utf8_lossy(text).replace("\\\r\n", " ").replace("\\\n", " ").lines() {
@@ -122,13 +125,13 @@ impl Outline {
         headers
     }
 
-    /// The calls that the function `name` may make.
+    /// The calls that the C function `name` may make, judging by its source text and the macros that it uses.
     pub fn mentions_of(&self, name: &str) -> Vec<Mention<'_>> {
         self.functions.get(name).map(|body| self.mentions(body)).unwrap_or_default()
     }
 
-    /// The calls that `body` may make. All that a macro expands to, its arguments included, has the position of the
-    /// macro's name.
+    /// The calls that the source tokens of a C function's `body` may make, directly or through macros. Every call that
+    /// a macro expands to, even one in its arguments, gets the source position of the macro's name.
     pub fn mentions<'a>(&'a self, body: &'a [Token]) -> Vec<Mention<'a>> {
         let mut mentions = Vec::new();
         let mut at = 0;
@@ -157,9 +160,9 @@ impl Outline {
         mentions
     }
 
-    /// The functions that `tokens`, and the macros that they use, may call. If one of those macros calls its parameter,
-    /// any name that stands alone as an argument counts as called. Macros with more than `most_definitions` are
-    /// skipped.
+    /// The names of the functions that the C source `tokens`, and the macros that they use, may call. If one of those
+    /// macros calls its parameter, any name that stands alone as an argument counts as called. A macro that is
+    /// `#define`d more than `most_definitions` times is skipped.
     fn expand<'a>(&'a self, tokens: &'a [Token], most_definitions: usize) -> HashSet<&'a str> {
         let mut called = HashSet::new();
         let mut passed = Vec::new();
@@ -176,7 +179,8 @@ impl Outline {
                     if definitions.len() <= most_definitions && expanded.insert(name) {
                         pending.extend(definitions.iter().map(|it| (it.body.as_slice(), it.parameters.as_slice())));
                     }
-                // A macro that is just a name may be another name for a function.
+                // A name counts as called if `(` follows it, or if it is a macro's whole body, as in `#define release
+                // free`.
                 } else if next == "(" || tokens.len() == 1 {
                     called.insert(name.as_str());
                 } else if matches!(next, "," | ")") && at > 0 && matches!(tokens[at - 1].text.as_str(), "," | "(") {

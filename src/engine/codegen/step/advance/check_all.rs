@@ -42,8 +42,8 @@ impl Advance<'_> {
         e.place(is_false);
         e.jump(is_broken);
         escape.handle(e, || {
-            // An assertion that is undefined is not reported if an earlier one is broken, since that one may be what
-            // keeps it defined.
+            // An assertion that cannot be evaluated is not reported if an earlier one is already broken. The earlier
+            // one may be its precondition, as a null check is for a dereference.
             e.jump_if(e.word(is_any_broken), next);
             e.place(is_broken);
             e.set(is_any_broken, 1);
@@ -68,8 +68,8 @@ impl Advance<'_> {
         e.place(next);
     }
 
-    /// Writes a move to the state `target` into history. Only the event's first move is counted on an arrow, however
-    /// many assertions the event breaks.
+    /// Appends a transition to the state `target` to the object's history, which reports show. The edge's hit counter
+    /// is raised only the first time, however many assertions one event breaks.
     fn note_move(&self, candidate: &Candidate, transition: &BoundTransition, target: usize) {
         let e = self.step.table.e;
         record_move(

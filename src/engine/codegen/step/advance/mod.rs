@@ -20,31 +20,36 @@ use crate::engine::layout::upcall::Upcall;
 use crate::engine::layout::value::tag;
 use crate::lang::ir::Dispatch;
 
-/// Emits the moves for one binding of an event, under the lock of `shard`.
+/// Generates the code that applies an event's transitions to the monitored objects that match one set of key values,
+/// while `shard` of the hash table is locked.
 pub struct Advance<'a> {
     step: &'a StepContext<'a>,
     shard: Shard,
     inputs: &'a [Attempt],
     offers: &'a [Offer<'a>],
-    /// A variable that is one once any instance has taken a branch, and zero before.
+    /// A flag in generated code: 1 once the event has made any monitored object take a transition, and 0 before.
     pub moved: Variable,
 }
 
-/// An instance whose `state` is known at compile time, while its transitions are tried. It may not exist in the table
-/// yet.
+/// The monitored object on which an event's transitions are being tried, in code that is specialised for one `state`.
+/// It may have no entry in the hash table yet.
 struct Candidate<'a> {
     state: usize,
-    /// The instance whose state and variables the guards see: the candidate itself, or the one that it would be copied
-    /// from.
+    /// The address of the instance whose state and variables the guards read: this object's own, or the one that it
+    /// will be cloned from if it takes a transition.
     source: Value,
-    /// The table's entry for the candidate's binding: `source`, a violated instance, or zero.
+    /// What the hash table now holds under this object's key: `source` itself, an instance that is kept only because
+    /// its violation was reported, or zero for nothing.
     existing: Value,
-    /// Emits the address of the candidate's binding. It is called only where an instance is created.
+    /// Emits code that gives the address of this object's key values. It is a closure so that the work is done only on
+    /// the path that creates an instance.
     binding: &'a dyn Fn() -> Value,
-    /// The address of the instance that moves, which is zero until a branch is taken.
+    /// The address of the object's instance in the hash table. It stays zero until a transition is taken, since the
+    /// instance may have to be created first.
     instance: Variable,
     escape: Escape,
-    /// The number of the `CauseDescriptor` for the statement that is being evaluated.
+    /// Identifies the guard or the action's expression that is being evaluated, for a report if it fails. It is the
+    /// index of a `CauseDescriptor`.
     cause: Variable,
     notes: Vec<TaggedVariable>,
     done: Block,
@@ -55,7 +60,8 @@ impl<'a> Advance<'a> {
         Advance { step, shard, inputs, offers, moved: step.table.e.variable(0) }
     }
 
-    /// Emits the transitions for each state that `source` can be in. The parameters are the fields of [`Candidate`].
+    /// Emits a switch on the current state of the instance at `source`, with the event's transitions out of each state.
+    /// `existing` is the hash table's present entry for the key, or zero, and `binding` emits the key's address.
     pub fn emit(&self, source: Value, existing: Value, binding: &dyn Fn() -> Value) {
         let e = self.step.table.e;
         let mut states: Vec<_> = self.offers.iter().map(|offer| offer.transition.state).collect();
@@ -102,8 +108,8 @@ impl<'a> Advance<'a> {
         intern(&mut self.step.descriptors.borrow_mut().causes, cause)
     }
 
-    /// Makes `statement` the cause that a report names if its evaluation is undefined, and clears the notes of the last
-    /// one.
+    /// Emits the bookkeeping before a guard or an action's expression: records `statement` as the one to blame if
+    /// evaluation fails, and clears the subexpression values captured from the previous one.
     fn begin_statement(&self, candidate: &Candidate, statement: &Statement, reads_variables: bool) {
         let e = self.step.table.e;
         e.set(candidate.cause, self.cause_number(Some(statement), false, reads_variables || statement.reads_variables));
@@ -112,7 +118,8 @@ impl<'a> Advance<'a> {
         }
     }
 
-    /// Emits one transition. `reads_variables` says whether its guard, or an earlier one, reads a variable.
+    /// Emits the guard and the branches of one transition. `reads_variables` says whether this guard or an earlier one
+    /// reads a property variable, whose value could be wrong if events were missed before an attach.
     fn try_transition(&self, candidate: &Candidate, offer: &Offer, reads_variables: bool) {
         let e = self.step.table.e;
         let transition = offer.transition;
@@ -134,20 +141,22 @@ impl<'a> Advance<'a> {
         });
     }
 
-    /// Whether the candidate was in the table already, and so is counted in its state.
+    /// Whether the monitored object had its own live instance in the hash table before this event, and so is already
+    /// included in its state's count.
     fn is_in_place(&self, candidate: &Candidate) -> Value {
         self.step.table.e.eq(candidate.existing, candidate.source)
     }
 
-    /// Ends the move if the table holds a violated instance for this binding. Such an instance is not reported again
-    /// until an event has started it anew.
+    /// Skips the transition if the hash table's entry for this key has already been reported as a violation. The same
+    /// object is not reported again until an event has restarted it.
     fn skip_if_silent(&self, candidate: &Candidate) {
         let e = self.step.table.e;
         e.jump_if(e.and(e.ne(candidate.existing, 0), e.ne(candidate.existing, candidate.source)), candidate.done);
     }
 
-    /// Sets `candidate.instance`. Unless the candidate is in the table already, this creates it there, in place of any
-    /// violated instance.
+    /// Makes sure that the monitored object has its own instance in the hash table, and puts its address in
+    /// `candidate.instance`. A new one is cloned from `candidate.source`, and replaces any entry left by an earlier
+    /// violation.
     fn materialise(&self, candidate: &Candidate) {
         let e = self.step.table.e;
         let helpers = self.step.helpers;
@@ -226,7 +235,8 @@ impl<'a> Advance<'a> {
         }
     }
 
-    /// Puts `instance` into `state`: into its count, and into the indices by which joins find it.
+    /// Does the bookkeeping for `instance` entering `state`: raises that state's count, adds the instance to the
+    /// indices for events that supply only part of its key, and has any missing probes placed.
     fn enter(&self, instance: Value, state: usize) {
         self.counting().count_in(instance, state);
         if let Some(joins) = self.step.helpers.joins {
@@ -235,7 +245,8 @@ impl<'a> Advance<'a> {
         self.arm(state);
     }
 
-    /// Takes `instance` out of `state`: out of its count, and out of the indices by which joins find it.
+    /// Does the bookkeeping for `instance` leaving `state`: lowers that state's count, and removes the instance from
+    /// the indices for events that supply only part of its key.
     fn leave(&self, instance: Value, state: usize) {
         self.counting().count_out(instance, state);
         if let Some(joins) = self.step.helpers.joins {
@@ -253,15 +264,17 @@ impl<'a> Advance<'a> {
         });
     }
 
-    /// Arms the initial state after an instance has ended. Only a property with a single instance needs this: for any
-    /// other, the initial state is always armed.
+    /// Has the tracer place the probes for the initial state's events after an instance has ended. Only a property with
+    /// one global instance needs this. In any other a new object can appear at any time, so those probes are always in
+    /// place.
     fn arm_initial_state(&self) {
         if self.step.table.layout.is_single() {
             self.arm(0);
         }
     }
 
-    /// Writes `cause` and the candidate's notes to the finding in the shard.
+    /// Writes the details of a violation to the locked shard, where the tracer reads them: `cause`, which identifies
+    /// the expression at fault, and the captured values of its subexpressions.
     fn store_finding(&self, candidate: &Candidate, cause: Value) {
         let e = self.step.table.e;
         e.store(self.shard.private, finding::CAUSE, cause);
@@ -286,7 +299,8 @@ impl<'a> Advance<'a> {
     }
 }
 
-/// The greatest number of notes that any one statement of `transition` takes.
+/// The greatest number of subexpression values that any one guard or action of `transition` captures for a violation
+/// report.
 fn most_notes(transition: &BoundTransition) -> usize {
     fn in_actions(actions: &[BoundAction]) -> usize {
         let of_action = |action: &BoundAction| match action {

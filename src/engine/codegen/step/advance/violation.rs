@@ -13,9 +13,9 @@ use crate::engine::layout::upcall::{DISCARD_INSTANCE, Upcall};
 use crate::engine::layout::value::tag;
 
 impl Advance<'_> {
-    /// The *tombstone* for the keys of `instance`: a slot of a hash table, and the mark which says there that an
-    /// instance with those keys has ended. Such keys have no unseen past that could excuse their next instance. Another
-    /// key may overwrite the slot, which only brings the doubt back.
+    /// The address and the value of the *tombstone* which records that an instance with the key of `instance` has
+    /// ended. A later object with that key was seen from its start, so events missed before an attach cannot excuse its
+    /// violation. A hash collision may overwrite a tombstone, which only brings that doubt back.
     pub(super) fn tombstone(&self, instance: Value) -> Option<(Value, Value)> {
         let table = self.step.table;
         let e = self.step.table.e;
@@ -24,8 +24,8 @@ impl Advance<'_> {
         Some((e.add(e.shl(e.shr(hash, 64 - TOMBSTONE_BITS), 3), tombstones), e.xor(hash, u64::MAX)))
     }
 
-    /// The slot of a hash table, and the mark which says there that the tracer has excused a finding like the one in
-    /// the shard. The mark is `(cause + 1) << 8 | failure`.
+    /// The address and the value of the cache entry which says that the tracer has already dismissed a violation like
+    /// the current one, as possibly due to events missed before an attach. The value is `(cause + 1) << 8 | failure`.
     fn excuse(&self) -> Option<(Value, Value)> {
         let e = self.step.table.e;
         let shard = self.shard.private;
@@ -36,8 +36,9 @@ impl Advance<'_> {
         Some((e.add(e.shl(e.and(cause, EXCUSES - 1), 3), excuses), mark))
     }
 
-    /// Reports the finding in the shard. An excused instance is discarded. Any other continues in the state `resume`,
-    /// or without one is marked [`instance::SILENT`].
+    /// Reports the violation of `instance` to the tracer. If events missed before an attach could explain it, the
+    /// instance is discarded. Otherwise it continues in the state `resume`, or without one is marked
+    /// [`instance::SILENT`], so that it is not reported again.
     pub(super) fn report(&self, instance: Value, resume: Option<usize>) {
         let e = self.step.table.e;
         let shard = self.shard.private;
