@@ -101,8 +101,8 @@ pub struct Violation {
     pub variables: Vec<(String, Value)>,
     /// The guard whose outcome chose the violating transition, or the expression that could not be evaluated.
     pub cause: Option<Cause>,
-    /// The instance's last moves, oldest first. For [`ViolationKind::State`], the last one is the move that broke the
-    /// property.
+    /// The last transitions that the automaton's instance took, oldest first. For [`ViolationKind::State`], the last
+    /// one is the transition that broke the property.
     pub history: Vec<Move>,
     pub history_truncated: bool,
     pub process: Option<i32>,

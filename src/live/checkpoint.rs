@@ -118,8 +118,9 @@ impl Checkpoints {
         Ok(self.taken)
     }
 
-    /// Puts a halted process, which has the `living` threads, back as it was at a checkpoint. An error is a refusal,
-    /// which has changed nothing.
+    /// Puts a halted process back as it was at the checkpoint with this `number`. `living` has the threads that it has
+    /// now. An `Err` means that the restore was refused before anything changed; a later failure is returned inside
+    /// `Restored`.
     pub fn restore(
         &mut self,
         process: &mut Process,

@@ -104,7 +104,6 @@ struct Circumstances {
 fn respond(cause: Cause, on_violation: &OnViolation, circumstances: Circumstances) -> Response {
     match (cause, on_violation) {
         _ if circumstances.is_ending => Response::Wait,
-        (Cause::GoroutineSearch(_), _) if circumstances.has_other_incident => Response::Wait,
         (Cause::LeakCheck, _) => Response::ReleaseForLeakCheck,
         (Cause::Violation | Cause::Crash(_) | Cause::Start | Cause::Actions, OnViolation::Debug(_))
             if circumstances.is_presentable =>
@@ -112,6 +111,7 @@ fn respond(cause: Cause, on_violation: &OnViolation, circumstances: Circumstance
             Response::OpenDebugger
         }
         (Cause::Violation, OnViolation::Stop) => Response::EndRun,
+        _ if circumstances.has_other_incident => Response::Wait,
         _ => Response::Proceed,
     }
 }
@@ -335,6 +335,7 @@ mod tests {
             (Cause::Violation, debug, Circumstances { is_ending: true, ..usual }, Response::Wait),
             (Cause::Violation, stop, gone, Response::EndRun),
             (Cause::Violation, go_on, usual, Response::Proceed),
+            (Cause::Violation, go_on, queued, Response::Wait),
             (Cause::Crash(libc::SIGSEGV), debug, usual, Response::OpenDebugger),
             (Cause::Crash(libc::SIGSEGV), stop, usual, Response::Proceed),
             (Cause::Actions, debug, queued, Response::OpenDebugger),

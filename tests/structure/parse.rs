@@ -130,7 +130,8 @@ fn is_punctuation(token: Option<&TokenTree>, wanted: char) -> bool {
     matches!(token, Some(TokenTree::Punct(found)) if found.as_char() == wanted)
 }
 
-/// `syn` visits a node's attributes before the rest of it. These methods end the effect of `#[cfg(test)]` with its node.
+/// `syn` visits a node's attributes before the rest of it. These methods end the effect of `#[cfg(test)]` with its
+/// node.
 macro_rules! limit_cfg_test_to {
     ($($method:ident($node:ident)),*) => {$(
         fn $method(&mut self, node: &syn::$node) {

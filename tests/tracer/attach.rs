@@ -40,6 +40,31 @@ fn an_attach_that_is_refused_halfway_lets_the_other_threads_go() {
 }
 
 #[test]
+fn an_attach_that_runs_out_of_address_space_leaves_no_mapping_behind() {
+    let folder = Folder::new();
+    let mut target = ready(folder.build("tracer/obedient"), &["./obedient"]);
+    let pid = target.pid();
+    let read = |file: &str| fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap();
+    let maps = read("maps");
+    let pages: u64 = read("statm").split(' ').next().unwrap().parse().unwrap();
+    // The limit rises until the attach succeeds, so that each of its mappings is once the first to fail.
+    let mut refusals = 0;
+    loop {
+        folder.shell(&format!("prlimit --pid {pid} --as={}:", pages * 4096 + refusals * (256 << 10)));
+        let ended = folder.monitor(&format!("--prop rule.prop --duration 0.002 --pid {pid}"));
+        assert_eq!(read("maps"), maps, "after {refusals} refusals: {ended:?}");
+        if ended.status == 0 {
+            break;
+        }
+        ended.has_status(125);
+        refusals += 1;
+    }
+    assert!(refusals > 1);
+    command(&mut target, "count 10");
+    target.finish().expect(0, &[]);
+}
+
+#[test]
 fn a_thread_that_is_being_started_during_the_attach_is_traced_too() {
     let folder = Folder::new();
     let mut target = ready(folder.build("tracer/relay"), &["./relay"]);

@@ -1,8 +1,7 @@
 //! Lets the processes of a recording take turns in one [`Local`].
 //!
 //! Instances point to each other, so a forked copy is valid only at its original's addresses. The pages of the
-//! processes
-//! that are waiting are moved aside, which copies nothing.
+//! processes that are waiting are moved aside, which copies nothing.
 
 use std::cell::RefCell;
 use std::ffi::c_void;

@@ -203,8 +203,9 @@ impl Rules<'_> {
         self.depth == 0 || !self.is_tracked(channel)
     }
 
-    /// What is certain of `channel`: the messages that it must hold, and whether it must be closed. That is the state
-    /// in which the most sends and closes succeed.
+    /// What is certain of `channel` in the abstract program state `global`: the messages that it must hold, and whether
+    /// it must be closed. Of the real states that `global` stands for, that is the one in which the most sends and
+    /// closes succeed.
     fn certain(&self, global: &GlobalState, channel: ChannelId) -> ChannelState {
         let recorded = self.recorded(global, channel);
         ChannelState { is_closed: recorded.is_closed && self.is_tracked(channel), ..recorded }

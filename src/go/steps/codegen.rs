@@ -1,7 +1,7 @@
 //! The generated code for each point at which a Go program is observed.
 
 use super::Tracking;
-use super::tables::{self, PARTY_SHIFT, PLACES_SHIFT, Tables, answer, channel, kind, record, sender, traffic};
+use super::tables::{self, PARTY_SHIFT, STATE_SET_SHIFT, Tables, answer, channel, kind, record, sender, traffic};
 use crate::engine::codegen::emit::{Emit, Operand, Value};
 use crate::engine::codegen::expression::read_trusted;
 use crate::engine::codegen::runtime::Runtime;
@@ -219,9 +219,9 @@ impl StepEmitter<'_> {
     /// or the message.
     fn advance(&self, record: Value, event: impl Operand, subject: impl Operand, channel: impl Operand) {
         let e = self.e;
-        let places = e.and(e.load(record, record::STATE), u64::MAX << PLACES_SHIFT);
-        e.when(places, || {
-            let question = e.or(places, event);
+        let state_set = e.and(e.load(record, record::STATE), u64::MAX << STATE_SET_SHIFT);
+        e.when(state_set, || {
+            let question = e.or(state_set, event);
             let subject = e.word(subject);
             let state = self.answer_for(record, question, subject, e.word(channel));
             e.store(record, record::STATE, state);

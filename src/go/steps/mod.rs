@@ -53,9 +53,9 @@ pub enum Question {
     /// Asks for the initial state of a goroutine that the `go` statement at `spawn_pc` started in the function at
     /// `start_pc`. `is_new` says whether its creation was observed, and `has_run` whether it has begun to execute.
     Start { spawn_pc: Address, start_pc: Address, is_new: bool, has_run: bool },
-    /// Asks for a goroutine's state after `event`. `places` is the number of its current set of automaton states.
+    /// Asks for a goroutine's state after `event`. `state_set` is the number of its current set of automaton states.
     /// `subject` identifies the operation by its address, or the message by its channel's `make` call and its type.
-    Move { places: u32, event: GoroutineEvent, subject: u64 },
+    Move { state_set: u32, event: GoroutineEvent, subject: u64 },
 }
 
 /// A decoded request from generated code for a goroutine's next automaton state (`Upcall::GoMove`). The code leaves the

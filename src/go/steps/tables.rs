@@ -53,13 +53,14 @@ pub mod answer {
 
     pub const QUESTION: Field = Field::word(0);
     pub const SUBJECT: Field = Field::word(8);
-    /// The cached result, which is the goroutine's next state. `places` is the number of its set of automaton states,
+    /// The cached result, which is the goroutine's next state. `state_set` is the number of its set of automaton
+    /// states,
     /// `party` says which participant of the choreography it is, and the counter is the one to increment for the live
     /// display.
     ///
     /// ```text
     ///  63     32 31   16 15              3       2          1         0
-    /// | places  | party | traffic counter | IS_POSTPONED | COUNTS | IS_GIVEN |
+    /// |state_set| party | traffic counter | IS_POSTPONED | COUNTS | IS_GIVEN |
     /// ```
     pub const WORD: Field = Field::word(16);
     pub const SIZE: u64 = 32;
@@ -130,11 +131,11 @@ pub mod traffic {
 ///
 /// ```text
 ///           63     32 31          16 15    0
-/// a move   | places  | other party  | kind  |
+/// a move   |state_set| other party  | kind  |
 /// a start  | address of the `go`    | kind  |
 /// ```
 ///
-/// `places` is the number of the goroutine's set of automaton states, and the other party is its peer in the
+/// `state_set` is the number of the goroutine's set of automaton states, and the other party is its peer in the
 /// choreography. The address of a `go` statement is its return address.
 pub mod kind {
     pub const START_NEW: u64 = 1;
@@ -153,7 +154,7 @@ pub mod kind {
 }
 
 pub const PARTY_SHIFT: u32 = 16;
-pub const PLACES_SHIFT: u32 = 32;
+pub const STATE_SET_SHIFT: u32 = 32;
 /// The total of Go events is striped over this many counters, to avoid contention. Each is in a cache line of its own,
 /// and a thread's id chooses among them.
 pub const COUNTERS: u64 = 1024;
@@ -204,7 +205,7 @@ impl Tables {
 
 pub fn answer_word(state: ProtocolState, counts: bool) -> u64 {
     let flags = answer::IS_GIVEN | if counts { answer::COUNTS } else { 0 };
-    u64::from(state.state_set) << PLACES_SHIFT | u64::from(state.party.0) << PARTY_SHIFT | flags
+    u64::from(state.state_set) << STATE_SET_SHIFT | u64::from(state.party.0) << PARTY_SHIFT | flags
 }
 
 /// Decodes the two words with which generated code asks for a goroutine's first or next state. `None` if the event code
@@ -234,5 +235,5 @@ pub fn question([word, subject]: [u64; 2]) -> Option<Question> {
         kind::END => GoroutineEvent::End,
         _ => return None,
     };
-    Some(Question::Move { places: (word >> PLACES_SHIFT) as u32, event, subject })
+    Some(Question::Move { state_set: (word >> STATE_SET_SHIFT) as u32, event, subject })
 }

@@ -76,8 +76,9 @@ impl Checks {
         Ok(())
     }
 
-    /// Goes back to the `saved` selection of a checkpoint that has just been restored. An automaton that was loaded
-    /// since then is not in the restored engine, and starts again.
+    /// After a checkpoint has been restored, makes the same properties enabled and disabled as when it was `saved`. An
+    /// automaton that was loaded after the checkpoint is missing from the restored process, so it starts again from
+    /// there.
     pub fn restore_selection(&mut self, process: &mut Process, saved: &Selection, has_run: bool) -> Result<()> {
         let newer = process.instrumented()?.engine.monitors().len()..self.properties.automata.len();
         let Selection { disabled, latecomers } = &mut self.properties.selection;

@@ -99,8 +99,8 @@ impl Checks {
         Ok(())
     }
 
-    /// Reads the symbols of a process that is not traced yet, and compiles its first steps, so that the pause of an
-    /// attach is short. `space` is used for nothing else.
+    /// Reads the symbols of a process that is not traced yet, and JIT-compiles the checks for its first events, so that
+    /// an attach pauses it only briefly. `space` is thrown away afterwards.
     pub fn precompile(&mut self, mut space: Space, has_unseen_past: bool) -> Result<()> {
         space.modules.refresh(&space.remote, &mut self.cache)?;
         if let Some(choreography) = &mut self.choreography {
@@ -129,8 +129,9 @@ impl Checks {
         self.find_events(process, is_relocated)
     }
 
-    /// Finds the events of all checks in the modules of a process, and probes those that are awaited. `is_relocated`
-    /// says that the loader has finished with every module, so that their code can be called.
+    /// Finds where the events of all checks happen in the executable and libraries of a process, and probes the events
+    /// that some automaton is waiting for. `is_relocated` says that the dynamic loader has finished with every library,
+    /// so that their code can be called.
     pub fn find_events(&mut self, process: &mut Process, is_relocated: bool) -> Result<()> {
         let is_starting = process.is_starting();
         if let Some(choreography) = &mut self.choreography

@@ -81,8 +81,9 @@ fn threads_at_rest(events: &mut EventLoop, id: SpaceId) -> Result<Vec<Pid>> {
     Ok(tids)
 }
 
-/// Steps the thread that a restore has put on a breakpoint off it, when the debugger's `actions` resume it. A debugger
-/// does that itself only where it saw the thread stop.
+/// If a restored checkpoint has left a thread on one of the debugger's breakpoints, steps it past that when `actions`
+/// resume it. A debugger steps over a breakpoint itself only where it saw the thread stop, so the thread would trap
+/// again at once.
 pub fn leave_restored_stop(events: &mut EventLoop, id: SpaceId, actions: &[(Pid, ResumeAction)]) -> Result<()> {
     let action_of =
         |tid| actions.iter().find(|(listed, _)| *listed == tid).map_or(ResumeAction::Stay, |(_, action)| *action);

@@ -25,8 +25,8 @@ pub fn is_presentable(run: &Dispatcher, incident: Incident) -> bool {
     run.tracer.threads.get(incident.tid).is_some_and(Thread::is_parked)
 }
 
-/// Looks for blocked goroutines in a halted process, if that is what the incident calls for. Returns the incident to go
-/// on with, which is a violation if the search has found any and the run stops at violations.
+/// If a process was halted to look for blocked goroutines, makes that search. Returns the `incident`, the reason for
+/// the halt, which is turned into a violation if the search has found any and the run stops at violations.
 pub fn search_goroutines(run: &mut Dispatcher, incident: Incident) -> Result<Incident> {
     let Cause::GoroutineSearch(occasion) = incident.cause else { return Ok(incident) };
     let has_found = run.ending.is_none() && search(run, incident.space, occasion, Some(incident.tid))?;

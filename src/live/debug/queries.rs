@@ -106,8 +106,9 @@ impl<'a> Queries<'a> {
         self.list(&self.filter(words, USUAL_INSTANCES)?, |monitor, instance| headline(monitor, &instance))
     }
 
-    /// With no `words`, shows the violation that caused the stop, or else the instances that the current thread moved
-    /// last.
+    /// Answers `monitor history`, which lists the latest events of the automaton instances that the filter in `words`
+    /// selects. With no `words`, it shows the violation that caused the stop, or else the instances that last had an
+    /// event on the current thread.
     pub fn history(&self, words: &[String]) -> Result<String> {
         let Some(debugging) = self.run.debugging.as_ref().filter(|_| words.is_empty()) else {
             let filter = self.filter(words, USUAL_HISTORIES)?;
@@ -181,8 +182,8 @@ impl<'a> Queries<'a> {
         Ok(self.or_explain(text, "there is no such instance"))
     }
 
-    /// Returns `text`, or if that is empty, a line that says why: the `usual` one, unless the run has no property at
-    /// all.
+    /// Returns `text`, the output of a debugger command, or if that is empty, a line that says why. The line is
+    /// `usual`, unless the run has no property at all.
     fn or_explain(&self, text: String, usual: &str) -> String {
         if !text.is_empty() {
             text

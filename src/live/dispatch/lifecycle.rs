@@ -114,7 +114,9 @@ impl Dispatcher {
         if tid == self.tracer.root.pid {
             self.tracer.root.status = Some(status);
         }
-        if let Some(debugging) = self.debugging.as_mut().filter(|debugging| debugging.pid == tid) {
+        if let Some(debugging) = self.debugging.as_mut().filter(|debugging| debugging.pid == tid)
+            && debugging.target == DebuggedState::Alive
+        {
             debugging.target = DebuggedState::Ended(end);
         }
         self.tracer.threads.unannounced.remove(&tid);

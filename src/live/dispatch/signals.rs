@@ -115,10 +115,12 @@ impl Dispatcher {
         if let Some(stepping) = thread.stepping.as_mut().filter(|_| is_step) {
             stepping.has_run = true;
         }
-        let Some(hits) = watch::take_hits(&mut process, tid, registers)? else { return Ok(is_step) };
-        for loss in hits.losses {
+        let mut losses = Vec::new();
+        let hits = watch::take_hits(&mut process, tid, registers, &mut losses);
+        for loss in losses {
             self.checks.give_up(&mut process, loss);
         }
+        let Some(hits) = hits? else { return Ok(is_step) };
         let pc = process.space.original_pc(registers.pc());
         if let Some((address, kind)) = hits.for_debugger {
             self.raise(tid, Cause::Debugger(DebuggerStop::Watchpoint { tid, address, kind }))?;
@@ -170,8 +172,9 @@ impl Dispatcher {
         Ok(())
     }
 
-    /// Deals with a breakpoint at the pc of `registers`, in a process whose steps run in the tracer. The hooks run, and
-    /// the instruction is stepped over. Returns true if the breakpoint was ours.
+    /// Deals with a breakpoint at the pc of `registers`, in a process whose checks run in the tracer because no code
+    /// can be added to it. Runs the checks for that address, and steps over the instruction. Returns true if the
+    /// breakpoint was ours.
     fn on_tracer_hook(&mut self, tid: Pid, registers: Registers) -> Result<bool> {
         let stopped = self.tracer.stopped(tid)?;
         let here = ThreadPosition::of(&registers);
@@ -200,8 +203,8 @@ impl Dispatcher {
         if instruction.retried_entry == Some(after.pc()) {
             progress.done_at = Some(ThreadPosition::of(&after));
         }
-        // The hook of a jump needs the destination, which is known only now. A jump within the function is no tail
-        // call.
+        // The probe of a possible tail call needs the jump's destination, which is known only now that it has been
+        // stepped over. A jump within the function is no tail call.
         if !instruction.function.contains(&after.pc()) || after.pc() == instruction.function.start {
             for hook in instruction.hooks.iter().filter(|hook| hook.step.reads_destination) {
                 self.run_hook(tid, hook.step, &after, after.pc())?;

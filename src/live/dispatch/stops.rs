@@ -203,8 +203,8 @@ impl Dispatcher {
         if halts { self.raise(tid, Cause::Violation) } else { Ok(()) }
     }
 
-    /// Queues a violation for each instance that the exiting process of the thread `tid` leaves pending. The memory of
-    /// the process must still be intact. This happens only once for a process.
+    /// Queues a violation for each automaton instance that is still in a non-accepting state as the process of the
+    /// thread `tid` exits. The memory of the process must still be intact. This happens only once for a process.
     pub(super) fn queue_pending_instances(&mut self, tid: Pid) -> Result<()> {
         let mut process = self.tracer.process_of(tid)?;
         if process.space.owner != process.threads.require(tid)?.process || process.space.end != SpaceEnd::NotYet {

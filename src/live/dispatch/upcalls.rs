@@ -131,8 +131,8 @@ impl Dispatcher {
                 self.checks.update_modules(&mut process, false)?;
             }
             InternalProbe::Loader => {
-                // The loader also calls when it starts on the first libraries, which can be searched once all are
-                // there.
+                // The dynamic loader also announces that it is starting to load the first libraries. Events can be
+                // searched for only once its list is consistent, with all of them there.
                 let are_all_loaded = match loader::find_rendezvous(&remote.memory, &remote.auxv)? {
                     Some(address) => loader::Rendezvous::read(&remote.memory, address)?.consistent,
                     None => true,

@@ -20,8 +20,8 @@ pub struct EventLoop {
 }
 
 impl EventLoop {
-    /// Dispatches events until `poll` returns a value, which it is asked for before each. Returns `None` if `input` can
-    /// be read before that.
+    /// Runs the event loop until `poll`, which is called before each event, returns a value. Returns `None` if the
+    /// descriptor `input` becomes readable first.
     pub fn run_until_or_input<T>(
         &mut self,
         input: Option<BorrowedFd>,

@@ -72,8 +72,8 @@ pub struct DebuggerBreakpoints {
 }
 
 impl DebuggerBreakpoints {
-    /// Asks for a breakpoint, which the next [`DebuggerBreakpoints::plant`] puts in. Returns true if the address has
-    /// never had one, so that a patch may still rely on its byte.
+    /// Asks for a breakpoint at `address`, which the next call of `plant` writes into the code. Returns true if the
+    /// address has never had one, in which case one of our jump patches may still depend on the byte there.
     pub fn add(&mut self, address: Address) -> bool {
         self.wanted.insert(address);
         self.avoided.insert(address)

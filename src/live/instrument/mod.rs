@@ -62,7 +62,8 @@ pub struct Instrumentation {
     pub given_up: BTreeSet<usize>,
 }
 
-/// The addresses in the target of the labels of [`probe::upcall_stub`]. All are zero if the steps run in the tracer.
+/// The addresses, in the monitored process, of the labels in the assembly stub through which generated code traps to
+/// the tracer, and the tracer calls generated code. All are zero if the checks run in the tracer.
 #[derive(Clone, Copy, Default)]
 pub struct Stub {
     pub upcall_trap: Address,
@@ -79,8 +80,11 @@ impl Instrumentation {
             let backend = Backend::TracerHooks(TracerHooks::default());
             return Self::new(ExecutionMode::InTracer(Rc::new(local)), engine, Stub::default(), backend, setup);
         }
-        let size = SHARED_SIZE as u64;
-        let shared = remote.place(size, |place| remote.inject(|target| SharedMemory::create(target, place, size)))?;
+        remote.map_all_or_none(|| Self::install_in_target(remote, setup))
+    }
+
+    fn install_in_target(remote: &Rc<Remote>, setup: &Setup) -> Result<Instrumentation> {
+        let shared = remote.map_shared(SHARED_SIZE as u64)?;
         let address = shared.address().get();
         let machine = ExecutionMode::InTarget(remote.clone(), Rc::new(shared));
         let mut installed = Self::for_target(remote, machine, address, setup)?;

@@ -77,8 +77,8 @@ impl<'a> Plan<'a> {
         self.body(entry).map_or_else(|_| Vec::new(), |body| vec![range_of(&body)])
     }
 
-    /// Asks for a hook on behalf of the checks in `users`. Hooks at one address run in the order in which they are
-    /// added.
+    /// Asks for a `hook`, which runs generated code before one instruction of the program, on behalf of the checks in
+    /// `users`. Hooks at one address run in the order in which they are added.
     pub fn add(&mut self, mut hook: Hook, users: &BTreeSet<CheckId>) -> Result<()> {
         if hook.step.reads_destination {
             let extent = self.modules.extent_at(hook.address);
@@ -158,10 +158,11 @@ impl<'a> Plan<'a> {
         Ok(())
     }
 
-    /// Sends the jumps from `loops_from` back to a function's `entry` past the entry's hooks, since they are not calls.
+    /// Makes the jumps from the ranges `loops_from` back to a function's `entry` skip the probes there, since they are
+    /// not calls.
     ///
-    /// The patcher sees one function at a time, and does this itself for the loops within it. But a cold part or a
-    /// helper of the function can jump back to the entry too.
+    /// The patcher sees one function at a time, and does this itself for the loops within it. But a `.cold` part that
+    /// the compiler has split off, or a helper of the function, can jump back to the entry too.
     pub fn add_retries(&mut self, entry: Address, loops_from: &[Range<Address>], users: &BTreeSet<CheckId>) {
         if !self.body(entry).is_ok_and(|body| body.address == entry) {
             return;

@@ -75,8 +75,8 @@ impl Sites {
         self.ifunc_choices.retain(|resolver, _| !span.contains(resolver));
     }
 
-    /// Notes what a resolver has chosen. The sites that waited for it are dropped, so that the next search finds them
-    /// anew.
+    /// Notes which `implementation` the `resolver` of an indirect function (IFUNC) has chosen. The event addresses that
+    /// stood at the resolver meanwhile are dropped, so that the next search finds the real ones.
     pub fn record_ifunc_choice(&mut self, resolver: Address, implementation: Address) {
         self.ifunc_choices.insert(resolver, implementation);
         let awaits = |site: &ProbeSite| site.address == resolver && matches!(site.binding, Binding::UnresolvedIfunc);

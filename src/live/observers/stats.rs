@@ -97,6 +97,10 @@ impl Meter {
         {
             let space = tracer.threads.get(tid).and_then(|thread| tracer.space(thread.space));
             let Some((space, registers)) = space.zip(thread::registers(tid).ok()) else { continue };
+            // A thread that is still at the trap by which it called the tracer has not been scheduled since that stop.
+            if space.instrumentation.as_ref().is_some_and(|it| registers.pc() == it.stub.upcall_trap + 1) {
+                continue;
+            }
             self.cost.samples += 1;
             self.cost.running += weight;
             // A thread in a system call is counted as in the program, even if a probe has moved the `syscall`

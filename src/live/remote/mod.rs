@@ -22,8 +22,8 @@ use crate::engine::WORTH_HUGE_PAGES;
 use crate::target::probe::PatchTarget;
 use crate::target::process::proc::{self, Auxv};
 use crate::target::process::{
-    self, CallStub, Errno, Injector, Lineage, MapAddress, Memory, PAGE_SIZE, Pid, ProtFlags, Seccomp, WaitStatus,
-    thread,
+    self, CallStub, Errno, Injector, Lineage, MapAddress, Memory, PAGE_SIZE, Pid, ProtFlags, Seccomp, SharedMemory,
+    WaitStatus, thread,
 };
 
 /// The room that is left for the heap to grow into, and for the main thread's stack.
@@ -58,6 +58,8 @@ pub struct Remote {
     /// Whether the program has asked `mlockall` to lock all its future mappings.
     pub locks_new_mappings: Cell<bool>,
     pub journal: RefCell<Journal>,
+    /// The mappings that have been made so far within [`Remote::map_all_or_none`], or `None` outside it.
+    tentative: RefCell<Option<Vec<Range<Address>>>>,
     /// The threads that may be running. The tracer lists them around work that needs [`Remote::interrupt_running`].
     pub running: RefCell<Vec<Pid>>,
     /// The threads that [`Remote::interrupt_running`] has stopped, with the stops that it collected for them.
@@ -76,6 +78,7 @@ impl Remote {
             caller: Cell::new(None),
             locks_new_mappings: Cell::new(false),
             journal: RefCell::default(),
+            tentative: RefCell::default(),
             running: RefCell::default(),
             interrupted: RefCell::default(),
         })
@@ -193,8 +196,43 @@ impl Remote {
 
     /// Calls `map` to make a mapping of `size` bytes at the next address in the monitor's usual range, or anywhere if
     /// that fails.
-    pub fn place<T>(&self, size: u64, map: impl Fn(MapAddress) -> Result<T>) -> Result<T> {
+    fn place<T>(&self, size: u64, map: impl Fn(MapAddress) -> Result<T>) -> Result<T> {
         map(MapAddress::Vacant(self.take_address(size))).or_else(|_| map(MapAddress::Anywhere))
+    }
+
+    /// Maps `size` bytes that both the target and the tracer can use.
+    pub fn map_shared(&self, size: u64) -> Result<SharedMemory> {
+        let shared = self.place(size, |place| self.inject(|target| SharedMemory::create(target, place, size)))?;
+        self.note_mapping(shared.address(), size);
+        Ok(shared)
+    }
+
+    /// Does `work` that maps memory, and unmaps all of that again if it fails. The likely cause is that the program is
+    /// near a limit, and it needs what room it had.
+    pub fn map_all_or_none<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.tentative.replace(Some(Vec::new()));
+        let result = work();
+        if let (Err(_), Some(mappings)) = (&result, self.tentative.take()) {
+            self.unmap(&mappings);
+        }
+        result
+    }
+
+    /// Unmaps regions of ours that nothing leads to. If a seccomp filter forbids `munmap`, they stay, which is
+    /// harmless.
+    pub fn unmap(&self, regions: &[Range<Address>]) {
+        _ = self.inject(|target| {
+            regions.iter().try_for_each(|region| target.munmap(region.start, region.end - region.start))
+        });
+        for region in regions {
+            self.forget_patches(region);
+        }
+    }
+
+    fn note_mapping(&self, start: Address, size: u64) {
+        if let Some(mappings) = self.tentative.borrow_mut().as_mut() {
+            mappings.push(start..start + size);
+        }
     }
 
     fn take_address(&self, size: u64) -> Address {
@@ -206,6 +244,7 @@ impl Remote {
         let protection = if executable { ProtFlags::PROT_READ | ProtFlags::PROT_EXEC } else { DATA };
         let map = |target: &mut Injector| {
             let address = target.mmap(place, size, protection)?;
+            self.note_mapping(address, size);
             if size >= WORTH_HUGE_PAGES {
                 target.prefer_huge_pages(address, size);
             }
@@ -256,10 +295,12 @@ impl PatchTarget for &Remote {
     fn map_stacks(&mut self, size: u64) -> Result<Address> {
         // The gap keeps the kernel from merging the mappings into one that it would back with huge pages.
         let address = self.next_stacks.replace(self.next_stacks.get() + size + PAGE_SIZE);
-        self.inject(|target| {
+        let start = self.inject(|target| {
             target
                 .mmap(MapAddress::Vacant(address), size, DATA)
                 .or_else(|_| target.mmap(MapAddress::Anywhere, size, DATA))
-        })
+        })?;
+        self.note_mapping(start, size);
+        Ok(start)
     }
 }

@@ -20,15 +20,15 @@ use crate::lang::ir::Trigger;
 use crate::target::arch::register::INTEGER_RESULT;
 use crate::target::probe::{self, frame};
 
-/// One kind of event: how it is found in a process, and how it is made to run its step.
+/// One kind of event, such as a call or a write to a variable: how it is found in a process, and which probes it needs.
 ///
-/// A source is made anew for each [`Plan`]. It needs no way to disarm an event, because what a plan leaves out is
-/// removed.
+/// A source is made anew for each `Plan`, the list of all the probes that a process should have. It needs no way to
+/// remove a probe, because what a plan leaves out is removed.
 trait EventSource {
     fn handles(&self, trigger: &Trigger) -> bool;
 
-    /// Looks for a trigger in the modules of a process, and adds its events to the engine. This is called again
-    /// whenever the modules change.
+    /// Looks in a process's executable and libraries for a `trigger`, such as the call of a function, and registers an
+    /// event for each place where it happens. This is called again whenever a library is loaded or unloaded.
     fn resolve(&self, search: &mut Search, trigger: &Trigger) -> Result<Found>;
 
     /// Adds to `plan` the probes for an `event` at one `site`, which is an address where it happens. The sites of all

@@ -107,8 +107,8 @@ impl Search<'_> {
         unqualified.is_some_and(|function| is_unused(self.libraries.modules, loaded, &function.name))
     }
 
-    /// Whether a site belongs to this trigger. Under `use exports`, a function with several names goes by the first
-    /// that the property uses, so that one call is one event.
+    /// Whether the address `site` is to be probed for this `trigger`. In a property that starts with `use exports`, a
+    /// function with aliases is probed only under the first name that the property uses, so that one call is one event.
     fn claim(&mut self, trigger: &Trigger, loaded: &LoadedModule, site: &Site) -> bool {
         match trigger.function() {
             Some(function) if self.property.linkage.uses_exports && site.kind != SiteKind::Inlined => {

@@ -73,8 +73,8 @@ pub fn next_move(thread: Situation) -> NextMove {
         && held == HeldSignal::Asynchronous
         && thread.stepping.is_none()
         && thread.moves < MOST_MOVES_IN_TAIL_CALL;
-    // A handler returns to the address that it interrupted. Inside a patch that would trap, and at a hook it would
-    // repeat the event.
+    // A signal handler returns to the address that it interrupted. In the middle of our jump patch that would trap, and
+    // at a probe that has run it would repeat the event. So the thread first leaves the probe.
     let must_leave_probe =
         thread.is_in_trampoline && (thread.hooks_done || thread.is_patched) && thread.moves < MOST_MOVES;
     if must_finish_tail_call || must_leave_probe { NextMove::AdvanceUnlessSystemCall } else { NextMove::None }
@@ -97,8 +97,9 @@ pub enum Request {
     Run,
 }
 
-/// Decides how a thread leaves a `stop`, and what its motion is afterwards. This is the one place that weighs the
-/// reasons for stopping at system calls: that the thread `is_followed`, or that a `write` event `needs_system_calls`.
+/// Chooses the ptrace request that resumes a thread from a `stop`, and the state that the thread is then in. This is
+/// the one place that weighs the reasons for stopping at system calls: that the thread `is_followed` to a certain call,
+/// or that a watched variable `needs_system_calls`, because the kernel may write to it.
 pub fn resumption(stop: Option<WaitStatus>, is_followed: bool, needs_system_calls: bool) -> (Request, Motion) {
     match stop {
         Some(WaitStatus::GroupStop(_)) => (Request::Listen, Motion::Listening),

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 
 use super::thread::{Motion, SpaceId, Thread};
 use super::{Tracer, ignoring_death};
-use crate::live::instrument::{Space, SpaceEnd};
+use crate::live::instrument::SpaceEnd;
 use crate::target::process::{self, Pid, WaitStatus, thread};
 
 /// How long a detach waits for a thread that is in a system call which cannot be left halfway.
@@ -23,8 +23,13 @@ impl Tracer {
         };
         // A thread that waits for its `vfork` child may be in a trampoline that we cannot move it out of.
         let is_vacated = self.threads.in_space(id).all(|thread| thread.motion != Motion::InVfork);
-        if is_restored && is_vacated && !space.is_pinned && self.threads.in_space(id).any(Thread::can_work) {
-            unmap_our_memory(space);
+        if is_restored
+            && is_vacated
+            && !space.is_pinned
+            && self.threads.in_space(id).any(Thread::can_work)
+            && let Some(instrumentation) = &space.instrumentation
+        {
+            space.remote.unmap(&instrumentation.regions());
         }
         self.released.insert(id, space.remote.clone());
         self.remove_space(id);
@@ -122,18 +127,5 @@ impl Tracer {
             ignoring_death(self.stopped(tid).and_then(|mut stopped| stopped.depart()))?;
         }
         Ok(())
-    }
-}
-
-fn unmap_our_memory(space: &Space) {
-    let Some(instrumentation) = &space.instrumentation else { return };
-    let regions = instrumentation.regions();
-    // A failure is ignored. If a seccomp filter forbids `munmap`, our memory stays mapped, which is harmless now that
-    // no patch leads to it.
-    _ = space
-        .remote
-        .inject(|target| regions.iter().try_for_each(|region| target.munmap(region.start, region.end - region.start)));
-    for region in &regions {
-        space.remote.forget_patches(region);
     }
 }

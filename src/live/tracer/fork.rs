@@ -24,8 +24,8 @@ pub struct Forked {
 }
 
 impl Tracer {
-    /// Deals with a stop at a system call, of a thread that is followed to its fork. Returns true if the thread now
-    /// waits there for [`Tracer::advance_forks`].
+    /// Deals with a `PTRACE_SYSCALL` stop of a thread that is inside the C library's `fork`. Returns true if it is
+    /// entering the fork's system call, where it now waits until `Tracer::advance_forks` has taken the monitor's locks.
     pub fn on_call_before_fork(&mut self, tid: Pid) -> Result<bool> {
         let registers = thread::registers(tid)?;
         if !FORKS.contains(&(registers.syscall_number())) {

@@ -58,8 +58,8 @@ impl Process<'_> {
         Ok(())
     }
 
-    /// Answers a step that asks for the value of `thread` on the thread `tid`, which has this thread `pointer`. Where
-    /// it is safe, the answer is cached in the target, so that the question is asked only once.
+    /// Tells generated code which number a property sees as `thread` on the thread `tid`, whose `fs` base is `pointer`.
+    /// Where it is safe, the answer is cached in the process under that pointer, so that the tracer is asked only once.
     pub fn answer_identity(&mut self, tid: Pid, pointer: Address) -> Result<u64> {
         let thread = self.threads.require(tid)?;
         let identity = &mut thread.context.identity;
@@ -89,8 +89,8 @@ impl Process<'_> {
         Ok(())
     }
 
-    /// Takes back the identity and the side stack of a thread at its exit stop. Its thread pointer is free for a new
-    /// thread as soon as it goes on from there.
+    /// At a thread's exit stop, drops its cached thread number and frees the stack on which it ran generated code. Both
+    /// are found by its thread pointer, which a new thread may reuse as soon as this one is resumed.
     pub fn retire_thread(&mut self, tid: Pid) -> Result<()> {
         self.uncache_identity(tid)?;
         if let Some(Instrumentation { machine, probes, .. }) = &mut self.space.instrumentation

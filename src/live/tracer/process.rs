@@ -123,7 +123,7 @@ impl<'a> Process<'a> {
     }
 
     /// Does `work` that may have to interrupt the threads that are on a processor, such as changing their code. The
-    /// stops that it causes go into the backlog.
+    /// ptrace stops that this causes are queued for the event loop.
     pub fn while_threads_run<T>(&mut self, work: impl FnOnce(&mut Space) -> T) -> T {
         let remote = self.space.remote.clone();
         remote.running.replace(self.threads.running_in(self.id));

@@ -87,6 +87,7 @@ pub fn message_stream() -> impl AsFd {
     io::stderr()
 }
 
+/// Writes `text` to stderr as it is, above any progress bar.
 pub fn emit(text: &str) {
     if !text.is_empty() {
         super::progress::without_bar(|| io::stderr().write_all(text.as_bytes())).ok();

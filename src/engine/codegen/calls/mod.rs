@@ -301,7 +301,7 @@ impl Calls<'_> {
             let (cache_entry, is_own) = self.cache_entry();
             let stays_shared = e.and(
                 e.eq(e.load(cache_entry, cache_entry::STATE), cache_entry::SHARED),
-                e.ne(self.has_suspended(locked), 0),
+                e.ne(self.count_suspended(locked), 0),
             );
             let state =
                 e.select(stays_shared, cache_entry::SHARED, e.select(record, cache_entry::IN_TABLE, cache_entry::FREE));

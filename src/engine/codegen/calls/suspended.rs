@@ -84,7 +84,7 @@ impl Calls<'_> {
 
     /// The number of suspended calls in the locked shard, for use as a condition. A call is suspended if another began
     /// at its stack address before it returned.
-    pub(super) fn has_suspended(&self, locked: &LockedKey) -> Value {
+    pub(super) fn count_suspended(&self, locked: &LockedKey) -> Value {
         self.e.load(locked.shard.private, COUNT)
     }
 
@@ -119,7 +119,7 @@ impl Calls<'_> {
             let (cache_entry, is_own) = self.cache_entry();
             e.when(is_own, || e.store(cache_entry, cache_entry::STATE, cache_entry::SHARED));
         };
-        e.either(e.below(self.has_suspended(locked), MOST_IN_SHARD), keep, || self.free_all(locked.shard, record));
+        e.either(e.below(self.count_suspended(locked), MOST_IN_SHARD), keep, || self.free_all(locked.shard, record));
     }
 
     /// The hash that tells the call now beginning from older, unreturned calls at its stack address. Zero if the shard
@@ -130,7 +130,7 @@ impl Calls<'_> {
     pub(super) fn identify(&self, locked: &LockedKey, leaves_record: bool) -> Value {
         let e = self.e;
         let identity = e.variable(0);
-        e.rarely(self.has_suspended(locked), || {
+        e.rarely(self.count_suspended(locked), || {
             e.set(identity, self.identity());
             for key in [e.word(identity), self.anonymous_key(self.return_address())] {
                 let duplicate = self.take_suspended(locked, key);
@@ -158,13 +158,13 @@ impl Calls<'_> {
         }
         let running = e.variable(locked.taken);
         let done = e.block();
-        e.rarely(self.has_suspended(&locked), || {
+        e.rarely(self.count_suspended(&locked), || {
             let identity = self.identity();
             e.when(locked.taken, || {
                 let known = e.load(locked.taken, record::IDENTITY);
                 e.jump_if(e.or(e.eq(known, 0), e.eq(known, identity)), done);
             });
-            let was_full = e.above(self.has_suspended(&locked), MOST_IN_SHARD - 1);
+            let was_full = e.above(self.count_suspended(&locked), MOST_IN_SHARD - 1);
             let found = e.variable(self.take_suspended(&locked, identity));
             e.when(e.eq(found, 0), || {
                 e.set(found, self.take_suspended(&locked, self.anonymous_key(self.return_address())));

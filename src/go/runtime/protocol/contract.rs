@@ -123,8 +123,8 @@ impl Rules<'_> {
         format!("the choreography names `{name}`, and the program has no such function{}", guess.unwrap_or_default())
     }
 
-    /// Decodes the `subject` of an [`GoroutineEvent`]: the binary's name for the message's type, and the return address
-    /// of the channel's `make`.
+    /// Decodes `subject`, the word that comes with a [`GoroutineEvent`] and packs two 32-bit addresses. Returns the
+    /// binary's name for the message's type, and the return address of the channel's `make`.
     fn unpack(&self, subject: u64) -> (Option<String>, Option<Address>) {
         let address = |half: u64| (half != 0).then(|| self.binary.bias.to_process(FileAddress::new(half)));
         let element = address(subject & u64::from(u32::MAX)).and_then(|element| self.binary.type_name(element));

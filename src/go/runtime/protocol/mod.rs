@@ -123,14 +123,12 @@ impl Protocol {
         number as u32
     }
 
-    /// Rebuilds a goroutine's checking state from `places`, the interned number of the set of automaton states in which
-    /// it may be.
-    pub fn state(&self, places: u32) -> ProtocolState {
-        let first = self
-            .set_of(ProtocolState { state_set: places, party: Party::UNNAMED })
-            .first()
-            .filter(|_| self.contract.is_some());
-        ProtocolState { state_set: places, party: first.map_or(Party::UNNAMED, |at| Party(at.automaton as u16 + 1)) }
+    /// Rebuilds a goroutine's checking state from `state_set`, the interned number of the set of automaton states in
+    /// which it may be.
+    pub fn state(&self, state_set: u32) -> ProtocolState {
+        let first =
+            self.set_of(ProtocolState { state_set, party: Party::UNNAMED }).first().filter(|_| self.contract.is_some());
+        ProtocolState { state_set, party: first.map_or(Party::UNNAMED, |at| Party(at.automaton as u16 + 1)) }
     }
 
     fn set_of(&self, state: ProtocolState) -> &[AutomatonState] {

@@ -103,8 +103,8 @@ impl<'a> Reach<'a> {
     }
 }
 
-/// The faults of a finished run, each with its faulty step, which is taken out of the machine's log. `is_stuck` says
-/// that the run ended in a deadlock.
+/// The faults that a finished simulation shows, each with the step at which it occurs. For a panic, that step is taken
+/// out of the machine's log. `is_stuck` says that the run ended in a deadlock.
 pub(super) fn faults(machine: &mut Machine, is_stuck: bool) -> Vec<(FindingKind, LogEntry)> {
     if let Some(kind) = machine.fault {
         return Vec::from_iter(machine.log.pop().map(|last| (kind, last)));

@@ -113,8 +113,9 @@ impl<'a> Scene<'a> {
         events.iter().map(step).collect()
     }
 
-    /// The report on a goroutine that has made the forbidden move of a `request`. `running` is the goroutine on the
-    /// thread that has asked, which may be the partner of the guilty one.
+    /// Builds the violation for a goroutine that has done something, such as a send, that its source or the user's
+    /// choreography does not allow at this point. `running` is the goroutine on the stopped thread, which may be the
+    /// partner of the guilty one in a channel operation.
     pub fn deviation(
         &self,
         request: &MoveUpcall,
@@ -139,15 +140,16 @@ impl<'a> Scene<'a> {
         Ok(violation(kind, self.finding(&self.snapshot.goroutine(goroutine)?, &[], action.into(), &[channel])))
     }
 
-    /// What blocked goroutines must have in common to share a report: their role, their kind of wait, a file and a
-    /// line.
+    /// The key by which blocked goroutines are grouped into one report: their role (usually the name of their entry
+    /// function), what kind of wait they are in, and the file and line at which they wait.
     pub fn group_key(&self, leak: &Leak) -> (String, WaitKind, Option<String>, Option<u32>) {
         let frame = own_frames(&self.frames(&leak.backtrace)).first().cloned().unwrap_or_default();
         (self.identify(&leak.goroutine, &leak.calls()).role, leak.wait.kind, frame.file, frame.line)
     }
 
-    /// One report for the blocked goroutine `first` and the `others` that wait at the same place. `all` has every leak
-    /// of the search, which the leaks' `holders` index.
+    /// Builds one violation for the blocked goroutine `first` and the `others` that wait at the same place. `all` has
+    /// every blocked goroutine that was found. A leak's `holders`, the goroutines that can reach what it waits on, are
+    /// indices into `all`.
     pub fn blocked(&self, first: &Leak, others: &[&Leak], all: &[Leak]) -> Violation {
         let is_on_channels = matches!(first.wait.kind, WaitKind::Send | WaitKind::Receive | WaitKind::Select);
         let channels = if is_on_channels { &first.wait.objects[..] } else { &[] };

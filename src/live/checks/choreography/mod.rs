@@ -157,7 +157,7 @@ impl Choreography {
         let mut protocol = program.protocol.borrow_mut();
         let memory = &process.space.remote.memory;
         let calls = || Snapshot::new(&program.binary, memory).calls(request.goroutine, request.frame_if(running));
-        let (places, event, subject) = match request.question {
+        let (state_set, event, subject) = match request.question {
             Question::Start { spawn_pc, start_pc, is_new, has_run } => {
                 let value = if !protocol.needs_stack(spawn_pc, start_pc) {
                     tracker.cached_answer(machine, &request, protocol.start(spawn_pc, start_pc, is_new), None)
@@ -168,9 +168,9 @@ impl Choreography {
                 };
                 return Ok(Answer::plain(value));
             }
-            Question::Move { places, event, subject } => (places, event, subject),
+            Question::Move { state_set, event, subject } => (state_set, event, subject),
         };
-        let state = protocol.state(places);
+        let state = protocol.state(state_set);
         match protocol.decide(state, event, subject, calls) {
             Decision::Allowed(next) => {
                 let counter = match &mut self.traffic {

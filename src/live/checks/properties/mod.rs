@@ -43,8 +43,8 @@ impl Properties {
         self.is_found.retain(|(automaton, _), _| *automaton < count);
     }
 
-    /// The triggers that an automaton cannot do without and that no process has had, each with whether it has been
-    /// looked for at all.
+    /// The triggers, such as calls of a function, that the automaton `number` requires but that were found in no
+    /// process. Each comes with whether it has been looked for at all.
     pub fn missing_triggers(&self, number: usize) -> Vec<(&Trigger, bool)> {
         let automaton = &self.automata[number];
         let mut missing = Vec::new();

@@ -27,8 +27,8 @@ pub struct SearchResults {
 }
 
 impl Properties {
-    /// Finds the sites of all automata for a precompilation. This neither calls into the program nor notes what is
-    /// missing.
+    /// Finds the addresses of all automata's events in a process that is not attached to yet, so that their checks can
+    /// be compiled ahead. This neither calls into the program nor notes which events are missing.
     pub fn find_events_quietly(&self, space: &mut Space, cache: &mut ModuleCache) -> Result<()> {
         for number in 0..self.automata.len() {
             search(space, cache, number, &self.automata[number], false, &mut |_, _| {})?;
@@ -95,14 +95,16 @@ fn search(
 }
 
 impl SearchResults {
-    /// Tells the user what matters of these results. With `is_strict`, a mistake in the property is returned as an
-    /// error, and missing events are announced. Otherwise a later process may still have them.
+    /// Tells the user about events that were not found or whose names did not resolve, where that matters. With
+    /// `is_strict`, a mistake in the property is returned as an error, and missing events get a warning. Without it
+    /// they get none, since a later process may still have them.
     pub fn report(self, space: &Space, reporter: &mut Reporter, is_strict: bool) -> Result<()> {
         let property = &self.automaton.property;
         let modules = &space.modules.loaded;
         let required = |trigger| events_on(property, trigger).find(|event| !event.optional);
-        // A shell or a helper on the way to the real program lacks some of the events, and may have namesakes of
-        // others.
+        // A wrapper, such as a shell that starts the real program, lacks some of the required events, and may have
+        // unrelated functions with the same names as others. So only a program that has all of them is taken for the
+        // one that the property means.
         let is_meant_program = self.missing.iter().all(|trigger| required(trigger).is_none());
         if self.missing.iter().any(|trigger| trigger.function().is_some()) && hides_its_functions(modules) {
             let program = modules[0].module.path().display();

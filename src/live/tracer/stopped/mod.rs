@@ -129,8 +129,8 @@ impl StoppedThread<'_> {
         Ok(())
     }
 
-    /// Returns the number with which to resume the thread so that it gets the signal that it holds, or 0. A signal can
-    /// be passed on only from the stop of a signal, so from any other stop it is sent again.
+    /// Returns the number with which to resume the thread so that it gets the signal that we held back, or 0. ptrace
+    /// can pass a signal on only from a signal-delivery stop, so from any other stop it is sent again.
     fn hand_over_signal(&mut self) -> Result<i32> {
         let is_at_signal = matches!(self.thread.stop(), Some(WaitStatus::Signal(_)));
         let signals = &mut self.thread.signals;

@@ -44,9 +44,10 @@ pub enum FaultOrigin {
 }
 
 impl StoppedThread<'_> {
-    /// Deals with a fault or a debug trap that a trampoline's use of the program's stack has caused, and returns true
-    /// if this was one. Otherwise, a thread at either end of a displaced instruction is taken to the place that the
-    /// copy stands for, and `info` and `registers` are changed to match.
+    /// Deals with a fault or a watchpoint hit that a probe's trampoline has caused by saving registers on the program's
+    /// stack, and returns true if this was one. For any other cause, a half-done save or restore of registers is undone
+    /// or finished, and `info` and `registers` are changed to match, so that the signal can be put down to the
+    /// program's instruction.
     pub fn on_fault_at_spill(&mut self, info: &mut SignalInfo, registers: &mut Registers) -> Result<bool> {
         let Some(patcher) = self.space.patcher() else { return Ok(false) };
         let pc = registers.pc();
@@ -94,9 +95,9 @@ impl StoppedThread<'_> {
         Ok(true)
     }
 
-    /// Sends the thread on from an illegal instruction at `pc`, if that is part of a patch. A patch fills the
-    /// instructions that it covers with opcodes that trap, some of them in this way. Returns true if the fault was
-    /// ours.
+    /// Deals with a SIGILL at `pc`, and returns true if one of our patches caused it. Where our jump covers several
+    /// instructions, each of them starts with a byte that traps, and some of those bytes are illegal opcodes. The
+    /// thread is then sent on to the trampoline.
     pub fn on_illegal_instruction(&mut self, pc: Address) -> Result<bool> {
         let Some(patcher) = self.space.patcher() else { return Ok(false) };
         let retried = &mut self.thread.context.hooks.retried;
@@ -131,8 +132,9 @@ impl StoppedThread<'_> {
         Ok(true)
     }
 
-    /// Holds a fault or a trap that is not ours, for the program. If its instruction was displaced, it is made to seem
-    /// to have happened where that belongs. If our own code has faulted, the checks are switched off instead.
+    /// Keeps a fault or a trap that the program has caused itself, to be delivered to it. If the instruction had been
+    /// copied into a trampoline, the pc and `info` are changed to show its original address. If the monitor's own code
+    /// has faulted, the checks are switched off instead.
     pub fn on_unexpected_fault(&mut self, mut info: SignalInfo, mut registers: Registers) -> Result<FaultOrigin> {
         // `original` is the program's address of the faulting instruction. `stack_change` is `None` if the probe there
         // has yet to run. Otherwise it undoes what the trampoline's copy of the instruction has done to the stack
@@ -219,10 +221,12 @@ impl StoppedThread<'_> {
         self.space.handlers.restore(&self.space.remote, self.tid, signal)
     }
 
-    /// Runs the `original` instruction under the breakpoint at `address`, while steps run in the tracer. There is
-    /// nowhere to copy it to, so it is put back for one single step, and the caller must have paused the other threads.
+    /// Single-steps the instruction under our breakpoint at `address`, in a process to which no code can be added.
+    /// There is nowhere to copy the instruction to, so its `original` first byte is put back meanwhile, and the caller
+    /// must have paused the other threads.
     ///
-    /// Returns false if something else stopped the thread first. That stop is then first in the backlog.
+    /// Returns false if something else stopped the thread first. That stop is then the next that the event loop deals
+    /// with.
     pub fn step_over(&mut self, address: Address, original: u8) -> Result<bool> {
         self.load_debug_registers()?;
         self.thread.signals.block_all(self.tid)?;

@@ -68,8 +68,8 @@ impl HookProgress {
         self.under_handlers.clear();
     }
 
-    /// Notes that the thread is about to go on from `here`. The debugger may have moved it there: into a function that
-    /// it calls, back from one, or anywhere else.
+    /// Works out whether the probe at `here` has already run, as the thread is about to be resumed from there. The
+    /// debugger may have moved the thread: into a function that it calls, back from one, or anywhere else.
     pub fn depart_from(&mut self, here: ThreadPosition) {
         if let Some(done_at) = self.done_at.take() {
             self.under_calls.push(done_at);

@@ -149,8 +149,9 @@ impl Signals {
         self.held.filter(must_be_sent).into_iter().chain(self.requeued.iter().copied()).collect()
     }
 
-    /// The state after a checkpoint with these `saved` signals has been restored over this one. Our copies of signals
-    /// are still on their way, and the debugger will still answer for the signal of its last stop.
+    /// The signal state to go on with after a checkpoint has been restored. The checkpoint's `saved` signals are to be
+    /// sent again. Two things outlast the restore: signals that we have already sent again are still on their way, and
+    /// the debugger will still answer for the signal of its last stop.
     pub fn after_restore(self, saved: &[SignalInfo]) -> Signals {
         Signals { requeued: saved.to_vec(), is_offered: self.is_offered, owed: self.owed, ..Signals::default() }
     }

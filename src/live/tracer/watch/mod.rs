@@ -28,9 +28,6 @@ pub struct AccessEvent {
 #[derive(Default)]
 pub struct Hits {
     pub events: Vec<AccessEvent>,
-    /// The automata that can no longer be checked, because they need the old or new value of a store and a race between
-    /// threads has made that unknown.
-    pub losses: Vec<Loss>,
     /// The address and the kind of the debugger's watchpoint, if one of those was hit.
     pub for_debugger: Option<(Address, WatchKind)>,
 }
@@ -38,8 +35,8 @@ pub struct Hits {
 /// Whether the watchpoint trap of the thread `tid` must be dealt with later, because another thread's access to a
 /// watched variable has to be checked first.
 pub fn must_wait(process: &mut Process, tid: Pid, registers: &Registers) -> Result<bool> {
-    // A thread that is in a step may have a lock that the other thread's injected steps need, so it does not wait for
-    // them.
+    // Wait while another thread runs the checks for its own access, unless this thread is inside generated code. It may
+    // then hold a lock that those checks need.
     let waits_for_steps = process.space.locate(registers.pc()) != PcLocation::Step
         && process.own_threads().any(|other| other.injected.is_some() && other.tid != tid)
         && thread::watch_hits(tid)?.contains(&true);
@@ -48,7 +45,15 @@ pub fn must_wait(process: &mut Process, tid: Pid, registers: &Registers) -> Resu
 
 /// Reads and clears the hits in a thread's debug registers. Returns `None` if no watchpoint of ours has caused its
 /// trap.
-pub fn take_hits(process: &mut Process, tid: Pid, registers: &Registers) -> Result<Option<Hits>> {
+///
+/// An automaton is added to `losses` if it needs the old or new value of a store, and a race between threads has made
+/// that unknown. It stays there even if an error follows.
+pub fn take_hits(
+    process: &mut Process,
+    tid: Pid,
+    registers: &Registers,
+    losses: &mut Vec<Loss>,
+) -> Result<Option<Hits>> {
     let slots = process.threads.require(tid)?.debug_registers.slots;
     if slots.iter().all(Option::is_none) {
         return Ok(None);
@@ -74,7 +79,7 @@ pub fn take_hits(process: &mut Process, tid: Pid, registers: &Registers) -> Resu
         if variable.is_write() {
             let outcome = races::outcome_of_store(process, tid, registers, &variable)?;
             if outcome.new.is_none() {
-                hits.losses.extend(loss_without_values(process, &variable)?);
+                losses.extend(loss_without_values(process, &variable)?);
             }
             let now = first_word(&outcome.now);
             let new = outcome.new.unwrap_or(now);

@@ -116,8 +116,9 @@ pub fn outcome_of_store(
     let own = store_before(process.space, registers, variable);
     let is_locked = own.is_locked;
     let alone = |old, new, now| Outcome { old, new: Some(new), now, is_locked, is_raced: false, earlier: Vec::new() };
-    // Looking for rivals costs time for each thread, so a plain store that explains the memory is taken as it is. That
-    // is not enough among atomic updates, where an exchange that fails leaves no trace in the memory.
+    // Looking for racing stores costs time for each thread, so it is skipped if this store is not locked and explains
+    // the variable's present value. That is not enough for a variable with atomic updates, where a compare-and-swap
+    // that fails leaves no trace in memory.
     let is_plain = !is_locked && !variable.is_lock_free && own.result(old) == Some(first_word(&now));
     // A store that is not atomic needs no search for racing stores either. A correct program makes it under a mutex,
     // which the stopped thread still holds.

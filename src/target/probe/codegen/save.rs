@@ -4,11 +4,11 @@
 //! four words on the program's stack, and it takes them back before the first step:
 //!
 //! ```text
-//!         spill rax and r15, with the flags in ax          Position::Spilled
+//!         spill rax and r15, with the flags in ax          TrampolinePosition::Spilled
 //!         r15 = the frame of this thread's side stack
-//! found:  move the spilled words to the frame              Position::Framed
+//! found:  move the spilled words to the frame              TrampolinePosition::Framed
 //! framed: save the rest; call the steps; restore the rest
-//!         stop, if the tracer has asked for that           Position::Leaving
+//!         stop, if the tracer has asked for that           TrampolinePosition::Leaving
 //!         restore rcx, r11, the flags, rax, r15 and rsp
 //! ```
 //!

@@ -22,9 +22,9 @@ const ATTEMPTS: usize = 200;
 /// overwrite the target of yet another branch. This is the longest such chain.
 const MAX_DEPTH: usize = 4;
 
-// The cost of merging an already planned run of relocated instructions into a new run. The planner picks the cheapest
-// run for each probe's jump to overwrite. Costs are in rough proportion to the added run time, and a plain instruction
-// costs 1.
+/// The cost of merging an already planned run of relocated instructions into a new run. The planner picks the cheapest
+/// run for each probe's jump to overwrite. Costs are in rough proportion to the added run time, and a plain instruction
+/// costs 1.
 const MERGE_COST: usize = 2;
 const ENDBR_COST: usize = 4;
 /// The planner's cost for relocating a call to a trampoline. It is high because the call is imitated with a push and a

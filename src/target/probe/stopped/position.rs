@@ -24,8 +24,8 @@ pub enum TrampolinePosition {
     /// r15 points to the thread's register save area. If the tracer sets the stop flag in that area, the thread will
     /// stop after the probe's checks. If the instruction here faults, the thread can go on at `on_fault`.
     Framed { on_fault: Option<Address> },
-    /// rsp points to a frame whose steps have run. [`ThreadRegisters::leave_frame`](super::ThreadRegisters::leave_frame) takes
-    /// the thread to `resume`.
+    /// The probe's checks have run, and rsp points to the register save area, from which the last registers have yet to
+    /// be restored. `ThreadRegisters::leave_frame` does that for the thread, and takes it to `resume`.
     Leaving { resume: Address },
 }
 

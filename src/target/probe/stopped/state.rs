@@ -73,8 +73,9 @@ impl ThreadRegisters {
         words.flat_map(u64::to_le_bytes).collect()
     }
 
-    /// Does the rest of a trampoline's restore, for a thread at
-    /// [`TrampolinePosition::Leaving`](super::TrampolinePosition::Leaving). `read` reads a word of the thread's memory.
+    /// Restores the last of the program's registers from the save area at rsp, as the trampoline was about to do, and
+    /// sets the pc to `resume`. The thread must be at `TrampolinePosition::Leaving`. `read` reads a word of the
+    /// thread's memory.
     pub fn leave_frame(&mut self, resume: Address, read: impl Fn(Address) -> Result<u64>) -> Result<()> {
         let frame = self.stack_pointer();
         let read_slot = |offset: i32| read(frame.offset_by(offset.into()));

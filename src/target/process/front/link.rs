@@ -97,8 +97,8 @@ impl FrontProcess {
         self.signal(libc::SIGCONT);
     }
 
-    /// Leaves Ctrl-Z for the target to handle. From now on the front process stops only when [`FrontProcess::stop`]
-    /// says so.
+    /// Leaves Ctrl-Z for the launched program to handle. From now on the `monitor` process that the shell started does
+    /// not stop at Ctrl-Z, but only when [`FrontProcess::stop`] says that the program has stopped.
     pub(crate) fn leave_job_control_to_program(&self) {
         self.0.launched.set(true);
         ToFront::Launched.send(&self.0.socket);

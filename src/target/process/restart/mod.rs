@@ -58,11 +58,12 @@ fn can_restart(tid: Pid, call: &Registers) -> bool {
     }
 }
 
-/// Sees one thread's interrupted system call through to the result that it would have had without the tracer.
+/// Sees one thread's interrupted system call through to the result that it would have had without the tracer. It
+/// *follows* the call: the thread makes further *attempts* until the timeout is over or all the data has been moved.
 ///
-/// At every stop, call [`stopped`](Self::stopped) first. If the tracer caused the stop, call [`repair`](Self::repair)
-/// next. Then continue the thread with [`resume`](Self::resume). While no call is followed, `stopped` and `resume` make
-/// no extra request at a trap. An attempt ends in a [`WaitStatus::Syscall`], which also takes the place of an interrupt
+/// At every stop, call [`stopped`](Self::stopped) first. If the tracer caused the stop, call `repair` next. Then
+/// continue the thread with [`resume`](Self::resume). While no call is followed, `stopped` and `resume` make no extra
+/// ptrace request at a trap. An attempt ends in a [`WaitStatus::Syscall`], which also takes the place of an interrupt
 /// stop. Between `stopped` and `resume` the thread has the program's registers, so it can be stepped, injected into or
 /// detached.
 #[derive(Default)]

@@ -121,8 +121,8 @@ impl FlowGraph<'_> {
         let nodes: Vec<_> = marks.iter().filter_map(node_of).collect();
         // If every path into this basic block has already passed a start of the statement, the block's first stores may
         // belong to that earlier run of it, and not to one that starts in the block.
-        let is_between_marks = || self.reached(self.entry, |node| nodes.contains(&node)).contains(&block.start);
-        if inside.is_empty() || !self.ends_in_its_block(store) && !is_between_marks() {
+        let needs_no_mark = || self.reached(self.entry, |node| nodes.contains(&node)).contains(&block.start);
+        if inside.is_empty() || !self.ends_in_its_block(store) && !needs_no_mark() {
             return None;
         }
         let duplicates: Vec<_> = block.filter(|&other| self.fingerprint(other) == self.fingerprint(store)).collect();

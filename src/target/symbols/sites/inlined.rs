@@ -302,8 +302,8 @@ fn described_from(copy: &Die, region: &Region, entry: usize, entries: &[usize]) 
     Ok(starts)
 }
 
-/// Marks as optimised out each of `locations` that at `address` still belongs to the previous call. `described_from`
-/// has the address from which each is valid.
+/// Marks as optimised out each of an inlined call's parameter `locations` that, at `address`, still describes the
+/// previous call in an unrolled loop. `described_from` has the address from which each is valid.
 fn forget_outdated<'a>(
     locations: impl Iterator<Item = &'a mut Location>,
     described_from: &[FileAddress],
