@@ -72,8 +72,9 @@ impl Checker {
     /// An event that no property names is skipped. Violations beyond the first 100 of a property are not returned, but
     /// only counted in its [`Summary`](crate::Summary).
     ///
-    /// It is an error if a value is unfit, such as a string of more than 64 KiB, or if the instances need more than
-    /// 8 GiB. Every later call on this checker then fails in the same way.
+    /// It is an error if one of the event's values is unfit, such as a string of more than 64 KiB, or if the state that
+    /// is kept for the monitored objects needs more than 8 GiB. Every later call on this checker then fails in the same
+    /// way.
     pub fn feed(&mut self, event: &Event) -> Result<Vec<Violation>, Error> {
         if let Some(failure) = &self.failure {
             return Err(failure.clone());

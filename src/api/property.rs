@@ -32,7 +32,8 @@ pub struct Property {
     pub(super) origin: PropertyOrigin,
 }
 
-/// What a `monitor` in a child process needs to load the same property.
+/// Where a property came from: the name of a built-in one, or source text. `Command` needs this to pass the property to
+/// the `monitor` executable that it starts.
 #[derive(Clone, Debug)]
 pub(super) enum PropertyOrigin {
     Stock(String),

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// The most memory that one state, and one edge, take while their automaton is built and minimised.
+/// Upper estimates of the bytes that each state and each edge of an automaton need while it is built and minimised.
 const WORKING_BYTES_PER_STATE: usize = 160;
 const WORKING_BYTES_PER_EDGE: usize = 40;
 /// The cap on any budget. State numbers must stay below 2^31, and a state takes at least 32 bytes, so an automaton that

@@ -21,8 +21,8 @@ impl<L: Label> Lts<L> {
         })
     }
 
-    /// Replaces each label by the alternatives that `replace` gives for it. The alternative `None` is an internal step.
-    /// The edges of a label with no alternatives are removed.
+    /// Replaces each edge by parallel edges, one for each new label that `replace` gives for the old label. A new label
+    /// of `None` makes an internal (tau) step. If `replace` gives no labels, the edge is removed.
     pub fn substitute<M: Label, I: IntoIterator<Item = Option<M>>>(&self, replace: impl FnMut(&L) -> I) -> Lts<M> {
         self.substitute_with_origins(replace).0
     }

@@ -17,7 +17,7 @@ impl<E: Copy> SearchTree<E> {
         Self { parents: Vec::new() }
     }
 
-    /// Records an edge if it is the first to reach `to`.
+    /// Makes `from` the parent of the state `to` in the breadth-first tree, unless an earlier edge has reached `to`.
     pub fn add_edge(&mut self, from: State, edge: E, to: State) {
         if to as usize > self.parents.len() {
             self.parents.push((from, edge));
@@ -46,8 +46,8 @@ impl<E: Copy> SearchTree<E> {
 pub struct Search<S, E> {
     states: Interner<S>,
     tree: SearchTree<E>,
-    /// How many states `next_state` has returned. The last of them is the current state, from which `add_edge` adds
-    /// edges.
+    /// How many states the breadth-first search has handed to its caller through `next_state`. The last of them is the
+    /// one being expanded, from which `add_edge` adds edges.
     visited: State,
 }
 

@@ -68,9 +68,10 @@ pub enum Verdict {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ViolationKind {
-    /// An instance entered a state from which no accepting state can be reached.
+    /// The property's automaton, or one instance of it, entered a state from which no accepting state can be reached.
     State,
-    /// An instance was not in an accepting state when its process exited.
+    /// The monitored process exited while an instance of the property's automaton was in a non-accepting state, as when
+    /// a file was opened and never closed.
     Pending,
     /// An expression had no value, as in a division by zero or a read through a bad pointer.
     Undefined,
@@ -92,8 +93,9 @@ pub enum ViolationKind {
 pub struct Violation {
     pub property: String,
     pub kind: ViolationKind,
-    /// For a violation of the kind `State`, the name of the automaton state whose entry broke the property. For the
-    /// other kinds, the state that the automaton's instance is in.
+    /// The name of the automaton state that broke the property (for the kind `State`), or that the automaton's instance
+    /// was in. For a broken invariant or contract clause it is that condition's name instead, and for a Go violation it
+    /// is the goroutine's role.
     pub state: String,
     /// The keys that identify the violating instance of the automaton: the names after `slice on`, with their values. A
     /// property that is sliced on `queue` has one instance for each queue.
@@ -136,7 +138,8 @@ impl Violation {
     }
 }
 
-/// The guard or the undefined expression behind a violation.
+/// The expression in the property that caused a violation: a transition's guard, or an expression that could not be
+/// evaluated, such as a division by zero.
 #[derive(Clone, Debug)]
 pub struct Cause {
     /// The event at which the expression was evaluated, such as `queue_push` or `after fopen`.
@@ -166,7 +169,7 @@ pub struct Move {
     pub arguments: Vec<(String, Value)>,
     pub from: String,
     pub to: String,
-    /// Where the call was made, in a live run.
+    /// The place in the program from which the event's function was called. It is known only in a live run.
     pub caller: Option<StackFrame>,
     /// The event's position in a trace, counted from 1.
     pub event_index: Option<u64>,
@@ -181,7 +184,8 @@ pub struct StackFrame {
     pub line: Option<u32>,
     /// The path of the executable or library.
     pub module: Option<String>,
-    /// The time at which `module` was last modified. A source file that is newer may have other lines.
+    /// The modification time of the binary `module`. If the source file is newer than that, it may have been edited
+    /// since the build, so that `line` no longer points at the right code.
     pub built: Option<SystemTime>,
 }
 
@@ -242,7 +246,8 @@ pub struct Cost {
     /// The seconds that threads spent in the monitor's probes, as estimated from `samples_in_probes`.
     pub in_probes: f64,
     pub start_up: f64,
-    /// The number of times that a thread waited for the tracer after the start-up.
+    /// How many times, after start-up, a thread of the program was stopped to wait for the tracer, the monitor process
+    /// that controls it through ptrace.
     pub stops: u64,
     /// The seconds that threads spent waiting for the tracer, over all of `stops`.
     pub stopped: f64,
@@ -259,7 +264,8 @@ pub struct GoFinding {
     /// The operation that the goroutine tried or waits for, such as `send int to worker`.
     pub action: String,
     pub channels: Vec<Channel>,
-    /// The operations that the goroutine's communication protocol would have allowed in place of `action`.
+    /// The operations that the goroutine was allowed to do in place of `action`, according to the description of how
+    /// the program's goroutines communicate.
     pub expected: Vec<String>,
     /// The goroutines that could have woken this one, and that are blocked for ever too.
     pub waits_for: Vec<Holder>,

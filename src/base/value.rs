@@ -30,7 +30,8 @@ pub enum Datum {
     /// The bits of a double.
     Float(u64),
     Text(Vec<u8>),
-    /// No value: the reason, and the address or the index that was to blame.
+    /// The expression could not be evaluated. This holds the reason, and the unreadable address or out-of-range index,
+    /// if one was to blame.
     Undefined(Failure, u64),
 }
 
@@ -50,7 +51,8 @@ pub enum Failure {
     BadLength,
 }
 
-/// The notation in which `print` writes a value. `Natural` is that of `str(x)` and `%s`.
+/// The notation in which a property's `print` action writes a value. `Natural` is the default for the value's type,
+/// which `str(x)` and `%s` use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Format {
     Natural,

@@ -115,8 +115,8 @@ impl<'a> FunctionSearch<'a> {
             let is_linked_in = || loaded.module.has_external_symbol(name) || name.contains("::");
             loaded.module.exports(name) || libraries.is_empty() && is_linked_in()
         });
-        // The executable's debug information shows where the function was inlined. Reading the C library's as well
-        // would double the start-up time.
+        // Debug information is read only for the executable, where it shows the places at which the function was
+        // inlined. Reading the C library's debug information as well would double the start-up time.
         let mut found = self.find_in(executable, |module| module)?;
         for (loaded, definition) in &mut found {
             for namesake in loaded.module.static_symbols(name) {
@@ -142,7 +142,8 @@ impl<'a> FunctionSearch<'a> {
             let others = libraries.iter().copied().filter(|loaded| is_qualified || !loaded.is_private_to_system(name));
             return self.find_in(others, |module| module);
         };
-        // The dynamic linker sends the libraries' calls to a function that the executable exports.
+        // If the executable exports the function, the dynamic linker sends the libraries' calls to that copy too. So
+        // their functions of the same name need not be considered.
         if own.exported {
             return Ok(found);
         }
@@ -197,7 +198,8 @@ fn line_sites(modules: &[LoadedModule], file: &str, line: u32) -> Result<Definit
     Ok(found)
 }
 
-/// The message for a function that shares its code with another one, if `definition` is of such a function.
+/// If identical code folding has merged the function of the event `trigger` with another function, returns the message
+/// that calls of the two cannot be told apart.
 pub fn merged_with_another(trigger: &Trigger, definition: &Definition) -> Option<String> {
     let other = definition.folded_with.first()?;
     Some(format!("`{trigger}` cannot be told from `{other}`, whose identical code was merged with it"))

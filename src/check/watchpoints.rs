@@ -31,7 +31,8 @@ pub fn no_room(size: u64) -> String {
     format!("the processor's {SLOTS} watchpoints, of up to 8 aligned bytes each, leave no room for these {size} bytes")
 }
 
-/// Checks that the last of `variables` can be watched beside the others. The error is a message for the user.
+/// Checks that the last of `variables` still fits in the processor's hardware watchpoints, together with all those
+/// before it. The error is a message for the user.
 pub fn room_to_watch(variables: &[(&Trigger, Range<Address>)]) -> Result<(), String> {
     let size = variables.last().map_or(0, |(_, range)| range.end - range.start);
     let slots = slots_for(variables.iter().map(|(trigger, range)| (range.clone(), kind_of(trigger))));

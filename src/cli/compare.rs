@@ -96,8 +96,9 @@ impl Compare {
         }
     }
 
-    /// The text that `monitor compare` prints after the one-word `verdict`: the bounds within which the two functions
-    /// agree, an input on which they differ, or why the search gave up.
+    /// The text that `monitor compare`, which tests two pure functions for equivalence, prints after its one-word
+    /// `verdict`: the bounds on the inputs within which they agree, an input on which they differ, or why the search
+    /// gave up.
     fn summary(&self, reference: &Spec, verdict: &Verdict) -> String {
         match verdict {
             Verdict::Equivalent { is_vacuous } => {

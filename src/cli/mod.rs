@@ -44,7 +44,7 @@ const FINDING: i32 = 1;
 /// The exit status of a subcommand that has failed, or has reached no verdict.
 const ERROR: i32 = 2;
 
-/// The commands and options, from which the completions and the manual pages are made.
+/// The clap definition of `monitor`'s command line, from which the shell completions and the man pages are generated.
 pub fn definition() -> clap::Command {
     Arguments::command()
 }

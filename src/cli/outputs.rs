@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 
-/// What identifies a file, whichever path or link leads to it: its device and inode. For a file that does not exist
-/// yet, they are those of its folder, and its name follows.
+/// What identifies a file, whichever path or link leads to it: its device and inode numbers. A file that does not exist
+/// yet is identified by the device and inode of its folder, together with its name.
 type Identity = (u64, u64, Option<OsString>);
 
 pub fn is_stdout(path: impl AsRef<Path>) -> bool {

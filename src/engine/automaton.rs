@@ -44,7 +44,8 @@ impl Automaton {
     /// violation report.
     pub const MOST_HISTORY: u8 = 100;
 
-    /// An automaton whose variables start as the literals in `initial`. [`Automaton::new`] computes those.
+    /// Makes the automaton of `property` once the initial values of its variables have been constant-folded to the
+    /// literals in `initial`. [`Automaton::new`] does the folding.
     pub(super) fn from_literals(
         property: Property,
         layout: InstanceLayout,
@@ -92,8 +93,9 @@ impl Automaton {
         self.layout.classes.iter().map(|class| &class.trigger).filter(|&trigger| seen.insert(trigger)).collect()
     }
 
-    /// Whether a monitored object can stay in some state other than the initial one. If so, an object first seen after
-    /// attaching to a running process may already be in that state, and what looks like a violation may not be one.
+    /// Whether a monitored object can stay in a state other than the initial one, such as "open" for a file. If so, a
+    /// file that was opened before the monitor attached is wrongly taken to be in the initial state, and its `close`
+    /// may look like a violation.
     pub fn has_other_states(&self) -> bool {
         if self.property.is_independent_of_past {
             return false;

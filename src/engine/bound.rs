@@ -26,7 +26,8 @@ pub enum Expr {
     /// A value that is computed once when the event fires, such as a function's argument. The number is an index into
     /// [`BoundEvent::inputs`].
     Input(usize),
-    /// The value with this index in [`BoundEvent::saved`], which was computed when the call started.
+    /// In an event at a function's return: a value that was captured at the function's entry, such as an argument. The
+    /// number is an index into [`BoundEvent::saved`].
     Saved(usize),
     /// The word at this offset in the frame where the probe's trampoline has saved the target's registers.
     Frame(i32),
@@ -50,7 +51,7 @@ pub enum Expr {
         address: Box<Expr>,
         length: Box<Expr>,
     },
-    /// The value of `index`, which is undefined unless it is below `length`.
+    /// An array bounds check: the value of `index` if it is below `length`. Otherwise evaluation fails.
     Bounded {
         index: Box<Expr>,
         length: Box<Expr>,
@@ -83,19 +84,20 @@ pub enum Expr {
     /// A value that the property names but that the target does not have at the probed instruction. Evaluating it
     /// always fails. The span locates the name in the property file.
     Missing(Span),
-    /// The inner expression, whose value is also written to the recording. The number is an index into
-    /// [`BoundEvent::columns`].
+    /// The inner expression, whose value is also written to the file of `--record`, so that a replay can do without the
+    /// target's memory. The number is an index into [`BoundEvent::columns`], the list of such expressions.
     Recorded(usize, Box<Expr>),
-    /// When a recorded run is replayed: the next recorded value of the expression numbered `column`. Generated code
-    /// gets it by two `Read` calls to the tracer: one with `column` for its bits, and one with [`FETCHED_TAG`] for its
-    /// type tag.
+    /// Stands in for a read of the target when a recorded run is replayed: the value comes from the recording, where
+    /// `column` numbers the recorded expression. Generated code makes two `Read` calls to the tracer, with `column` for
+    /// the value's bits and with [`FETCHED_TAG`] for its type tag.
     Fetched {
         column: usize,
         is_optional: bool,
     },
 }
 
-/// A quantifier such as `forall` or `sum`, as nested loops and tests (`steps`) around a `term`.
+/// A quantifier such as `forall` or `sum`, lowered to a loop nest. `steps` are the `for` loops and `if` tests,
+/// outermost first, and `term` is the body that they enclose.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Quantified {
     pub quantifier: Quantifier,
@@ -103,8 +105,9 @@ pub struct Quantified {
     /// numbers.
     pub first: usize,
     pub steps: Vec<LoopLevel<Expr>>,
-    /// For each loop or test in `steps`, the subexpressions inside it whose values are captured for a violation report,
-    /// as indices into `Statement::notes`. For a loop, the first is the loop variable.
+    /// A report on a failed `forall` shows values such as `i` and `a[i]`. For each loop or `if` in `steps`, this says
+    /// which of those values are computed inside it, as indices into `Statement::notes`. A loop's own variable comes
+    /// first.
     pub notes: Vec<Range<usize>>,
     pub term: Expr,
 }
@@ -114,22 +117,22 @@ impl Quantified {
         self.steps.iter().filter(|step| matches!(step, LoopLevel::Loop { .. })).count()
     }
 
-    /// The expressions nested inside the quantifier's loop or test at `steps[position]`: those of the deeper loops and
-    /// tests, and the innermost term.
+    /// A quantifier is lowered to a nest of loops and `if` tests. This gives all expressions below the level
+    /// `steps[position]`: the bounds and conditions of the deeper levels, and the body.
     pub fn inside(&self, position: usize) -> impl Iterator<Item = &Expr> {
         self.steps[position + 1..].iter().flat_map(LoopLevel::expressions).chain([&self.term])
     }
 
-    /// The subexpressions inside the quantifier's outermost loop whose values are captured for a violation report, as
-    /// indices into `Statement::notes`.
+    /// Which of the values in a violation report are computed inside this quantifier's loops, such as `i` and `a[i]`
+    /// for a `forall` over an array. They are given as indices into `Statement::notes`.
     pub fn inner_notes(&self) -> Range<usize> {
         let outermost = self.steps.iter().position(|step| matches!(step, LoopLevel::Loop { .. }));
         outermost.map_or(0..0, |position| self.notes[position].clone())
     }
 }
 
-/// A sentinel that replayed code passes to the tracer's `Read` service, in place of a value's number, to ask for the
-/// type tag of the recorded value that it has just fetched. See [`Expr::Fetched`].
+/// When a recorded run is replayed, generated code fetches each value with two `Read` calls to the tracer. The first
+/// gets the value's bits, and the second passes this sentinel to get its type tag. See [`Expr::Fetched`].
 pub const FETCHED_TAG: u64 = u64::MAX;
 
 /// One of the values that a recording keeps for each occurrence of an event.
@@ -137,10 +140,11 @@ pub const FETCHED_TAG: u64 = u64::MAX;
 pub struct Column {
     pub name: String,
     pub span: Span,
-    /// If this recorded value is a parameter of the event, its index in [`BoundEvent::inputs`].
+    /// If the expression that `--record` stores here is a parameter of the event, such as a function's argument, its
+    /// index in [`BoundEvent::inputs`].
     pub input: Option<usize>,
-    /// Whether the recorded expression `name` depends on a quantifier's variable, as `a[i]` does in a `forall`, or on a
-    /// parameter of a spec (a pure function in the property file).
+    /// Whether this recorded expression depends on a local variable of the property, as `a[i]` does inside a `forall`
+    /// over `i`. The parameters of a pure function in the property file are locals too.
     pub is_local: bool,
 }
 
@@ -183,7 +187,8 @@ pub fn unpack_text(word: u64) -> (u64, u64) {
 pub struct Statement {
     pub value: Expr,
     pub span: Span,
-    /// The places of the subexpressions whose values a report shows. Such a value is called a *note*.
+    /// The source spans of the subexpressions whose values a violation report shows, such as `n` and `limit` for the
+    /// guard `n < limit`. Such a value is called a *note*.
     pub notes: Vec<Span>,
     pub reads_variables: bool,
 }
@@ -207,7 +212,7 @@ pub enum StoreType {
     Double,
 }
 
-/// A part of a printed line: fixed text, or a value of type `V` with its format.
+/// A piece of the line that a property's `print` action writes: fixed text, or a value of type `V` with its format.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Piece<V> {
     Text(String),
@@ -219,8 +224,8 @@ pub enum Piece<V> {
 pub struct BoundBranch {
     pub actions: Vec<BoundAction>,
     pub target: usize,
-    /// If entering `target` is a violation: the state in which the monitored object continues after the report. With
-    /// `None`, that object raises no more violations.
+    /// If entering `target` violates the property, the state from which checking of the monitored object resumes after
+    /// the report. With `None`, that object is not reported again.
     pub resume: Option<usize>,
 }
 
@@ -233,7 +238,8 @@ pub struct Parameter {
     pub declared_text: bool,
 }
 
-/// A transition out of `state`. It takes `success` if it has no guard or the guard holds, and else `failure`.
+/// A transition out of `state`. `success` has the actions and the next state for when the guard is true or absent, and
+/// `failure` those for when it is false.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct BoundTransition {
     pub state: usize,
@@ -350,9 +356,9 @@ impl BoundTransition {
     }
 }
 
-/// The number of values that a quantifier and those inside it may visit. There is a limit because the thread takes no
-/// signal meanwhile.
+/// The most iterations that one evaluation of a quantifier such as `forall` may take, nested quantifiers included.
+/// There is a limit because the target's thread takes no signal meanwhile.
 pub const MAX_VALUES: u64 = 1 << 30;
-/// The lower limit that replaces [`MAX_VALUES`] where each value is written to a recording, or is read through the
-/// tracer.
+/// The limit on a quantifier's iterations that replaces [`MAX_VALUES`] when each iteration is slow, because it writes
+/// values to a recording or reads them through the tracer.
 pub const MAX_SLOW_VALUES: u64 = 1 << 18;

@@ -60,7 +60,8 @@ impl Analysis {
 pub struct SourceFile {
     /// The file's path, relative to [`Analysis::root`].
     pub path: PathBuf,
-    /// The declared functions, by which to tell whether a binary was built from this file.
+    /// The Go functions that the file declares. Their lines are compared with a binary's line table, to tell whether
+    /// the binary was built from this version of the file.
     pub functions: Vec<Declaration>,
 }
 
@@ -121,9 +122,9 @@ pub struct Role {
     /// that a correct run may do, including the deferred calls that run when a panic interrupts the goroutine at any
     /// point.
     pub view: View,
-    /// A simpler automaton of these goroutines' channel operations, which is the one that is drawn and composed with
-    /// the others. It allows for a panic only where the source calls `panic`, or where the module would recover from
-    /// one.
+    /// The automaton of these goroutines' channel operations that is used for drawings and for the model of the whole
+    /// program. To stay small, it allows for a panic only where the source calls `panic`, or where the module would
+    /// recover from one.
     pub view_without_panics: View,
 }
 
@@ -136,9 +137,9 @@ pub struct Role {
 #[derive(Debug, Clone, Default)]
 pub struct View {
     pub states: Vec<ViewState>,
-    /// The operations that the automaton allows in every state, without changing state. They are those of package
-    /// initialisers and of functions that code outside the module may call back, and the possible receive of a `range`
-    /// over a value from outside the module.
+    /// The channel operations and spawns that a goroutine may perform at any time, without changing its automaton's
+    /// state. They are those in package initialisers and in callbacks from outside the Go module. A `range` over a
+    /// value from outside the module adds a receive, because that value may be a channel.
     pub anytime: Vec<OperationId>,
 }
 
@@ -157,9 +158,9 @@ pub struct Operation {
     pub in_select: bool,
     /// Whether the operation is `defer close(c)` or `go close(c)`, which the compiler moves into a wrapper function.
     pub wrapped: bool,
-    /// The value of `ok` in the receive `v, ok := <-c`. In the automata that leave out implicit panics, a receive whose
-    /// `ok` is tested at once, as by a `range`, is split into two operations, one for each value. Every other operation
-    /// has `None`.
+    /// If this operation stands for just one outcome of the receive `v, ok := <-c`, the value of `ok`. A receive is
+    /// split into its two outcomes where `ok` is tested at once, as by a `range`, but only in the goroutine automata
+    /// that leave out implicit panics. Every other operation has `None`.
     pub ok: Option<bool>,
 }
 

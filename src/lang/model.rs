@@ -54,7 +54,8 @@ pub struct ModelBranch {
     /// The names after `choose`, each of which nondeterministically takes any value of its range.
     pub choices: Vec<(Name, RangeExpr)>,
     pub interaction: Interaction,
-    /// The transition's guard, and the outcome of it that this branch is for.
+    /// The transition's guard, if it has one, and the value that it must have for this edge to be taken: `true` for the
+    /// `success` branch, and `false` for `failure`.
     pub guard: Option<(Expr, bool)>,
     pub actions: Vec<Action>,
     pub span: Span,

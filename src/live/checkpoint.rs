@@ -151,8 +151,8 @@ impl Checkpoints {
         remote.journal.borrow_mut().rewind(&saved.journal);
         _ = remote.memory.reopen(current);
         checks.reporter.verdicts.rewind(&saved.verdicts, &running);
-        // Restore the memory that is shared with the tracer before `process.space` goes back in time, since only the
-        // present engine knows how much of that memory is in use.
+        // Restore the mapping that the process shares with the tracer first. Only the tracer's present records say how
+        // much of it is in use, and `space.restore` below replaces those with the checkpoint's.
         let Instrumentation { engine, machine, .. } = process.instrumented()?;
         engine.restore_shared(machine, &saved.shared_memory);
         process.space.restore(&saved.space);
@@ -191,8 +191,8 @@ impl Checkpoint {
         engine.regions().map(Address::new_range).chain(probes.stacks.iter().flat_map(SideStacks::regions)).collect()
     }
 
-    /// Brings the probes and the properties in line with the restored process. Returns where its `current` thread
-    /// stands.
+    /// After a checkpoint has been restored, places the probes that the process needs, and enables the properties that
+    /// were enabled at the checkpoint. Returns the pc and stack pointer of the thread `current`.
     fn resume_checks(&self, process: &mut Process, checks: &mut Checks, current: Pid) -> Result<ThreadPosition> {
         checks.place_probes(process)?;
         checks.restore_selection(process, &self.selection, self.has_run)?;

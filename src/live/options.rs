@@ -41,7 +41,8 @@ pub struct Options {
     pub verbose: bool,
     /// Whether to estimate what the checks cost the program.
     pub stats: bool,
-    /// Who gets the keyboard under the live view, or `None` for a run without the view.
+    /// Whether typed keys go to the live terminal panel of `--view` or to the monitored program. `None` for a run
+    /// without `--view`.
     pub view: Option<Keyboard>,
     /// How many of its latest events each instance of an automaton remembers for reports, if the user has said.
     pub history: Option<u8>,

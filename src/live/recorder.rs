@@ -21,7 +21,8 @@ use crate::target::process::Pid;
 /// The file of a recording, which all processes of a run share.
 pub struct Recording {
     path: PathBuf,
-    /// The file is closed after a failure, so that no line follows a gap.
+    /// The `--record` file. It is closed, and `None`, after a failed write, so that the recording never goes on after
+    /// missing events.
     file: RefCell<Option<File>>,
     /// The buffer for new lines. It is used again, since fresh pages would cost as much as the formatting.
     lines: RefCell<Vec<u8>>,
@@ -81,7 +82,7 @@ impl Recording {
     }
 }
 
-/// The thread that has forked a process.
+/// The process and the thread that have forked a child, for the line that starts the child in the `--record` file.
 #[derive(Clone, Copy)]
 pub struct Parent {
     pub process: Pid,
@@ -98,8 +99,8 @@ pub struct Track {
     /// The words that have been read from the process's ring buffer of recorded events, but that make no whole entry
     /// yet.
     unread: Vec<u64>,
-    /// The event and the thread of the check whose `Begin` entry has been read from the ring buffer, and whose `End`
-    /// entry has not.
+    /// The event that is only partly read from the process's ring buffer of recorded events, with the thread on which
+    /// it happened. It is set from that event's `Begin` entry until its `End` entry.
     open_step: Option<(EventId, u64)>,
     /// The values that have been logged so far for the event that is being read from the ring buffer. Each comes with
     /// the index of its field in the recorded line.
@@ -186,7 +187,8 @@ impl Track {
         self.status = None;
     }
 
-    /// Notes the `status` with which the process has ended. Unless its exit has been checked, a signal has ended it.
+    /// Notes the exit `status` of the process, for the line that ends it in the `--record` file. The cause is taken to
+    /// be a signal, unless the tracer has seen the process exit or call `exec`, or has killed it.
     pub fn note_end(&mut self, status: i32) {
         self.fate.get_or_insert(ProcessEnd::Signal);
         self.status = Some(status);

@@ -74,7 +74,8 @@ pub fn run(properties: Vec<Property>, options: Options, front: &FrontProcess) ->
 
 struct Supervisor {
     events: EventLoop,
-    /// The debugger session for the first halt, if its address had to be listened on before the program was launched.
+    /// The debugger session for the first violation or crash, if the user gave an address to serve it on. It is opened
+    /// before the program is launched, so that an unusable address is reported at once.
     early_session: Option<Session>,
 }
 
@@ -153,7 +154,8 @@ impl Supervisor {
     fn supervise(&mut self) -> Result<()> {
         let tracer = &mut self.events.run.tracer;
         if tracer.root.is_launched() {
-            // The launch has left the program at the stop of its `exec`.
+            // The launched program is waiting in the ptrace stop after its `exec`. Queue that stop, so that the event
+            // loop handles it like any other `exec`.
             let pid = tracer.root.pid;
             tracer.threads.insert(Thread::new(pid, pid, SpaceId::FIRST));
             tracer.threads.backlog.push_back((pid, WaitStatus::Exec { former: pid }));

@@ -68,8 +68,8 @@ fn label(property: &Property, transition: &Transition, held: bool) -> String {
     if held { format!("{event} [{guard}]") } else { format!("{event} [not ({guard})]") }
 }
 
-/// The source text of a transition's `guard`, shortened for a label in a diagram. Where the compiler has joined several
-/// guards with a logical and, in turning an event pattern into an automaton, there is one string for each.
+/// The source text of `guard`, the condition on a transition, shortened for a label in a diagram. If the compiler has
+/// built the condition by joining several of the user's with a logical and, there is one string for each of those.
 fn wording(property: &Property, guard: &Expr) -> Vec<String> {
     match &guard.kind {
         ExprKind::Binary(BinaryOp::And, earlier, last) if last.span == guard.span => {

@@ -87,8 +87,8 @@ fn is_truth(spec: &Spec, expr: &Expr) -> bool {
     }
 }
 
-/// The spans of the smallest subterms of `reference` and `candidate` that contain all their differences. `None` if only
-/// names and layout differ.
+/// Locates the difference between the expressions `reference` and `candidate`: returns the source span, in each, of the
+/// smallest subexpression that contains all their differences. `None` if only names and layout differ.
 fn divergence(reference: &Expr, candidate: &Expr) -> Option<[Span; 2]> {
     use ExprKind::*;
     let here = [reference.span, candidate.span];
@@ -113,6 +113,7 @@ fn divergence(reference: &Expr, candidate: &Expr) -> Option<[Span; 2]> {
     let pairs = reference.operands().zip(candidate.operands()).chain(bodies);
     let mut inner = pairs.filter_map(|(one, other)| divergence(one, other));
     let first = inner.next()?;
-    // The middle of a chained comparison is in the tree twice, so one difference can be found twice.
+    // If the operands differ in just one place, point there, and otherwise at this whole expression. One place can be
+    // found twice, as `a < b < c` has `b` in the syntax tree twice.
     Some(if inner.all(|other| other == first) { first } else { here })
 }

@@ -28,7 +28,8 @@ impl Input {
 #[derive(Clone, Debug)]
 pub struct Shape {
     pub lengths: Vec<Option<usize>>,
-    /// The range of each of [`Input::values`].
+    /// The range of each number in an input, in the order of [`Input::values`]: one for each scalar parameter, and one
+    /// for each element of a sequence parameter.
     pub ranges: Vec<Interval>,
 }
 

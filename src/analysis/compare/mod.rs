@@ -25,7 +25,8 @@ use crate::lang::ir::{Expr, ExprKind, Spec, UnaryOp};
 #[derive(Clone, Copy)]
 pub struct Bounds {
     pub max_len: usize,
-    /// The range of scalars and of the elements of sequences. It lies within `i64`.
+    /// The values to try for the compared functions' integer parameters, and for the elements of their sequence
+    /// parameters. The range lies within `i64`.
     pub range: Interval,
 }
 
@@ -64,7 +65,7 @@ pub struct Undecided {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Obstacle {
     Exhausted(Exhausted),
-    /// The range of a quantifier has too many values, or too large ones, to be evaluated.
+    /// A quantifier, such as `forall i : 0 <= i < n`, ranges over too many values, or too large ones, to be evaluated.
     HugeRange,
     /// The SAT solver proposed an input, but running the two compiled functions on it did not confirm the solver's
     /// claim.

@@ -8,8 +8,9 @@ use crate::base::interval::Interval;
 use crate::lang::ir::{Expr, ExprKind, LocalType, Spec};
 
 impl SpecPair {
-    /// The part of `range` from which sequence elements have to be drawn, for an input with `elements` of them in all.
-    /// If both functions only compare elements with each other, that many distinct values are enough.
+    /// Narrows `range` to the values worth trying as sequence elements, in a test input with `elements` elements in
+    /// all. If the two functions being checked for equivalence only compare elements with each other, as in `xs[i] <
+    /// xs[j]`, then `elements` distinct values cover every ordering.
     pub(super) fn element_range(&self, range: Interval, elements: usize) -> Interval {
         if !self.specs.iter().all(|spec| only_orders(spec)) {
             return range;

@@ -18,7 +18,8 @@ use crate::lang::ir::LocalType;
 pub const EXTRA_SEARCH_SHARE: u32 = 15;
 /// Making a counterexample smaller gets the time limit divided by this.
 const SHRINKING_SHARE: u32 = 100;
-/// One attempt to make a counterexample smaller gets the total time for that divided by this.
+/// Shrinking a counterexample takes many attempts. Each may use `1 / ATTEMPT_SHARE` of the time allowed for shrinking,
+/// so that one hard attempt cannot use it all.
 const ATTEMPT_SHARE: u32 = 4;
 /// How many inputs a first, quick pass runs for each combination of sequence lengths. Without it, lengths that are hard
 /// to decide could use up the time before longer ones with an obvious counterexample are reached.
@@ -53,11 +54,12 @@ impl<'a> Search<'a> {
         Ok(Search { pair, compiled: [compile_spec(&pair.specs[0])?, compile_spec(&pair.specs[1])?], bounds, method })
     }
 
-    /// Finds a small input that meets `goal`, or `None` if no input within the bounds does.
+    /// Finds a small input on which the two compared functions behave as `goal` asks, for example by giving different
+    /// results. `None` if there is none within the limits on sequence lengths and values.
     pub fn find(&mut self, goal: Goal, budget: Budget) -> Result<Option<Input>, Undecided> {
         let early_witness = self.quick_pass(goal, budget.share(EXTRA_SEARCH_SHARE));
-        // If the quick pass found a counterexample, only the combinations of sequence lengths before its own are
-        // searched for a smaller one, and only briefly.
+        // If a quick sample of inputs has already given a counterexample, the exhaustive search can only find a smaller
+        // one. So it gets little time, and stops on reaching that counterexample's sequence lengths.
         let allowed = if early_witness.is_some() { budget.share(EXTRA_SEARCH_SHARE) } else { budget };
         let is_earlier = |shape: &Shape| early_witness.as_ref().is_none_or(|input| input.lengths != shape.lengths);
         for shape in self.shapes().take_while(is_earlier) {
@@ -125,7 +127,8 @@ impl<'a> Search<'a> {
         })
     }
 
-    /// Runs the next `count` inputs of `odometer`, and returns the first that meets `goal`.
+    /// Runs the two compared functions on the next `count` inputs that the enumerator `odometer` yields. Returns the
+    /// first input of the kind that `goal` asks for, such as one on which they disagree.
     fn enumerate(&mut self, goal: Goal, shape: &Shape, odometer: &mut Odometer, count: u64, budget: Budget) -> Found {
         let mut input = shape.input(&[]);
         for _ in 0..count {
@@ -163,7 +166,8 @@ impl<'a> Search<'a> {
         let seconds = start.elapsed().as_secs_f64() * shape.size() / SAMPLE as f64;
         match Duration::try_from_secs_f64(seconds).ok().filter(|estimate| *estimate < budget.time_left()) {
             None => self.solve(goal, shape, budget),
-            // The solver's time cannot be predicted, so it gets a quarter of what enumeration would take.
+            // `estimate` is the time to try every input by brute force. The SAT solver may be much faster, but is
+            // unpredictable, so it gets a quarter of that time before brute force takes over.
             Some(estimate) => self
                 .solve(goal, shape, budget.at_most(estimate / 4))
                 .or_else(|_| self.enumerate(goal, shape, &mut odometer, u64::MAX, budget)),

@@ -9,15 +9,16 @@ use crate::analysis::solver::{
 use crate::base::interval::Interval;
 use crate::lang::ir::{BinaryOp, Expr, ExprKind};
 
-/// The distance beyond the ends of a sequence up to which a scalar is still expected to be part of an index, as in
-/// `xs[n - 1]`.
+/// How far below 0, or above a sequence's length, an integer parameter can be and still plausibly give a valid index.
+/// For example, `xs[n - 1]` is valid when `n` is past the last element.
 const MARGIN: i128 = 2;
 
-/// The scalar parameters that could be indices into a sequence, each with its position in [`Input::values`].
+/// The integer parameters of the two compared functions that could be indices, like `n` in `xs[n]`, each with its
+/// position in [`Input::values`].
 ///
-/// If one of them occurs in an index or a quantifier's range, the solver's query is split into a case for each of its
-/// values. Each case then has constant indices, which lets equal terms of the two compared functions cancel. In the
-/// cases beyond a sequence's ends the functions are mostly undefined, so those are decided at once.
+/// If one occurs in an index or in a quantifier's bounds, the SAT query is split into a case for each of its values.
+/// The indices are then constants, so equal terms of the two functions cancel. A case whose index is out of bounds is
+/// mostly undefined, and so is decided at once.
 struct IndexScalars(Vec<(usize, Integer)>);
 
 impl World for IndexScalars {
@@ -62,8 +63,9 @@ fn window(shape: &Shape) -> Interval {
     Interval::new(-MARGIN, shape.longest() as i128 + MARGIN)
 }
 
-/// Splits the set of inputs `shape` on its value number `place`. There is one subset for each plausible index in the
-/// [`window`], and one each for the values below and above those.
+/// Splits the set of inputs `shape` into cases on the integer at position `place` of an input, which is used as an
+/// array index. Each value in or near the array's bounds (see [`window`]) gets its own subset. All lower values share
+/// one subset, and all higher values another.
 fn split(shape: &Shape, place: usize) -> impl Iterator<Item = Shape> {
     let whole = shape.ranges[place];
     let inside = window(shape).clamped(whole);

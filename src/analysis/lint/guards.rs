@@ -16,11 +16,13 @@ use crate::lang::ir::{BinaryOp, Dispatch, Expr, ExprKind, Property, Quantified, 
 
 /// The scale of the fixed-point numbers that stand for values which may not be integers, so that `0 < x < 1` can hold.
 const SCALE: i128 = 1 << 20;
-/// The uncertainty, in fixed-point units, of a literal that fixed point cannot represent exactly.
+/// The solver models a floating-point literal such as `0.1`, which fixed point cannot represent exactly, as an unknown
+/// within this many fixed-point units of the rounded value.
 const ROUNDING_SLACK: i128 = 64;
 const FIXED_POINT_BOUNDS: Interval = Interval::new(-SCALE << 65, (SCALE << 65) - 1);
 
-/// A branch of a property, by the indices of its state and transition, and the guard's outcome that it is for.
+/// Identifies one edge of a property's automaton: a state, one of its transitions, and that transition's `success`
+/// branch (`outcome` is true, as its guard held) or its `failure` branch.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct BranchId {
     pub state: usize,
@@ -35,9 +37,11 @@ struct AnyEvent<'a> {
     /// The solver's unknown for each value that a guard reads, keyed by the read's canonical text and its bounds, so
     /// that two equal reads have one value.
     unknowns: HashMap<(String, Interval), Integer>,
-    /// The condition that the unknowns are within their bounds.
+    /// The constraint that each of the solver's unknowns lies within its range of values, such as 0 to 255 for a byte.
+    /// Queries must assume it.
     assumed: Bit,
-    /// The string literals, which are numbered to tell them apart.
+    /// The string literals seen in guards. The solver knows only integers, so each string is represented by its index
+    /// here.
     texts: Interner<String>,
     budget: Budget,
 }
@@ -50,8 +54,9 @@ fn guard_translator(names: Names, budget: Budget) -> GuardTranslator {
 }
 
 impl AnyEvent<'_> {
-    /// Tries to prove quickly that a quantifier's or a function's body `term` always has one truth value wherever
-    /// `range` holds, whatever its variables are. Returns the first of `truths` for which that succeeds.
+    /// Tries to prove quickly that `term`, the body of a quantifier or a function, is always true or always false.
+    /// `range` is the quantifier's condition, such as `0 <= i < n`, and is assumed. `truths` lists the values to try,
+    /// and the first one proved is returned.
     fn constant_truth(&self, range: Option<&Expr>, term: &Expr, truths: &[bool]) -> Translation<Option<bool>> {
         let mut translator = guard_translator(self.names, self.budget);
         let is_in_range = range.map_or(Ok(Bit::TRUE), |range| translator.condition(range, Bit::TRUE))?;
@@ -78,8 +83,9 @@ impl AnyEvent<'_> {
                 };
                 self.constant_truth(Some(range), term, &[of_nothing])?
             }
-            // A called function whose body names a global is left out, because here the global could be mistaken for an
-            // event parameter or a variable of the same name.
+            // A call has a fixed result if the function's body is always true or always false. A body that names a
+            // global is not tried, because here the global could be mistaken for an event parameter or a variable of
+            // the same name.
             ExprKind::Call(spec, _) if spec.body.is_condition() && !spec.body.names(&|_| true) => {
                 self.constant_truth(None, &spec.body, &[true, false])?
             }
@@ -180,7 +186,8 @@ fn fixed_point(translator: &mut GuardTranslator, expr: &Expr, reached: Bit) -> T
         }
         ExprKind::Float(value) if value.abs() < u64::MAX as f64 => {
             let scaled = value * SCALE as f64;
-            // The slack leaves room for a value between two literals that round to the same fixed-point number.
+            // A literal that fixed point cannot represent exactly becomes a small interval. Otherwise two close
+            // literals could round to one number, and `a < x < b` would wrongly seem impossible.
             let slack = if scaled.fract() == 0.0 { 0 } else { ROUNDING_SLACK };
             bounds = Interval::new(scaled as i128 - slack, scaled as i128 + slack);
             Vec::new()
@@ -205,8 +212,9 @@ fn fixed_point(translator: &mut GuardTranslator, expr: &Expr, reached: Bit) -> T
     Ok(sum.unwrap_or_else(|| unknown(translator, names.spelling(expr), bounds)))
 }
 
-/// What the solver has found out about one transition: whether its guard can be false or true, and whether each branch
-/// can be taken. The arrays have the entry for false first.
+/// What the solver has found out about one transition of an automaton: whether its guard can be false or true, and
+/// whether its `failure` branch (for a false guard) and its `success` branch (for a true one) can ever be taken. The
+/// arrays have the entry for false first.
 struct Outcomes<'a> {
     transition: &'a Transition,
     /// Whether the guard can be false, at index 0, and whether it can be true, at index 1.
@@ -253,8 +261,9 @@ pub fn check(
     Ok(())
 }
 
-/// Asks the solver whether the guard of `transition` can be false or true, and which of its branches can be taken.
-/// `is_left` is the condition that no earlier transition has taken the event, and is updated for the next transition.
+/// Asks the solver whether the guard of `transition` can be false or true, and whether its `failure` and `success`
+/// branches can be taken. A state's transitions are tried in order, so `is_left` is the condition that no earlier one
+/// has consumed the event. It is updated for the next transition.
 fn analyse<'a>(
     translator: &mut GuardTranslator<'a>,
     transition: &'a Transition,
@@ -306,7 +315,8 @@ fn one_sided(property: &Property, outcomes: &Outcomes, noun: &str) -> Option<Fin
     Some(Finding::new(kind, diagnostic))
 }
 
-/// The finding for a branch that its guard allows, but that an earlier transition always pre-empts.
+/// The lint warning, if any, for a transition whose `success` or `failure` branch is never taken although its guard
+/// allows it, because an earlier transition of the same state always consumes the event first.
 fn shadowed(property: &Property, outcomes: &Outcomes) -> Option<Finding> {
     let mut sides = outcomes.transition.branches().map(|(outcome, _)| usize::from(outcome));
     let side = sides.find(|&side| outcomes.is_possible[side] && !outcomes.is_taken[side])?;
@@ -325,8 +335,9 @@ fn shadowed(property: &Property, outcomes: &Outcomes) -> Option<Finding> {
     Some(Finding::new(FindingKind::ShadowedTransition, diagnostic.help(help)))
 }
 
-/// The lint warnings for an automaton that was generated from a pattern, an invariant or a contract. That copies the
-/// user's guards into several transitions, so a warning is given only if it is true of all copies of a guard.
+/// The lint warnings about constant or redundant conditions, for a property whose automaton was generated, as from an
+/// invariant or a function's contract. One condition that the user wrote can become the guard of several transitions,
+/// so a warning is given only if it is true of all those copies.
 fn in_generated(property: &Property, all: &[Outcomes]) -> Vec<Finding> {
     let mut written = HashMap::<Span, Outcomes>::new();
     for (guard, copy) in all.iter().filter_map(|copy| Some((copy.transition.guard.as_ref()?, copy))) {

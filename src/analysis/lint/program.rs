@@ -83,8 +83,9 @@ impl<'a> PropertyCheck<'a> {
         self.findings.push(Finding::new(kind, Diagnostic::new(&self.property.source, transition.event.span, message)));
     }
 
-    /// Checks that `transitions` can be resolved at each code address where the call, return or line `trigger` would be
-    /// probed. Returns `false` if the caller should report the event as absent from the program.
+    /// Checks that the program has the function or source line that the event `trigger` names, and that the values
+    /// which `transitions` read are available at each address where it would be probed. Returns `false` if the caller
+    /// should report the event as absent from the program.
     fn probe(&mut self, library: &mut ModuleCache, trigger: &Trigger, transitions: &[&Transition]) -> Result<bool> {
         let libraries = self.libraries;
         let found = match sites_of(library, libraries, self.property, &transitions[0].event) {
@@ -116,8 +117,9 @@ impl<'a> PropertyCheck<'a> {
         Ok(!found.is_empty() || trigger.function().is_some() && libraries.is_linked_statically())
     }
 
-    /// Checks `transitions`, which watch the variable `path`. `watched` holds the watchpoints so far, of which there
-    /// can be only a few. Returns `false` if the caller should report the event as absent.
+    /// Checks that the program's variable `path` exists and can be given a watchpoint, and that the values which
+    /// `transitions` read on an access to it are available. `watched` collects the watchpoints, as only a few can be
+    /// set at once. Returns `false` if the caller should report the variable as absent.
     fn watch(
         &mut self,
         path: &str,
@@ -202,7 +204,9 @@ impl<'a> PropertyCheck<'a> {
         Ok(())
     }
 
-    /// Records the types of what the guards of `event` read, and reports needed values that are optimised out.
+    /// Examines `event`, whose expressions have been resolved against the program's debug information. Records the type
+    /// of each value that its guards read, and warns about values that the property needs but the compiler has
+    /// optimised out.
     fn inspect(&mut self, event: &bound::BoundEvent) {
         let source = &self.property.source;
         for transition in &event.transitions {
@@ -248,7 +252,8 @@ fn conditions(guard: &Expr) -> Vec<&Expr> {
     }
 }
 
-/// Adds the values that `actions` need to `needed`. A value that is only printed does not count.
+/// Adds to `needed` the expressions that a transition's `actions` cannot run without, such as the right side of an
+/// assignment or the condition of an `if`. An expression that is only printed does not count.
 fn needed_by<'a>(actions: &'a [bound::BoundAction], needed: &mut Vec<&'a bound::Expr>) {
     for action in actions {
         match action {

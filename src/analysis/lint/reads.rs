@@ -34,7 +34,8 @@ impl Sort {
         }
     }
 
-    /// The narrowest sort that includes the values of both `self` and `other`.
+    /// The narrowest type that covers the values of both `self` and `other`. For example, integers in `0..=3` and in
+    /// `5..=9` give integers in `0..=9`.
     pub fn join(self, other: Sort) -> Sort {
         match (self, other) {
             (Sort::Integer(one), Sort::Integer(other)) => Sort::Integer(one.hull(other)),
@@ -63,7 +64,8 @@ pub struct Names<'a> {
     pub variables: &'a [Sort],
 }
 
-/// Whether `expr` takes its value from the program, the event or a variable, and does not compute it.
+/// Whether `expr` fetches a value, as a variable, an argument, `p->size` or `*p` does, rather than computing one, as `a
+/// + b` does.
 pub fn is_read(expr: &Expr) -> bool {
     use ExprKind::*;
     match &expr.kind {
@@ -103,16 +105,17 @@ fn parameter_spelling(parameters: &[Parameter], name: &str) -> String {
     let Parameter { value, declared, .. } = &parameters[position];
     let plain = |parameter: &Parameter| spelling(&parameter.value, &str::to_owned);
     let mut text = plain(&parameters[position]);
-    // If the parameter's expression uses earlier parameters, their definitions are part of its meaning.
+    // An event's parameter can be defined in terms of earlier ones. Their definitions are then appended to its
+    // canonical text, since equal texts must mean equal values.
     if earlier.iter().any(|other| value.names(&|name| *name == other.name.text)) {
         text.extend(earlier.iter().map(|other| format!(" {}={}:{:?}", other.name.text, plain(other), other.declared)));
     }
     declared.map_or(text.clone(), |declared| format!("{text}:{declared:?}"))
 }
 
-/// Groups the transitions of `state`, with their indices, so that those in one group compete for the same event and
-/// only the first that applies is taken. They have the same call, return or access as their event, and give the `slice
-/// on` keys the same values.
+/// Groups the transitions of `state`, with their indices, by the event that they react to. Within a group, only the
+/// first that applies is taken. Two transitions share a group if they name the same call, return or memory access, and
+/// compute the same `slice on` keys, which select the automaton's instance.
 pub fn competing_transitions<'a>(property: &Property, state: &'a State) -> Vec<Vec<(usize, &'a Transition)>> {
     let mut groups = IndexMap::<_, Vec<_>>::new();
     for (number, transition) in state.transitions.iter().enumerate() {
@@ -174,8 +177,9 @@ impl Names<'_> {
         }
     }
 
-    /// The type of `expr`, a value that is read from the program. It is the type that the event's parameter is declared
-    /// with, or what the debug information says if that is `int` or absent.
+    /// The type of `expr`, a value that is read from the monitored program. If `expr` is an event's parameter that the
+    /// property declares with a type other than `int`, that type is used. Otherwise the type from the debug information
+    /// is preferred.
     fn sort_of_read(&self, expr: &Expr) -> Sort {
         let guard = self.transition.guard.as_ref();
         let described =

@@ -13,8 +13,8 @@ use crate::base::interval::Interval;
 use crate::base::source::Source;
 use crate::lang::ir::{BinaryOp, Expr, ExprKind, Spec, UnaryOp};
 
-/// The longest sequence that the search for undefined expressions models. It also limits the unrolling of a quantifier
-/// whose range has no fixed size.
+/// The most elements that an array has when `lint` searches symbolically for undefined expressions, such as an index
+/// out of bounds. It also limits the unrolling of a quantifier whose number of iterations is not fixed.
 pub const MAX_LENGTH: usize = 4;
 
 /// The symbolic state for executing one path through a property's automaton, or one call of a `spec` function: the
@@ -28,7 +28,8 @@ pub struct Run<'a> {
     pub variables: Vec<Option<Integer>>,
     /// The range to which every new unknown of the solver is limited, in addition to the range of its type.
     pub domain: Interval,
-    /// The condition that the unknowns are within their bounds.
+    /// The constraint that each of the solver's unknowns lies within its range of values, such as 0 to 255 for a byte.
+    /// Queries must assume it.
     pub assumed: Bit,
     /// The symbolic memory that has been read at the current event. The key is a read's canonical text without its
     /// indices, so that `xs[i]` and `xs[j]` are in one list and can alias.
@@ -38,9 +39,11 @@ pub struct Run<'a> {
     pub keys: HashMap<String, Integer>,
     /// The values that have been read at the current event, which a warning shows as its example.
     pub shown: Vec<ShownRead>,
-    /// Whether the event is taken to be the return of a call that changed nothing, so that `old(x)` equals `x`.
+    /// Whether symbolic execution assumes that the returning function has changed no memory, so that `old(x)`, the
+    /// value of `x` at the call, equals `x`.
     pub is_unchanged: bool,
-    /// The string literals, which are numbered to tell them apart.
+    /// The string literals seen so far. The solver knows only integers, so each string is represented by its index
+    /// here.
     texts: Interner<String>,
 }
 
@@ -162,9 +165,9 @@ impl World for Run<'_> {
             ExprKind::Sequence(start, length, declared) => {
                 (place(runner, start, reached)?, runner.value(length, reached)?, Sort::declared(*declared))
             }
-            // The array's real length is not known here. A called function that asks for a length with `#` is meant to
-            // work with any, so it gets an unknown one. Any other function may rely on the real length, so its call is
-            // not analysed.
+            // The real length of this array in the program is unknown. If the array is passed to a function that takes
+            // a length with `#`, as in `#xs`, any length should work, so a symbolic one is used. A function without `#`
+            // may rely on the real length, so its call is not analysed.
             _ if callee.is_none_or(|spec| spec.body.any(&|part| matches!(part.kind, ExprKind::Length(_)))) => {
                 let array = place(runner, expr, reached)?;
                 let length = load(runner, &array.clone().then(".#", None), Interval::new(1, MAX_LENGTH as i128));
@@ -208,8 +211,8 @@ fn read(runner: &mut Runner, expr: &Expr, reached: Bit) -> Translation<Integer> 
     let is_key = is_parameter && names.is_some_and(|names| names.property.slice.iter().any(|key| key.text == text));
     let (value, place) = match (names.and_then(|names| names.variable(expr)), &expr.kind) {
         (Some(variable), _) => (runner.world.variables[variable].clone(), None),
-        // A name such as `Red` is probably an enum's constant. That has one value, which is not known here, so it must
-        // not become an unknown.
+        // A capitalised name such as `Red` is probably an enum constant. The solver must not be free to pick its value,
+        // and its real value is not known here, so it is left unmodelled.
         (None, ExprKind::Name(name)) if !is_parameter && is_like_a_constant(name) => (None, None),
         _ if is_key => {
             let key = runner.world.keys.get(text).cloned().unwrap_or_else(|| unknown(runner, bounds));
@@ -242,9 +245,9 @@ fn place(runner: &mut Runner, expr: &Expr, reached: Bit) -> Translation<Location
         ExprKind::Old(inner) if runner.world.is_unchanged => place(runner, inner, reached)?,
         ExprKind::Field(base, field) => place(runner, base, reached)?.then(&format!(".{}", field.text), None),
         _ => {
-            // Memory is keyed by an expression's text, which does not say what value a quantifier's variable or a
-            // function's parameter has. Two different reads could be mistaken for one, so the analysis of this path
-            // ends here.
+            // Symbolic memory is keyed by an expression's text. If the text uses a quantifier's variable or a
+            // function's parameter, it can mean a different address each time, and two reads could be mistaken for one.
+            // So the analysis of this path ends here.
             if expr.mentions(&|_| true) {
                 runner.give_up(expr.span, reached);
             }

@@ -19,8 +19,8 @@ pub fn unbound_slice_names(property: &Property) -> Vec<Finding> {
     property.slice.iter().filter(|name| !bound.contains(name.text.as_str())).map(finding).collect()
 }
 
-/// Reports the states that no instance can enter, and a property that therefore can never be violated. The branches in
-/// `dead` are known never to be taken.
+/// Warns about unreachable states in the automaton of `property`, and about a property that can never be violated
+/// because it reaches no non-accepting state. `dead` holds the edges that are already known never to be taken.
 pub fn reachability(property: &Property, dead: &HashSet<BranchId>) -> Vec<Finding> {
     let mut entered = vec![false; property.states.len()];
     let mut open = vec![0];

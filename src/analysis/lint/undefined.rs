@@ -20,8 +20,8 @@ use crate::lang::ir::{Action, Dispatch, Expr, ExprKind, Property, Spec, Trigger}
 /// The most paths into one state of the automaton that symbolic execution goes on from. The limit ends the search where
 /// the automaton has loops.
 const MAX_VISITS: usize = 12;
-/// The values that count as modest. Any sum overflows if its operands are large enough, so an overflow is reported only
-/// if modest values cause it.
+/// The operand values for which `lint` warns about an overflow. Any sum overflows if its operands are large enough, so
+/// an overflow is reported only if signed 16-bit values can cause it.
 const MODEST: Interval = Interval::of_bits(16, true);
 
 /// One event on a symbolically executed path through the automaton, with the values that were read at it. A warning's
@@ -166,8 +166,8 @@ impl<'a> Explorer<'a> {
         Ok(successors)
     }
 
-    /// If `trigger` is a function's return, the condition that the assertions at its call held, such as a `requires`.
-    /// Otherwise the condition is true.
+    /// The condition that a function's preconditions (`requires`) held when it was called, which may be assumed at its
+    /// return, `trigger`. For any other kind of event, the condition is simply true.
     fn preconditions(&mut self, names: Names<'a>, trigger: &Trigger) -> Translation<Bit> {
         let runner = &mut self.runner;
         let mut holds = Bit::TRUE;
@@ -224,9 +224,9 @@ impl<'a> Explorer<'a> {
         Ok(())
     }
 
-    /// Warns about each way in which the guard or actions that were just symbolically executed can be undefined. The
-    /// warning's example is the events `before`, and then one on `trigger`. Returns the condition that the evaluation
-    /// succeeds.
+    /// Warns about each way in which the guard or actions that were just symbolically executed can be undefined, as by
+    /// a division by zero. Each warning shows an example run: the events `before`, and then the current event,
+    /// `trigger`. Returns the condition that the evaluation succeeds.
     fn examine(&mut self, before: &[RunEvent<'a>], trigger: Option<&'a Trigger>) -> Translation<Bit> {
         let Evaluation { mut failures, is_defined } = self.runner.finish();
         failures.retain(|failure| failure.hazard.is_some() && !self.reported.contains(&failure.term));

@@ -31,8 +31,8 @@ pub fn unused(property: &Property) -> Vec<Finding> {
     unused.map(finding).collect()
 }
 
-/// The sort of each variable, which covers its initial value and all that is assigned to it. This is a flow-insensitive
-/// interval analysis, with widening.
+/// Infers the type of each variable of `property`, with bounds for an integer, from its initial value and all that is
+/// assigned to it. This is a flow-insensitive interval analysis, with widening.
 pub fn sorts(property: &Property, types: &Types) -> Vec<Sort> {
     let Some(transition) = property.transitions().next() else { return Vec::new() };
     let mut sorts = Vec::new();

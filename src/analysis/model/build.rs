@@ -16,7 +16,8 @@ use crate::lang::model::{Machine, Model, RangeExpr};
 
 const MAX_COMPONENTS: usize = 1024;
 const MAX_BUFFER: i64 = 64;
-/// The most distinct messages that a channel can carry, and the most combinations of choices in one transition.
+/// The most distinct messages that a model's channel can carry, and the most combinations of values that one transition
+/// can pick nondeterministically with `choose`. Both are enumerated explicitly.
 const MAX_ALTERNATIVES: usize = 1 << 16;
 
 impl System {
@@ -177,7 +178,9 @@ impl Builder<'_> {
         Ok(range)
     }
 
-    /// Evaluates `intervals`, and refuses them if they have too many combinations. `noun` names those in the message.
+    /// Evaluates the bounds of `intervals`, the ranges of a message's fields or of a transition's nondeterministic
+    /// choices. Fails if their Cartesian product is too large to enumerate. `noun` is "messages" or "choices", for the
+    /// error.
     fn alternatives<'i>(
         &mut self,
         intervals: impl Iterator<Item = &'i RangeExpr>,

@@ -5,8 +5,9 @@ use crate::analysis::verify::{Answer, Observer, Trace, Verifier, label};
 use crate::automata::State;
 use crate::lang::model::Invariant;
 
-/// Follows the model checker's search, and looks for a broken invariant of the model. Its own state is 0, or `n + 1` if
-/// the latest step has broken invariant `n`, one that is declared to hold `after` that step.
+/// Runs alongside the model checker's search, and looks for a broken invariant of the model. Some invariants need to
+/// hold only after certain transitions, as in `invariant balanced after sell`. So it has a state of its own: `n + 1` if
+/// the latest transition has broken such an invariant, number `n`, and otherwise 0.
 struct Invariants<'a> {
     lowered: &'a Lowered<'a>,
 }
@@ -58,7 +59,8 @@ impl Invariants<'_> {
     }
 }
 
-/// Whether `invariant` must be checked after a transition with `label`, because its `after` list has that label's name.
+/// Whether `invariant` must be checked after a transition with `label`. For example, `invariant balanced after sell` is
+/// due after the label `sell(2)`.
 fn is_due(invariant: &Invariant, label: &str) -> bool {
     invariant.after.iter().any(|step| step.text == label::name(label))
 }

@@ -44,11 +44,12 @@ impl System {
         Ok(Lowered { system: self, network: Network { components, rendezvous: Rendezvous::Ccs }, locals })
     }
 
-    /// Builds an automaton that blocks the sends and receives for which no other component has the matching operation.
+    /// Builds an automaton that never moves, and exists to block each send or receive that no other component can
+    /// match.
     ///
-    /// The model checker pairs a send `a` with a receive `-a`, but lets a label be taken alone if no other automaton
-    /// has its counterpart. So this automaton has those counterparts in its alphabet, and never moves. Its alphabet
-    /// also has the steps that the model declares but can never take, so that the checks know their names.
+    /// The model checker pairs a send `a` with a receive `-a`, but lets either happen alone if no other automaton has
+    /// its counterpart in its alphabet. So this automaton's alphabet has the missing counterparts. It also has the
+    /// labels that the model declares but can never take, so that checks can refer to them.
     fn silent_partner(&self, components: &[Component]) -> Component {
         let mut owners = HashMap::<&str, Vec<usize>>::new();
         for (number, component) in components.iter().enumerate() {
@@ -75,7 +76,8 @@ impl System {
     }
 }
 
-/// The chain of queues that buffers the channel `name`, for the messages that some of `components` may send.
+/// Models the buffer of the channel `name` as a chain of automata, each a short FIFO queue, which together hold
+/// `capacity` messages. They handle only the messages that one of `components` may send.
 fn buffer(name: &str, capacity: usize, components: &[Component]) -> Result<Vec<Component>, OutOfMemory> {
     let entrance = format!("{name}.send");
     let exit = format!("{name}.receive");
@@ -129,8 +131,8 @@ impl Lowered<'_> {
         !label.starts_with(PRIVATE)
     }
 
-    /// The value of the model variable or state test with the model-wide number `cell`, when the components' automata
-    /// are in `states`. `Family` explains the numbering.
+    /// Reads a variable of the model, or a test of whether a component is in a given state (0 or 1), when the
+    /// components' automata are in `states`. `cell` says which, in the model-wide numbering that `Family` explains.
     pub(super) fn cell(&self, cell: usize, states: &[State]) -> i64 {
         let CellOwner { family, member, copy } = self.system.locate(cell);
         let family = &self.system.families[family];

@@ -37,10 +37,10 @@ pub struct System {
     constants: Vec<(String, i64)>,
     channels: Vec<Channel>,
     families: Vec<Family>,
-    /// The compiled expressions, by their spans.
+    /// The compiled form of each expression in the model file, keyed by the expression's source span.
     formulas: HashMap<Span, Formula>,
-    /// The model-wide numbers of the variables and state tests that the invariants may read. [`Family`] explains the
-    /// numbering.
+    /// What the model's invariants may read: components' variables, and tests of whether a component is in a given
+    /// state. Each is given by its number in the model-wide numbering that [`Family`] explains.
     watched: HashSet<usize>,
 }
 
@@ -75,8 +75,8 @@ struct Family {
     first_cell: usize,
 }
 
-/// What a model-wide variable number, as invariants use, refers to: which `component` declaration, which of its
-/// variables or state tests, and which copy of it.
+/// Identifies a value that a model's invariant reads, such as `worker[1].count`: the `component` declaration
+/// (`worker`), its variable or named state (`count`), and the copy of the component (1).
 struct CellOwner {
     family: usize,
     member: usize,
@@ -90,8 +90,8 @@ const INDEX: usize = 1;
 const VARIABLES: usize = 2;
 
 impl Machine {
-    /// The names that an invariant can write after `component.`: the variables and then the states, in the order in
-    /// which they are numbered.
+    /// The names that an invariant can write after this component's name and a dot, as in `shop.due`: first its
+    /// variables, and then its states. A name's position in this list is its number.
     fn members(&self) -> impl Iterator<Item = &str> + Clone {
         let variables = self.variables.iter().map(|variable| &variable.name);
         variables.chain(self.states.iter().map(|state| &state.name)).map(|name| name.text.as_str())
@@ -113,8 +113,9 @@ fn combinations(ranges: &[Range]) -> Vec<Vec<i64>> {
     })
 }
 
-/// The name of the step that `interaction` makes, or `None` if it is internal. The steps on a buffered channel are
-/// `name.send` and `name.receive`.
+/// The name in the label of a model's transition that performs `interaction`: the name of its event or channel, or
+/// `None` if it is internal. On a buffered channel `c`, sending and receiving are separate transitions, `c.send` and
+/// `c.receive`.
 fn step_name(model: &Model, channels: &[Channel], interaction: &Interaction) -> Option<String> {
     let (channel, end) = match interaction {
         Interaction::Internal => return None,
@@ -132,8 +133,8 @@ fn step_names<'a>(model: &'a Model, channels: &'a [Channel]) -> impl Iterator<It
 }
 
 impl System {
-    /// Each running component of the model. A declaration with an index has several copies, so each comes as its
-    /// declaration, the `Family` of those copies, and its number among them.
+    /// Iterates over the model's components, such as `worker[0]` and `worker[1]`. Each comes as its declaration, the
+    /// `Family` that describes all copies of that declaration, and its own number among those copies.
     fn components(&self) -> impl Iterator<Item = (&Machine, &Family, usize)> {
         let families = self.model.machines.iter().zip(&self.families);
         families.flat_map(|(machine, family)| (0..family.initial.len()).map(move |copy| (machine, family, copy)))
@@ -146,7 +147,8 @@ impl System {
         CellOwner { family, member: offset / copies, copy: offset % copies }
     }
 
-    /// The index of the component that has the variable or state test with the model-wide number `cell`.
+    /// The index of the model's component to which `cell` belongs. A cell is the model-wide number of one component's
+    /// variable, or of a test of whether that component is in a given state.
     fn owner(&self, cell: usize) -> usize {
         let CellOwner { family, copy, .. } = self.locate(cell);
         self.families[family].first_component + copy

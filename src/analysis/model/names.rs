@@ -11,8 +11,9 @@ use crate::lang::model::{Machine, Model, ModelBranch};
 pub enum Within<'a> {
     /// The expression can use only constants.
     Nothing,
-    /// The expression is inside a component. It can use the component's index, as many of its first variables as the
-    /// number says, and the names that the given transition chooses or receives, if there is one.
+    /// The expression is inside the given component of the model, and can use that component's index and its first `n`
+    /// variables, where `n` is the second field. If it is inside a transition, the third field, it can also use the
+    /// values which that transition chooses or receives.
     Component(&'a Machine, usize, Option<&'a ModelBranch>),
     /// The expression can read the variables and states of all components.
     Invariant,

@@ -28,7 +28,8 @@ struct Offer<'a> {
     choice: Vec<i64>,
 }
 
-/// One option of the Promela process's `do` loop. `titles` go into a comment.
+/// One option (`:: guards -> statements`) of the `do` loop in the generated Promela program. `titles` say which
+/// transitions of the model it stands for, and are written as a comment.
 #[derive(Clone, Default)]
 struct Alternative {
     titles: Vec<String>,
@@ -168,9 +169,10 @@ impl System {
         Ok(all)
     }
 
-    /// The options of the Promela `do` loop for `offer`, one transition of a component. The first fails an assertion if
-    /// the guard or an argument can be undefined, and the others take the transition. An unbuffered send and its
-    /// receive are one option, which is made for the send, once for each receiver among `offers`.
+    /// Translates `offer`, one transition of a model's component, to options of the Promela `do` loop. Returns an
+    /// option that fails an assertion where the guard or an argument is undefined, if that can happen, and the options
+    /// that take the transition. An unbuffered send gets one option for each matching receive in `offers`, and an
+    /// unbuffered receive gets none of its own.
     fn steps_from(
         &self,
         offer: &Offer,

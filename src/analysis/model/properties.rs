@@ -21,13 +21,14 @@ use crate::check::replay::{Branching, EventUse, TypedArgument, TypedArguments, T
 use crate::check::verdicts::rules::required_triggers;
 use crate::lang::ir::Property;
 
-/// The special state that the properties have in the model checker's search once one is violated. Their ordinary states
-/// are numbered by [`Branching`].
+/// The model checker runs all the properties as one automaton, whose ordinary states are numbered by [`Branching`].
+/// This reserved state number means that a property has been violated.
 const VIOLATED: State = State::MAX;
-/// The special state that the properties have in the model checker's search after a transition that could not be
-/// checked, as when a value was missing or memory ran out.
+/// A reserved state number for the automaton that runs the properties during model checking. It means that a transition
+/// of the model could not be checked, as when a value was missing or memory ran out.
 const FAILED: State = State::MAX - 1;
-/// The bytes that one entry of [`Search::steps`] is taken to need.
+/// The estimated size of one entry in [`Search::steps`], the cache of the properties' state transitions. It is counted
+/// against the memory limit.
 const STEP_BYTES: usize = 32;
 
 /// The error that makes the verdict `unknown`, with the reason why a check could give no answer.
@@ -49,8 +50,9 @@ pub struct PropertyCounterexample {
     pub is_at_exit: bool,
 }
 
-/// What the properties need from a model's events of one name: the parameters, the model variables that they read, and
-/// whether they also handle the event's return.
+/// The data that must accompany one kind of event, such as `push`, when a model's transition is fed to the properties:
+/// the parameters that they declare, and the model's variables that they read. Also whether they handle the event's
+/// return.
 struct Wanted {
     parameters: Vec<Column>,
     reads: Vec<CellRead>,
@@ -63,11 +65,13 @@ struct CellRead {
     /// the property.
     text: String,
     cell: usize,
-    /// Whether it is `old(...)`, which reads the value from before the step.
+    /// Whether the expression is `old(x)`, which reads the variable as it was before the model's transition, rather
+    /// than after it.
     is_old: bool,
 }
 
-/// A `write` event of a property, and the variable of a model that it is about.
+/// Links a property's event `write x` to the variable `x` of the model under verification, so that a transition which
+/// changes the variable produces the event.
 struct CellWrite {
     event: String,
     cell: usize,
@@ -94,7 +98,7 @@ struct Search {
     events: Interner<Vec<TypedEvent>>,
     /// A cache of the properties' next state, keyed by their present state and the index of a list in `events`.
     steps: HashMap<(State, usize), State>,
-    /// The bytes that `events` and `steps` take.
+    /// The memory, in bytes, that the interned event lists in `events` and the transition cache `steps` take.
     size: usize,
     /// The error from the first transition that could not be checked, which put the properties in the state [`FAILED`].
     failure: Option<anyhow::Error>,
@@ -193,8 +197,8 @@ impl<'a> Properties<'a> {
                 Some(CellRead { cell: cell_called(old.unwrap_or(&text))?, is_old: old.is_some(), text })
             };
             let reads = Vec::from_iter(others.into_iter().filter_map(read));
-            // If a property also reads model variables at this event, all the event's values are passed by name. A
-            // parameter's name must then stand for the same position in every transition.
+            // Values are passed to an event by name, not by position, if a property also reads the model's variables
+            // there. So it is then an error if one transition declares `push(a, b)` and another `push(b, a)`.
             let is_ambiguous =
                 |one: &&Column| parameters.iter().any(|other| other.name == one.name && other.position != one.position);
             if !reads.is_empty()
@@ -250,8 +254,9 @@ impl<'a> Properties<'a> {
             bail!(Unknown(format!("`{property}` needs `{name}`; add it to the design, or write `optional event`")));
         }
         for (number, property) in self.properties.iter().enumerate() {
-            // A property whose events the model does have simply holds, even if its automaton never took a transition,
-            // as a `never` pattern may not. Only one that shares no event with the model was not really checked.
+            // A property whose automaton never moved may still hold for a good reason: one that forbids a sequence of
+            // events need not move. It counts as unchecked only if, in addition, none of its events is a transition of
+            // the model.
             let mut transitions = property.states.iter().flat_map(|state| &state.transitions);
             let meets_a_step = transitions.any(|transition| names.contains(&*name_in_trace(&transition.event.trigger)));
             if !meets_a_step && !search.branching.has_moved(number) {
@@ -277,7 +282,8 @@ impl<'a> Properties<'a> {
         events
     }
 
-    /// The events of `trace` as a file for `replay`, which ends with an exit if `has_exit`.
+    /// Writes the events of `trace`, an execution of the model, as JSON lines that the `replay` command can read. If
+    /// `has_exit` is set, a last line says that the program exited.
     pub fn json_lines(&self, trace: &Trace, has_exit: bool) -> String {
         let mut lines: String = self.events_of(trace).iter().map(json_line).collect();
         if has_exit {

@@ -106,7 +106,8 @@ fn symbol_and_bounds(operator: BinaryOp, left: Interval, right: Interval) -> (&'
         BitOr => ("|", bits()),
         BitXor => ("^", bits()),
         ShiftLeft => ("<<", up_to(magnitude.max(1) << right.high.clamp(0, 32))),
-        // A count of 32 or more has no meaning in 32 bits. These bounds make `Translator::checked` refuse the term.
+        // Promela's integers have 32 bits, so a shift by 32 or more has no meaning. If the count can be that large, the
+        // result gets bounds beyond 32 bits, which makes `Translator::checked` refuse the expression.
         ShiftRight => (">>", up_to(if right.high < 32 { magnitude } else { 1 << 32 })),
     }
 }
@@ -173,8 +174,8 @@ impl Translator<'_> {
         Diagnostic::new(&self.system.model.source, expr.span, format!("this cannot be written in Promela: {why}"))
     }
 
-    /// Unrolls a quantifier, which Promela lacks, with a copy of its body for every value that the bounds could allow.
-    /// Each copy counts only if the quantifier's range holds for that value.
+    /// Translates a quantifier to Promela, which has none, by repeating its body for every value that its variable
+    /// could have. Each copy counts only if the quantifier's condition, such as `0 <= i < n`, holds for that value.
     fn unroll(&self, expr: &Expr, quantified: &Quantified) -> Result<Term, Diagnostic> {
         let (operator, neutral) = match quantified.quantifier {
             Quantifier::Forall => (BinaryOp::BitAnd, 1),

@@ -13,8 +13,9 @@ use crate::lang::model::{Interaction, Machine, ModelBranch};
 /// The label of the only transition that a component takes after an error, such as a value out of range or a division
 /// by zero. The model checker finds such errors by searching for this label.
 pub const FAULT: &str = "\nfault";
-/// The number of rounds in which a channel's set of messages may grow. After that it is widened to all that the channel
-/// can carry, since a counter that is sent back and forth would add only one message in each round.
+/// The messages that each channel of a model can carry are found by fixed-point iteration. Once a channel's set has
+/// grown in this many rounds, it is widened to every message that its declaration allows. Otherwise a counter that is
+/// sent back and forth would add only one message in each round.
 const MAX_GROWTHS: usize = 4;
 const STATES_PER_REPORT: usize = 1 << 12;
 
@@ -157,11 +158,12 @@ impl Explorer<'_> {
         Ok(Unfolded { component: Component::new(self.name, explored.lts), locals: explored.states })
     }
 
-    /// Adds the successor by the transition `step` to `next`, if its guard allows. `parts` are the component's state
-    /// and variables, the values picked by `choose`, and the received message.
+    /// Tries the transition `step` of a model's component, and adds the resulting state to `next` if the guard holds.
+    /// `parts` are the component's state and variables, the values that the transition picks with `choose`, and the
+    /// message that it receives.
     ///
-    /// An error in the guard or in an argument, such as a division by zero, replaces the transition's label with
-    /// [`FAULT`]. A receive keeps its label, because its error happens only if that message is really sent.
+    /// If the guard or an argument is undefined, as by a division by zero, the edge gets the error label [`FAULT`]. A
+    /// receive keeps its own label, because its error happens only if that message is really sent.
     fn attempt(
         &self,
         step: &ModelBranch,

@@ -5,7 +5,8 @@ use super::polynomial::{Integer, Solver};
 use crate::base::interval::Interval;
 
 impl Solver {
-    /// The exact sum of the values whose conditions hold, and the condition that it fits the language's integers.
+    /// Symbolically adds up those `values` whose paired condition holds. Returns the exact sum, and the condition that
+    /// it does not overflow the property language's 64-bit integers.
     pub(super) fn sum(&mut self, values: &[(Integer, Bit)]) -> (Integer, Bit) {
         let mut addends = Vec::new();
         for (value, condition) in values {
@@ -23,7 +24,8 @@ impl Solver {
         self.checked(sum)
     }
 
-    /// The exact product of the values whose conditions hold, and the condition that it fits the language's integers.
+    /// Symbolically multiplies those `values` whose paired condition holds. Returns the exact product, and the
+    /// condition that it does not overflow the property language's 64-bit integers.
     pub(super) fn product(&mut self, values: &[(Integer, Bit)]) -> (Integer, Bit) {
         let one = Integer::constant(1);
         let factors: Vec<_> = values.iter().map(|(value, condition)| self.choice(*condition, value, &one)).collect();

@@ -81,8 +81,8 @@ impl Gate {
     }
 }
 
-/// The set of unknowns that a bit depends on: unknown `n` sets bit `n % 64`. Only heuristics use the set, so it does no
-/// harm that two unknowns can share a bit.
+/// The set of the solver's integer unknowns that a circuit signal depends on, as a bit mask in which unknown `n` sets
+/// bit `n % 64`. Only heuristics use the set, so collisions do no harm.
 pub(super) type Support = u64;
 
 pub struct Circuit {

@@ -32,7 +32,8 @@ struct Cases {
     /// For each operand of the maximum or minimum: the polynomial with that operand in its place, and the condition
     /// under which the operand takes part.
     each: Vec<(Integer, Bit)>,
-    /// Whether the polynomial equals the greatest of `each`, and not the least.
+    /// Whether the polynomial equals the maximum of the values in `each`, rather than their minimum. For example, `c -
+    /// max(a, b)` is the minimum of `c - a` and `c - b`.
     is_greatest: bool,
 }
 
@@ -66,9 +67,9 @@ impl Solver {
         let atoms_before = self.atom_count();
         let kept = bounds.clamped(Interval::INTEGERS.times(Interval::point(sign)));
         let result = self.atom(&word, kept);
-        // The result is recorded as a maximum or minimum of `values` only if it is a new polynomial variable, since an
-        // older one could occur in `values` itself. Nor is it recorded if its bounds were clamped, as it then need not
-        // equal any of `values`.
+        // Remember that the result is the maximum or minimum of `values`, so that comparisons with it can be split into
+        // cases. That is unsafe if the solver reused an existing variable for the result, which could occur in `values`
+        // itself. It is also unsafe if the result's bounds were clamped, as it then need not equal any of `values`.
         if self.atom_count() > atoms_before && kept == bounds {
             if has_any != Bit::TRUE {
                 values.push((first, !has_any));
@@ -101,9 +102,10 @@ impl Solver {
         count
     }
 
-    /// Splits `integer` into a case for each operand of one maximum or minimum in it, to decide `integer >= 0`. A split
-    /// whose cases must all hold is preferred, since each of those cases can then pick a different operand of the
-    /// remaining maxima and minima.
+    /// Picks one maximum or minimum in the polynomial `integer`, and splits the test `integer >= 0` into a case for
+    /// each of its operands. For example, `min(a, b) + c >= 0` needs both `a + c >= 0` and `b + c >= 0`. Such a
+    /// conjunction is preferred to a disjunction, since each of its cases can then be proved with a different operand
+    /// of the remaining maxima and minima.
     fn cases(&self, integer: &Integer) -> Option<Cases> {
         let found = integer.terms.iter().filter_map(|&term| {
             let extremum = self.extrema.get(&term.monomial)?;

@@ -56,8 +56,8 @@ impl Solver {
         (result, hazards)
     }
 
-    /// The quotient or the remainder, and the condition that it does not overflow. A constant divisor that divides
-    /// every coefficient needs no gates.
+    /// The symbolic quotient or remainder, as `operator` says, and the condition that it does not overflow. An exact
+    /// division of a polynomial by a constant, such as `(4*x + 2) / 2`, needs no divider circuit.
     fn division(&mut self, operator: BinaryOp, dividend: &Integer, divisor: &Integer) -> (Integer, Bit) {
         let is_quotient = operator == BinaryOp::Divide;
         if let Some(by) = divisor.as_constant().filter(|&by| by != 0)

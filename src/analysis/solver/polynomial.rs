@@ -22,8 +22,8 @@ use crate::base::interval::Interval;
 
 /// A product with more terms than this is not multiplied out.
 const MAX_EXPANDED_TERMS: usize = 1024;
-/// The limit on an operand's weight, the sum of the greatest magnitudes of its polynomial's terms. With
-/// `MAX_PRODUCT_WEIGHT`, it keeps all coefficients and partial sums within `i128`.
+/// A polynomial whose weight, the sum of the greatest absolute values that its terms can have, exceeds this is replaced
+/// by a single variable. With `MAX_PRODUCT_WEIGHT`, that keeps all coefficients and partial sums within `i128`.
 const MAX_WEIGHT: i128 = 1 << 100;
 /// A product of two polynomials is multiplied out only if its weight, the sum of the greatest magnitudes of its terms,
 /// stays within this limit.
@@ -31,7 +31,7 @@ const MAX_PRODUCT_WEIGHT: i128 = 1 << 120;
 /// The memory that an entry of a hash table takes besides its contents.
 const ENTRY_BYTES: usize = 160;
 
-/// An index into [`Solver::monomials`].
+/// A product of variables, such as `x*y`, represented by its index in the interning table [`Solver::monomials`].
 pub(super) type Monomial = usize;
 /// The empty product, which is the monomial of a polynomial's constant term.
 pub(super) const ONE: Monomial = 0;
@@ -118,10 +118,11 @@ pub struct Solver {
     pub(super) indicators: FxHashMap<Support, Vec<Bit>>,
     /// For each condition that has been tested, the first condition that was proved equivalent to it, or else itself.
     pub(super) representatives: FxHashMap<Bit, Bit>,
-    /// For each polynomial variable that stands for a maximum or a minimum, the values of which it is that.
+    /// The operands of each `max(...)` or `min(...)` that the polynomials treat as a single variable, keyed by that
+    /// variable. They let a comparison with it be split into cases.
     pub(super) extrema: FxHashMap<Monomial, Rc<Extremum>>,
-    /// The addends of sums that have no negative addend. Such a sum is zero only if every addend is, which its normal
-    /// form no longer shows.
+    /// Maps the polynomial of a sum to its original addends, if none of them can be negative. The test `sum == 0` then
+    /// becomes a test that each addend is zero, which could not be recovered once like terms have been collected.
     pub(super) natural_sums: FxHashMap<Terms, Vec<Integer>>,
 }
 
@@ -270,7 +271,8 @@ impl Solver {
         Some(sum)
     }
 
-    /// The product of two of the language's integers, and the condition that it does not overflow.
+    /// The symbolic product of `left` and `right`, and the condition that it does not overflow the property language's
+    /// 64-bit integers.
     pub fn times(&mut self, left: &Integer, right: &Integer) -> (Integer, Bit) {
         let mut bounds = left.bounds.times(right.bounds);
         if left.terms == right.terms {

@@ -8,15 +8,17 @@ use crate::base::interval::Interval;
 use crate::base::source::Span;
 use crate::lang::ir::{BinaryOp, Bound, LoopLevel, Quantified, Quantifier, Side};
 
-/// The values that a loop's variable and bounds can have. The translation gives up on a range that goes beyond them.
+/// The values that a quantifier's variable and its bounds, such as `i` and `n` in `0 <= i < n`, may have when it is
+/// unrolled for the solver. Beyond them, the quantifier is treated as impossible to encode.
 const COUNTERS: Interval = Interval::SIGNED;
 /// If both ends of a quantifier's range lie within this many consecutive numbers, its body is unrolled once for each of
 /// those numbers. The quantifier's variable is then a constant in each copy, and so are the indices made from it.
 const NARROW: u128 = 64;
-/// The iteration at which the SAT solver is first asked whether a loop must have ended. It is asked again at each later
-/// power of two.
+/// When a quantifier with symbolic bounds is unrolled, the SAT solver is asked after this many iterations whether any
+/// further one is possible, so that unrolling can stop. It is asked again at each later power of two.
 const FIRST_EXIT_CHECK: u128 = 8;
-/// The memory that is charged for each copy of a quantifier's term, besides its polynomial.
+/// The bytes that are counted against the memory budget for each unrolled iteration of a quantifier, in addition to the
+/// size of the polynomial that the iteration yields.
 const VISIT_BYTES: usize = 256;
 
 /// A quantifier that is being unrolled.
@@ -28,7 +30,7 @@ struct Unrolling<'a> {
     visits: Vec<(Integer, Bit)>,
 }
 
-/// The first and the last value of a loop's variable.
+/// The symbolic first and last value of a quantifier's variable, such as `0` and `n - 1` for `0 <= i < n`.
 struct Ends {
     first: Integer,
     last: Integer,
@@ -66,10 +68,10 @@ impl<W: World> Translator<W> {
         Ok(result)
     }
 
-    /// Unrolls `steps`, the remaining levels of a quantifier's nest of loops and tests. `reached` is the condition that
-    /// the quantifier is evaluated at all, and `selected` the condition that the outer levels let the current values
-    /// through. Only `selected` goes into the result, so that equal quantifiers in different places give the same
-    /// gates.
+    /// Unrolls a quantifier, which has been lowered to nested loops and `if` tests. `steps` are the levels still to be
+    /// unrolled, outermost first. `reached` is the path condition of the whole quantifier, and `selected` the condition
+    /// that the enclosing loops and tests let this iteration run. Only `selected` goes into the result, so that equal
+    /// quantifiers in different places give the same gates.
     fn steps(
         &mut self,
         unrolling: &mut Unrolling,
@@ -100,8 +102,9 @@ impl<W: World> Translator<W> {
         Ok(())
     }
 
-    /// Evaluates the term for the current values of the variables. For `forall`, `exists` and `count`, the recorded
-    /// value is 1, and its condition says that this is a counterexample, a witness or a counted case.
+    /// Evaluates a quantifier's body for one unrolled iteration, and records the value in `unrolling` with the
+    /// condition under which it counts. `exists` and `count` record a 1 that counts where the body is true, and
+    /// `forall` a 1 that counts where it is false.
     fn visit(&mut self, unrolling: &mut Unrolling, here: Bit, selected: Bit) -> Translation<()> {
         let Quantified { quantifier, term, .. } = unrolling.quantified;
         let (value, condition) = match quantifier {
@@ -117,8 +120,8 @@ impl<W: World> Translator<W> {
         Ok(())
     }
 
-    /// The loop variable's value in iteration `count`, and the condition that it lies between `ends`. `None` if the
-    /// loop is over.
+    /// The value of a quantifier's variable in unrolled iteration number `count`, and the condition that it lies within
+    /// the symbolic bounds `ends`. `None` when unrolling should stop.
     fn next_value(&mut self, ends: &Ends, count: u128, span: Span, here: Bit) -> Translation<Option<(Integer, Bit)>> {
         self.solver.circuit.check()?;
         let hull = ends.first.bounds.hull(ends.last.bounds);
@@ -138,8 +141,9 @@ impl<W: World> Translator<W> {
         Ok(Some((value, self.solver.circuit.and(is_not_before, is_not_past))))
     }
 
-    /// The first and last value of a quantifier's loop variable. `cases` are the alternatives of a range with `or`,
-    /// each a list of bounds. The tightest bounds count within an alternative, and the widest among the alternatives.
+    /// The first and last value that a quantifier's variable can have. Its condition may be a disjunction, as in `0 <=
+    /// i < 3 or 5 <= i < 9`, which gives 0 and 8. `cases` has the bounds from each disjunct: these are intersected, and
+    /// the result spans all disjuncts.
     fn ends(&mut self, cases: &[Vec<Bound>], span: Span, here: Bit) -> Translation<Ends> {
         let mut firsts = Vec::new();
         let mut lasts = Vec::new();
@@ -156,8 +160,8 @@ impl<W: World> Translator<W> {
         Ok(Ends { first: self.solver.extremum(firsts, false), last: self.solver.extremum(lasts, true) })
     }
 
-    /// The most extreme value of the variable that `bound` allows. A division is rounded towards the inside of the
-    /// range.
+    /// The least or greatest value that `bound`, one inequality on a quantifier's variable, allows. A fraction is
+    /// rounded so that the inequality holds: `2*i <= 7` gives 3, and `2*i >= 7` gives 4.
     fn limit(&mut self, bound: &Bound, span: Span, here: Bit) -> Translation<Integer> {
         let terms = bound.terms.iter().map(|(factor, term)| Ok((*factor, self.value(term, here)?)));
         let terms = terms.collect::<Translation<Vec<_>>>()?;

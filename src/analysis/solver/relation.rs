@@ -85,7 +85,8 @@ impl Solver {
     }
 
     pub fn is_zero(&mut self, integer: &Integer) -> Bit {
-        // The entry is removed during the recursion, which would never end if an addend had the same terms as the sum.
+        // A sum of non-negative addends is zero only if each addend is. The sum is taken out of `natural_sums` while
+        // they are tested, or an addend with the same polynomial as the sum would recurse for ever.
         if let Some(addends) = self.natural_sums.remove(&integer.terms) {
             let zeros: Vec<_> = addends.iter().map(|addend| self.is_zero(addend)).collect();
             self.natural_sums.insert(integer.terms.clone(), addends);
@@ -129,11 +130,12 @@ impl Solver {
         (added, subtracted)
     }
 
-    /// Simplifies `integer` by replacing each group of its terms that a short SAT query proves constant by its value.
+    /// Simplifies the polynomial `integer` by grouping its terms by the unknowns that they depend on, and replacing
+    /// each group that a short SAT query proves constant by its value.
     ///
-    /// Two sums often agree element by element, for a reason that the polynomial normal form does not see. So the terms
-    /// of their difference are grouped by the unknowns in them, and each group is tried alone. If `merges` is set, a
-    /// group is first merged into the group that has all its unknowns, where there is exactly one such group.
+    /// This helps with the difference of two sums that agree element by element, for a reason that algebra alone does
+    /// not show. If `merges` is set, a group is first merged into another whose unknowns include its own, where there
+    /// is exactly one such group.
     fn without_constant_parts(&mut self, integer: &Integer, merges: bool) -> Integer {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for &term in integer.terms.iter().filter(|term| term.monomial != ONE) {
@@ -205,7 +207,8 @@ impl Solver {
         self.representative(condition.plain()).negated_if(condition.is_negated())
     }
 
-    /// As [`Solver::canonical`], for a `condition` that is not negated.
+    /// Returns an earlier condition that a short SAT query proves equivalent to `condition`, or else `condition`
+    /// itself, as in SAT sweeping. `condition` must not be negated, a case that [`Solver::canonical`] handles.
     fn representative(&mut self, condition: Bit) -> Bit {
         let support = self.circuit.support(&[condition]);
         if !(1..=LEMMA_UNKNOWNS).contains(&support.count_ones()) {
@@ -218,7 +221,8 @@ impl Solver {
         let at_zero = self.circuit.at_zero(&[&earlier[..], &[condition]].concat());
         let mut candidates = [Bit::FALSE].into_iter().chain(earlier.iter().copied());
         let same = candidates.find_map(|other| {
-            // One simulation, with all inputs zero, shows whether to test against `other` or against its negation.
+            // `condition` might be equivalent to `other` or to its negation. Their values with all circuit inputs at
+            // zero rule out one of the two, which saves a SAT query.
             let other = other.negated_if(at_zero.holds(other) != at_zero.holds(condition));
             let differ = self.circuit.xor(other, condition);
             self.is_lemma(!differ).then_some(other)
@@ -232,10 +236,12 @@ impl Solver {
 
 /// A polynomial in the form `divisor * terms + constant`.
 struct Reduced {
-    /// The terms that are not constant, divided by `divisor`.
+    /// The polynomial's non-constant terms, with their common factor `divisor` divided out: `2*x + 3*y` for `4*x + 6*y
+    /// + 1`.
     terms: Vec<Term>,
     constant: i128,
-    /// The greatest common divisor of the coefficients of those terms, and at least 1.
+    /// The greatest common divisor of the coefficients of the polynomial's non-constant terms, and at least 1. It is 2
+    /// for `4*x + 6*y + 1`.
     divisor: i128,
 }
 

@@ -11,7 +11,8 @@ use super::circuit::{Bit, Circuit, Gate};
 const VARIABLE_BYTES: usize = 256;
 const CLAUSE_BYTES: usize = 48;
 const LITERAL_BYTES: usize = 8;
-/// The number of gate evaluations in a truth table that take about as long as one conflict of the SAT solver.
+/// Evaluating this many gates, while enumerating a circuit's truth table, takes about as long as one conflict in the
+/// SAT solver. The ratio is used to divide the time between those two ways of deciding a query.
 const GATES_PER_CONFLICT: u64 = 1 << 15;
 /// The least number of conflicts that the SAT solver is allowed, before a query with few inputs is decided by its full
 /// truth table instead.

@@ -14,8 +14,8 @@ use super::sat::Model;
 /// one for each bit of a `u128`.
 const INNER_INPUTS: usize = 7;
 const MAX_INPUTS: usize = 28;
-/// The simulation counts through the inputs that do not fit in one `u128`. It checks the time limit whenever this bit
-/// of the counter changes, which is once in 256 rounds.
+/// A circuit's truth table is evaluated 128 rows at a time, with a counter that supplies the remaining inputs. The time
+/// limit is checked whenever this bit of the counter changes, which is once in 256 rounds.
 const CHECKED_INPUT: usize = 8;
 
 /// A gate of the circuit, prepared for the bit-parallel evaluation of its truth table.
@@ -24,8 +24,8 @@ struct SimulatedGate {
     /// For each operand, the index of the `u128` that holds its simulated values, and a mask to XOR that with, which is
     /// all ones for a negated operand.
     operands: [(usize, u128); 3],
-    /// The lowest bit of the simulation's input counter that the gate depends on. The gate is evaluated again only when
-    /// that bit changes, and a higher bit changes more rarely.
+    /// While the truth table is enumerated, a binary counter supplies some of the circuit's inputs. This is the lowest
+    /// counter bit that the gate depends on, so the gate is evaluated again only when that bit changes.
     level: usize,
 }
 
@@ -82,8 +82,9 @@ impl Circuit {
         Ok(None)
     }
 
-    /// The gates of `cone` in the order of simulation, with those that change most rarely first, and a map from a
-    /// gate's index in the circuit to its position in that order.
+    /// Orders the gates in `cone` for enumerating their truth table, during which the inputs `outer` run as a binary
+    /// counter. Gates whose inputs change most rarely come first, so that each round re-evaluates only a suffix. Also
+    /// returns a map from a gate's index in the circuit to its position in that order.
     fn schedule(&self, cone: &[usize], outer: &[usize]) -> (Vec<SimulatedGate>, FxHashMap<usize, usize>) {
         let mut levels: FxHashMap<usize, usize> = outer.iter().copied().zip(0..).collect();
         for &gate in cone {

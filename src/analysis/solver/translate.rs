@@ -47,8 +47,8 @@ pub struct Evaluation {
 #[derive(Clone, Copy, Debug)]
 pub enum Stop {
     Exhausted(Exhausted),
-    /// The analysis, through its [`World`], asks for a case split on its unknown with this number, and for the
-    /// expression to be translated again in each case.
+    /// The analysis that supplies the expression's inputs (its [`World`]) wants a case split on the input with this
+    /// number, as when it is an array index. The caller should translate the expression again for each case.
     Split(usize),
 }
 

@@ -22,7 +22,8 @@ const COST_TOLERANCE: f64 = 0.7;
 /// The subsystems that have been composed and minimised may hold `1 / HELD_SHARE` of the memory. The rest is for the
 /// final search of their product.
 const HELD_SHARE: usize = 4;
-/// The number of states that a subset construction may have, however small the budget.
+/// Minimising an automaton by its traces first makes it deterministic, by the subset construction, which can blow up.
+/// The construction is allowed this many states however small the memory budget is.
 const MIN_SUBSETS: usize = 256;
 /// The most states of an interface, a small automaton that stands in for a subsystem's neighbour while the subsystem is
 /// composed. A larger one is likely to multiply the subsystem's states by more than it saves.
@@ -37,8 +38,8 @@ pub enum Preserve {
 }
 
 pub struct Hierarchy<'a> {
-    /// The automata that the system currently consists of, each an original component or a minimised product of
-    /// several. Each is under a number that is never used again.
+    /// The automata that the system under verification currently consists of, each an original component or a minimised
+    /// product of several. The keys are ids that are never reused.
     parts: BTreeMap<usize, Rc<Part>>,
     next_number: usize,
     /// For each event, the numbers of the subsystems in `parts` that synchronise on it.
@@ -139,9 +140,9 @@ impl<'a> Hierarchy<'a> {
         }
     }
 
-    /// The groups of subsystems that are worth composing next, each with its estimated cost, cheapest first. A group
-    /// qualifies if some event occurs only within it, and so could be hidden. It is cheap if its product cannot be
-    /// large, and if it hides a large share of its events.
+    /// The groups of automata that the compositional model checker could next replace by their minimised product, each
+    /// with its estimated cost, cheapest first. A group qualifies if some event occurs only within it, and so could be
+    /// hidden. It is cheap if its product cannot be large, and if it hides a large share of its events.
     fn candidates(&self) -> Vec<(f64, Vec<usize>)> {
         let mut hidden: BTreeMap<&[usize], usize> = BTreeMap::new();
         for (owners, _) in
@@ -159,8 +160,8 @@ impl<'a> Hierarchy<'a> {
         let mut candidates: Vec<_> =
             hidden.into_iter().map(|(group, count)| (cost(group, count), group.to_vec())).collect();
         if candidates.is_empty() {
-            // Composing no group would let an event be hidden. Composing pairs of subsystems may still shrink them, if
-            // few of their events are visible.
+            // No event is private to a group of automata, so composing cannot make any event internal. Fall back on
+            // composing them in pairs, which may still shrink them if few of their events are visible.
             let mut by_size: Vec<usize> = self.parts.keys().copied().collect();
             by_size.sort_by_key(|number| (self.parts[number].alphabet.len(), self.parts[number].lts.state_count()));
             candidates.extend(by_size.chunks_exact(2).map(|pair| (size(pair), pair.to_vec())));

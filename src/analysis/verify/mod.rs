@@ -102,8 +102,8 @@ impl<'a> Verifier<'a> {
         };
         let mut hierarchy = self.hierarchy(|event| is_visible(event as usize), Preserve::Bisimilarity(equivalence));
         let lts = hierarchy.solve(Hierarchy::whole)?.lts.relabel(name);
-        // With CCS-style rendezvous, each pair of components that meets on a label has its own event. Those have just
-        // been renamed to the one label, so states that only they told apart can now be merged.
+        // Under CCS, each pair of components that synchronises on a label has a separate event number. Those numbers
+        // have just been turned back into the one label, which can make more states equivalent, so minimise again.
         Ok(if self.network.rendezvous == Rendezvous::Ccs { lts.quotient(equivalence, |_| false).lts } else { lts })
     }
 

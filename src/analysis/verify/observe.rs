@@ -89,8 +89,9 @@ fn own_states(read: &[Rc<Part>], tuple: &[State]) -> Vec<State> {
     states
 }
 
-/// Merges two views of one counterexample into a single run, by matching up their shared events. `path` gives the exact
-/// states of the components in `read`, which were not minimised. `others` is the run of the remaining components.
+/// Merges two partial traces of one counterexample into a single trace, by lining up the events that they share. `path`
+/// gives the states of the components in `read`, which the search tracked exactly because their variables are
+/// inspected. `others` has the steps of all other components.
 fn interleave(path: &Path<EventId>, read: &[Rc<Part>], others: Vec<JointStep>) -> Vec<JointStep> {
     let mut others = others.into_iter();
     let mut moves = Vec::new();

@@ -50,13 +50,14 @@ pub struct Group {
 /// subsystem was composed from.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Ending {
-    /// The expanded run may end in any state, because only its labels matter, as for a safety violation.
+    /// When a counterexample of a minimised automaton is mapped back to the original automata, it may end in any state.
+    /// Only its labels matter, as for a safety violation.
     Anywhere,
-    /// The expanded run must end in one of the states that minimisation merged into the last state of the minimised
-    /// run.
+    /// When a counterexample of a minimised automaton is mapped back to the original automata, it must end in the
+    /// equivalence class that its last state stands for.
     InClass,
-    /// The expanded run must end in a state that is equivalent to the last one of the minimised run, and from which no
-    /// hidden step is possible, as for a deadlock.
+    /// When a counterexample of a minimised automaton is mapped back to the original automata, it must end in a state
+    /// that is equivalent to its last one, and from which no hidden step is possible, as for a deadlock.
     AtRest,
 }
 
@@ -110,9 +111,9 @@ impl Group {
     }
 }
 
-/// Merges the states of the product `lts` for which `tuple` gives the same states of the group's own automata. They
-/// differ only in the interfaces, the automata that stand in for the rest of the system, and those must never add
-/// states.
+/// Projects the product automaton `lts` onto the components being composed, by merging the states for which `tuple`
+/// gives the same component states. Such states differ only in the interfaces: helper automata that stand in for the
+/// rest of the system, and are meant to prune the product, never to enlarge it.
 fn forget_interfaces(lts: &Lts<EventId>, tuple: impl Fn(State) -> Vec<State>) -> GroupProduct<'static> {
     let mut tuples = Interner::default();
     let mut alike = Vec::new();
@@ -190,8 +191,9 @@ impl Part {
         }
     }
 
-    /// The shortest path in `lts` whose events from this subsystem's alphabet are exactly `events`, with any hidden
-    /// ones in between, and that ends in a state that `is_end` accepts.
+    /// Replays `events`, a trace of this subsystem, in `lts`, which is its automaton or the product that was minimised
+    /// to give it. Returns the shortest path that takes exactly those events, with any hidden ones in between, and ends
+    /// in a state that `is_end` accepts.
     fn follow(
         &self,
         lts: &Lts<EventId>,
@@ -237,8 +239,8 @@ pub fn lift_all(
     Ok(merged)
 }
 
-/// Consumes `run` up to its next `event`. The steps before that are added to `done`. Returns the components that take
-/// `event`, with their new states.
+/// Consumes the trace `run` up to and including the next step on `event`, and appends the earlier steps to `done`.
+/// Returns the components that take part in that step, with their new states.
 pub fn advance(
     run: &mut impl Iterator<Item = JointStep>,
     event: EventId,

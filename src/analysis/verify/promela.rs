@@ -39,8 +39,8 @@ fn is_among(variable: &str, states: impl Iterator<Item = State>) -> String {
     if states.is_empty() { "false".into() } else { format!("({})", Vec::from_iter(runs).join(" || ")) }
 }
 
-/// A Promela statement that moves `variable` along one of `edges`. For a safety automaton, it fails an assertion if no
-/// edge applies.
+/// A Promela statement that takes one of `edges`, by updating `variable`, which holds an automaton's current state. If
+/// `is_safety` is set, the automaton describes the allowed behaviour, so an assertion fails when no edge applies.
 fn effect(variable: &str, edges: &Edges, is_safety: bool) -> String {
     if !is_safety && let [(_, to)] = &edges[..] {
         return format!("{variable} = {to}");

@@ -32,8 +32,8 @@ struct Rule {
     /// The other automata that must take the label at the same time. Each is given by its index and by its own number
     /// for the label, which is `None` if it has no such edge.
     partners: Vec<(usize, Option<Action>)>,
-    /// Whether the label is hidden, so that partial-order reduction may take this step alone and skip the state's other
-    /// steps. See [`Product::reduced`].
+    /// Whether this transition label is hidden from observers, like an internal (tau) step. Partial-order reduction may
+    /// then explore only this step from a state, and skip the other interleavings. See [`Product::reduced`].
     is_eager: bool,
 }
 
@@ -97,9 +97,10 @@ impl<'a, L: Label> Product<'a, L> {
         Self { operands, watcher, observer: None, labels: labels.into_iter().cloned().collect(), rules }
     }
 
-    /// Turns on partial-order reduction. A hidden step that is the only choice of every operand that takes it commutes
-    /// with every other step. The state after it is therefore equivalent to the state before, whose other steps can be
-    /// left out. What remains is equivalent to the whole product under divergence-preserving branching bisimulation.
+    /// Turns on partial-order reduction for internal steps and for the labels that `is_hidden` accepts. If such a step
+    /// is the only choice of every automaton that takes part in it, it commutes with all other steps, so it alone is
+    /// explored from that state. The result is still equivalent to the full parallel composition, under
+    /// divergence-preserving branching bisimulation.
     pub fn reduced(mut self, is_hidden: impl Fn(&L) -> bool) -> Self {
         for rule in self.rules.iter_mut().flatten().flatten() {
             rule.is_eager = rule.action.index().is_none_or(|index| is_hidden(&self.labels[index]));
@@ -198,8 +199,8 @@ struct Walk<'a, L> {
     product: &'a Product<'a, L>,
     tuples: Tuples,
     budget: Budget<'a>,
-    /// The product state whose successors are being computed. The next two fields hold the state of each component
-    /// automaton in it, and the edges found so far.
+    /// The state of the parallel composition whose successors are being computed. `tuple` holds each component
+    /// automaton's state in it, and `edges` its outgoing edges found so far.
     from: State,
     tuple: Vec<State>,
     edges: Vec<Edge>,
@@ -231,8 +232,9 @@ impl<'a, L: Label> Walk<'a, L> {
             {
                 self.take(operand, edge, rule)?;
                 self.number_targets();
-                // Partial-order reduction takes a hidden step alone only if it leads to a state with a higher number.
-                // Otherwise a cycle of such steps could put off the other automata for ever.
+                // Partial-order reduction's cycle proviso: a hidden step replaces a state's other steps only if it
+                // leads to a state that was discovered later. Otherwise a cycle of such steps could put off the other
+                // automata for ever.
                 if self.edges.pop_if(|edge| edge.to <= self.from).is_none() && !self.edges.is_empty() {
                     return Ok(());
                 }

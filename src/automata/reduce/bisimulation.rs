@@ -76,8 +76,9 @@ impl<L: Label> Lts<L> {
         let block_of = |node: State| blocks.block_of(node as usize) as State;
         let names: Vec<L> = self.labels().cloned().collect();
         let (lts, order) = renumber(&names, blocks.block_count(), block_of(node_of[0]), |block, edges| {
-            // Internal steps that stay within a block of equivalent nodes lead to lower-numbered nodes. The lowest node
-            // therefore has none, and its own edges show all that the block can do.
+            // Take the edges of each bisimulation class (`block`) from its lowest-numbered node. Internal (tau) steps
+            // always lead to lower numbers, so none of that node's steps stays inside the class, and its edges show all
+            // that the class can do.
             let first = blocks.members(block as usize).iter().min();
             let own = first.map_or(&[][..], |&node| graph.edges(node as State));
             edges.extend(own.iter().filter(|edge| edge.action != FINAL).map(|edge| Edge {
@@ -169,8 +170,9 @@ impl Graph {
     /// same signature.
     fn refine(&self) -> Partition {
         let count = self.starts.len() - 1;
-        // The incoming edges of each node, each packed as `source << 1 | may_be_inert`. The low bit is set for an
-        // internal step that may stay within one equivalence class.
+        // The predecessors of each node, for partition refinement, each packed as `source << 1 | flag`. The flag is set
+        // if the edge is an internal (tau) step that branching bisimulation may ignore, as it does when both ends are
+        // equivalent.
         let sources = Buckets::new(
             count,
             (0..count as State).flat_map(|node| {
@@ -207,9 +209,9 @@ impl Graph {
             let mut visited = 0;
             while let Some(&node) = dirty.get(visited) {
                 let block = blocks.block_of(node as usize);
-                // A node that reaches a dirty node by internal steps within its block needs a new signature too, so it
-                // becomes dirty. That is needless in a block that was just split off, all of whose nodes are dirty
-                // already.
+                // In partition refinement, a node is dirty if it must be compared again with the others in its block.
+                // That spreads backwards along internal (tau) steps within a block, because a node can do whatever it
+                // silently reaches. A block that was just split off is skipped, since all its nodes are dirty already.
                 for source in if block < first_new { sources.get(node) } else { &[] } {
                     if source & 1 == 1 && blocks.block_of((source >> 1) as usize) == block {
                         mark_dirty(source >> 1, &mut dirty);
@@ -222,9 +224,9 @@ impl Graph {
         blocks
     }
 
-    /// Numbers the bisimulation classes of the nodes from which no cycle can be reached, in one backward pass over the
-    /// incoming edges `sources`. All other nodes get `CLEAN`. No node of the first kind is equivalent to one of the
-    /// second.
+    /// Finds the bisimulation class of each node that cannot reach a cycle, in one pass in reverse topological order.
+    /// `sources` lists each node's predecessors. A node that can reach a cycle is never equivalent to one that cannot,
+    /// and is left unclassified, as `CLEAN`.
     fn classify_acyclic(&self, sources: &Buckets<State>) -> Vec<u32> {
         let is_mark = |edge: &Edge| edge.action == FINAL || edge.action == DIVERGES;
         let nodes = 0..self.starts.len() as State - 1;
@@ -234,8 +236,9 @@ impl Graph {
         let mut keys = vec![CLEAN; unclassified.len()];
         let mut signatures = Signatures::default();
         while let Some(node) = ready.pop() {
-            // The self-loops that mark a node as final or divergent lead to the node itself, which has no class yet, so
-            // their target reads as `CLEAN`.
+            // Pair each edge's action with the bisimulation class of its target. An artificial self-loop, which flags a
+            // node as final or as able to take internal steps for ever, gets the placeholder `CLEAN`, because this node
+            // has no class yet.
             let steps = self.edges(node).iter().map(|edge| (edge.action, keys[edge.to as usize]));
             keys[node as usize] = signatures.key(steps, self.is_weak, 0);
             for source in sources.get(node).iter().map(|source| source >> 1).filter(|&source| source != node) {
@@ -272,10 +275,10 @@ struct Signatures {
 }
 
 impl Signatures {
-    /// Interns the bisimulation signature of a state in `block` whose edges are `steps`, and returns its number. An
-    /// inert step, an internal one that stays in the block, comes with its target's signature number, and any other
-    /// step with its target's block. If `may_inherit`, and an inert step's target can do all the state's other steps,
-    /// the state shares that target's number.
+    /// Returns a number for a state's bisimulation signature, the set of things that it can do, so that states of one
+    /// partition `block` with equal signatures get equal numbers. `steps` pairs each action with its target's block or,
+    /// for an internal (tau) step within the block, with its target's signature number. `may_inherit` selects branching
+    /// bisimulation, in which a state gets the number of such a target if that can do all the state's other steps.
     fn key(&mut self, steps: impl Iterator<Item = (Action, u32)>, may_inherit: bool, block: u32) -> u32 {
         let entry = |action: Action, number: u32| u64::from(action.0) << 32 | u64::from(number);
         let Self { known, next } = self;
@@ -289,8 +292,9 @@ impl Signatures {
                 next.push(entry(action, number));
             }
         }
-        // The state shares the signature of an internal step's target if that target can do all its other steps. A
-        // signature refers only to lower-numbered ones, so only the highest, `latest`, can qualify.
+        // In branching bisimulation, a state is equivalent to the target of its internal (tau) step if that target can
+        // match all its other steps. Only the target with the highest signature number, `latest`, needs testing,
+        // because a signature mentions only those numbered before it.
         if latest != CLEAN {
             let theirs = &known[latest as usize - 1];
             if next.iter().all(|item| *item == entry(Action::INTERNAL, latest) || theirs.binary_search(item).is_ok()) {

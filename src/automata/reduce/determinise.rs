@@ -4,11 +4,11 @@ use std::rc::Rc;
 
 use crate::automata::{Action, Edge, Label, Lts, State, TooLarge, explore};
 
-/// The subset construction may store this many members of subsets for each state that its limit allows. This bounds
-/// time and memory where subsets are few but huge.
+/// Determinising an automaton makes each new state from a set of old states. On average a set may hold this many, if as
+/// many sets are made as the caller's limit allows. That bounds time and memory where sets are few but huge.
 const MEMBERS_PER_STATE: usize = 1024;
-/// In the limit on the subset construction's work, scanning this many edges costs as much as storing one member of a
-/// subset.
+/// Determinisation has a budget of work, whose unit is storing one old state in a subset. Scanning this many edges
+/// counts as one unit too.
 const EDGES_PER_MEMBER: usize = 4;
 
 impl<L: Label> Lts<L> {

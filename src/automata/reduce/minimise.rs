@@ -19,11 +19,12 @@ impl<L: Label> Lts<L> {
         }
 
         let mut blocks = Partition::by_key(self.state_count(), |state| self.finals[state]);
-        // The edges are partitioned too, into bundles, at first by their label. When refinement ends, the targets of a
-        // bundle's edges also lie in one block of equivalent states.
+        // To minimise the automaton, its edges are partitioned as well as its states. A bundle is a set of edges with
+        // the same label. Bundles are split until all the edges of each lead to equivalent states.
         let mut bundles = Partition::by_key(self.edge_count(), |edge| self.edges[edge].action);
-        // As in Hopcroft's algorithm, one block of states need not be used as a splitter. Once the sets of edges are
-        // split by all the other blocks, they are split by block 0 too.
+        // As in Hopcroft's minimisation, one block of the partition of states can be skipped as a splitter, so start at
+        // 1. Once edges are separated by whether they enter each other block, those that enter block 0 are separated
+        // too.
         let mut block = 1;
         let mut bundle = 0;
         while bundle < bundles.block_count() {

@@ -9,7 +9,8 @@ pub struct Partition {
     /// For each element, the number of the block of the partition that holds it.
     owners: Vec<usize>,
     blocks: Vec<Block>,
-    /// The blocks in which the current call of `split` has marked an element, and which it has yet to divide.
+    /// Scratch space for `split`, which divides each block of the partition into the elements that it was given and the
+    /// rest. These are the blocks that hold a given element and have yet to be divided.
     touched: Vec<usize>,
 }
 

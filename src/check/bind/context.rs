@@ -11,8 +11,9 @@ use crate::engine::bound::{Expr, View};
 use crate::lang::ir::BinaryOp;
 use crate::target::symbols::{Operator, SiteKind};
 
-/// The name of the only function of glibc that frees memory twice on purpose. In a static executable, where the library
-/// has no address range of its own, `internal_call` means a call from this function.
+/// The only function of glibc that frees memory twice on purpose. Properties test the built-in name `internal_call` to
+/// recognise a library's calls to itself. In a static executable glibc has no address range of its own, so there only
+/// calls from this function count as internal.
 const THREAD_CLEANUP: &str = "__malloc_arena_thread_freeres";
 const INT: View = View::Integer { bits: 32, signed: true };
 
@@ -42,7 +43,8 @@ impl Scope<'_> {
     }
 
     fn errno(&self) -> Result<Option<Expr>> {
-        // After `dlmopen` there can be two C libraries, and a function of one sets the `errno` of that one.
+        // After `dlmopen` a process can have two copies of the C library, each with its own `errno`. So the copy that
+        // contains the monitored function is tried first.
         for library in std::iter::once(self.home).chain(self.libraries.modules).filter(|loaded| loaded.is_c_library()) {
             if let Some(address) = errno::address(library)? {
                 return Ok(Some(Expr::Load(Box::new(address), 4).viewed(INT)));
@@ -65,8 +67,9 @@ impl Scope<'_> {
         }
     }
 
-    /// The value of `bypassing_call`: whether the call reached the function other than through the dynamic linker's
-    /// binding of its name.
+    /// The value of the built-in name `bypassing_call`: whether the call of the monitored function bypassed the dynamic
+    /// linker. That is so if a library calls its own function directly, or if another library interposes the function
+    /// and passes the call on, as a `malloc` wrapper does.
     fn bypassing_call(&self) -> Expr {
         if self.is_interposed() {
             return Expr::Integer(1);
@@ -81,12 +84,14 @@ impl Scope<'_> {
         Expr::binary(BinaryOp::And, self.internal_call(), is_direct)
     }
 
-    /// Whether the dynamic linker binds the name of the event's function to another module, which it searches first.
+    /// Whether the monitored function is interposed, as by `LD_PRELOAD`: a module that comes earlier in the dynamic
+    /// linker's search order exports the same name.
     fn is_interposed(&self) -> bool {
         let Some(name) = self.function else { return false };
         let soname = self.home.module.soname();
         let mut earlier = self.libraries.modules.iter().take_while(|loaded| loaded.span() != self.home.span());
-        // Another copy of the same library is in a namespace of its own, where it interposes nothing.
+        // An earlier module with the same soname is a second copy of this library. It is in another linker namespace,
+        // as after `dlmopen`, so it does not interpose this one's functions.
         earlier.any(|loaded| loaded.module.exports(name) && (soname.is_none() || loaded.module.soname() != soname))
     }
 }

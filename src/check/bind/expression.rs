@@ -32,8 +32,8 @@ impl<'a> Binder<'a> {
     }
 
     pub(super) fn condition(&mut self, expr: &'a ir::Expr) -> Result<Expr> {
-        // A report already says whether the guard held. So it need not also show the result of a spec (a named pure
-        // function) that is called as a condition.
+        // A violation report shows the values of a guard's subexpressions. A call that is itself the condition, such as
+        // `is_sorted(xs)`, is left out of those, since the report already says whether the guard held.
         let typed = match &expr.kind {
             ExprKind::Call(..) => self.operand(expr).and_then(|operand| self.read(operand, expr.span))?,
             _ => self.scalar(expr)?,
@@ -101,8 +101,8 @@ impl<'a> Binder<'a> {
             (ExprKind::Unary(operator @ (UnaryOp::Negate | UnaryOp::Complement), operand), _) => {
                 self.negation(*operator, operand)?
             }
-            // The name of a declared library evaluates to whether the process has that library. A trace file comes from
-            // no process, so there the name is false.
+            // A property can declare `library NAME defines ...`, and `NAME` in an expression then tests whether the
+            // process has loaded that library. With a trace file there is no process, so the test is false.
             (ExprKind::Name(name), Scope::Trace(_))
                 if self.property.linkage.libraries.iter().any(|library| library.name.text == *name) =>
             {
@@ -173,8 +173,9 @@ impl<'a> Binder<'a> {
             (Some(_), Phase::Entry) => bail!(self.error(span, "`old` reads the program, not the instance's variables")),
             _ => {}
         }
-        // In an event's list of parameters, the monitored function's own parameter names win. So `b as a, a as b` swaps
-        // the two, and the second `a` does not mean the first entry.
+        // While an event's parameters are being defined, as in `event f(b as a, a as b)`, a name means the monitored
+        // function's own parameter if it has one. So that example swaps the two: the `a` of `a as b` is not the alias
+        // just defined.
         if self.phase == Phase::Parameter
             && matches!(self.scope, Scope::Program(program) if program.has_parameter(name))
         {
@@ -187,8 +188,9 @@ impl<'a> Binder<'a> {
             BoundParameter { value: Some((input, kind)), .. } if self.phase != Phase::Entry => {
                 Ok(Some(Operand::Value(Expr::Input(input), kind)))
             }
-            // There is no stored value to reuse, as the parameter is an aggregate or is used inside `old(...)`. So its
-            // defining expression is resolved again, and may refer only to the parameters that are listed before it.
+            // An event's parameter, such as the `n` of `p->size as n`, has no stored value to reuse if it is a struct
+            // or an array, or is used inside `old(...)`. So its defining expression is resolved again, with only the
+            // parameters listed before it in scope.
             BoundParameter { declaration: parameter, .. } => {
                 let later = self.parameters.split_off(position);
                 let phase = self.phase;
@@ -272,8 +274,9 @@ impl<'a> Binder<'a> {
             return self.pointee(start, Some(index), base.span).map(Operand::Object);
         }
         let (address, mut kind) = self.read(array, base.span)?;
-        // `arg 0[2] as owner : int` must mean the same with and without debug information. So a pointer to a struct
-        // loses its type here, and is indexed as an array of the declared type.
+        // The event parameter `arg 0[2] as owner : int` reads the third `int` behind the first argument, and must do so
+        // with and without debug information. So if debug information says that the argument points to a struct, that
+        // type is dropped, or the index would count whole structs.
         if matches!(base.kind, ExprKind::Argument(_) | ExprKind::Returned)
             && let (Some(_), Type::Pointer(Some(pointee))) = (declared, &kind)
             && matches!(pointee.describe()?.shape, TypeShape::Record(_) | TypeShape::Unsupported)
@@ -329,7 +332,8 @@ impl<'a> Binder<'a> {
         Ok((Expr::binary(operator, left, right), Type::Integer))
     }
 
-    /// Binds the two sides of a comparison. If one is a string, the other is read as a string too where it can be.
+    /// Resolves the names in the two operands of a comparison, and checks that their types can be compared. If one is a
+    /// string, as in `name == "root"`, a `char` pointer or array on the other side is read as a string too.
     fn compared(&mut self, operator: BinaryOp, left: &'a ir::Expr, right: &'a ir::Expr) -> Result<(Expr, Expr)> {
         let operands = [(left, self.operand(left)?), (right, self.operand(right)?)];
         let mut as_text = false;
@@ -380,8 +384,9 @@ fn arithmetic(operator: BinaryOp, (left, left_kind): Typed, (right, right_kind):
     }
 }
 
-/// Evaluates `value` if it is arithmetic on constants. This covers an array index that depends on which library the
-/// process has loaded, since a declared library's name resolves to the constant 0 or 1.
+/// Constant-folds `value`, or returns `None` unless it only adds, subtracts and multiplies constants. A property's test
+/// for whether some library is loaded is already the constant 0 or 1 here, so an array index that depends on one folds
+/// too.
 fn fold(value: &Expr) -> Option<i64> {
     match value {
         Expr::Integer(value) => i64::try_from(*value).ok(),

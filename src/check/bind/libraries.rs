@@ -32,13 +32,15 @@ impl<'a> Libraries<'a> {
         self.linkage.required.iter().filter_map(|name| self.members(&name.text)).flatten().copied()
     }
 
-    /// Whether the library that the property is about is a part of the executable. A function that is missing there
-    /// was left out by the linker, because nothing calls it.
+    /// Whether a library that the property requires, with `use exports of NAME`, is statically linked into the
+    /// executable. A function of that library that cannot be found was then dropped by the linker, because nothing
+    /// calls it.
     pub fn is_linked_statically(&self) -> bool {
         self.required_members().any(|position| position == 0)
     }
 
-    /// Why the property cannot be checked, if the process has none of the libraries that it is written for.
+    /// The message that the property cannot be checked, if it requires one of certain libraries (with `use exports of`)
+    /// and the process has loaded none of them. Otherwise `None`.
     pub fn obstacle(&self) -> Option<String> {
         if self.linkage.required.is_empty() || self.required_members().next().is_some() {
             return None;

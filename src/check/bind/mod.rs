@@ -47,10 +47,11 @@ enum Scope<'a> {
 /// The moment at which an expression is evaluated, which decides what it can refer to.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
-    /// In a guard or an action. The automaton's instance has been selected by then, so its variables can be read.
+    /// The expression is in a transition's guard or action. By then the event's arguments have selected an instance of
+    /// the automaton, such as the one for this queue, so that instance's variables can be read.
     Statement,
-    /// In an event's list of parameters. Their values select the automaton's instance, so its variables cannot be read
-    /// yet.
+    /// The expression defines a parameter of an event, as `arg 0` does in `event push(arg 0 as queue)`. Such values
+    /// select which instance of the automaton gets the event, so no instance's variables can be read yet.
     Parameter,
     /// Inside `old(...)`, which is evaluated when the call starts.
     Entry,
@@ -79,7 +80,8 @@ struct Binder<'a> {
     /// The expressions that compute the event's parameters, without duplicates, so that transitions with the same
     /// parameter share one value.
     inputs: Interner<Expr>,
-    /// The values that are read when a call starts, and kept for the event of its return.
+    /// The expressions that are evaluated on entry to the monitored function and kept until it returns, such as the
+    /// operand of `old(...)`.
     saved: Interner<Expr>,
     /// The string literals that the property's expressions use at this event, without duplicates.
     texts: Interner<String>,
@@ -90,7 +92,8 @@ struct Binder<'a> {
     /// The named values that a recording of the run stores for this event. `None` unless a recording is being made or
     /// replayed.
     columns: Option<recorded::Columns>,
-    /// Whether the expression being bound is part of a larger read, such as the `p` of `p->next`.
+    /// Whether the expression being resolved is only a part of a larger read of memory, such as the `p` of `p->next`. A
+    /// recording of the run stores the value of the whole read, and not of its parts.
     is_in_read: bool,
     locals: spec::Locals,
 }

@@ -12,8 +12,8 @@ use crate::engine::Calculator;
 use crate::engine::bound::Expr;
 use crate::lang::ir::{self, BinaryOp, Property};
 
-/// What a name, a field or an array element stands for in a model that is being verified: a constant, or one of the
-/// numbered cells that hold the model's variables.
+/// What a name, a field or an array element stands for in a model that is being verified: a constant, or a variable of
+/// the model. Each scalar variable and array element has a number, and is called a cell.
 pub enum ModelPlace<'e> {
     Constant(i64),
     Cell(usize),

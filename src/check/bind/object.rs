@@ -58,8 +58,8 @@ pub enum Operand {
     Object(Object),
 }
 
-/// Where an object is in the running program. It is a [`Location`] whose registers and addresses have become
-/// expressions.
+/// Where a variable of the monitored program is stored: in memory, in a register, in several pieces, or nowhere. It is
+/// a DWARF location, translated to expressions that the JIT can compile.
 #[derive(Clone)]
 pub enum Storage {
     /// The object is in memory, at this address.
@@ -81,8 +81,8 @@ pub struct Object {
     /// The bits that a bit-field takes, counted from `offset`.
     pub bits: Option<std::ops::Range<u8>>,
     pub kind: Option<TypeRef>,
-    /// Whether the object is a parameter of a call that has returned. What is read from it must then be saved when the
-    /// call starts.
+    /// Whether this is a parameter of the monitored function that a property reads when the function returns. Its
+    /// register or stack slot may have been reused by then, so the value must be saved on entry.
     pub at_entry: bool,
 }
 
@@ -162,8 +162,8 @@ impl Object {
         self.kind.as_ref().map(|kind| Ok(kind.describe()?.shape.clone())).transpose()
     }
 
-    /// Whether the object is a struct, an array or anything else without a single scalar value. Such an event parameter
-    /// cannot be stored for reports.
+    /// Whether this variable of the program is a struct, an array or anything else without a single scalar value. If an
+    /// event's parameter names one, there is no value to store for violation reports.
     pub fn is_aggregate(&self) -> Result<bool> {
         Ok(matches!(
             self.shape()?,
@@ -188,7 +188,8 @@ impl Object {
     }
 }
 
-/// The bytes that a value of the `declared` type takes. A value with no type is a word.
+/// The size in bytes of `declared`, a type annotation in a property such as the `int` of `arg 0 as n : int`. Without an
+/// annotation the size is 8.
 pub fn size_of(declared: Option<TypeName>) -> u64 {
     match declared {
         Some(TypeName::Bool) => 1,
@@ -346,8 +347,9 @@ impl Binder<'_> {
         })
     }
 
-    /// The object `pointer[index]`, or `*pointer` without an `index`. If the pointer does not say what it points to, an
-    /// element has the size of the type that the current parameter is declared with.
+    /// The lvalue `pointer[index]`, or `*pointer` without an `index`. If the pointer's type is unknown, the element
+    /// size comes from the type annotation of the event parameter being resolved, such as the `int` of `arg 0[2] as n :
+    /// int`.
     pub(super) fn pointee(&self, (address, kind): Typed, index: Option<Expr>, span: Span) -> Result<Object> {
         let pointee = match kind {
             Type::Pointer(pointee) => pointee,

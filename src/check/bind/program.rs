@@ -82,8 +82,8 @@ pub struct Scope<'a> {
     is_return: bool,
     /// The variable of a `write` or `read` event.
     watched: Option<Object>,
-    /// Whether this write event was not written by the user, but derived from a variable that an invariant reads. See
-    /// [`ir::EventDeclaration::is_inferred`].
+    /// Whether the event is a write to a global that is watched only because an invariant reads it, so that the
+    /// invariant is checked at each change. The user did not declare such an event.
     is_inferred: bool,
 }
 
@@ -108,8 +108,8 @@ pub fn bind_site(
     let scope = Scope { site: Some(site), function, is_return, ..Scope::new(property, libraries, home) };
     let origin = match site.kind {
         SiteKind::Entry | SiteKind::Resolver => Expr::ReturnAddress,
-        // Reports look up the source line of the byte before this address, as is right for a return address. One is
-        // added so that they find the probed instruction itself.
+        // Violation reports treat this value as a return address, and so look up the source line of the byte before it.
+        // Adding 1 makes them find the probed instruction itself.
         SiteKind::Inlined | SiteKind::Line => Expr::Integer((home.at(site.address) + 1).into()),
     };
     Binder::new(property, super::Scope::Program(&scope)).recorded(is_recorded).event(trigger, origin)
@@ -180,8 +180,8 @@ pub fn bind_access(
     Ok(Some(Watched { range: start..start.saturating_add(size), event }))
 }
 
-/// Whether `event` is a write that was derived from `name` appearing in an invariant, where `name` turns out to be an
-/// enum constant. Nothing writes to that, so it needs no watchpoint.
+/// An invariant is checked at each write to a name that it reads. Returns whether `event` is such an implicit write
+/// event and `name` turns out to be an enum constant, which needs no watchpoint.
 pub fn is_constant(
     property: &Property,
     event: &ir::EventDeclaration,
@@ -194,7 +194,8 @@ pub fn is_constant(
     Ok(scope.global(name)?.is_none() && scope.enumerator(name)?.is_some())
 }
 
-/// The advice for an invariant whose writes cannot be watched.
+/// The help text for an invariant that cannot be checked with watchpoints on its variables. It suggests checking the
+/// invariant when certain functions return instead.
 const NAME_THE_OPERATIONS: &str = "check it after the operations instead: `invariant NAME after f, g { ... }`";
 
 /// Takes an `error` about a variable that cannot be watched. If `event` was derived from an invariant rather than
@@ -267,8 +268,8 @@ impl<'a> Scope<'a> {
         [(self.home, self.site.and_then(|site| site.unit))].into_iter().chain(others.map(|other| (other, None)))
     }
 
-    /// Whether `name` can mean a variable of `loaded`. Mostly the symbol table answers that, which spares reading the
-    /// debug information of most modules.
+    /// Whether the executable or library `loaded` should be searched for a global variable called `name`. Mostly its
+    /// ELF symbol table decides that, which spares reading the debug information of most libraries.
     fn can_mean_variable_in(&self, loaded: &LoadedModule, name: &str) -> bool {
         let is_executable = self.is_executable(loaded);
         if !is_executable && (self.uses_exports || loaded.is_private_to_system(name)) {
@@ -284,7 +285,8 @@ impl<'a> Scope<'a> {
         }
     }
 
-    /// The module of `loaded`, without its debug information if the property says `use exports`.
+    /// The symbols and debug information of `loaded`, an executable or library, as far as the property may use them. A
+    /// property that declares `use exports` gets a view without the debug information.
     fn readable<'m>(&self, loaded: &'m LoadedModule) -> &'m Module {
         if self.uses_exports { loaded.module.undescribed() } else { &loaded.module }
     }

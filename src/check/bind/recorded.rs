@@ -19,8 +19,8 @@ pub fn bind_recorded(property: &Property, trigger: &Trigger) -> Result<BoundEven
 pub(super) struct Columns {
     pub list: Vec<Column>,
     definitions: Vec<ParameterDefinition>,
-    /// For each event parameter of the current transition, its name and the index in `list` of the recorded value that
-    /// holds it.
+    /// The parameters that the event of the transition being resolved has declared so far, such as the `n` of `arg 0 as
+    /// n`. Each name is paired with the index in `list` under which a recording of the run stores its value.
     current: Vec<(String, usize)>,
 }
 
@@ -28,8 +28,8 @@ pub(super) struct Columns {
 /// `arg 1 as n`, and a recording then stores both values.
 struct ParameterDefinition {
     name: String,
-    /// The source text of the parameter's definition, and of the earlier parameters that it could refer to. Definitions
-    /// with equal texts have the same value.
+    /// The source text of this definition, such as `p->size as n`, together with that of any earlier parameters of the
+    /// event that it could refer to. Definitions with equal texts have the same value, so a recording stores it once.
     text: String,
     column: usize,
 }
@@ -67,8 +67,9 @@ impl Binder<'_> {
         Binder { columns: is_recorded.then(Columns::default), ..self }
     }
 
-    /// The index under which a recording stores the last of `parameters`, or `None` if there is no recording. Where an
-    /// earlier transition has defined the same name differently, the value is stored as `name#2`, `name#3` and so on.
+    /// Returns the index under which a recording of the run stores the last of `parameters`, an event's parameters up
+    /// to the one being resolved. `None` if there is no recording. If two transitions define one name differently, as
+    /// in `arg 0 as n` and `arg 1 as n`, the second value is stored as `n#2`.
     pub(super) fn parameter_column(&mut self, parameters: &[ir::Parameter]) -> Option<usize> {
         let source = &self.property.source;
         let columns = self.columns.as_mut()?;
@@ -96,8 +97,9 @@ impl Binder<'_> {
         Some(column)
     }
 
-    /// Records that the parameter which a recording stores at the index `column` is computed by the entry `input` of
-    /// `self.inputs`. Does nothing if there is no recording.
+    /// Notes where the value of an event's parameter comes from, so that it can be written to a recording of the run.
+    /// `column` is its index among the recorded values, and `input` that of the expression in `self.inputs` which
+    /// computes it. Does nothing if there is no recording.
     pub(super) fn fill_column(&mut self, column: Option<usize>, input: Option<usize>) {
         if let Some((columns, column)) = self.columns.as_mut().zip(column) {
             columns.list[column].input = input;
@@ -127,7 +129,8 @@ impl Binder<'_> {
         Some(column)
     }
 
-    /// The same as [`Binder::through_recording`], for the length of a sequence.
+    /// Wraps `length`, the number of elements of `sequence`, so that a live run writes it to the recording under a name
+    /// such as `#xs`, and a replay takes it from there.
     pub(super) fn length_through_recording(&mut self, sequence: &ir::Expr, length: Expr) -> Expr {
         let name = format!("#{}", self.excerpt(sequence.span));
         let is_kept = self.phase == Phase::Statement && !self.is_in_read;
@@ -144,9 +147,9 @@ impl Binder<'_> {
         }
     }
 
-    /// Wraps the `value` of `expr`, if a guard or an action reads it, so that a live run writes it to the recording and
-    /// a replay takes it from there. Each use of a parameter is wrapped too, since one use of a pointer may mean its
-    /// address and the next its string.
+    /// Wraps `value`, the resolved form of `expr`, so that a live run writes it to the recording and a replay takes it
+    /// from there. This applies to the names and memory reads in guards and actions. An event's parameter is wrapped at
+    /// each use, since one use of a `char *` may mean its address and the next its string.
     pub(super) fn through_recording(&mut self, expr: &ir::Expr, value: Expr) -> Expr {
         if self.phase != Phase::Statement || self.is_in_read || !is_read(expr) || matches!(value, Expr::Variable(_)) {
             return value;

@@ -60,8 +60,9 @@ pub struct Locals {
 }
 
 impl Locals {
-    /// A scope with no names in it but the same number of locals in use. It serves to resolve the definition of an
-    /// event's parameter again inside a quantifier, whose variables that definition must not see.
+    /// Returns a scope in which no quantifier variable or function parameter is visible, though their storage stays
+    /// reserved. It is used when an event's parameter is mentioned inside a quantifier: the expression that defines the
+    /// parameter was written outside, and must not see the quantifier's variables.
     pub fn apart(&self) -> Locals {
         Locals { depth: self.depth, first_note: self.first_note, ..Locals::default() }
     }
@@ -144,9 +145,9 @@ impl<'a> Binder<'a> {
         Ok(Some(Operand::Value(value, kind)))
     }
 
-    /// Whether a violation report should show the value of `expr`, where that is a function's parameter, a call, a
-    /// length or a numeric quantifier such as `sum`. A quantifier's variable is left out, since its loop already shows
-    /// it.
+    /// Whether a violation report should show the value of `expr`. It does for a call of a pure function from the
+    /// property file, a parameter of one, a length `#xs`, and a numeric quantifier such as `sum`. A quantifier's
+    /// variable is left out, as the quantifier's loop reports that itself.
     pub(super) fn is_worth_noting(&self, expr: &ir::Expr) -> bool {
         match &expr.kind {
             ExprKind::Local(local) => matches!(self.locals.named[*local], Local::Parameter(_)),
@@ -266,9 +267,9 @@ impl<'a> Binder<'a> {
             _ => (expr, None, None),
         };
         let (start, capacity, element) = self.array(array, declared)?;
-        // A recording stores a sequence's length only after it has been checked against the array's capacity, as a
-        // replay lacks the types for that check. Setting `is_in_read` keeps the operands of the length from being
-        // recorded separately.
+        // In `seq(array, n + 1)`, a recording of the run stores only the final length, after it has been checked
+        // against the array's capacity: a replay has no debug information with which to repeat the check. Setting
+        // `is_in_read` keeps operands such as `n` from being recorded separately.
         let outer = std::mem::replace(&mut self.is_in_read, true);
         let length = match (length, &capacity) {
             _ if matches!(self.scope, Scope::Recording) => Ok(Expr::Integer(0)),

@@ -42,7 +42,9 @@ fn object_to_write<'a>(binder: &mut Binder<'a>, place: &'a ir::Expr) -> Result<O
     )
 }
 
-/// The size and the format in which a value is written to `object`.
+/// The machine type, such as a signed 4-byte integer or a double, with which a property's `set` action writes to
+/// `object`, a variable of the program. It is an error unless debug information says that it is a number or a pointer,
+/// and no bit-field.
 fn cell(binder: &Binder, object: &Object, place: &ir::Expr) -> Result<StoreType> {
     let described = object.kind.as_ref().filter(|_| object.bits.is_none()).map(|kind| kind.describe()).transpose()?;
     Ok(match described.as_ref().map(|described| (&described.shape, described.size)) {

@@ -10,8 +10,9 @@ use crate::engine::LocalFrame;
 use crate::engine::bound::{BoundEvent, Expr, View};
 use crate::lang::ir::{self, ExprKind, Property, Trigger, TypeName};
 
-/// The offset, in the block of words that the generated code gets as input, of the event's position in the trace. Each
-/// of the event's values follows with two words: the value itself, and a tag that gives its type.
+/// Generated code gets each event of a trace file as a block of words. This is the offset of the word that holds the
+/// event's sequence number in the trace. Each of the event's values follows in two words: the value, and a tag for its
+/// type.
 pub const INDEX: i32 = LocalFrame::spare(0);
 
 pub const fn column_offset(column: usize) -> i32 {

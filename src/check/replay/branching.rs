@@ -26,10 +26,11 @@ const MEMORY_LIMIT: u64 = 64 << 20;
 pub struct Branching {
     steps: Steps,
     rewinder: Rewinder,
-    /// For each property, the variables that a verdict can depend on.
+    /// For each property, the names of those of its variables that can affect whether it is violated. The others, such
+    /// as a counter that is only printed, are ignored when the model checker compares states.
     decisive: Vec<BTreeSet<String>>,
-    /// For each state, a canonical text of all in it that can affect a verdict. Snapshots with equal texts count as one
-    /// state.
+    /// For each numbered state of the properties' automata, a canonical string of everything in it that can affect a
+    /// verdict. The model checker treats snapshots with equal strings as the same state.
     descriptions: Interner<String>,
     states: Vec<SavedState>,
     has_moved: Vec<bool>,
@@ -111,7 +112,8 @@ impl Branching {
         self.size
     }
 
-    /// Returns the number of the engine's present state, and takes a snapshot if that state is new.
+    /// Returns the number by which the model checker knows the current state of all the properties' automata. If that
+    /// state is new, its memory is saved, so that the search can return to it.
     fn save_state(&mut self) -> Result<u32> {
         let local = &self.steps.local;
         let mut description = String::new();
@@ -141,8 +143,8 @@ fn still_hold(engine: &Engine, local: &Local, upcall: &PendingUpcall) -> Result<
         Upcall::GrowArena => bail!("the instances of one state need more than {} MiB", MEMORY_LIMIT >> 20),
         Upcall::ReportFinding => {
             match Instances::of(engine, local, upcall.first as usize)?.conclude(upcall.second, EventLocation::Model)? {
-                // A violation is excused only if earlier events were missed. A model is explored from its initial
-                // state, so that never happens here.
+                // `Excused` is for a violation that events missed before an attach could explain. A model is explored
+                // from its initial state and misses no events, so that case never arises here.
                 Conclusion::Ignored | Conclusion::Excused => Ok(true),
                 Conclusion::GivenUp(reason) => bail!(reason),
                 Conclusion::Violated(_) => Ok(false),
@@ -152,9 +154,10 @@ fn still_hold(engine: &Engine, local: &Local, upcall: &PendingUpcall) -> Result<
     }
 }
 
-/// A canonical text of all about `instances` that can affect a later verdict: their keys, their states and their
-/// `decisive` variables. An instance's `lineage` only decides which of two instances with compatible keys is copied
-/// when an event combines their keys. So the text holds just the order of such pairs.
+/// A canonical string of an automaton's `instances`, by which the model checker recognises equivalent states. It holds
+/// each instance's keys, its state and its `decisive` variables, those that can affect a verdict. Creation times
+/// (`lineage`) matter only for which of two instances with compatible keys is cloned for a new combination of keys, so
+/// only the order within such pairs is included.
 fn describe(mut instances: Vec<Instance>, decisive: &BTreeSet<String>) -> String {
     instances.sort_by_cached_key(|instance| format!("{:?}", instance.binding));
     let differ = |one: &Value, other: &Value| match (one, other) {
@@ -178,11 +181,12 @@ fn describe(mut instances: Vec<Instance>, decisive: &BTreeSet<String>) -> String
     text
 }
 
-/// The variables that a verdict can depend on. The others are left out of the states, since a counter that is only
-/// printed would give endless states to a model that runs for ever.
+/// The variables of `property` that can affect whether it is violated. The model checker ignores the others when it
+/// compares states: a counter that is only printed would otherwise make the state space of a looping model infinite.
 fn decisive_variables(property: &Property) -> BTreeSet<String> {
-    /// Adds the names in `expr` to `names`. `is_spare` says that the value of `expr` affects no verdict. Then only the
-    /// operands of an operation that could fail, such as a division, are added.
+    /// Adds to `names` the variables in `expr` that can affect a verdict. `is_spare` says that the value of `expr`
+    /// itself cannot, as when it is only printed. Variables that are only added or subtracted are then skipped, but the
+    /// operands of any other operation still count, since it could fail, as a division can.
     fn gather(expr: &Expr, is_spare: bool, names: &mut BTreeSet<String>) {
         let is_spare = is_spare
             && matches!(expr.kind, ExprKind::Name(_) | ExprKind::Binary(BinaryOp::Add | BinaryOp::Subtract, ..));

@@ -50,7 +50,8 @@ fn remember_skipped(skipped_names: &mut Vec<String>, name: &str) {
     }
 }
 
-/// A hint at an event of `automaton` whose name is close to one of `skipped_names`, or else the empty string.
+/// Text to append to the message that no event of a trace matched the property, if one of `skipped_names`, the trace's
+/// unused event names, is spelt nearly like an event of `automaton`. Otherwise the empty string.
 fn misspelling_hint(automaton: &Automaton, skipped_names: &[String]) -> String {
     for name in automaton.triggers().into_iter().map(name_in_trace) {
         if let Some(seen) = nearest(&name, skipped_names).first() {
@@ -135,7 +136,8 @@ impl TraceChecker {
         }
     }
 
-    /// Ends the events, and gives the final report. `has_exited` says whether they end with the process's exit.
+    /// Ends the check after the last event, and returns the final report. `has_exited` says whether the events reach
+    /// the traced process's exit, in which case an automaton that is left in a non-accepting state is a violation.
     pub fn finish(self, has_exited: bool) -> Result<Report> {
         let Host { mut verdicts, is_given_up, .. } = self.host;
         let end = if has_exited { End::Process(ProcessEnd::Exit) } else { End::Trace };
@@ -155,7 +157,8 @@ impl TraceChecker {
 }
 
 impl Host {
-    /// Gives the sink the lines that the properties have printed.
+    /// Drains the buffered output of the properties' `print` actions, and passes it to `self.sink`, the caller's
+    /// receiver of output.
     fn flush_printed(&self, engine: &mut Engine, local: &Local) {
         self.sink.printed(&engine.drain_log(local));
     }

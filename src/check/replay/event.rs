@@ -22,7 +22,8 @@ pub struct TypedEvent {
 pub enum TypedArguments {
     /// The values of the event's parameters, in their order.
     Positional(Vec<TypedArgument>),
-    /// Values under a parameter's name or an expression's text. Of two with one name, the later counts.
+    /// The event's values, each under a parameter's name or the source text of an expression such as `q->size`. If a
+    /// name occurs twice, the later value is used.
     Named(Vec<(String, TypedArgument)>),
 }
 
@@ -31,9 +32,9 @@ pub enum TypedArgument {
     /// A value of a known type. An undefined one counts as absent.
     Scalar(Datum),
     Array(Vec<i64>),
-    /// An argument in text form, from the label of a transition in a model that is being verified. As in a trace, its
-    /// type is inferred from its spelling, unless its parameter is declared `: str`. If `is_string`, it was quoted or
-    /// is no JSON literal, and can only be text or an address.
+    /// An argument that is still text, such as the `3` in the label of a model's transition. Its type is inferred from
+    /// its spelling, unless the property declares the parameter `: str`. `is_string` says that it was quoted or is not
+    /// a JSON literal, so that it can only be a string or an address.
     Word {
         text: String,
         is_string: bool,
@@ -54,7 +55,8 @@ pub(super) trait Occurrence {
     /// Whether it is a return. `None` stands for a call and then its return, since CSV cannot tell them apart.
     fn is_return(&self) -> Option<bool>;
     fn thread(&self) -> Option<i64>;
-    /// The CSV header that says where the values are.
+    /// If the event is a row of a CSV trace with a header row, that header, whose titles say which column holds which
+    /// value.
     fn header(&self) -> Option<&Header>;
     fn origin(&self) -> EventLocation;
     /// Looks up the value that `column` describes: by its name if the event's values have names, and otherwise at
@@ -64,8 +66,8 @@ pub(super) trait Occurrence {
 
 /// One argument of an event, which a property can read as a scalar, as text or as an array of integers.
 pub(super) trait ArgumentValue<'a> {
-    /// The value with its own type. `None` for an array, or an integer too wide for 64 bits, which then count as their
-    /// text, as they do in a trace.
+    /// The argument as an integer, an address, a float or a string, whichever it is. Returns `None` for an array or an
+    /// integer too wide for 64 bits, which the caller then treats as a string.
     fn as_scalar(&self) -> Option<Scalar<'a>>;
     /// The value for a parameter that is declared `: str`.
     fn as_text(&self) -> Cow<'a, [u8]>;
@@ -125,7 +127,8 @@ impl<'a> ArgumentValue<'a> for Argument<'a> {
     }
 }
 
-/// A [`TypedEvent`] whose name a property uses, and its place in a sequence of events.
+/// An event that was built in memory, with the index of its name among the event names that the properties use, and its
+/// position in the sequence of events being checked.
 pub(super) struct Numbered<'e> {
     pub event: &'e TypedEvent,
     pub name_number: usize,

@@ -34,10 +34,11 @@ struct Listener {
     /// The values that the JSON members `event` and `after` have in the recording's lines for this event: its name, and
     /// whether it is a return.
     label: (String, bool),
-    /// The name of the property, in the recorded run, whose lines supply this event. It can differ from the property
-    /// that is being replayed.
+    /// A recording tags each event with the property that observed it. This is the name of the property whose events
+    /// are taken, which can differ from the property being replayed.
     source: String,
-    /// Whether the recorded property is the replayed one, unedited, which then reads its values in the recorded order.
+    /// Whether the property being replayed is the one that made the recording, with its text unedited. Only then is it
+    /// sure to read an event's values in the order in which they were recorded.
     is_unchanged: bool,
     event: Rc<bound::BoundEvent>,
     step: Step,
@@ -55,8 +56,8 @@ struct ColumnValues {
 
 struct Process {
     engine: Engine,
-    /// The saved memory of this process's automaton instances. It is `None` while the process is the one being
-    /// replayed, as its memory is then mapped.
+    /// A saved copy of the memory that holds the properties' state for this recorded process. Only one process's state
+    /// is mapped at a time, and this is `None` while that is this one.
     memory: Option<Parked>,
     has_unseen_past: bool,
     given_up: BTreeSet<usize>,
@@ -187,8 +188,8 @@ impl Replay {
         self.switch_to(id)
     }
 
-    /// The numbers of the replayed automata that take their events from the lines which the recording holds for the
-    /// property named `recorded`.
+    /// A recording tags each event with the property that observed it. Returns the indices of the automata being
+    /// replayed that take the events tagged with the property name `recorded`.
     fn readers(&self, recorded: &str) -> BTreeSet<usize> {
         self.listeners.iter().filter(|listener| listener.source == recorded).map(|listener| listener.property).collect()
     }
@@ -225,9 +226,9 @@ impl Replay {
         Ok(())
     }
 
-    /// Ends the replay of the process `id`, and judges the automaton instances that it leaves in non-accepting states,
-    /// except those of the `excused` properties. `fate` says how the process ended, and is `None` if the recording
-    /// stops before that.
+    /// Ends the replay of the recorded process `id`, and updates the verdicts for automata that it leaves in
+    /// non-accepting states. `excused` names the properties to skip, as the recorded run was no longer checking them.
+    /// `fate` says how the process ended, and is `None` if the recording stops before that.
     fn end(&mut self, id: i32, fate: Option<ProcessEnd>, excused: &[String]) -> Result<()> {
         self.enter(id)?;
         let Some(mut process) = self.processes.remove(&id) else { return Ok(()) };
@@ -268,8 +269,9 @@ impl Replay {
             values.clear();
             *reads = 0;
             event.read_values(&column.name, values).with_context(|| format!("bad value for `{}`", column.name))?;
-            // These values were recorded in the order in which the original property read them. An edited or different
-            // property may read in another order, so for it they count as missing.
+            // An expression such as `xs[i]` can have several values at one event, which a recording lists in the order
+            // in which the recorded property read them. An edited or different property may read in another order, so
+            // for it they count as missing.
             if (values.len() > 1 || column.is_local) && !listener.is_unchanged {
                 values.clear();
             }
@@ -327,8 +329,9 @@ impl Replay {
             self.verdicts.qualify_all(Verdict::Inconclusive, "the recording stops before the end of the run");
         }
         for (number, automaton) in self.automata.iter().enumerate() {
-            // A property that saw no event can be inconclusive. The recorded run has already decided that for its own
-            // properties, and the recording's last line holds the result, so only the other properties are tested here.
+            // A property that saw no event at all may get the verdict `inconclusive`. For the properties that the
+            // recorded run checked, the recording's last line already says whether it does, so the test is made only
+            // for those that are new in this replay.
             let is_recorded = header.properties.iter().any(|recorded| recorded.name == automaton.property.name);
             if !is_recorded {
                 self.verdicts.require_events(number, Coverage::Trace { hint: "" });
@@ -349,8 +352,9 @@ impl ColumnValues {
 }
 
 impl Process {
-    /// Decides whether the possible violation that the code of `automaton` has just reported is real, is excused, or
-    /// ends the checks. Its details are at the address `shard`, and `line` is the event's line in the recording.
+    /// Judges a possible violation that the generated code of `automaton` has just reported: it may be real, be
+    /// explained by events missed before an attach, or show that the property cannot be checked. The code has left the
+    /// details at the address `shard`. `line` is the event's line in the recording.
     fn conclude(&mut self, local: &Local, automaton: usize, shard: u64, line: u64) -> Result<Conclusion> {
         if self.given_up.contains(&automaton) {
             return Ok(Conclusion::Ignored);

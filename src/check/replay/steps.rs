@@ -38,8 +38,8 @@ pub fn name_in_trace(trigger: &Trigger) -> String {
 /// read, and the compiled code.
 #[derive(Default)]
 pub(super) struct Handler {
-    /// The calls, returns or other events that have this name, each with the number of the automaton that reacts to it.
-    /// An automaton's call comes before its return.
+    /// The events that go by this name in a trace, such as the call and the return of `fopen`, each with the index of
+    /// an automaton that reacts to it. For each automaton, the call is listed before the return.
     triggers: Vec<(usize, Trigger)>,
     columns: RefCell<Interner<Column>>,
     /// For each entry of `columns`, the position of its value in an event whose values have no names, such as a CSV
@@ -74,7 +74,8 @@ struct Buffers {
 pub(super) struct Steps {
     pub local: Local,
     pub engine: Engine,
-    /// The names that the properties' events have in a trace, and the handler for each.
+    /// The names that the properties' events have in a trace. `handlers` has, at the same index, the compiled code for
+    /// each.
     pub names: Vec<String>,
     pub handlers: Vec<Handler>,
     automata: Vec<Rc<Automaton>>,
@@ -302,8 +303,8 @@ impl Steps {
         }
         let variant = handler.variants.len();
         handler.variants.push(Variant { types: self.types.clone(), is_return, steps });
-        // Adding an event can make the engine recompile an automaton's code for its other events, so every entry point
-        // is looked up again.
+        // Compiling an automaton's code for one more event can make the JIT recompile its code for the others. So the
+        // addresses of all compiled functions are looked up again.
         for variant in self.handlers.iter_mut().flat_map(|handler| &mut handler.variants) {
             for (event, step) in &mut variant.steps {
                 *step = self.engine.step(&self.local, *event)?;

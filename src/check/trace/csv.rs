@@ -74,9 +74,9 @@ impl<'p> Parser<'p> {
         Ok(Entry::Event { event, after: false, thread: None, text: line, header: self.header.as_ref() })
     }
 
-    /// Classifies a CSV row whose event `name` is not in the cache of names. Returns `Break` for an empty row or a
-    /// header. For an event, it caches and returns `wanted(name)`, which is the event's number if some property uses
-    /// it.
+    /// Handles a CSV row whose first field, `name`, is not in the parser's cache of event names already seen. Returns
+    /// `Break` for an empty row or a header row. Otherwise it caches and returns `wanted(name)`, which is the event's
+    /// number if some property uses it.
     #[cold]
     fn examine<'a>(
         &mut self,
@@ -116,9 +116,9 @@ fn first_separator(line: &[u8]) -> Option<u8> {
     unquoted.find(|byte| SEPARATORS.contains(byte)).copied()
 }
 
-/// Returns `wanted(name)`, the event's number if some property uses it. It is an error if `name` is such an event with
-/// its values in a notation other than CSV, such as `push(1)`, since that row would otherwise be skipped as unknown.
-/// `is_alone` says that the row has one field.
+/// Looks up `name`, the event field of a CSV row, with `wanted`, which gives the event's number if some property uses
+/// it. A used event in the wrong notation, such as `push(1)` for `push,1`, is an error, since it would otherwise be
+/// skipped silently. `is_alone` says that the row has only this field.
 fn look_up(name: &[u8], is_alone: bool, wanted: &impl Fn(&str) -> Option<usize>) -> anyhow::Result<Option<usize>> {
     let Ok(name) = str::from_utf8(name) else { bail!("the event's name is not UTF-8 text") };
     if let Some(event) = wanted(name) {

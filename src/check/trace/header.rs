@@ -62,9 +62,9 @@ impl Header {
         Some(Header { line, event_column, titles, has_names: names_parameter || event_column != 0 })
     }
 
-    /// The position of the value called `name` in the records under this header. Letter case is ignored, except that an
-    /// exact match wins, and that a title is passed over if it is exactly one of `others`, the names of the event's
-    /// other values.
+    /// The index, among a CSV row's values, of the column titled `name`. An exact match wins. Failing that, case is
+    /// ignored, but a title that exactly matches one of `others`, the names of the event's other values, is skipped:
+    /// the column `N` is not taken for `n` if the event also has an `N`.
     pub fn position(&self, name: &str, others: &[&str]) -> Result<Option<usize>> {
         let positions = |matches: &dyn Fn(&str) -> bool| -> Vec<usize> {
             (0..self.titles.len()).filter(|&position| matches(&self.titles[position])).collect()

@@ -85,7 +85,8 @@ fn cause(error: &serde_json::Error) -> String {
     text.rsplit_once(" at line ").map_or(text.as_str(), |(cause, _)| cause).to_owned()
 }
 
-/// A visitor that copies the members of `args` into `text`, and notes their places in `fields`.
+/// A serde visitor for the `args` of a JSON trace event. It copies the arguments' names and values into the buffer
+/// `text`, and appends their byte ranges to `fields`.
 struct Collector<'a> {
     text: &'a mut Vec<u8>,
     fields: &'a mut Vec<Field>,

@@ -95,8 +95,8 @@ pub fn read(
             match entry {
                 Entry::Filler => {}
                 Entry::Header => {
-                    // Rows above the first CSV header were only a title, so they are taken out of the count of events,
-                    // unless a property has used one of them.
+                    // Any rows above the first CSV header row were a caption and not events, so the count of events
+                    // starts again. That is not done if a property has already used one of those rows as an event.
                     if !std::mem::replace(&mut has_begun, true) {
                         ending.events = 0;
                     }

@@ -34,8 +34,8 @@ pub enum EventLocation {
     Model,
 }
 
-/// The outcome of judging a possible violation that generated code has reported. There is a variant for each
-/// [`FindingRule`].
+/// What a possible violation, reported by generated code, turns out to be: nothing that matters, a reason to stop
+/// checking the property, something that events missed before an attach could explain, or a real violation.
 pub enum Conclusion {
     Ignored,
     /// The property cannot be checked any further in this process, for this reason.
@@ -44,8 +44,8 @@ pub enum Conclusion {
     Violated(Box<Violation>),
 }
 
-/// The outcome for the automaton instances that were in non-accepting states when their process exited. Each is a
-/// violation unless it is excused.
+/// The automaton instances that were in non-accepting states when their process exited, such as one for a file that was
+/// never closed. Each is a violation, unless events from before monitoring began could explain its state.
 pub struct PendingAtExit {
     /// The violations that the report has room to show in full.
     pub violations: Vec<Violation>,
@@ -57,8 +57,9 @@ pub struct PendingAtExit {
 }
 
 impl Conclusion {
-    /// The value to return to the generated code that reported the possible violation. It tells that code to discard
-    /// the automaton's instance if the violation was excused.
+    /// The value to return to the generated code that reported a possible violation. If events missed before an attach
+    /// could explain the violation (`Excused`), the value tells that code to discard the automaton's instance, whose
+    /// state cannot be trusted.
     pub fn answer(&self) -> u64 {
         match self {
             Conclusion::Excused => DISCARD_INSTANCE,
@@ -108,11 +109,11 @@ impl<'a> Instances<'a> {
         self.monitor.pending(self.machine)
     }
 
-    /// Decides whether the possible violation that generated code has just reported is real, is excused, is ignored, or
-    /// ends the checks. The code has left the details in the shard, a part of the monitor's memory, at the address
-    /// `shard`.
+    /// Judges a possible violation that generated code has just reported. It may be real, be explained by events missed
+    /// before an attach, be irrelevant, or show that the property cannot be checked. The code has left the details in
+    /// the monitor's memory, at the address `shard`.
     ///
-    /// Callers do not call this for a property that is no longer being checked, but drop its reports.
+    /// If the property is no longer being checked, callers drop the report and do not call this.
     pub fn conclude(&self, shard: u64, origin: EventLocation) -> Result<Conclusion> {
         let finding = self.monitor.finding(self.machine, shard)?;
         let source = &self.monitor.automaton.property.source;
@@ -131,14 +132,16 @@ impl<'a> Instances<'a> {
         })
     }
 
-    /// Divides the instances that an exiting process leaves in non-accepting states into violations to list, violations
-    /// only to count, and excused ones. At most `room` violations are listed.
+    /// Collects the automaton's instances that an exiting process leaves in non-accepting states. Each is a violation,
+    /// unless events missed before an attach could explain it. At most `room` violations are returned in full, and the
+    /// rest are only counted.
     pub fn pending_at_exit(&self, room: u64) -> Result<PendingAtExit> {
         let is_excused = |left_initial| rules::is_pending_excused(self.has_unseen_past, left_initial);
         let mut found = self.monitor.pending_violations(self.machine, room)?;
         let mut unlisted = rules::unlisted_pending(self.pending(), found.len() as u64, room);
-        // Some of the first `room` instances are excused, so those beyond them may be too. All are fetched, so that
-        // none is counted as a violation without being examined.
+        // Only the first `room` non-accepting instances were fetched, and the rest would just be counted as violations.
+        // But some of those fetched are no violations, as events missed before an attach could explain them. The same
+        // may be true of the rest, so all are fetched and examined.
         if unlisted > 0 && found.iter().any(|&(_, left_initial)| is_excused(left_initial)) {
             found = self.monitor.pending_violations(self.machine, u64::MAX)?;
             unlisted = 0;

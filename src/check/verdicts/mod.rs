@@ -34,20 +34,21 @@ pub struct Verdicts {
     /// For each automaton, the index of its property in `report.properties` and in `counters`.
     rows: Vec<usize>,
     counters: Vec<Counters>,
-    /// The caps on verdicts that are facts about the program, and so still apply after the debugger has restored a
-    /// checkpoint.
+    /// The reasons why a property can at best be `inconclusive` or `unchecked` that are facts about the program. They
+    /// still apply after the debugger has rewound the program to a checkpoint.
     lasting: Vec<Qualification>,
-    /// The caps on verdicts that a replay could not work out from the events alone, and that a recording must therefore
-    /// store.
+    /// The reasons why a property can at best be `inconclusive` or `unchecked` that the events alone do not show, such
+    /// as a function that was not found. A recording of the run must store them for replays.
     to_record: Vec<Qualification>,
-    /// The caps on verdicts that are applied at the end of the run, and only to a property that has no violation.
+    /// Reasons to make a property `inconclusive` that are held back until the end of the run, and dropped if the
+    /// property has been violated by then.
     unless_violated: Vec<Qualification>,
 }
 
 /// The counts for one property that its [`Summary`] does not hold.
 #[derive(Clone, Copy, Default)]
 struct Counters {
-    /// The violations that are in the report.
+    /// How many of the property's violations the report shows in full. Those beyond `MAX_LISTED` are only counted.
     listed: u64,
     /// The number of violations that were found after a checkpoint to which the debugger has since rewound the program.
     undone_violations: u64,
@@ -86,7 +87,8 @@ fn is_worst(known: &[Qualification], automaton: usize, verdict: Verdict) -> bool
 }
 
 impl Verdicts {
-    /// `names` has the property's name for each automaton. `sink` gets each violation that is listed.
+    /// Starts the verdicts for a list of automata. `names` gives, for each, the name of the property that it checks.
+    /// `sink` is told of each violation as it is added to the report.
     pub fn new(names: impl IntoIterator<Item = String>, sink: Rc<dyn Sink>) -> Verdicts {
         let mut verdicts = Verdicts {
             report: Report::default(),
@@ -103,7 +105,8 @@ impl Verdicts {
         verdicts
     }
 
-    /// Adds an automaton. If the previous automaton has the same `name`, the two are parts of one property.
+    /// Registers the next automaton, which checks the property `name`. A property can have two automata, so consecutive
+    /// calls with the same name share one verdict.
     pub fn add_property(&mut self, name: String) {
         if self.report.properties.last().is_none_or(|last| last.name != name) {
             self.report.properties.push(blank_summary(name));
@@ -145,12 +148,14 @@ impl Verdicts {
         self.add_events(instances.automaton, instances.events());
     }
 
-    /// How many more violations of the property the report would list.
+    /// How many more violations of the property that `automaton` checks the report can show in full, before it reaches
+    /// `MAX_LISTED` and only counts them.
     pub fn room(&self, automaton: usize) -> u64 {
         MAX_LISTED - self.counters[self.rows[automaton]].listed
     }
 
-    /// Counts violations without listing them.
+    /// Adds `violations` to the number of violations that the report counts but does not show in full. Unless it is
+    /// zero, the property that `automaton` checks becomes violated.
     pub fn count_unlisted(&mut self, automaton: usize, violations: u64) {
         if violations > 0 {
             let summary = self.summary_mut(automaton);
@@ -159,7 +164,8 @@ impl Verdicts {
         }
     }
 
-    /// Lists a violation and gives it to the sink, or only counts it if the report has no room.
+    /// Marks the property that `automaton` checks as violated, adds `violation` to the report, and passes it to
+    /// `self.sink`. Once the report has `MAX_LISTED` violations of that property, further ones are only counted.
     pub fn add_violation(&mut self, automaton: usize, violation: Violation) {
         if self.room(automaton) == 0 {
             self.count_unlisted(automaton, 1);
@@ -238,9 +244,10 @@ impl Verdicts {
         is_new
     }
 
-    /// Updates the verdict for `pending` automaton instances that are left in non-accepting states at `end`, as
-    /// [`rules::pending_rule`] decides. Where that makes them violations, they are only counted: to list them, use
-    /// [`Instances::pending_at_exit`] instead.
+    /// Updates a property's verdict when its events stop while `pending` instances of its automaton are in
+    /// non-accepting states. `end` says why they stop: a normal exit makes those instances violations, and a detach,
+    /// for example, only makes the verdict `inconclusive`. Such violations are only counted. To show them in full, use
+    /// `Instances::pending_at_exit` instead.
     pub fn leave(&mut self, automaton: usize, pending: u64, end: End) {
         let Some(reason) = rules::describe_pending(pending, end.when()) else { return };
         match rules::pending_rule(end) {
@@ -300,9 +307,9 @@ impl Verdicts {
         self.counters.iter().enumerate().map(save).collect()
     }
 
-    /// Resets the verdicts to those `saved` at a debugger checkpoint. The violations that this undoes are remembered,
-    /// and count again in [`Verdicts::close`]. `running` has, for each automaton, the events that the process has
-    /// counted but that are not yet in the totals here.
+    /// Resets the verdicts to `saved` when the debugger rewinds the program to a checkpoint. The violations found since
+    /// then are remembered, and count again in the final report. `running` gives, for each automaton, the number of
+    /// events that the live process has counted and that are not yet in the totals here.
     pub fn rewind(&mut self, saved: &[SavedVerdict], running: &[u64]) {
         for row in 0..self.counters.len() {
             let violations = self.violations(row);

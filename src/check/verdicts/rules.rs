@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use crate::base::report::Verdict;
 use crate::lang::ir::{Property, Trigger};
 
-/// The reason for the verdict `inconclusive` after [`FindingRule::Excuse`].
+/// The reason that a report gives for the verdict `inconclusive` when an apparent violation could be explained by
+/// events from before the monitor attached.
 pub const EXCUSED: &str =
     "an object that was in use before the checks began broke the rule, but its unseen past may excuse that";
 
@@ -16,8 +17,8 @@ pub const ENDED_EARLY: &str = "the checks ended early";
 /// longer reach an accepting state, or that an expression could not be evaluated.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct FindingFacts {
-    /// The value that selects the automaton's instance could not be read at this event, but no instance was in a state
-    /// that reacts to the event.
+    /// Whether the failure was harmless: the event's key, such as the queue pointer that selects an instance of the
+    /// automaton, could not be read, but no instance was in a state with a transition on this event anyway.
     pub is_unawaited: bool,
     /// The generated code could not tell whether the property holds: a value was not available, or a quantifier's range
     /// was too large.
@@ -32,8 +33,8 @@ pub struct FindingFacts {
 /// What to do when generated code reports a possible violation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FindingRule {
-    /// Drop the report. A live run removes the probes for events that no automaton is waiting for, but a little late,
-    /// and the verdict must not depend on whether the probe was still there.
+    /// Ignore the failure, since no instance of the automaton was waiting for the event at which it happened. A live
+    /// run removes the probes for such events, but a little late, and the verdict must not depend on that timing.
     Ignore,
     /// Make the verdict `unchecked`, and stop checking the property: its instances may now be in wrong states.
     GiveUp,
@@ -69,7 +70,8 @@ pub enum ProcessEnd {
 }
 
 impl ProcessEnd {
-    /// The words that complete "1 instance was not in an accepting state".
+    /// A phrase such as "when the program exited", which ends the message "1 instance was not in an accepting state
+    /// ...".
     pub const fn when(self) -> &'static str {
         match self {
             ProcessEnd::Exit => "when the program exited",
@@ -81,7 +83,8 @@ impl ProcessEnd {
     }
 }
 
-/// Why a property's instances get no more events.
+/// Why the checking of a property has ended: the process ended, the trace file ran out, or the user disabled the
+/// property.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum End {
     Process(ProcessEnd),
@@ -92,7 +95,8 @@ pub enum End {
 }
 
 impl End {
-    /// The words that complete "1 instance was not in an accepting state".
+    /// A phrase that says how the checks ended, such as "when the program exited". It ends the message "1 instance was
+    /// not in an accepting state ...".
     pub const fn when(self) -> &'static str {
         match self {
             End::Process(fate) => fate.when(),
@@ -148,12 +152,11 @@ pub fn describe_pending(pending: u64, when: &str) -> Option<String> {
     }
 }
 
-/// How many automaton instances in non-accepting states the report counts as violations without listing them. The
-/// engine's counters say that there are `counted` such instances, and a search for up to `limit` of them has `found` so
-/// many.
+/// How many automaton instances were left in non-accepting states beyond those that a report lists. A scan for at most
+/// `limit` of them found `found`, and a running counter says that there are `counted`.
 ///
-/// A search that ends below its limit has seen them all. It is believed over the counters, which a thread that was
-/// stopped inside generated code may not have brought up to date.
+/// If the scan ended below its limit it has seen them all, and the result is 0 whatever the counter says: a thread that
+/// was stopped inside generated code may not have updated the counter.
 pub fn unlisted_pending(counted: u64, found: u64, limit: u64) -> u64 {
     if found < limit { 0 } else { counted.saturating_sub(found) }
 }
@@ -207,10 +210,11 @@ pub enum Coverage<'a> {
     Trace { hint: &'a str },
 }
 
-/// The reason why a property is `inconclusive` when its count of `events` is zero, or `None` if its verdict stays as it
-/// is.
+/// If a property saw no `events`, returns the reason to call it `inconclusive` rather than satisfied. After an attach
+/// or with a trace file, its events may just have been missed.
 ///
-/// Only a whole run shows that the events really do not happen. An `unchecked` verdict already has a better reason.
+/// Returns `None` if `coverage` is a whole run, which shows that they really do not happen, or if `verdict` is already
+/// `unchecked` for a better reason.
 pub fn no_event_rule(coverage: Coverage, events: u64, verdict: Verdict) -> Option<String> {
     if events > 0 || verdict == Verdict::Unchecked {
         return None;

@@ -43,9 +43,9 @@ pub fn unknown_label(verifier: &Verifier, label: &str) -> String {
     format!("no step is called `{label}`{}", advice.map_or(String::new(), |question| format!("; {question}")))
 }
 
-/// Makes a check for each of the `--safety` automata, which say what sequences of actions the design may take. A label
-/// of theirs that the design never takes gets a warning. One that the design takes only with values, such as `send` for
-/// `send(1)`, is an error, because the automaton would silently miss those transitions.
+/// Makes a model-checking pass for each `--safety` automaton, which says what sequences of actions the model may take.
+/// It warns if such an automaton names an action that the model lacks. It fails if the automaton says just `send` where
+/// the model has `send(1)`, because the automaton would silently miss those transitions.
 pub fn safety_checks<'a>(verifier: &'a Verifier, automata: &'a [Component]) -> Result<Vec<Check<'a>>> {
     let known: HashSet<&str> = verifier.labels().collect();
     let by_name: HashMap<&str, &str> = verifier.labels().map(|label| (label::name(label), label)).collect();
@@ -125,8 +125,8 @@ pub fn invariant_check<'a>(verifier: &'a Verifier, model: &'a Lowered) -> Check<
     Box::new(|| finding(model.broken_invariant(verifier)))
 }
 
-/// Makes the check of the `--prop` properties on every schedule of the design. A counterexample is replayed through the
-/// trace checker, so that the violation is printed just as in a live run.
+/// Makes the model-checking pass that checks the `--prop` properties on every interleaving of the model's components. A
+/// counterexample is replayed as if it were a recorded trace, so that the violation is printed just as in a live run.
 pub fn property_check<'a>(verifier: &'a Verifier, observer: &'a Properties, properties: &'a [Property]) -> Check<'a> {
     Box::new(|| {
         for note in observer.missing_events(verifier) {

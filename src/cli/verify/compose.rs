@@ -130,8 +130,9 @@ impl Compose {
     }
 }
 
-/// Warns if one of the `visible` labels is on no transition of `lts`. A file has no alphabet besides its transitions,
-/// so in a later composition the result would no longer block that label.
+/// Warns if one of the `visible` action labels is on no transition of `lts`, the composed automaton. A saved
+/// automaton's alphabet is just the labels on its transitions. So if the file were composed again, other automata could
+/// take that action freely, where it should be blocked.
 fn note_blocked<'a>(mut visible: impl Iterator<Item = &'a str>, lts: &Lts<String>) {
     let taken = HashSet::<&str>::from_iter(lts.labels().map(String::as_str));
     if let Some(label) = visible.find(|label| !taken.contains(label)) {

@@ -28,7 +28,7 @@ use crate::base::text::printable;
 use crate::lang;
 use crate::output::report::{self, Activity};
 
-/// What the two commands have in common.
+/// The command-line arguments that `monitor compose` and `monitor verify` share, such as the files of the automata.
 #[derive(Args)]
 struct Design {
     /// The components, as .aut or DOT files; - is standard input. verify also takes a .model file, or local views

@@ -23,7 +23,7 @@ pub struct Finding {
     pub details: Vec<String>,
 }
 
-/// What a command prints, as text and as JSON, and its exit status.
+/// The result of `monitor verify` or `monitor compose`: what it prints, both as text and as JSON, and its exit status.
 pub struct Outcome {
     pub text: String,
     pub json: Value,

@@ -15,11 +15,13 @@ use crate::base::text::printable;
 use crate::cli::{ERROR, FINDING};
 use crate::go::choreography::{Deadlock, Views, find_deadlock};
 
-/// The bytes that one state of a Go program takes together with its edges, roughly.
+/// Roughly the memory that the deadlock search takes for each state of a Go program's model, with that state's
+/// transitions. It turns `--max-memory` into a limit on the number of states.
 const STATE_BYTES: usize = 2048;
 
-/// Loads the local views of a Go program, which are one automaton for each kind of goroutine. `files` are DOT files, or
-/// the one folder that `monitor choreo -o` has filled. Returns `None` if none is a `.view.dot` file.
+/// Loads the model of a Go program as *local views*: one automaton for each kind of goroutine. `files` are DOT files,
+/// or the one folder into which `monitor choreo -o` has written them. Returns `None` if no file's name ends in
+/// `.view.dot`.
 pub fn load(files: &[PathBuf]) -> Result<Option<Views>> {
     let is_view = |file: &PathBuf| file.as_os_str().as_encoded_bytes().ends_with(b".view.dot");
     let mut files = files.to_vec();

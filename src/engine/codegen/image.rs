@@ -42,8 +42,8 @@ impl Image {
         Ok(address)
     }
 
-    /// Compiles the function that `body` emits, which takes `parameters` words, and installs it. The result says what a
-    /// trampoline that calls it must save.
+    /// Compiles the function that `body` emits, which takes `parameters` words, and copies it into the address space
+    /// `machine`. Returns its address, with the registers that a probe's trampoline must save to call it.
     pub fn install(
         &mut self,
         machine: &dyn Machine,
@@ -107,9 +107,9 @@ impl Image {
         (shared::COUNTERS + self.counters_used as usize) / 8
     }
 
-    /// Allocates an empty hash table, with many separately locked shards if `split`, and else one. `has_thread_slots`
-    /// adds per-thread sets of counters. `counts` is the number of per-state and per-edge counters in each set, from
-    /// `counters::POPULATION` on.
+    /// Allocates an empty hash table, with many separately locked shards if `split`, and else one. Each shard has
+    /// `counts` counters for the state machine's states and edges, from `counters::POPULATION` on. With
+    /// `has_thread_slots` there are also per-thread copies of the counters, which need no lock.
     pub fn reserve_shards(
         &mut self,
         machine: &dyn Machine,
@@ -121,9 +121,9 @@ impl Image {
         let thread_slots = if has_thread_slots { THREAD_SLOTS } else { 0 };
         let counters_size = (counters::POPULATION.nth(counts).offset as u64).next_multiple_of(64);
         let private = self.reserve(machine, count * shard::SIZE)?;
-        // A shard starts as two empty buckets with no capacity, so that the first insertion grows it. A lookup XORs the
-        // hash's low bits (`NEIGHBOURS`) into the bucket index, so all the buckets that it can reach that way must
-        // exist too.
+        // Every shard of the hash table starts with a dummy array of two empty buckets, which its first insertion
+        // replaces. The array is allocated larger than that, because a lookup XORs the hash's low bits (`NEIGHBOURS`)
+        // into the bucket index.
         let empty = self.reserve(machine, 8 * (NEIGHBOURS + 1))?;
         let mut words = vec![0; (count * shard::SIZE / 8) as usize];
         for shard in words.chunks_mut(shard::SIZE as usize / 8) {

@@ -17,11 +17,11 @@ use crate::lang::ir::Trigger;
 /// In an object's log of recent transitions, the number of low bits of an entry's header that identify the transition.
 /// The bits above say where the event happened.
 pub const MOVE_BITS: u32 = 16;
-/// The sentinel that is logged in an object's history of transitions in place of an event's argument that could not be
-/// read.
+/// A monitored object's log of recent transitions stores each event's arguments for reports. This sentinel stands for
+/// an argument that could not be read.
 pub const UNKNOWN_ARGUMENT: u64 = 0x8BAD_0BAD_8BAD_0BAD;
-/// In a logged argument of dynamic type ([`Argument::Tagged`]), the first word if the value is not a string. No string
-/// starts like this, because its length byte is less than 0xFF.
+/// In an object's log of recent transitions, an argument of dynamic type ([`Argument::Tagged`]) starts with this word
+/// if it is not a string. A string cannot be mistaken for it, because it starts with a length byte below 0xFF.
 pub const NOT_TEXT: u64 = u64::MAX;
 /// The number of words that a string argument gets in an object's log of recent transitions. A longer string is
 /// truncated.
@@ -102,7 +102,8 @@ pub fn move_origin(header: u64) -> u64 {
     header >> MOVE_BITS
 }
 
-/// The positions of the entries in use, oldest first, in a ring of `depth` entries with this [`instance::CURSOR`].
+/// The indices of the filled entries, oldest first, in a monitored object's ring buffer of recent transitions. `depth`
+/// is its capacity, and `cursor` its write position, in the format of [`instance::CURSOR`].
 pub fn used_positions(cursor: u8, depth: i32) -> impl Iterator<Item = i32> {
     let next = i32::from(cursor & !instance::WRAPPED);
     // Once the ring buffer has wrapped, the cursor's top bit (`WRAPPED`) makes it larger than any `depth`, so all

@@ -23,15 +23,15 @@ const MAX_CLASSES: usize = 255;
 /// The size in bytes that one monitored object's instance should not exceed. What its other fields leave over goes to
 /// its log of recent transitions. With its share of the hash table, an instance then stays below 200 bytes.
 const INSTANCE_BUDGET: i32 = 160;
-/// The most bytes of the hash table's bucket array to charge to each entry of a secondary index, when the memory that
-/// one monitored object takes is estimated.
+/// An estimate of how many bytes of a hash table's bucket array one entry accounts for. It is used to work out what a
+/// monitored object costs in memory, with its entries in secondary indices.
 const BUCKET_SHARE: i32 = 16;
 /// The bytes that an object's log of recent transitions gets even if its other fields have used up [`INSTANCE_BUDGET`].
 const LEAST_HISTORY: i32 = 32;
 const HISTORY_DEPTHS: std::ops::RangeInclusive<i32> = 3..=16;
 
-/// A class of events: a trigger, such as a call of one function, together with the subset of the property's keys that
-/// it supplies.
+/// A kind of event, as far as looking up monitored objects goes: its trigger, such as a call of one function, and which
+/// parts of the objects' key it names, such as only the `table` of `(table, iterator)`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Class {
     pub trigger: Trigger,
@@ -49,11 +49,12 @@ pub struct InstanceLayout {
     /// each state, or none if no state uses such a flag.
     latches: usize,
     pub classes: Vec<Class>,
-    /// For each state, the events (as indices into `classes`) that can affect an instance in it while supplying only
-    /// part of its key. The instance has a list link for each, which puts it in the secondary index that such an event
-    /// searches.
+    /// For each state, the events (as indices into `classes`) that name only part of the key of an object in that
+    /// state, such as the `table` of `(table, iterator)`. Such an event finds its objects through a linked list, so an
+    /// object needs one list link for each.
     pub linked: Vec<Vec<usize>>,
-    /// The subsets of the property's keys that a stored instance can have values for, each as a bit mask.
+    /// The combinations of key parts that a stored monitored object can have, such as `(table)` and `(table,
+    /// iterator)`. Each is a bit mask over the names in the property's `slice on` clause.
     pub domains: BTreeSet<Domain>,
     /// The keys that every event of the property supplies, as a bit mask. Events that differ in these never affect the
     /// same instance, so these keys choose the hash table's shard.
@@ -66,8 +67,9 @@ pub struct InstanceLayout {
     /// For each state, whether an instance can stay in the hash table in that state: it is reachable, and is neither
     /// final nor a violation.
     pub stored: Vec<bool>,
-    /// Like `stored`, but without the states that an instance reaches only by resuming after a violation. It helps to
-    /// decide whether an event is worth a fast path.
+    /// For each state, whether a monitored object can stay in it in a run with no violations. Unlike `stored`, it
+    /// leaves out the states that are reached only by resuming after one. It helps to decide whether an event is worth
+    /// a fast path.
     pub usual: Vec<bool>,
     /// Whether the state machine has a final state and no self-loops, as for `malloc` and `free`. Objects are then
     /// taken to be short-lived, so that most lookups miss the processor's cache.
@@ -180,21 +182,21 @@ impl InstanceLayout {
         Field { offset: self.variable(self.variables).offset + trap as i32, bytes: 1 }
     }
 
-    /// Where an instance stores its *lineage*: the logical times at which it and its ancestors were cloned from
-    /// instances with fewer keys, oldest first, padded with all ones. It decides which instance stands for a key that
-    /// has none of its own.
+    /// Where an instance stores its *lineage*: the logical times at which it and its ancestors were cloned, as `(table,
+    /// iterator)` is from `(table)`. They come oldest first, padded with all ones. A key that has no instance uses the
+    /// state of the stored subset of it with the least lineage.
     pub fn lineage(&self) -> Field {
         self.variable(self.variables).nth(self.latches.div_ceil(8))
     }
 
-    /// The number of words in an instance's array of creation times. That is how often, at most, a chain of clones can
-    /// add keys, starting from none.
+    /// The number of words in an instance's lineage, which has a timestamp for each time that it or an ancestor was
+    /// cloned with a longer key. For example, going from no key to `(table)` to `(table, iterator)` takes two.
     pub fn lineage_length(&self) -> usize {
         self.domains.iter().map(|domain| domain.count_ones()).filter(|&names| names > 0).collect::<BTreeSet<_>>().len()
     }
 
-    /// The size in bytes of an index node, the hash table entry that heads the list of the instances which share part
-    /// of a key. It has only a header and keys.
+    /// The size in bytes of an index node: a hash table entry that heads a list of the monitored objects with a common
+    /// partial key, such as all iterators of one table. It has only a header and that key.
     pub fn node_size(&self) -> i32 {
         entry::KEYS.nth(self.keys).offset
     }
@@ -242,8 +244,8 @@ pub fn transitions(property: &Property) -> impl Iterator<Item = (usize, &Transit
     states.flat_map(|(index, state)| state.transitions.iter().map(move |transition| (index, transition)))
 }
 
-/// The pairs that an instance can reach by transitions, each of a state and the bit mask of the keys supplied so far.
-/// `after_violations` includes those that it reaches by resuming after a violation.
+/// The reachable pairs of an automaton state and a bit mask, which says what parts of the monitored object's key the
+/// events on the way have named. With `after_violations`, paths that resume after a violation count too.
 fn reachable_places(property: &Property, after_violations: bool) -> BTreeSet<(usize, Domain)> {
     let mut places = BTreeSet::new();
     let mut open = vec![(0, 0)];

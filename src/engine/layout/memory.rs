@@ -19,12 +19,12 @@ pub mod shared {
     /// Nonzero while only one thread runs generated code. That thread then takes locks with a plain store, and no
     /// atomic instruction.
     pub const SINGLE_THREADED: Field = Field::word(80);
-    /// The flags from [`super::rule`] by which the tracer forbids the lock-free fast paths, or makes them use a memory
-    /// fence. This is `RULES` in `docs/ownership.md`.
+    /// The flags from [`super::rule`] by which the tracer restricts biased locking: it can forbid threads to update
+    /// monitored objects without a lock, or make them use a memory fence. This is `RULES` in `docs/ownership.md`.
     pub const FAST_PATH_RULES: Field = Field::word(88);
-    /// Nonzero once the tracer has made the lock-free fast paths use memory fences, and the busy flags that they set
-    /// earlier without one are visible to all threads. Only then may another thread's lock bias be revoked. This is
-    /// `FENCED` in `docs/ownership.md`.
+    /// Nonzero once it is safe to revoke another thread's biased lock. Until then, threads set their busy flags without
+    /// a memory fence. The tracer sets this after it has switched fences on and made those earlier stores visible. This
+    /// is `FENCED` in `docs/ownership.md`.
     pub const FAST_PATHS_FENCED: Field = Field::word(96);
     pub const ARENA_LOCK: Field = Field::word(128);
     /// The lock of the log, the ring buffer that carries the lines of `print` to the tracer.
@@ -39,7 +39,8 @@ pub mod shared {
     pub const ANSWER_PROBES: usize = 8;
     pub const LOG: Field = ANSWERS.nth(2 * ((1 << ANSWER_BITS) + ANSWER_PROBES));
     pub const LOG_WORDS: usize = 1 << 16;
-    /// The table in which a probe's trampoline finds the separate stack on which its thread runs generated code.
+    /// Generated code runs on a stack of its own, and not on the target's. This is the table in which a probe's
+    /// trampoline looks up that stack for the current thread.
     pub const STACKS: Field = LOG.nth(LOG_WORDS);
     /// The offset of the rest of the shared memory, which `Image::reserve_shared` hands out, mostly for counters.
     pub const COUNTERS: usize =
@@ -59,7 +60,8 @@ pub mod rule {
     pub const DISABLED: u64 = 4;
 }
 
-/// The two words that bound the *arena*: the private memory that is mapped, but that no shard has taken yet.
+/// The two words that bound the *arena*: private memory that the tracer has mapped for generated code to allocate from,
+/// and that is still unused.
 pub mod arena {
     use super::Field;
 
@@ -73,9 +75,9 @@ pub mod arena {
 pub struct Ring {
     /// The producer's position: the total number of words that generated code has written to the ring buffer.
     pub written: Field,
-    /// The number of words that the tracer has read in all.
+    /// The consumer's position: the total number of words that the tracer has read from the ring buffer.
     pub read: Field,
-    /// The first word of the buffer.
+    /// Where the ring buffer's array of words starts in the shared memory.
     pub first: Field,
     /// The capacity of the buffer, which is a power of two.
     pub words: usize,

@@ -16,7 +16,8 @@ pub mod counters {
     /// the lock-free fast path. Only that thread writes it.
     pub const BUSY: Field = LOCK;
     pub const EVENTS: Field = Field::word(8);
-    /// The number of instances that this process has left in a non-accepting state.
+    /// The number of monitored objects that this process has left in a non-accepting state, such as files not closed
+    /// yet.
     pub const PENDING: Field = Field::word(16);
     /// In a per-thread set of counters: the thread pointer of the thread that has claimed the set, plus one. Zero if no
     /// thread has.
@@ -24,8 +25,9 @@ pub mod counters {
     /// In a per-thread set of counters: the address of the instance that last took a transition on that thread, so that
     /// the report of a crash can show it.
     pub const LATEST: Field = Field::word(32);
-    /// The number of events to leave out of the property's reported total. A property can be compiled to several
-    /// automata, and an event that two of them see must count once: see `lang::ir::Property::counts_events_on`.
+    /// The number of events to subtract from this automaton's count. A property can be compiled to several automata,
+    /// and an event that two of them see must count once in its reported total: see
+    /// `lang::ir::Property::counts_events_on`.
     pub const UNCOUNTED: Field = Field::word(40);
     /// An array with the number of monitored objects in each state. It is followed by the hit counters of the state
     /// machine's edges, if those are counted.
@@ -43,8 +45,8 @@ pub mod shard {
     pub const SHIFT: Field = Field::word(8);
     /// The number of entries that can still be added before the table grows.
     pub const ROOM: Field = Field::word(16);
-    /// A logical clock that ticks whenever an instance is cloned with more keys in this shard. The clone is stamped
-    /// with it, so that instances can be ordered by creation.
+    /// A logical clock that ticks whenever a monitored object's state is cloned under a longer key, as from `(table)`
+    /// to `(table, iterator)`. The clone is stamped with it, so that clones can be ordered by creation.
     pub const CLOCK: Field = Field::word(24);
     /// With `CHUNK_END`, the bounds of the memory from which new entries are bump-allocated.
     pub const CHUNK_NEXT: Field = Field::word(32);
@@ -73,7 +75,7 @@ pub mod finding {
     /// If the violation is that an expression could not be evaluated, the error code, such as `tag::UNREADABLE`.
     /// Otherwise zero.
     pub const FAILURE: Field = INSTANCE.nth(2);
-    /// The word that goes with `FAILURE`, such as the address that could not be read.
+    /// The operand of the evaluation error in `FAILURE`, such as the address that could not be read.
     pub const DETAIL: Field = INSTANCE.nth(3);
     /// The values of the subexpressions that the violation report shows, each as two words: its payload and its type
     /// tag.
@@ -96,17 +98,17 @@ pub mod entry {
 
     pub const NEXT: Field = Field::word(0);
     pub const HASH: Field = Field { offset: 8, bytes: 4 };
-    /// The part of a hash table entry's key that says how to read the values in [`KEYS`]. Each of the three low bytes
-    /// has a bit for each name in the property's `slice on` clause.
+    /// Describes the composite key in [`KEYS`], and is compared as part of it. Each of the three low bytes has a bit
+    /// for each part of the key, which is a name in the property's `slice on` clause.
     ///
     /// ```text
     ///  31      24 23          16 15         8 7          0
     /// | CLASS    | FLOAT_KEYS   | TEXT_KEYS  | DOMAIN     |
     /// ```
     ///
-    /// `DOMAIN` has the names that have a value, and the next two bytes those whose values are strings or floats.
-    /// `CLASS` is zero in an instance. In a node of a secondary index, it is one plus the number of the event class
-    /// that the index serves.
+    /// `DOMAIN` says which parts are present, and the next two bytes which are strings or floats. `CLASS` is zero in a
+    /// monitored object's entry. In an entry of a secondary index, it is one plus the number of the kind of event that
+    /// searches that index.
     pub const IDENTITY: Field = Field { offset: 12, bytes: 4 };
     /// The lowest byte of [`IDENTITY`]: a bit mask of the property's keys for which this entry has a value.
     pub const DOMAIN: Field = Field { offset: 12, bytes: 1 };
@@ -128,8 +130,9 @@ pub mod instance {
     pub const STATE: Field = Field { offset: 16, bytes: 1 };
     /// The value of [`STATE`] after a violation. The instance stays in the table so that it is not reported again.
     pub const SILENT: u8 = 255;
-    /// Nonzero once the instance has left the initial state. From then on its violations are reported even after an
-    /// attach, and are no longer put down to events that were missed before it.
+    /// Nonzero once the monitored object has left the initial state. After attaching to a running process, a violation
+    /// in the initial state may only mean that earlier events were missed. Once this is set, violations are no longer
+    /// excused in that way.
     pub const LEFT_INITIAL: Field = Field { offset: 17, bytes: 1 };
     /// The write position in the instance's ring buffer of recent transitions. A `position` equal to the buffer's
     /// capacity stands for 0.
@@ -157,8 +160,8 @@ pub mod instance {
     /// ```
     pub const KEY_FORMATS: Field = Field { offset: 22, bytes: 2 };
     pub const NEGATIVE_KEYS: u32 = 8;
-    /// The head of a linked list of the instances that share part of a key. Only the nodes of secondary indices have
-    /// this field, in place of an instance's state and flags.
+    /// In an entry of a secondary index: the head of the list of monitored objects that share a partial key, such as
+    /// all iterators of one table. It overlays the state and the flags of an object's own entry.
     pub const FIRST: Field = Field::word(16);
 }
 
@@ -232,9 +235,9 @@ pub struct Storage {
     /// The address of a constant instance that is in the initial state and has no keys. The instance of a newly seen
     /// object starts as a copy of it.
     pub template: u64,
-    /// The address of a hash table of the keys whose instances have ended. A later object with such a key was seen from
-    /// its start, so events missed before an attach cannot excuse its violation. `None` if no events can have been
-    /// missed, or if instances can be cloned from others, whose missed events they would inherit.
+    /// The address of a hash table with the keys of the monitored objects that have ended. After an attach, it shows
+    /// that a later object with such a key is new, so missed events cannot excuse its violation. `None` if no events
+    /// can have been missed, or if objects are cloned from others, whose missed events they would inherit.
     pub tombstones: Option<u64>,
     /// The address of a cache of the violations that the tracer has dismissed as possibly due to events missed before
     /// an attach, so that generated code need not ask again. `None` if no events can have been missed.

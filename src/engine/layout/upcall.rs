@@ -1,6 +1,6 @@
 //! Upcalls: what generated code asks of the tracer, because it cannot do it itself.
 
-/// The engine's placement: the process in which generated code runs.
+/// The process in which generated code runs: the monitored program, or the tracer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EnginePlacement {
     /// The code runs in the target, whose memory it reads directly.
@@ -26,8 +26,9 @@ pub enum Upcall {
     Arm,
     /// Asks for the id of the thread whose thread pointer is `first`, which is the value of `thread` in a property.
     ThreadId,
-    /// A monitored call is about to tail-call the function at the address `first`, so that function's exits need probes
-    /// in order to catch the return. The answer is one, or `LAZY_BINDING`.
+    /// Tells the tracer that a monitored call is about to tail-call the function at the address `first`. That function
+    /// will return in its place, so its exits need probes. The answer is one, or `LAZY_BINDING` if the jump leads to
+    /// the dynamic loader.
     FollowJump,
     /// Reports a hit of a probe that the tracer placed for its own needs, such as noticing a fork. `first` is the
     /// probe's number, and `second` the value of its condition.
@@ -41,7 +42,8 @@ pub enum Upcall {
     /// the monitor's record of that goroutine, and `second` is the `g` that the thread is running.
     GoMove,
     /// Reports something in the Go runtime that the tracer must handle at once, such as a send on a closed channel or a
-    /// deadlock. `first` is `g << 8 | alarm`, and `second` is the channel's address, or zero.
+    /// deadlock. `first` is the goroutine's `g` pointer shifted left by 8, ORed with a code for what happened. `second`
+    /// is the channel's address, or zero.
     GoAlarm,
     /// Carries out a property's action for the debugger, such as a stop or a GDB command. `first` is the index of the
     /// property's monitor, and `second` the index in its table of such actions.

@@ -17,8 +17,8 @@ use crate::engine::tracer_side::Engine;
 use crate::engine::tracer_side::values::{decode_number, failure_message};
 use crate::target::probe::frame::Step;
 
-/// A model's expressions read its variables as numbered integer cells. Generated code reads cell `n` as if it were
-/// target memory at this made-up address plus `n`, and a callback supplies the value.
+/// Expressions in a model for the model checker read its integer variables by index. To reuse the code generator,
+/// variable `n` is compiled as a load from this made-up address plus `n`, and a callback supplies the value.
 const FIRST_CELL: u64 = 1 << 16;
 
 /// An integer expression, such as a guard in a model, that a [`Calculator`] has compiled to machine code in this

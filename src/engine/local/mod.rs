@@ -75,7 +75,8 @@ type UpcallHandler<'a> = dyn FnMut(Upcall, u64, u64) -> Option<u64> + 'a;
 pub struct Local {
     shared: Mapping,
     mappings: RefCell<Mappings>,
-    /// The address of the function `(frame, step)`, which calls a step with r15 pointing to the frame.
+    /// The address of a stub `(frame, step)` that calls the generated function `step` with r15 pointing to `frame`,
+    /// where generated code expects a probe's saved registers.
     enter: u64,
 }
 
@@ -113,8 +114,9 @@ impl Local {
         // No trampoline runs here, so the frame's slot for the CPU flags is unused. It carries a pointer to `handler`,
         // which the C callback `answer` picks up.
         frame.set(frame::FLAGS, &raw mut handler as u64);
-        // SAFETY: `enter` and the step are System V functions that the engine compiled for this machine. They touch
-        // only its mappings, the frame and the frame's strings, and read the target through `answer`.
+        // SAFETY: `enter` and `step` are System V functions that the engine generated for this `Local`. They touch only
+        // its mappings, `frame` and the strings that `frame` points to. They read the target only through the callback
+        // `answer`.
         unsafe {
             let enter = std::mem::transmute::<usize, extern "C" fn(*mut u64, u64) -> u64>(self.enter as usize);
             enter(frame.0.as_mut_ptr(), step.address);
@@ -123,7 +125,8 @@ impl Local {
 }
 
 extern "C" fn answer(upcall: u64, first: u64, second: u64, frame: *mut u64) -> u64 {
-    // SAFETY: only a step under `Local::run` calls this, with the frame in which `run` left a pointer to the handler.
+    // SAFETY: only generated code that `Local::run` has started calls this. It passes the frame in which `run` stored a
+    // pointer to its `handler`, which is still alive.
     unsafe {
         let handler = &mut *(*frame.add(frame::FLAGS as usize / 8) as *mut &mut UpcallHandler);
         Upcall::from_number(upcall).and_then(|upcall| handler(upcall, first, second)).unwrap_or_else(|| {

@@ -31,7 +31,7 @@ pub struct Parked(Vec<(u64, Mapping)>);
 unsafe fn move_pages(from: u64, to: u64, size: usize) -> Result<()> {
     let pointer = |address: u64| NonNull::new(address as *mut c_void).context("a mapping at address zero");
     let flags = MRemapFlags::MREMAP_MAYMOVE | MRemapFlags::MREMAP_FIXED;
-    // SAFETY: as the caller promises.
+    // SAFETY: the caller owns both ranges, and holds no reference into either.
     unsafe { mremap(pointer(from)?, size, size, flags, Some(pointer(to)?)) }
         .context("cannot move the instances of a process; the recording may have too many processes at once")?;
     Ok(())
@@ -76,8 +76,8 @@ impl Local {
             self.require_own(region.start, size)?;
             let aside = Mapping::new(size, false)?;
             let filler = Mapping::new(size, false)?;
-            // SAFETY: the region is this machine's, which is borrowed exclusively. The hole is filled at once, and a
-            // replay has no other thread that could map something there first.
+            // SAFETY: `region` is a mapping of this `Local`, which is borrowed exclusively. The hole that the move
+            // leaves is mapped again at once, and a replay has no other thread that could map something there first.
             unsafe { move_pages(region.start, aside.address(), size) }?;
             self.put(region.start, filler)?;
             Ok((region.start, aside))
@@ -95,9 +95,9 @@ impl Local {
         Ok(())
     }
 
-    /// Copies the active `engine` and its memory for a new process of a replayed recording. The copy's pages stay aside
-    /// until `unpark`. If `is_fork`, it inherits the counters that a forked child does; otherwise all its counters
-    /// start at zero.
+    /// Copies `engine` and its memory for a new process in a recording that is being replayed. All processes use the
+    /// same addresses in turn, so the copied pages are kept elsewhere until `unpark` moves them in. With `is_fork` the
+    /// copy inherits the counters that a forked child does; otherwise they all start at zero.
     pub fn duplicate(&self, engine: &Engine, is_fork: bool) -> Result<(Engine, Parked)> {
         let child = Local { shared: Mapping::new(shared::SIZE, false)?, mappings: RefCell::default(), enter: 0 };
         let copy = if is_fork { engine.fork(self, &child) } else { engine.clone() };

@@ -31,7 +31,8 @@ pub struct Rewinder {
     /// The address and the initial contents of each memory range that holds hash table headers or counters, which
     /// snapshots are diffed against. Whatever the engine reserves later is constant, and needs no saving.
     fixed: Vec<(u64, Vec<u8>)>,
-    /// The address of the two words that bound the unused part of the arena.
+    /// The address of the two words that bound the unused part of the arena from which generated code bump-allocates.
+    /// They show how much of it a snapshot must cover.
     arena_bounds: u64,
     arena_start: u64,
     /// A run of zeros as long as the used part of the allocation arena. That is what the arena held at first, so

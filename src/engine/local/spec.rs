@@ -20,8 +20,8 @@ use crate::lang::MAX_PARAMETERS;
 use crate::lang::ir::Spec;
 use crate::target::probe::frame::Step;
 
-/// A compiled function exchanges values with its caller through an array of two-word slots in the frame. This is the
-/// index of the result. The arguments come before it, and the subexpression values for a report after it.
+/// A property's pure function is called through an array of (payload, type tag) pairs in its frame. This is the index
+/// of the pair for its result. The arguments come before it, and after it the subexpression values that a report shows.
 const RESULT: usize = MAX_PARAMETERS;
 
 #[derive(Clone, Copy, Debug)]
@@ -78,9 +78,9 @@ impl CompiledSpec {
         (Expr::Frame(pair(position).offset), Expr::Frame(pair(position).nth(1).offset))
     }
 
-    /// Compiles `spec`, a pure function from a property file, to run in this process. `call` is its application to the
-    /// parameter expressions from [`Self::integer`] and [`Self::sequence`], and `texts` are the string literals in
-    /// that.
+    /// Compiles `spec`, a pure function from a property file, to run in this process. `call` is an expression that
+    /// calls it with arguments from [`Self::integer`] and [`Self::sequence`], and `texts` are the string literals in
+    /// that expression.
     pub(crate) fn new(spec: &Arc<Spec>, call: &Statement, texts: &[String]) -> Result<Self> {
         let (local, mut engine) = Local::new(DEFAULT_MEMORY_LIMIT)?;
 
@@ -127,8 +127,8 @@ impl CompiledSpec {
         }
     }
 
-    /// The values that a report would show of the latest call, such as the index and the elements at which a `forall`
-    /// failed.
+    /// The source text and the value of the subexpressions that explain the function's latest result, such as `i` and
+    /// `a[i]` where a `forall` failed.
     pub fn values(&self) -> Vec<(String, Value)> {
         noted_values(&self.local, &self.spec.source, &self.notes, |note| self.frame.spare_value(RESULT + 1 + note))
     }

@@ -34,7 +34,8 @@ impl Monitor {
     }
 }
 
-/// The bytes of `value` in the type `cell`, or `None` if it does not fit that type.
+/// Encodes `value` as the bytes to write to a variable in the target whose type is `cell`, such as a 4-byte integer.
+/// `None` if the value does not fit that type.
 fn encode(cell: StoreType, value: &Value) -> Option<Vec<u8>> {
     let (integer, real) = match *value {
         Value::Integer(value) => (Some(value), value as f64),

@@ -51,11 +51,11 @@ enum BuiltinStep {
     Return {
         is_go: bool,
     },
-    /// The handler at a function's entry that first tries to record the call in a lock-free cache, and falls back on
-    /// `Entry`. The call has this one return event.
+    /// The handler at the entry of a function with just this one return event. It remembers the call in a direct-mapped
+    /// cache, which needs no lock, and on a miss falls back on the hash table that `Entry` uses.
     CachedEntry(EventId),
-    /// The handler at a `ret` that first looks for the call in a lock-free cache, and falls back on `Return`, which
-    /// takes a lock.
+    /// The handler at a `ret` that looks for the returning call in a direct-mapped cache of calls in progress, which
+    /// needs no lock. On a miss it falls back on the hash table that `Return` uses.
     CachedReturn,
     /// The handler at the entry of a function like `swapcontext`. The number is the register that points to the context
     /// being switched to.
@@ -134,8 +134,8 @@ impl Engine {
         Ok(())
     }
 
-    /// Removes all monitors but the first `count`. No code may have been generated yet for the events of those that are
-    /// removed.
+    /// Stops checking all properties but the first `count`, by dropping their monitors. No code may have been generated
+    /// yet for the events of those that are dropped.
     pub fn keep_monitors(&mut self, count: usize) {
         self.monitors.truncate(count);
     }
@@ -144,8 +144,9 @@ impl Engine {
     /// code. The monitor's old event handlers become no-ops, so the caller must fetch new ones with `step`.
     pub fn restart_monitor(&mut self, machine: &dyn Machine, number: usize, has_unseen_past: bool) -> Result<()> {
         self.monitors[number].restart(&mut self.image, machine, has_unseen_past)?;
-        // The lists of return handlers that involve this monitor are dropped and later rebuilt at new addresses, so
-        // calls that are already in progress fire none of its events when they return.
+        // Each call in progress points to a list of the handlers to run at its return. The lists that involve the
+        // restarted monitor are rebuilt at new addresses, so calls that began before the restart fire none of its
+        // events.
         let is_concerned = |events: &[EventId]| events.iter().any(|event| event.monitor == number);
         self.plans.retain(|events, _| !is_concerned(events));
         self.builtins.retain(|builtin, _| match builtin {
@@ -327,8 +328,8 @@ impl Engine {
         machine.shared()[..self.image.shared_words()].iter().map(|word| word.load(Relaxed)).collect()
     }
 
-    /// Puts back the words that [`Engine::save_shared`] gave, except `ALIVE` and `MAY_SYSCALL`, which describe the
-    /// present tracer and process.
+    /// Restores the memory shared with the target from a checkpoint that [`Engine::save_shared`] took. The flags
+    /// `ALIVE` and `MAY_SYSCALL` are left alone, since they describe the present tracer and process.
     pub fn restore_shared(&self, machine: &dyn Machine, saved: &[u64]) {
         let words = machine.shared()[..self.image.shared_words().max(saved.len())].iter().enumerate();
         for (index, word) in words.skip(shared::GENERATION.offset as usize / 8) {

@@ -34,14 +34,16 @@ pub struct Finding {
 }
 
 impl Finding {
-    /// If this is no real violation but a failure to check the property, the reason: the target lacks a value, or a
-    /// quantifier's range is too large. `lacks` makes the message for the former from the span of the value's name.
+    /// If this is no real violation but a failure to check the property, the message that says why: the target does not
+    /// have a value that the property names, or a quantifier needs too many iterations. `lacks` words the first, given
+    /// the name's span in the property file.
     pub fn obstacle(&self, lacks: impl FnOnce(Span) -> String) -> Option<String> {
         self.missing.map(lacks).or_else(|| self.excess.clone())
     }
 
-    /// Whether this is merely an unreadable key in an event that no monitored object is waiting for in its current
-    /// state. That can be ignored, since the event might as well have had no probe.
+    /// Whether this violation can be ignored, because it only says that an event's object could not be identified, and
+    /// no object is in a state that waits for that event. Probes are placed on demand, so the event might as well have
+    /// gone unseen.
     pub fn is_unawaited(&self, monitor: &Monitor, machine: &dyn Machine) -> bool {
         self.keyless && !monitor.awaited(machine).contains(&self.trigger)
     }

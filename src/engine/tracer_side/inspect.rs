@@ -28,8 +28,9 @@ pub struct Instance {
     pub history: Vec<Move>,
     pub history_truncated: bool,
     pub left_initial: bool,
-    /// The logical times at which this instance and its ancestors were cloned from instances with fewer keys. Empty
-    /// unless the property's events supply different subsets of its keys. See `codegen::instances::joins`.
+    /// The logical times at which this object's state and its ancestors were cloned under longer keys, as from
+    /// `(table)` to `(table, iterator)`. Empty if all the property's events name the same keys. See
+    /// `codegen::instances::joins`.
     pub lineage: Vec<u64>,
 }
 
@@ -92,8 +93,8 @@ impl Monitor {
         }
     }
 
-    /// Decodes one logged transition, at `entry` in the raw `bytes` of an instance. An argument that is one of the
-    /// instance's `keys` is not stored in the entry, and is taken from there.
+    /// Decodes one entry of a monitored object's log of recent transitions, at `entry` in the object's raw `bytes`. The
+    /// log leaves out the event's arguments that identify the object, so those are taken from `keys`.
     fn decode_move(&self, descriptor: &MoveDescriptor, bytes: &[u8], entry: Field, keys: &[Option<Value>]) -> Move {
         let arguments = descriptor.argument_fields(entry).map(|(name, argument, field)| {
             let word = bytes.field(field);

@@ -37,7 +37,7 @@ impl Engine {
     }
 
     /// Makes generated code use atomic instructions and memory fences from now on, until the threading mode is next
-    /// set. Returns whether it did so already.
+    /// set. Returns true if it was using them before this call.
     pub fn demand_fences(&self, machine: &dyn Machine) -> bool {
         let was_single_threaded = machine.shared_word(shared::SINGLE_THREADED).swap(0, SeqCst) != 0;
         let old_rules = machine.shared_word(shared::FAST_PATH_RULES).fetch_or(rule::FENCE, SeqCst);

@@ -216,7 +216,8 @@ impl Monitor {
         self.events(machine).saturating_sub(uncounted)
     }
 
-    /// The number of instances that this process has left in a non-accepting state.
+    /// The number of monitored objects that this process has left in a non-accepting state, such as files not closed
+    /// yet.
     pub fn pending(&self, machine: &dyn Machine) -> u64 {
         self.total(machine, counters::PENDING) + u64::from(self.is_pending_untouched(machine))
     }
@@ -229,7 +230,7 @@ impl Monitor {
         layout.keys == 0 && layout.unfinished[0] && is_first_process && self.events(machine) == 0
     }
 
-    /// The number of instances in each state.
+    /// The number of monitored objects in each state of the property's automaton.
     pub fn population(&self, machine: &dyn Machine) -> Vec<u64> {
         // The per-shard and per-thread counts are read while threads run. The sum may include an object's decrement but
         // miss its earlier increment, so it is clamped at zero.
@@ -260,8 +261,9 @@ impl Monitor {
         }
     }
 
-    /// Whether every event handler that was running before this call has finished, which is so once each lock and busy
-    /// flag has been seen clear. All later handlers see what [`Monitor::set_armed`] wrote.
+    /// Whether every event handler that was running before this call has finished, as in an RCU grace period. That is
+    /// so once each lock, and each thread's busy flag, has been seen clear. All later handlers see the set of probes
+    /// that [`Monitor::set_armed`] announced.
     pub fn steps_have_ended(&self, machine: &dyn Machine) -> bool {
         const MOST_TRIES: usize = 10_000;
         let is_seen_free = |lock: usize| (0..MOST_TRIES).any(|_| machine.shared()[lock].load(SeqCst) == 0);

@@ -18,7 +18,8 @@ use crate::engine::machine::Machine;
 pub type Condition<'a> = (&'a str, &'a dyn Fn(&Value) -> bool);
 
 impl Monitor {
-    /// Up to `limit` of the instances whose bytes pass the test `wanted`. The target must be stopped.
+    /// Finds up to `limit` monitored objects whose raw bytes in the hash table pass the test `wanted`. The target must
+    /// be stopped.
     pub(super) fn instances_where(
         &self,
         machine: &dyn Machine,
@@ -43,9 +44,9 @@ impl Monitor {
         Ok(found)
     }
 
-    /// Samples the instances of a running target without a lock: those at `positions` in hash table order, not counting
-    /// any that are kept only because they were violated. An instance may be caught in the middle of a transition, and
-    /// what cannot be read is left out.
+    /// Samples the monitored objects of a running target without a lock. `positions` selects them by their order in the
+    /// hash table, not counting entries that are only left over from a violation. An object may be caught in the middle
+    /// of a transition, and unreadable ones are left out.
     pub fn racy_sample(&self, machine: &dyn Machine, positions: Range<usize>) -> Vec<Instance> {
         let mut addresses = Vec::new();
         // An error is ignored: the table can change under the traversal, and the instances found before the error are

@@ -23,12 +23,13 @@ pub const SHARED_SIZE: usize = shared::SIZE;
 pub const MAY_SYSCALL_OFFSET: u64 = shared::MAY_SYSCALL.offset as u64;
 pub const DEFAULT_MEMORY_LIMIT: u64 = 8 << 30;
 
-/// The least and the greatest size by which the arena grows. In between it doubles, so that a small job maps little and
-/// a large one makes few upcalls.
+/// The least and the greatest number of bytes by which the tracer grows the heap of generated code. In between the heap
+/// doubles, so that a small job maps little and a large one seldom has to ask for more.
 const ARENA_STEPS: std::ops::RangeInclusive<u64> = 4 << 20..=64 << 20;
 
 impl Engine {
-    /// Answers a `GrowArena` upcall by mapping at least `needed` bytes. It fails if that would exceed the memory limit.
+    /// Maps at least `needed` more bytes for generated code to allocate from, in answer to its `GrowArena` request. It
+    /// fails if that would exceed the memory limit.
     pub fn grow_arena(&mut self, machine: &dyn Machine, needed: u64) -> Result<()> {
         let left = self.memory_limit.saturating_sub(self.arena_size);
         ensure!(
@@ -43,7 +44,8 @@ impl Engine {
         machine.write_words(self.runtime.arena, &[start, start + size])
     }
 
-    /// Maps all the memory that instances may ever take, for a caller that cannot map any later.
+    /// Maps at once all the memory that generated code may ever allocate, for when none can be mapped later, as under a
+    /// seccomp filter.
     pub fn grow_to_limit(&mut self, machine: &dyn Machine) -> Result<()> {
         match self.memory_limit.saturating_sub(self.arena_size) {
             0 => Ok(()),
@@ -143,14 +145,14 @@ fn printed_line<'a>(monitors: &[Monitor], log: &'a [u64], output: &mut String) -
     Some(rest)
 }
 
-/// Locates the table in which a probe's trampoline finds the separate stack on which its thread runs generated code.
-/// `shared` is the address of the shared memory in the target.
+/// Generated code runs on a stack of its own, which a probe's trampoline looks up for its thread in a table. This
+/// locates that table in the target, where the shared memory is at the address `shared`.
 pub fn directory_at(shared: u64) -> StackDirectory {
     StackDirectory { alive: shared, words: shared + shared::STACKS.offset as u64 }
 }
 
-/// The tracer's mapping of the shared table in which a probe's trampoline finds the separate stack on which its thread
-/// runs generated code.
+/// The table in which a probe's trampoline looks up its thread's stack for running generated code, as the tracer sees
+/// it in the shared memory.
 pub fn stack_directory(machine: &dyn Machine) -> &[AtomicU64] {
     &machine.shared()[shared::STACKS.offset as usize / 8..][..DIRECTORY_WORDS]
 }

@@ -37,8 +37,8 @@ pub fn decode_value(machine: &dyn Machine, word: u64, tag: i64) -> Value {
     if length == 0 || machine.read(address, &mut bytes).is_ok() { decode_text(&bytes) } else { Value::Unknown }
 }
 
-/// Splits the bytes of the packed string `text` off the front of `words`, which come from a ring buffer. Returns the
-/// bytes and the words after them, or `None` if they have not all arrived.
+/// In a ring buffer, a string is a word `text` with its address and length, followed by its bytes. This takes those
+/// bytes off the front of `words`, and returns them with the remaining words. `None` if they have not all arrived.
 pub fn split_text(text: u64, words: &[u64]) -> Option<(Vec<u8>, &[u64])> {
     let (_address, length) = unpack_text(text);
     let (own, rest) = words.split_at_checked(length.div_ceil(8) as usize)?;
@@ -69,9 +69,9 @@ pub fn failure_message(tag: i64, detail: u64) -> String {
     }
 }
 
-/// The source text and the value of each subexpression that a report shows, without duplicates and without those that
-/// have no value. `notes` are their spans in `source`, and `read` gives the payload and the type tag captured for the
-/// one at an index.
+/// Pairs the source text of subexpressions with their captured values, for a report such as `n = 7, limit = 5`. `notes`
+/// are their spans in `source`, and `read` gives the payload and the type tag of the one at an index. Duplicates, and
+/// those without a value, are left out.
 pub fn noted_values(
     machine: &dyn Machine,
     source: &Source,

@@ -25,8 +25,8 @@ pub struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
-    /// A walk of a stopped target's table, which may hold millions of entries. It follows all chains of a shard side by
-    /// side and in the order of memory, so that one read serves many entries.
+    /// A traversal of a stopped target's hash table, which may hold millions of entries. It follows all of a shard's
+    /// bucket chains in lockstep and in address order, so that one system call reads many entries.
     pub fn stopped(machine: &'a dyn Machine) -> Self {
         Walk { machine, reads_left: usize::MAX, buckets_per_read: u64::MAX, chains_at_once: usize::MAX }
     }
@@ -73,8 +73,8 @@ impl<'a> Walk<'a> {
             addresses.sort_unstable();
             let mut successors = Vec::new();
             for run in runs(&addresses) {
-                // The read ends after the last entry's header. That entry may be a node of a secondary index, which is
-                // shorter than an instance, so the bytes beyond may not be mapped.
+                // One read fetches several nearby hash table entries, but only the header of the last. That one may be
+                // a short index entry and not a whole monitored object, so the bytes beyond may not be mapped.
                 let first = run[0];
                 let block = self.read(first, run[run.len() - 1] - first + entry::KEYS.offset as u64)?;
                 for &address in run {

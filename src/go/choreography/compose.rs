@@ -22,8 +22,9 @@ const READABLE_STATES: usize = 12;
 /// How many messages of each channel's buffer are tracked in order when the goroutines' automata are composed. The
 /// values are tried in turn, from the most exact to the one that gives the fewest states.
 const DEPTHS: [usize; 3] = [4, 1, 0];
-/// The most messages and spawns that a saved choreography exempts from its order for one kind of goroutine. A kind that
-/// would need more is left unchecked instead, to keep the file small.
+/// A saved choreography, the automaton of the messages between goroutines, may let a kind of goroutine perform up to
+/// this many of its messages and spawns in any order. A kind that would need more such exemptions is left unchecked
+/// instead, to keep the file small.
 const MAX_UNORDERED: usize = 100;
 const MAX_INCLUSION_STATES: usize = 100_000;
 
@@ -86,8 +87,9 @@ impl Choreography {
     }
 }
 
-/// What one kind of goroutine does in one event of the whole program, such as the send or the receive of a message. It
-/// links the event to that goroutine's own operation, and to the label in the choreography.
+/// One goroutine's share of an `event` of the whole program, such as the sending half of a message. It ties the
+/// goroutine's channel operation or spawn (`offer`) to the event's label, both as the program sees it (`exchange`, such
+/// as `main->worker:int`) and as the goroutine does (`own`, "send int to worker").
 struct Participation {
     event: GlobalEvent,
     offer: Offer,
@@ -101,10 +103,10 @@ struct Composer<'a> {
 }
 
 impl Composer<'_> {
-    /// Composes the goroutines' automata, and returns their product with the minimised automaton of its messages and
-    /// spawns. Ever coarser abstractions are tried: first channel buffers forget the order of their messages, and then
-    /// functions that run as many goroutines forget the order of their operations. The first result that is small
-    /// enough to read is taken, or else the smallest.
+    /// Works out in which orders a Go program's messages and spawns can happen. Returns the product of the goroutines'
+    /// automata and its minimised form, or `None` if they are too large. To get a result small enough to read, it
+    /// retries with less precision: it ignores the order of buffered messages, and then the order of operations in
+    /// functions that run as many goroutines. If none is readable, the smallest is taken.
     fn order(&self) -> Option<(Product, Lts<Exchange>)> {
         let buffers =
             |offer: &Offer| matches!(*offer, Offer::Send(channel) if self.analysis.channels[channel].may_be_buffered());
@@ -131,9 +133,9 @@ impl Composer<'_> {
         best.filter(|(_, lts)| lts.state_count() <= MAX_STATES)
     }
 
-    /// Every spawn, buffered send and delivery of a message that the goroutines' automata have operations for, whether
-    /// or not sender and receiver can be ready at the same time. The operations in `shared` count as possible for every
-    /// goroutine.
+    /// Lists every spawn, buffered send and delivery of a message that the Go program might perform. It pairs the sends
+    /// and receives on each channel, without asking whether both goroutines can be ready at once. `shared` are further
+    /// operations that any goroutine may perform.
     fn conceivable_events(&self, shared: &[Offer]) -> BTreeSet<GlobalEvent> {
         let offers_of = |role: RoleId| self.locals[role].labels().chain(shared).map(move |&offer| (role, offer));
         let all_offers = || (0..self.locals.len()).flat_map(offers_of);
@@ -192,8 +194,8 @@ impl Composer<'_> {
                 GlobalEvent::Put { from, channel } if from == role => {
                     let deliver = |to| GlobalEvent::Deliver { from, to, channel };
                     let arrivals = Vec::from_iter((0..self.locals.len()).map(deliver).filter(|it| events.contains(it)));
-                    // If no goroutine ever receives the buffered message, it is labelled as a message from the sender
-                    // to itself.
+                    // A send into a channel's buffer is labelled with each goroutine that may receive the message, as
+                    // in `main->worker:int`. If there is none, the sender stands in for the receiver.
                     let arrivals = if arrivals.is_empty() { vec![deliver(from)] } else { arrivals };
                     for arrival in arrivals {
                         add(event, Offer::Send(channel), arrival);
@@ -213,9 +215,9 @@ impl Composer<'_> {
         parts
     }
 
-    /// Finds which messages and spawns of the goroutine kind `role` must be exempt from the order in `choreography`, so
-    /// that checking a run never rejects what such a goroutine may really do. Several growing sets are tried, and the
-    /// first that suffices is returned. Each includes those in `given`.
+    /// `choreography`, the automaton of all messages between goroutines, may be stricter than the real program. This
+    /// finds which messages and spawns the goroutines of kind `role` must be allowed at any time, so that a correct run
+    /// is never rejected. Ever larger sets are tried, each including `given`, and the first that suffices is returned.
     fn unordered(
         &self,
         role: RoleId,
@@ -248,9 +250,9 @@ impl Composer<'_> {
         candidates.find(suffices).unwrap_or_else(|| Unordered { exchanges: with(&|_| true), end: true })
     }
 
-    /// Whether the other end of `role`'s message `part` is a function that code outside the module calls on a goroutine
-    /// of its own, such as an HTTP handler. At run time that goroutine is named after the outside code, so its messages
-    /// may not be counted.
+    /// Whether, in the message `part`, goroutines of kind `role` talk to a callback that a library runs on its own
+    /// goroutine, such as an HTTP handler. At run time that goroutine bears the library function's name and not the
+    /// callback's, so the monitor may fail to recognise the message.
     fn involves_a_handler(&self, role: RoleId, part: &Participation) -> bool {
         let is_handler = |other: &Role| other.many && other.spawned_at.is_empty();
         let names_another =
@@ -274,8 +276,8 @@ impl Composer<'_> {
     }
 }
 
-/// Whether the program-wide `event` and one goroutine's operation `offer` send or receive on the same channel, or start
-/// the same kind of goroutine.
+/// Whether one goroutine's operation `offer` may be involved in `event`, a step of the whole program. That is so if
+/// `offer` sends or receives on the event's channel, or if both start the same kind of goroutine.
 fn concerns(event: GlobalEvent, offer: Offer) -> bool {
     match event {
         GlobalEvent::Spawn { child, .. } => offer == Offer::Spawn(child),

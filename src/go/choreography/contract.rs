@@ -19,14 +19,14 @@ pub(super) const VERSION_KEY: &str = "monitor_choreography";
 pub(super) const ANYTIME_KEY: &str = "anytime";
 pub(super) const UNCHECKED_KEY: &str = "unchecked";
 pub(super) const INEXACT_KEY: &str = "inexact_types";
-/// In the `anytime` attribute of a choreography's DOT file, this word takes the place of a message. The line `worker:
-/// end` lets a `worker` goroutine end in any state.
+/// A keyword in the DOT file that prescribes the order of messages between goroutines. The file's `anytime` attribute
+/// lists exemptions from that order, and in it the line `worker: end` lets a `worker` goroutine end in any state.
 pub(super) const END: &str = "end";
 
 const MAX_PARTICIPANTS: usize = 1000;
 
-/// For each kind of goroutine, by name, what it may do at any time, regardless of the order that the choreography
-/// prescribes.
+/// The exemptions from the prescribed order of messages between goroutines. It maps a goroutine's name, such as
+/// `worker`, to what that goroutine may do at any time.
 pub(super) type Anytime = BTreeMap<String, Unordered>;
 
 /// A choreography, the automaton of the messages that a Go program's goroutines may exchange, split into one automaton
@@ -40,17 +40,17 @@ pub struct Contract {
     /// The kinds of goroutine that are checked, such as `main` and `worker`, each with the automaton that it must
     /// follow.
     pub participants: Vec<Participant>,
-    /// The kinds of goroutine that the choreography's file lists as `unchecked`. They may appear in its messages, but
-    /// are themselves allowed to do anything.
+    /// The names of the goroutines that are allowed to do anything, from the DOT file's `unchecked` attribute. They may
+    /// still be the senders or receivers of messages that other goroutines are checked for.
     pub unchecked: BTreeSet<String>,
-    /// The message types in the choreography's labels that the compiled program may name differently from the source,
-    /// such as type aliases.
+    /// The Go types in message labels, such as the `job` of `main->worker:job`, that the compiled program may name
+    /// differently from the source, as it does type aliases.
     pub inexact_types: BTreeSet<String>,
-    /// Whether the choreography has an edge for any `go` statement. If not, starting a goroutine is never checked, and
-    /// no goroutine's automaton mentions it.
+    /// Whether the prescribed automaton of messages between goroutines also mentions any `go` statement. If not,
+    /// starting a goroutine is never checked, and no goroutine's own automaton has an edge for it.
     pub checks_spawns: bool,
-    /// Whether the file has the version attribute that `monitor choreo` writes. If so, it may have been generated, with
-    /// its message types spelt as the Go source spells them.
+    /// Whether the DOT file of allowed messages has the version attribute that the command `monitor choreo` writes. If
+    /// so, the file may have been generated from Go source, and spells its message types as that source does.
     pub is_saved: bool,
     /// Warnings about the choreography's file, such as an edge that cannot be reached, ready to be printed. Each starts
     /// with the file's name.
@@ -106,8 +106,9 @@ impl Contract {
         }
         let mut warnings: Vec<String> =
             document.unreachable_edge().into_iter().map(|(line, text)| format!("{file_name}:{line}: {text}")).collect();
-        // Warn of orders between messages that checking each goroutine alone cannot enforce. A file that allows some
-        // messages at any time does not promise its order, so it gets no such warning.
+        // At run time each goroutine is checked on its own, so some orders that the file prescribes cannot be enforced,
+        // such as that of two messages with no goroutine in common. Warn of those, unless the file exempts some
+        // messages from its order, and so promises none.
         if anytime.values().all(|unordered| unordered.exchanges.is_empty()) {
             warnings.extend(unenforceable(&choreography, &names).iter().map(|text| format!("{file_name}: {text}")));
         }

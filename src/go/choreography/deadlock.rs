@@ -51,10 +51,11 @@ enum Cause {
     Schedule,
     /// The program's data decides, as at an `if`. The model ignores data, so perhaps no real run takes the transition.
     Data,
-    /// The program's data decides that a goroutine ends, in a state in which its automaton could also have gone on.
+    /// A goroutine ends where it could also have gone on, as at the exit of a loop. The program's data decides which,
+    /// and the model ignores data.
     Quitting,
-    /// The transition needs a channel that the model does not track, such as a timer's, to be ready, in a state in
-    /// which the goroutine could have done something else.
+    /// The goroutine has several choices, and takes an operation on a channel that the deadlock search does not model,
+    /// such as a timer's. Whether that channel would be ready is not known.
     Outside,
     /// The transition is an artefact of the abstraction. It exists only because a count of goroutines or messages, or
     /// the identity of a channel, is not known exactly.
@@ -80,8 +81,8 @@ pub fn find_deadlock(views: &Views, limit: usize) -> Result<Option<Deadlock>, To
         }
         false
     })?;
-    // The model ignores loop bounds, so a loop of `go` statements could go round for ever and hide the wait that
-    // follows it. A spawn that leaves the state unchanged therefore does not count as progress.
+    // The deadlock search ignores loop bounds, so a loop of `go` statements could go round for ever and hide a deadlock
+    // after it. Starting a goroutine therefore does not count as progress if it leaves the model's state unchanged.
     let is_idle_spawn =
         |taken: &Transition| taken.operation.is_some_and(|operation| matches!(operation.action, Action::Spawn(_)));
     let rests = |state| lts.moves(state).all(|(taken, to)| to == state && taken.is_some_and(is_idle_spawn));
@@ -140,8 +141,8 @@ impl Views {
         self.roles[role].lts.moves(state).filter_map(|(operation, to)| Some((operation?, to)))
     }
 
-    /// What decides the next step of a goroutine in the automaton state `at`. It is only the scheduler if the goroutine
-    /// has just one thing to do, on one channel, and otherwise the program's data.
+    /// Whether the next step of a goroutine, in the state `at` of its automaton, depends only on scheduling or on the
+    /// program's data too. It is scheduling alone if the goroutine has just one thing to do, on one channel.
     fn cause_at(&self, at: RoleState) -> Cause {
         let mut choices = self.operations_at(at).map(|(operation, _)| (&operation.at, &operation.action));
         let is_forced = match choices.next() {
@@ -299,9 +300,9 @@ impl Views {
         (0..self.roles.len()).filter(is_server).collect()
     }
 
-    /// The goroutines that are deadlocked in `global`, a state in which nothing can move. If `main` waits, those are
-    /// all that wait. Otherwise they are those that wait only for each other, since a worker that idles after `main` is
-    /// done is in no deadlock.
+    /// The goroutines that are deadlocked in the program state `global`, in which nothing can move. If `main` is
+    /// blocked, every blocked goroutine counts. Otherwise only goroutines that wait for each other count, since a
+    /// worker that idles after `main` is done is in no deadlock.
     fn deadlocked(&self, global: &GlobalState) -> Vec<RoleState> {
         let waits = |&at: &RoleState| {
             self.operations_at(at).any(|(operation, _)| !matches!(operation.action, Action::Spawn(_)))

@@ -15,8 +15,8 @@ const MAX_SEARCH_STEPS: usize = 1_000_000;
 const MAX_WARNINGS: usize = 3;
 const MAX_SHOWN_HISTORY: usize = 4;
 
-/// A state of the search for unenforceable orders: the state of the global automaton of all messages, and that of each
-/// goroutine's own automaton.
+/// A state of the search for message orders that checking each goroutine on its own would miss. It pairs a state of the
+/// automaton of all messages with the state of each goroutine's own automaton.
 type Joint = (State, Vec<State>);
 
 /// Warnings about orders of messages that `choreography` prescribes, but that checking each goroutine alone cannot
@@ -65,8 +65,8 @@ fn search(choreography: &Lts<Exchange>, names: &Interner<&str>) -> Result<Vec<St
     Ok(warnings.into_values().take(MAX_WARNINGS).collect())
 }
 
-/// The text of a warning that the choreography forbids the message or spawn `exchange` after those in `path`, but that
-/// neither of the goroutines involved can know so.
+/// Words a warning about a rule that cannot be enforced. The prescribed order of messages forbids `exchange`, a message
+/// or spawn, after the sequence `path`, but neither goroutine in `exchange` has seen enough of `path` to know that.
 fn explain(exchange: &Exchange, path: &[&Exchange]) -> String {
     let omitted = path.len().saturating_sub(MAX_SHOWN_HISTORY);
     let mut history: Vec<String> = path[omitted..].iter().map(|past| format!("`{past}`")).collect();

@@ -46,8 +46,9 @@ pub fn offers(analysis: &Analysis, role: &Role) -> Lts<Offer> {
     offers.minimise(MAX_LOCAL_STATES).unwrap_or(offers)
 }
 
-/// Expands an operation in the source into its alternatives, one for each channel that it may use and, for a receive,
-/// for getting a message or finding the channel closed. An unknown channel may be any that escapes the module.
+/// Lists the concrete actions that one send, receive, close or `go` statement in the source may perform: one for each
+/// channel that its operand may be. A receive may either get a message or find the channel closed. An operand that
+/// could not be traced may be any channel that escapes the Go module.
 fn meanings(analysis: &Analysis, Operation { action, ok, .. }: &Operation) -> Vec<Offer> {
     let offers: &[fn(ChannelId) -> Offer] = match (action, ok) {
         (Action::Spawn(child), _) => return vec![Offer::Spawn(*child)],
@@ -76,9 +77,9 @@ pub fn callback_offers(analysis: &Analysis) -> Vec<Offer> {
     Vec::from_iter(Interner::from_iter(offers))
 }
 
-/// A copy of `analysis` in which the channels that the operations in `callbacks` use, and the goroutines that they
-/// start, count as used by code outside the module. The composition of the goroutines' automata can then leave those
-/// operations out.
+/// A copy of `analysis` that treats `callbacks`, operations which may happen at any time, as the work of code outside
+/// the Go module. Their channels count as escaped, and the goroutines that they start as started from outside. A model
+/// of the whole program can then leave those operations out.
 pub fn expose(analysis: &Analysis, callbacks: &[Offer]) -> Analysis {
     let mut exposed = analysis.clone();
     for &offer in callbacks {

@@ -42,7 +42,8 @@ pub enum GlobalEvent {
 pub struct Product {
     /// The automaton of all the goroutines running together. Its final states are those in which the program may end.
     pub lts: Lts<GlobalEvent>,
-    /// For each state of `lts`, the kinds of goroutine of which one may end in that state.
+    /// For each state of the whole program's automaton `lts`, the kinds of goroutine, such as `worker`, that have an
+    /// instance which may end there.
     pub may_end: Vec<Vec<RoleId>>,
 }
 
@@ -108,9 +109,9 @@ struct Rules<'a> {
 }
 
 impl Rules<'_> {
-    /// Applies to `global`, all at once, the steps that no other goroutine sees and that disable nothing, for each kind
-    /// of goroutine that may have many instances. Returns `None` if there is no such step. Interleaving them would
-    /// multiply the states and add no behaviour.
+    /// A state-space reduction for functions that run as many goroutines at once. From the program state `global`, it
+    /// takes all their steps that need no partner and disable no other step, such as internal ones, in one go.
+    /// Interleaving those would multiply the states and add no behaviour. Returns `None` if there is no such step.
     fn saturate(&self, global: &GlobalState) -> Option<GlobalState> {
         let mut grown = global.clone();
         let mut pending: Vec<RoleState> =
@@ -197,15 +198,15 @@ impl Rules<'_> {
         !self.analysis.channels[channel].many && !self.analysis.channels[channel].escapes
     }
 
-    /// Whether the number and order of the messages in `channel`'s buffer are ignored, so that only the set of their
-    /// senders, the queue's `tail`, is kept.
+    /// Whether the model of `channel`'s buffer keeps only the set of goroutine kinds that have sent into it, and
+    /// ignores the number and order of the messages.
     fn is_uncounted(&self, channel: ChannelId) -> bool {
         self.depth == 0 || !self.is_tracked(channel)
     }
 
-    /// What is certain of `channel` in the abstract program state `global`: the messages that it must hold, and whether
-    /// it must be closed. Of the real states that `global` stands for, that is the one in which the most sends and
-    /// closes succeed.
+    /// The length and closedness that `channel` is sure to have in the abstract program state `global`. Messages that
+    /// may or may not be buffered are not counted, and a channel that may or may not be closed counts as open. That is
+    /// the case in which the most sends and closes succeed.
     fn certain(&self, global: &GlobalState, channel: ChannelId) -> ChannelState {
         let recorded = self.recorded(global, channel);
         ChannelState { is_closed: recorded.is_closed && self.is_tracked(channel), ..recorded }
@@ -215,8 +216,9 @@ impl Rules<'_> {
         self.recorded(global, channel).receive() == Effect::FindClosed
     }
 
-    /// The state of `channel` in `global`, counting only the messages that are tracked in order, and none of those that
-    /// may follow them in the queue's `tail`. A capacity that is not known counts as unlimited.
+    /// The length, capacity and closedness of `channel` in the abstract program state `global`. The model tracks only
+    /// the oldest few buffered messages exactly, and the length counts only those. A capacity that is not known counts
+    /// as unlimited.
     fn recorded(&self, global: &GlobalState, channel: ChannelId) -> ChannelState {
         let queue = global.channels.get(&channel);
         ChannelState {
@@ -263,8 +265,9 @@ impl Rules<'_> {
     }
 }
 
-/// Removes the oldest message from `channel`'s buffer, if it is one that is tracked in order. The queue's `tail` stands
-/// for any number of messages, so it never shrinks.
+/// Models a receive from `channel`'s buffer in the program state `global`. The oldest few messages are tracked exactly,
+/// and the first of them is removed. If there is none, nothing changes, because the model's summary of the later
+/// messages stands for any number of them.
 fn take(mut global: GlobalState, channel: ChannelId) -> GlobalState {
     if let Some(queue) = global.channels.get_mut(&channel).filter(|queue| !queue.head.is_empty()) {
         queue.head.remove(0);

@@ -7,11 +7,12 @@ use crate::automata::{Builder, Lts, TooLarge};
 
 pub const MAX_PROJECTION_STATES: usize = 10_000;
 
-/// The name of the main goroutine. Unlike other names in a choreography, it never stands for more than one goroutine.
+/// The name of the main goroutine in a message label such as `main->worker:int`. Unlike other names, it never stands
+/// for more than one goroutine.
 const MAIN: &str = "main";
 
-/// What one kind of goroutine may do at any time, as an exemption from the order of messages that the choreography
-/// prescribes.
+/// What one kind of goroutine may do at any time, although the automaton of the program's messages would otherwise
+/// allow it only in a certain order.
 #[derive(Clone, Default, PartialEq)]
 pub struct Unordered {
     /// The messages that the goroutine may send or receive, and the spawns that it may perform, in any state.

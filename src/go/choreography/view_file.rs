@@ -124,8 +124,8 @@ pub(super) enum Capacity {
     Fixed(usize),
     /// The size of the channel's buffer is not a constant in the source, as in `make(chan int, n)`.
     Varying,
-    /// The channel is not modelled, and an operation on it never blocks. Either its `make` may run many times, or it is
-    /// also used by code that no goroutine's automaton shows.
+    /// The search for deadlocks does not model this channel, and assumes that operations on it never block. Either its
+    /// `make` may run many times, or code that the analysis does not follow also uses it.
     Open,
 }
 

@@ -143,10 +143,10 @@ impl StepEmitter<'_> {
     }
 
     /// Finds or creates the monitor's record for `goroutine`, a pointer to a `runtime.g`, and returns its address. A
-    /// goroutine that is seen for the first time gets its initial state from the tracer or its cache; `start` says
-    /// whether it has just been created.
+    /// goroutine that is seen for the first time gets its initial automaton state from the tracer, or from a cache of
+    /// its answers. `start` says whether the goroutine has just been created.
     ///
-    /// The scheduler's own goroutines, on which timers send, have the id 0, and so are neither named nor checked.
+    /// The Go scheduler's own goroutines, on which timers send, have the id 0, and are neither named nor checked.
     fn record(&self, goroutine: Value, start: u64) -> Value {
         let e = self.e;
         let g = self.layout.g;
@@ -180,15 +180,16 @@ impl StepEmitter<'_> {
         e.word(found)
     }
 
-    /// Which participant of the user's choreography the goroutine with this `record` is. The number is shifted left by
-    /// `PARTY_SHIFT`, ready to be ORed into an event as the peer of a message.
+    /// The number of the name, such as `worker`, that the goroutine with this `record` has in the choreography, the
+    /// user's automaton of allowed messages. It is shifted left by `PARTY_SHIFT`, ready to be ORed into another
+    /// goroutine's send or receive event.
     fn party(&self, record: Value) -> Value {
         self.e.and(self.e.load(record, record::STATE), u64::from(u16::MAX) << PARTY_SHIFT)
     }
 
-    /// Looks up a goroutine's next state in the cache of transitions. The key is `question`, which encodes its state
-    /// and the event, and `subject`, such as the operation's address. On a miss, this leaves the arguments in the
-    /// goroutine's `record` and asks the tracer.
+    /// Emits the lookup of a goroutine's next automaton state in a cache that the tracer fills. The key is `question`,
+    /// which encodes the current state and the event, with `subject`, such as the address of the send statement. On a
+    /// miss, the code stores these in the goroutine's `record`, and calls the tracer.
     fn answer_for(&self, record: Value, question: Value, subject: Value, channel: Value) -> Value {
         let e = self.e;
         let done = e.block();
@@ -214,9 +215,9 @@ impl StepEmitter<'_> {
         e.word(word)
     }
 
-    /// Advances the automaton of the goroutine with this `record`, unless that goroutine is not being checked. `event`
-    /// is a constant from `kind`, ORed with the number of the peer if there is one. `subject` identifies the operation
-    /// or the message.
+    /// Emits one transition of the automaton that checks the goroutine with this `record`, if it is being checked.
+    /// `event` is a constant such as `kind::SEND_TO`, ORed with a number for the goroutine at the other end, if any.
+    /// `subject` is the operation's address in the code, or identifies the kind of message.
     fn advance(&self, record: Value, event: impl Operand, subject: impl Operand, channel: impl Operand) {
         let e = self.e;
         let state_set = e.and(e.load(record, record::STATE), u64::MAX << STATE_SET_SHIFT);

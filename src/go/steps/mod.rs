@@ -32,8 +32,8 @@ pub enum Tracking {
     Nothing,
     /// A goroutine's state follows the channel operations and the `go` statements that it executes.
     Operations,
-    /// A goroutine's automaton follows the messages that it sends and receives, each with its type and the
-    /// choreography's participant at the other end.
+    /// A goroutine's automaton follows the messages that it sends and receives, each with its type and the name, such
+    /// as `worker`, of the goroutine at the other end.
     Messages,
 }
 
@@ -53,8 +53,9 @@ pub enum Question {
     /// Asks for the initial state of a goroutine that the `go` statement at `spawn_pc` started in the function at
     /// `start_pc`. `is_new` says whether its creation was observed, and `has_run` whether it has begun to execute.
     Start { spawn_pc: Address, start_pc: Address, is_new: bool, has_run: bool },
-    /// Asks for a goroutine's state after `event`. `state_set` is the number of its current set of automaton states.
-    /// `subject` identifies the operation by its address, or the message by its channel's `make` call and its type.
+    /// Asks for a goroutine's next state after `event`, such as a send. Its automaton is nondeterministic, so
+    /// `state_set` is the number of its current set of states. `subject` is the operation's address in the code, or
+    /// identifies a message by its type and its channel's `make` call.
     Move { state_set: u32, event: GoroutineEvent, subject: u64 },
 }
 
@@ -63,7 +64,8 @@ pub enum Question {
 pub struct MoveUpcall {
     pub goroutine: u64,
     pub question: Question,
-    /// The address of the event's channel. It is zero if the event has none, or if the step cannot tell.
+    /// The address of the Go channel that the goroutine is operating on. It is zero if there is none, or if generated
+    /// code cannot tell which, as after a `select`.
     pub channel: u64,
     /// The goroutine's latest transitions, oldest first, for a report. Each is an event, and a word that identifies its
     /// operation in the code or its message.
@@ -153,9 +155,9 @@ impl Tracker {
         })
     }
 
-    /// Encodes `state` as the reply to `request`, and caches it so that generated code does not ask the same again.
-    /// `counter` is `Some` if the operation counts as a checked event, and holds the index of its counter for the live
-    /// display, or zero if it has none.
+    /// Encodes a goroutine's next automaton `state` as the reply to `request`, and caches it so that generated code
+    /// need not ask again. With a `counter`, the operation is counted as an event each time. The number says which of
+    /// the live display's counters it also increments, with zero for none.
     pub fn cached_answer(
         &self,
         machine: &dyn Machine,
@@ -167,9 +169,9 @@ impl Tracker {
         self.remember(machine, request, tables::answer_word(state, counter.is_some()) | number << answer::COUNTER_SHIFT)
     }
 
-    /// The reply that puts off choosing a new goroutine's initial state, because that needs its stack: generated code
-    /// asks again once the goroutine has run. Until then it is unknown which participant the goroutine is. This reply
-    /// is cached.
+    /// The reply for a goroutine that has not run yet, if its initial automaton state can only be chosen from its
+    /// stack. Generated code asks again once the goroutine has run, and until then does not check it and treats its
+    /// name as unknown. This reply is cached.
     pub fn postponing_answer(&self, machine: &dyn Machine, request: &MoveUpcall) -> u64 {
         self.remember(machine, request, self.unchecked_answer() | answer::IS_POSTPONED)
     }
@@ -197,8 +199,8 @@ impl Tracker {
         word
     }
 
-    /// The reply that tells generated code to stop checking a goroutine. Its peers then see it as an unknown
-    /// participant of the choreography.
+    /// The reply that tells generated code to stop checking a goroutine. The goroutines that exchange messages with it
+    /// then accept it in place of any named sender or receiver.
     pub fn unchecked_answer(&self) -> u64 {
         tables::answer_word(ProtocolState { state_set: 0, party: Party::UNKNOWN }, true)
     }

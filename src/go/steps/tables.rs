@@ -22,8 +22,8 @@ pub mod record {
     /// The number of transitions that the goroutine has made. It also gives the write position in the ring buffer
     /// `HISTORY`.
     pub const MOVES: Field = Field::word(24);
-    /// The first of four words in which generated code leaves its arguments when it asks the tracer for this
-    /// goroutine's next state. This one encodes the current state and the event.
+    /// When generated code asks the tracer for this goroutine's next automaton state, it passes four words, of which
+    /// this is the first. It encodes the current state and the event, such as a send.
     pub const QUESTION: Field = Field::word(32);
     pub const SUBJECT: Field = Field::word(40);
     pub const CHANNEL: Field = Field::word(48);
@@ -53,10 +53,9 @@ pub mod answer {
 
     pub const QUESTION: Field = Field::word(0);
     pub const SUBJECT: Field = Field::word(8);
-    /// The cached result, which is the goroutine's next state. `state_set` is the number of its set of automaton
-    /// states,
-    /// `party` says which participant of the choreography it is, and the counter is the one to increment for the live
-    /// display.
+    /// A goroutine's next automaton state, as the tracer caches it for generated code. `state_set` numbers its set of
+    /// possible states, and `party` its name, such as `worker`, in the user's automaton of allowed messages. The
+    /// traffic counter is the one to increment for the live display.
     ///
     /// ```text
     ///  63     32 31   16 15              3       2          1         0
@@ -69,8 +68,8 @@ pub mod answer {
 
     /// A bit that is set in every goroutine state that the tracer encodes, so that a valid one is never zero.
     pub const IS_GIVEN: u64 = 1;
-    /// Set in a cached transition that is added to the total of events and logged in the goroutine's history. It is
-    /// clear for an operation that the check ignores.
+    /// A flag in a cached transition of a goroutine's automaton: taking it adds to the total of events, and is logged
+    /// for reports. It is clear for a channel operation that the check ignores.
     pub const COUNTS: u64 = 2;
     /// Set in a goroutine's state if the tracer could not choose its initial state yet. Generated code asks again when
     /// it next sees the goroutine.
@@ -89,14 +88,16 @@ pub mod answer {
     }
 }
 
-/// A slot in the direct-mapped table of the calls that made and closed each channel. Both words have this format:
+/// An entry in the direct-mapped table that remembers, for reports, where each Go channel was made and where it was
+/// closed. It has a word for each of the two calls:
 ///
 /// ```text
 ///  63                            32 31                                  0
 /// | channel's address >> TAG_SHIFT | return address, relative to the binary |
 /// ```
 ///
-/// The upper half shows when a channel has lost its slot to another, so its calls are then merely unknown.
+/// The upper half is a cache tag. If another channel has taken over the entry, it does not match, and the call is
+/// merely unknown.
 pub mod channel {
     use super::Field;
 
@@ -108,9 +109,9 @@ pub mod channel {
     pub const TAG_SHIFT: u32 = SHIFT + SLOTS.ilog2();
 }
 
-/// A direct-mapped table that remembers who sent each message that is waiting in a channel's buffer. An entry is
-/// `channel's address << 16 | sender's participant number`. If another channel has overwritten it, the sender is
-/// unknown.
+/// A direct-mapped table that remembers who sent each message that is waiting in a Go channel's buffer. An entry is
+/// `channel's address << 16 | sender`, where `sender` numbers the goroutine's name, such as `worker`. If another
+/// channel has overwritten the entry, the sender is unknown.
 pub mod sender {
     pub const BITS: u32 = 20;
     pub const SLOTS: u64 = 1 << BITS;
@@ -120,14 +121,15 @@ pub mod sender {
 /// thread has its own row of them, unless there are more threads than rows.
 pub mod traffic {
     pub const ROWS: u64 = 256;
-    /// The number of counters in a row. Counter 0 takes the events that have no counter of their own.
+    /// The number of counters that each thread has for showing goroutines' operations in the live display. Counter 0
+    /// takes the operations that have no counter of their own.
     pub const COUNTERS: u64 = 512;
     pub const ROW_SIZE: u64 = 8 * COUNTERS;
 }
 
-/// The event codes with which generated code asks the tracer for a goroutine's next or first state. Such a request is
-/// one word in a format below, and a second word, its *subject*, which identifies the operation, the message or the
-/// start function.
+/// The event codes, such as send or close, with which generated code asks the tracer for a goroutine's next or first
+/// automaton state. A request is a word in one of these formats, and a second word, its *subject*, which identifies the
+/// operation, the message or the goroutine's start function.
 ///
 /// ```text
 ///           63     32 31          16 15    0
@@ -135,8 +137,8 @@ pub mod traffic {
 /// a start  | address of the `go`    | kind  |
 /// ```
 ///
-/// `state_set` is the number of the goroutine's set of automaton states, and the other party is its peer in the
-/// choreography. The address of a `go` statement is its return address.
+/// `state_set` numbers the goroutine's set of possible states, and the other party names the goroutine at the other end
+/// of a message. The address of a `go` statement is its return address.
 pub mod kind {
     pub const START_NEW: u64 = 1;
     pub const START_OLD: u64 = 2;
@@ -208,8 +210,9 @@ pub fn answer_word(state: ProtocolState, counts: bool) -> u64 {
     u64::from(state.state_set) << STATE_SET_SHIFT | u64::from(state.party.0) << PARTY_SHIFT | flags
 }
 
-/// Decodes the two words with which generated code asks for a goroutine's first or next state. `None` if the event code
-/// is invalid. They do not say which participant the goroutine itself is; that stays in its record.
+/// Decodes the two words with which generated code asks for a goroutine's first or next automaton state. `None` if the
+/// event code is invalid. The goroutine's own name, such as `worker`, is not in them, and stays in the monitor's record
+/// of it.
 pub fn question([word, subject]: [u64; 2]) -> Option<Question> {
     let other = Party((word >> PARTY_SHIFT) as u16);
     let event = match u64::from(word as u16) {

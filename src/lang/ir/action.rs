@@ -16,7 +16,8 @@ pub enum Action {
         then: Vec<Action>,
         otherwise: Vec<Action>,
     },
-    /// A `print`, as the pieces of its line. Concatenation and `%` formatting both lower to these.
+    /// A `print` action, as the literal texts and formatted values that make up its line. Both `"n = " + n` and `"n =
+    /// %d" % n` are translated to this form.
     Print(Vec<Piece>),
     /// `set place = value`, where the place is in the program's memory.
     Store {

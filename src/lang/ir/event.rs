@@ -5,16 +5,18 @@ use std::fmt;
 use super::{Expr, Name};
 use crate::base::source::Span;
 
-/// The event of a transition: what triggers it, and the values that it gives names to.
+/// The event that a transition waits for, as in `event push(arg 0 as queue)`: what the program does to cause it, and
+/// the values that it names as parameters.
 #[derive(Clone, Debug)]
 pub struct EventDeclaration {
     pub trigger: Trigger,
     /// Whether the event is marked `optional`, so that the property can still be checked in a program that lacks the
     /// function, variable or line.
     pub optional: bool,
-    /// Whether this is a write that lowering inferred from a name in the guard, so that the guard is evaluated whenever
-    /// its value can change. The name may turn out to be a constant, which needs no watchpoint. The guard must not read
-    /// through a pointer, as writes there would go unseen, and `old` and `new` have no special meaning in it.
+    /// Whether this is a write event that the user did not declare. One is added for each global that an invariant
+    /// reads, so that the invariant is checked whenever its value can change. The name may turn out to be a constant,
+    /// which needs no watchpoint. The invariant must not read through a pointer, as writes there would go unseen, and
+    /// `old` and `new` do not mean the written variable's values in it.
     pub is_inferred: bool,
     pub parameters: Vec<Parameter>,
     /// Where the property file names the event's function, variable or line.
@@ -68,7 +70,8 @@ pub enum TypeName {
 }
 
 impl EventDeclaration {
-    /// A required event without parameters.
+    /// An event that declares no parameters and is not marked `optional`, so that the program must have its function,
+    /// variable or line.
     pub fn new(trigger: Trigger, span: Span) -> EventDeclaration {
         EventDeclaration { trigger, optional: false, is_inferred: false, parameters: Vec::new(), span }
     }

@@ -88,7 +88,8 @@ impl Expr {
         Expr { span: right.span, kind: ExprKind::Binary(BinaryOp::And, Box::new(left), Box::new(right)) }
     }
 
-    /// Whether [`Expr::generated_and`] made this expression.
+    /// Whether this is an `and` that the compiler built to combine two separately written guards, rather than one in
+    /// the user's text. Such an `and` is recognised by having the same span as its right operand.
     pub fn is_generated_and(&self) -> bool {
         matches!(&self.kind, ExprKind::Binary(BinaryOp::And, _, right) if right.span == self.span)
     }

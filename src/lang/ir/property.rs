@@ -38,25 +38,27 @@ pub enum Dispatch {
     /// The automaton tries its transitions in order, and takes the first that has a `success` branch and a true guard,
     /// or a `failure` branch and a false one.
     FirstMatch,
-    /// Every guard is an assertion, and all are evaluated in order, so that a broken one does not hide the others.
+    /// For invariants and contracts: every guard is an assertion, and all are evaluated in order, so that a broken one
+    /// does not hide the others.
     ///
-    /// Each transition leaves the initial state, and has a guard, no actions, and a `failure` branch to a trap, a state
-    /// that stands for the violation. The automaton is in that trap only while the violation is reported. Only the last
-    /// transition for an event has a `success` branch, so an analysis that assumes `FirstMatch` still finds the first
-    /// broken assertion.
+    /// Each transition leaves the initial state and has no actions. A false guard takes its `failure` branch to a state
+    /// that stands for the violation, where the automaton stays only while that is reported. Only an event's last
+    /// transition has a `success` branch, so an analysis that assumes `FirstMatch` still finds the first broken
+    /// assertion.
     CheckAll,
 }
 
-/// One `property` block can yield two automata, called its parts: one for its states or pattern, and one for its
-/// invariants and contracts. This says which part an automaton is. The parts have one name, follow each other in every
-/// list of properties, and share a verdict. The default describes a property's only automaton.
+/// A `property` block can compile to two automata: one for its explicit states or its regular expression over events,
+/// and one for its invariants and function contracts. This says which of the two an automaton is. They have the same
+/// name, are adjacent in every list of properties, and share a verdict. The default is for a property with only one
+/// automaton.
 #[derive(Clone, Debug, Default)]
 pub struct Part {
     /// For a property's second automaton, the word that is appended to its name in a recording, as in
     /// `queue.invariants`. `None` for the first.
     pub suffix: Option<&'static str>,
-    /// For the first of a property's two automata, a phrase for messages that says what the second checks, such as "its
-    /// invariants and contracts".
+    /// If the property's invariants and contracts are checked by a separate automaton after this one, the words by
+    /// which messages refer to them: "its invariants and contracts".
     pub remainder: Option<&'static str>,
     /// The events that the property's other automaton already counts. This one leaves them out of the reported total,
     /// so that none is counted twice.
@@ -102,8 +104,8 @@ pub struct State {
     /// The kind of violation to report if entering this state is one, because no accepting state can be reached from
     /// it. The kind chooses the wording of the report.
     pub violation_kind: ViolationKind,
-    /// For a state that stands for a broken assertion under [`Dispatch::CheckAll`], whether the violation is reported
-    /// only once until the assertion has held again.
+    /// For a state that stands for a broken invariant or contract, whether repeats of the violation are suppressed
+    /// until the condition has been true again.
     pub is_latched: bool,
 }
 
@@ -120,8 +122,8 @@ pub struct Transition {
 /// The actions and the next state for one outcome of a guard.
 #[derive(Clone, Debug)]
 pub struct Branch {
-    /// The branch's own actions, followed by those of the target state's hook, a block that runs whenever that state is
-    /// entered.
+    /// The actions to run when a transition's guard has this outcome. Those written in the transition come first, and
+    /// then the entry actions (the hook) of the target state.
     pub actions: Vec<Action>,
     /// An index into [`Property::states`].
     pub target: usize,
@@ -203,7 +205,8 @@ impl Property {
         self.part.suffix.is_some()
     }
 
-    /// Whether this automaton's events on `trigger` add to the number of events that is reported for the property.
+    /// Whether occurrences of the event `trigger` in this automaton add to the property's reported number of events.
+    /// They do not if the property has a second automaton that already counts them.
     pub fn counts_events_on(&self, trigger: &Trigger) -> bool {
         !self.part.uncounted.contains(trigger)
     }
@@ -233,14 +236,14 @@ impl State {
 }
 
 impl Transition {
-    /// The `success` branch paired with `true`, and the `failure` branch paired with `false`, as far as the transition
-    /// has them.
+    /// The transition's branches, each with the value of the guard that selects it: `true` for `success`, and `false`
+    /// for `failure`. A branch that the transition lacks is left out.
     pub fn branches(&self) -> impl Iterator<Item = (bool, &Branch)> {
         let success = self.success.iter().map(|branch| (true, branch));
         success.chain(self.failure.iter().map(|branch| (false, branch)))
     }
 
-    /// Every action of both branches, including those nested in an `if`.
+    /// Every action that the transition can run, whether its guard is true or false, including those nested in an `if`.
     pub fn actions(&self) -> Vec<&Action> {
         let mut actions: Vec<_> = self.branches().flat_map(|(_, branch)| &branch.actions).collect();
         let mut next = 0;
@@ -255,7 +258,7 @@ impl Transition {
 }
 
 impl Branch {
-    /// A branch that only changes the state.
+    /// An outcome of a transition that moves the automaton to the state `target` and runs no actions.
     pub fn to(target: usize) -> Branch {
         Branch { actions: Vec::new(), target, resume: None }
     }

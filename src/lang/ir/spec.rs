@@ -46,8 +46,9 @@ pub struct Quantified {
     /// The condition on the variables as the user wrote it, such as `0 <= i < n`. The loops in `steps` visit exactly
     /// the values that satisfy it.
     pub range: Expr,
-    /// The nest of loops and tests that enumerates the range, outermost first, with `term` evaluated inside the last.
-    /// Each variable has one loop.
+    /// The nested loops and `if` tests, outermost first, that enumerate the values which satisfy the quantifier's
+    /// condition, such as `0 <= i < n`. Each quantified variable has one loop, and the body `term` is evaluated
+    /// innermost.
     pub steps: Vec<LoopLevel>,
     pub term: Expr,
 }
@@ -58,27 +59,30 @@ pub enum Quantifier {
     Exists,
     Sum,
     Product,
-    /// Counts the values in the quantifier's range for which its body is true, that is, not zero.
+    /// Counts the values of the quantified variables that satisfy the quantifier's condition, and for which its body is
+    /// true, that is, not zero.
     Count,
     Max,
     Min,
 }
 
-/// One level of the loop nest that visits a quantifier's range.
+/// A quantifier such as `(sum i : 0 <= i < n : xs[i])` is compiled to nested `for` loops and `if` tests. This is one
+/// level of that nest.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum LoopLevel<E = Expr> {
     /// An `if`: the inner levels of the loop nest run only if the expression is not zero.
     Test(E),
-    /// A `for` loop over the variable `local`. Each of `cases` is one alternative of a range with `or`, as a list of
-    /// lower and upper bounds that must all hold, with at least one of each. A range without `or` has one case. The
-    /// loop evaluates all bounds, and counts up from the lowest value that any case allows to the highest. A loop that
-    /// would leave the signed 64-bit integers is an overflow.
+    /// A `for` loop over the quantified variable `local`. `cases` has a list of bounds for each operand of an `or` in
+    /// the quantifier's condition: `0 <= i < 3 or 7 <= i < 9` gives two lists, and a condition without `or` gives one.
+    /// A list's bounds must all hold, and include a lower and an upper one. The loop evaluates all bounds, and counts
+    /// up from the lowest value that any list allows to the highest, here from 0 to 8. Leaving the signed 64-bit
+    /// integers is an overflow.
     Loop { local: usize, cases: Vec<Vec<Bound<E>>> },
 }
 
-/// A linear bound on a loop's variable: `divisor * variable` is at least, or at most, the exact sum of `constant` and
-/// each `factor * term`. The divisor is positive. If it is not 1, a sum outside the signed 64-bit integers is an
-/// overflow.
+/// A lower or upper bound on a quantifier's loop variable, such as `2 * i <= n - 1`. In general, `divisor * variable`
+/// is compared with the exact sum of `constant` and each `factor * term` in `terms`. The divisor is positive. If it is
+/// not 1, a sum outside the signed 64-bit integers is an overflow.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Bound<E = Expr> {
     pub side: Side,

@@ -120,8 +120,8 @@ impl Scope<'_> {
         Ok(Action::Print(pieces))
     }
 
-    /// The pieces of `expression`, if it is a concatenation: a chain of `+` in which some term is text. `None`
-    /// otherwise.
+    /// Splits an argument of `print` such as `"size " + n` into the literal texts and values to write. Returns `None`
+    /// unless `expression` is a chain of `+` in which some operand is a string.
     fn concatenation(&self, expression: &Pair) -> Parsed<Option<Vec<Piece>>> {
         let tokens: Vec<Pair> = expression.clone().into_inner().collect();
         let terms = || tokens.split(|token| token.as_str() == "+");
@@ -139,8 +139,8 @@ impl Scope<'_> {
         Ok(Some(pieces))
     }
 
-    /// The pieces of `term`, if it is text: a literal, `str(x)`, `hex(x)`, `"format" % values`, or a concatenation in
-    /// parentheses. `None` otherwise.
+    /// Splits `term`, an operand of `+` in a `print`, into the literal texts and values to write. Returns `None` unless
+    /// it is a string: a literal, `str(x)`, `hex(x)`, `"format" % values`, or a concatenation in parentheses.
     fn text(&self, term: &[Pair]) -> Parsed<Option<Vec<Piece>>> {
         let is_quoted = |pair: &Pair| matches!(pair.as_rule(), Rule::string | Rule::character);
         match term {

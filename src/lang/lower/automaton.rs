@@ -9,8 +9,9 @@ use crate::lang::ir::{Branch, Expr, ExprKind, Name, Property, State, Transition,
 use crate::lang::parse::{Pair, Parsed, Rule, child, children, name, part, span};
 use crate::lang::{MAX_STATES, MAX_VARIABLES};
 
-/// Builds the automaton for a property whose states are written out. It adds the variables and states among the parse
-/// nodes `items` to `blank`, which already has the names from `slice on`.
+/// Builds the automaton for a property that is written as explicit `state` declarations. It adds the variables and
+/// states among the parse nodes `items` to `blank`, an automaton with no states that already has the keys from `slice
+/// on`.
 pub fn lower(scope: Scope, own_name: &Name, items: &[Pair], blank: Property) -> Parsed<Property> {
     let source = scope.source;
     let all = |rule| items.iter().filter(move |item| item.as_rule() == rule);
@@ -137,7 +138,8 @@ impl Scope<'_> {
         }
     }
 
-    /// The number of the state that a branch leads to.
+    /// The index in `states` of the state that `branch` names, where `branch` is the parse node of a transition's
+    /// `success NAME` or `failure NAME`. An unknown name is an error.
     pub(super) fn target<'n>(&self, branch: &Pair, states: impl Iterator<Item = &'n Name> + Clone) -> Parsed<usize> {
         let wanted = name(&part(branch, Rule::name));
         let names = states.map(|name| &name.text);

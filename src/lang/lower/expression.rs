@@ -67,7 +67,8 @@ impl<'a> Scope<'a> {
         self.expression(&part(pair, Rule::expression))
     }
 
-    /// Builds an expression from `tokens`, a part of a flat list that starts and ends with an operand.
+    /// Builds an expression tree from `tokens` by operator precedence. The grammar yields an expression as a flat list
+    /// of operands and operators, such as `a + b * c`, and `tokens` is all or a part of such a list.
     pub fn sequence(&self, mut tokens: Tokens) -> Parsed<Expr> {
         self.above(Level::Whole, &mut tokens, 0)
     }

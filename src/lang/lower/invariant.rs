@@ -13,7 +13,8 @@ use crate::lang::parse::{Pair, Parsed, Rule, child, children, name, part, span};
 /// The most events that one invariant can have. Each event gets a copy of the condition.
 const MAX_EVENTS: usize = 64;
 
-/// A condition, and the events at which it must hold.
+/// An invariant, or one `requires` or `ensures` clause of a function's contract: a condition, and the events at which
+/// it must hold.
 struct Check {
     name: Name,
     events: Vec<EventDeclaration>,
@@ -51,8 +52,9 @@ fn transitions(checks: &[Check]) -> Vec<Transition> {
     let mut transitions: Vec<Transition> = Vec::new();
     for (number, check) in checks.iter().enumerate() {
         for event in &check.events {
-            // Of several checks on one event, only the last keeps its `success` branch. An earlier check that holds
-            // then takes no branch, and falls through to the next.
+            // An automaton takes the first transition that has a branch for its guard's outcome. So of several
+            // conditions checked at one event, only the last keeps its `success` branch, the one for a true guard. An
+            // earlier condition that is true then falls through to the next.
             if let Some(earlier) = transitions.iter_mut().rfind(|earlier| earlier.event.trigger == event.trigger) {
                 earlier.success = None;
             }
@@ -67,8 +69,9 @@ fn transitions(checks: &[Check]) -> Vec<Transition> {
     transitions
 }
 
-/// The state that stands for `check` being broken. A broken invariant stays broken, and is reported once until it has
-/// held again. A contract's clause is reported at every call that breaks it, as each call stands alone.
+/// Builds the automaton state that is entered when the condition of `check` is false. An invariant tends to stay
+/// broken, so it is not reported again until it has held in between. A function contract's clause is reported at every
+/// call that breaks it.
 fn trap(check: Check) -> State {
     State {
         is_final: check.is_clause,

@@ -13,7 +13,8 @@ const MAX_DERIVED: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Unknown {
-    /// A variable of the quantifier, by its number among the locals.
+    /// A quantified variable, such as the `i` of `(sum i : 0 <= i < n : xs[i])`, by its index among the local variables
+    /// in scope.
     Variable(usize),
     /// A subexpression that is not linear in the quantifier's variables, such as `xs[i]`, and is treated as an opaque
     /// unknown. The number is its index in `Planner::atoms`.

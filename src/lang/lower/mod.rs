@@ -88,7 +88,8 @@ fn automata(scope: Scope, name: &Name, items: &[Pair]) -> Parsed<Vec<Property>> 
     let Some(mut checks) = invariant::lower(scope, items, &main.variables, blank)? else { return Ok(vec![main]) };
     main.part.remainder = Some("its invariants and contracts");
     main.part.uncounted = checks.transitions().map(|transition| transition.event.trigger.clone()).collect();
-    // Stored recordings contain this suffix, so it must not change.
+    // A recording of a run files the events of this second automaton under a name such as `queue.invariants`. Existing
+    // recordings contain the suffix, so it must not change.
     checks.part.suffix = Some("invariants");
     Ok(vec![main, checks])
 }

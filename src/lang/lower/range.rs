@@ -9,22 +9,25 @@ use crate::base::source::Source;
 use crate::lang::ir::{BinaryOp, Bound, Expr, ExprKind, LoopLevel, Side, UnaryOp};
 use std::ops::Range;
 
-/// The most alternatives that a quantifier's range is split into, in disjunctive normal form. A disjunction that would
-/// make more is not used for loop bounds.
+/// The most disjuncts that a quantifier's condition, such as `i == 1 or i == 5`, may have in disjunctive normal form.
+/// An `or` that would make more is not used to derive loop bounds.
 const MAX_CASES: usize = 16;
 
 /// A formula in disjunctive normal form: at least one case holds, and a case is a list of inequalities that all hold.
 type Cases = Vec<Vec<Inequality>>;
 
-/// One conjunct of a quantifier's range. For example, `0 <= i and i < n and xs[i] > 0` has three.
+/// One conjunct of the condition that limits a quantifier's variables. For example, `0 <= i and i < n and xs[i] > 0`
+/// has three.
 struct Condition<'a> {
     expr: &'a Expr,
-    /// The linear inequalities that follow from `expr`.
+    /// The linear inequalities that `expr` implies, in disjunctive normal form. They are used to derive loop bounds for
+    /// the quantified variables.
     cases: Cases,
-    /// Whether `expr` is exactly equivalent to the single list of inequalities in `cases`, so that loop bounds can
-    /// enforce it without a test.
+    /// Whether `expr` is exactly equivalent to a conjunction of linear inequalities, as `i < n` is and `i != n` is not.
+    /// The bounds of a quantifier's loop can then enforce it without an `if`.
     is_linear: bool,
-    /// Whether a test or a loop's bounds already enforce `expr`.
+    /// Whether the nest of loops that is being built for the quantifier already enforces `expr`, by an `if` or by a
+    /// loop's bounds.
     is_placed: bool,
 }
 
@@ -38,10 +41,10 @@ pub struct Unbounded {
 /// The choice of which variable of a quantifier gets the next loop, inside those that are already in the loop nest.
 struct NextLoop {
     local: usize,
-    /// How many of the range's conjuncts, counted from the left, it takes to give the variable a lower and an upper
-    /// bound.
+    /// How many conjuncts of the quantifier's condition, counted from the left, it takes to bound the variable on both
+    /// sides. For `i` in `0 <= i and i < n and xs[i] > 0`, it takes two.
     leading: usize,
-    /// Whether the variable can be bounded only by also using the conjuncts that contain an `or`.
+    /// Whether the loop's bounds have to come from an `or` in the quantifier's condition, as in `i == 1 or i == 5`.
     with_cases: bool,
 }
 
@@ -50,10 +53,11 @@ struct Planner<'a> {
     /// The quantifier's variables that have no loop yet, by their numbers among the locals.
     open: Vec<usize>,
     variables: Range<usize>,
-    /// Whether bounds may be derived from squares, as from `i * i <= n`.
+    /// Whether a quantified variable's loop bounds may be derived from its square, as `i <= n` is from `i * i <= n`.
+    /// Such bounds are loose, so they are a last resort.
     uses_squares: bool,
-    /// The subexpressions of the range that are not linear in the quantifier's variables, such as `xs[i]`. The
-    /// inequalities treat each as an opaque unknown.
+    /// The subexpressions of the quantifier's condition that are not linear in its variables, such as `xs[i]`. The
+    /// inequalities from which loop bounds are derived treat each as an opaque unknown.
     atoms: Vec<&'a Expr>,
     conditions: Vec<Condition<'a>>,
     steps: Vec<LoopLevel>,
@@ -85,7 +89,8 @@ fn plan_with(
     Ok(planner.steps)
 }
 
-/// Whether `expr` is a simple read that is hardly ever undefined, and so may be evaluated earlier than it is written.
+/// Whether `expr` is a simple read, such as `n` or `#xs`, that can hardly fail, unlike `p->size` or `a / b`. It may
+/// then be evaluated as a loop bound, ahead of the conditions that are written before it.
 fn is_plain(expr: &Expr) -> bool {
     match &expr.kind {
         ExprKind::Length(operand) => is_plain(operand),
@@ -93,7 +98,8 @@ fn is_plain(expr: &Expr) -> bool {
     }
 }
 
-/// The conjunction of `left` and `right`. If that has too many cases, `left` alone is returned, which is only weaker.
+/// The conjunction of two formulas in disjunctive normal form. If it would have more than `MAX_CASES` disjuncts, `left`
+/// alone is returned. That is safe, as a weaker formula only gives looser loop bounds.
 fn both(left: Cases, right: &Cases) -> Cases {
     if left.len() * right.len() > MAX_CASES {
         return left;
@@ -102,7 +108,8 @@ fn both(left: Cases, right: &Cases) -> Cases {
 }
 
 impl<'a> Planner<'a> {
-    /// Adds each operand of the outermost `and`s of `expr` as a condition.
+    /// Splits `expr`, a quantifier's condition such as `0 <= i and i < n`, at its top-level `and`s. Appends each
+    /// conjunct to `conditions`, with the linear inequalities that it implies.
     fn split(&mut self, expr: &'a Expr) {
         if let ExprKind::Binary(BinaryOp::And, left, right) = &expr.kind {
             self.split(left);
@@ -164,8 +171,8 @@ impl<'a> Planner<'a> {
         Some(inequalities)
     }
 
-    /// The linear inequalities that follow from `inequality`, if it limits squares of variables from above. They use
-    /// that `v * v` is at least `v` and `-v`, and that it fits 64 bits.
+    /// Derives linear inequalities from one that bounds squares of quantified variables from above: `i * i <= n` gives
+    /// `i <= n` and `-i <= n`. Since the square must fit 64 bits, `i` and `-i` are also limited to `u32::MAX`.
     fn without_squares(&self, inequality: &Inequality) -> Vec<Option<Inequality>> {
         let square = |(&unknown, &factor): (&Unknown, &i128)| {
             let Unknown::Atom(atom) = unknown else { return None };
@@ -233,15 +240,16 @@ impl<'a> Planner<'a> {
         !expr.mentions(&|local| self.open.contains(&local))
     }
 
-    /// Whether `inequality` bounds `local` and involves no other variable that still lacks a loop.
+    /// Whether `inequality` can be a bound of the loop over the quantified variable `local`. It must mention `local`,
+    /// and any other quantified variable in it must already have an enclosing loop.
     fn bounds_only(&self, inequality: &Inequality, local: usize) -> bool {
         let has = |other: usize| inequality.factor(Unknown::Variable(other)) != 0;
         self.open.iter().all(|&other| has(other) == (other == local))
             && self.atoms_of(inequality).all(|atom| self.is_ready(atom))
     }
 
-    /// The inequalities that bound the variable `local`, derived from the first `leading` conjuncts of the range, as
-    /// one list for each alternative. Conjuncts with an `or` are used only if `with_cases` is set.
+    /// The bounds on the quantified variable `local` that follow from the first `leading` conjuncts of the quantifier's
+    /// condition, in disjunctive normal form. Conjuncts with an `or` are used only if `with_cases` is set.
     fn limits(&self, local: usize, leading: usize, with_cases: bool) -> Cases {
         let conditions = self.conditions[..leading].iter().filter(|each| with_cases || each.cases.len() == 1);
         let cases = conditions.fold(vec![Vec::new()], |cases, condition| both(cases, &condition.cases));
@@ -258,16 +266,17 @@ impl<'a> Planner<'a> {
         cases.into_iter().map(of_case).collect()
     }
 
-    /// The side, lower or upper, on which the first `leading` conjuncts of the range leave the variable `local`
-    /// unbounded. `None` if they bound it on both.
+    /// Which bound, lower or upper, the quantified variable `local` still lacks, given the first `leading` conjuncts of
+    /// the quantifier's condition. For example, `0 <= i` alone lacks the upper one. `None` if it has both.
     fn open_side(&self, local: usize, leading: usize, with_cases: bool) -> Option<Side> {
         let cases = self.limits(local, leading, with_cases);
         let lacks = |side| cases.iter().any(|case| case.iter().all(|limit| limit.side(local) != Some(side)));
         [Side::Lower, Side::Upper].into_iter().find(|&side| lacks(side))
     }
 
-    /// Picks the variable for the next inner loop: the one that is bounded by the shortest prefix of the range's
-    /// conjuncts. Conjuncts with an `or` are used only if there is no other way.
+    /// Picks the quantified variable that gets the next inner loop: the one that is bounded on both sides by the fewest
+    /// leading conjuncts of the quantifier's condition. For `0 <= i and i < n and 0 <= j and j < i`, that is first `i`.
+    /// Conjuncts with an `or` are used only if there is no other way.
     fn next_loop(&self) -> Result<NextLoop, Unbounded> {
         let counts: Vec<usize> = (1..=self.conditions.len()).collect();
         for with_cases in [false, true] {
@@ -284,9 +293,9 @@ impl<'a> Planner<'a> {
         Err(Unbounded { local, side: self.open_side(local, counts.len(), true).unwrap_or(Side::Upper) })
     }
 
-    /// Adds an `if` to the loop nest for each of the range's first `leading` conjuncts whose variables all have loops.
-    /// Stops at a nonlinear conjunct that cannot be tested yet, since it may be what makes the later ones safe to
-    /// evaluate.
+    /// Adds an `if` to a quantifier's loop nest for each of the first `leading` conjuncts of its condition that is not
+    /// yet enforced, and whose variables all have loops. Stops at a nonlinear conjunct that cannot be tested yet, since
+    /// it may protect the later ones, as a test for null protects a dereference.
     fn place_tests(&mut self, leading: usize) {
         for index in 0..leading {
             let Condition { expr, is_linear, is_placed, .. } = self.conditions[index];
@@ -301,8 +310,9 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Adds the loop for the variable `local` to the nest, with bounds from the range's first `leading` conjuncts. The
-    /// conjuncts right after those tighten the bounds too, if they are linear and safe to evaluate early.
+    /// Adds the loop over the quantified variable `local` to the quantifier's loop nest. Its bounds come from the first
+    /// `leading` conjuncts of the quantifier's condition, such as `0 <= i and i < n`. The conjuncts right after those
+    /// tighten the bounds too, if they are linear and safe to evaluate early.
     fn place_loop(&mut self, local: usize, leading: usize, with_cases: bool) {
         let is_harmless = |each: &&Condition| each.is_linear && each.cases[0].iter().all(|it| self.is_plain(it));
         let longer = leading + self.conditions[leading..].iter().take_while(is_harmless).count();

@@ -20,7 +20,8 @@ const MAX_QUANTIFIED: usize = 8;
 /// The most local names that can be in scope at once, counting the variables of all enclosing quantifiers and the
 /// parameters of the enclosing `spec` function.
 const MAX_LOCALS: usize = 32;
-/// The most operators and operands in a quantifier's range. The limit bounds the time that planning its loops takes.
+/// The most operators and operands in the condition that limits a quantifier's variables, such as `0 <= i < n`. The
+/// limit bounds the time that it takes to derive loops from that condition.
 const MAX_RANGE_NODES: usize = 500;
 /// The most expression nodes that inlining calls and expanding quantifiers' ranges may create in all. Each call of a
 /// spec (a named pure function) is compiled as a copy of its body, so specs that call specs could double the code at
@@ -149,8 +150,8 @@ impl Scope<'_> {
         )))
     }
 
-    /// Charges the code that the calls and quantifiers in `expr` expand to against the size limit a second time. `expr`
-    /// is the `b` of a chain `a < b < c`, which is compiled twice.
+    /// `a < b < c` is compiled as `a < b and b < c`, and `expr` is that duplicated `b`. Counts the code that its
+    /// inlined calls and quantifiers expand to a second time against the limit `MAX_COPIED_NODES`.
     pub(super) fn charge_copy(&self, expr: &Expr) -> Parsed<()> {
         self.charge(compiled_size(expr).saturating_sub(expr.size()), expr.span)
     }
@@ -251,7 +252,8 @@ impl Scope<'_> {
             .help("`seq(values, n)` makes one of a pointer and a length"))
     }
 
-    /// Checks that sequences stand where they are expected among the operands, and nowhere else.
+    /// Type-checks the direct operands of `expr`. An operand must be a sequence (an array) where one is expected, as in
+    /// `#xs` or for a `seq int` parameter, and a scalar everywhere else.
     pub(super) fn check_operands(&self, expr: &Expr) -> Parsed<()> {
         match &expr.kind {
             ExprKind::Quantified(_) => Ok(()),

@@ -58,9 +58,10 @@ pub fn parse_tree_as<'a>(
     Ok(file.flat_map(Pair::into_inner))
 }
 
-/// Whether every `#` in the file should start a comment, as it does for the tool check-exec, rather than be the length
-/// operator of `#xs`. The file must parse that way, and have no `spec`, invariant, contract or quantifier: in a file
-/// with those, that reading would more likely hide a mistake beside a length.
+/// Whether to read every `#` in the file as the start of a comment, and none as the length operator of `#xs`. This
+/// keeps files working that were written for check-exec, the tool whose syntax this language extends. The file must
+/// parse that way, and have no `spec`, invariant, contract or quantifier: with those, a `#` is more likely a length,
+/// and reading it as a comment could hide a mistake.
 fn has_only_comments(start: Rule, source: &Arc<Source>) -> bool {
     let is_about_data =
         |pair: Pair| matches!(pair.as_rule(), Rule::spec | Rule::invariant | Rule::contract | Rule::quantified);
@@ -124,8 +125,9 @@ fn scan(source: &Arc<Source>, copy: &mut String, has_lengths: bool) -> Parsed<Op
         let mut token = first_token(rest);
         let here = Span { start, end: start + token.len() };
         if let Some(last) = open.last_mut().filter(|_| token == "=" || BEFORE_OPERAND.contains(&token)) {
-            // A regular expression over events cannot contain `=` or a keyword such as `return`. So the `never` or
-            // `must` before this bracket was an ordinary name, and did not start one.
+            // A bracket after `never` or `must` is assumed to hold a regular expression over events. But that cannot
+            // contain `=` or a keyword such as `return`, so here the word was an ordinary name, and the bracket holds
+            // ordinary code.
             last.is_pattern = false;
         }
         let is_pattern = open.last().is_some_and(|last| last.is_pattern);

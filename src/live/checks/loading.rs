@@ -85,7 +85,8 @@ impl Checks {
         disabled.retain(|number| newer.contains(number));
         disabled.extend(&saved.disabled);
         *latecomers = saved.latecomers.iter().copied().chain(newer.clone()).collect();
-        // Nothing more happens in a program that is exiting.
+        // A program that is exiting has no more events, so there is no need to enable, disable or restart any property
+        // in it.
         if process.space.end != SpaceEnd::NotYet {
             return Ok(());
         }
@@ -106,7 +107,8 @@ impl Checks {
         ensure!(!self.settings.is_recorded, "a recording has the same properties throughout; run without --record");
         ensure!(process.space.end == SpaceEnd::NotYet && process.choose_worker(), "the program is exiting");
         ensure!(process.schedule.fork.is_none(), "a thread is in the middle of a fork; step past it first");
-        // A checkpoint that has been restored may be older than some of the properties.
+        // If a checkpoint has been restored, the process lacks the automata that were loaded after it was taken. Add
+        // those, as disabled.
         let Instrumentation { engine, machine, given_up, probes, .. } = process.instrumented()?;
         for (number, automaton) in self.properties.automata.iter().enumerate().skip(engine.monitors().len()) {
             engine.add_monitor(machine, automaton.clone(), true)?;
@@ -116,7 +118,8 @@ impl Checks {
         Ok(())
     }
 
-    /// Does what [`Checks::prepare_change`] does, and returns the automata of the property with this name.
+    /// Readies a halted process for the property `name` to be enabled or disabled, and returns the numbers of that
+    /// property's automata.
     fn prepare_change_of(&mut self, process: &mut Process, name: &str) -> Result<Vec<usize>> {
         self.prepare_change(process)?;
         let automaton_of = |check| match check {
@@ -152,12 +155,14 @@ impl Checks {
         self.arm(process)
     }
 
-    /// Finds the events of one automaton, unless the program's libraries have yet to be loaded.
+    /// Finds the addresses at which the events of the automaton `number` happen in a process. Does nothing if the
+    /// libraries that the program starts with have yet to be loaded.
     fn find_events_now(&mut self, process: &mut Process, number: usize) -> Result<()> {
         if !process.instrumented()?.sites.is_ready {
             return Ok(());
         }
-        // The search may call the resolver of an indirect function.
+        // Looking for the events may make the program call an IFUNC resolver, which must not run into the debugger's
+        // breakpoints.
         process.space.lift_breakpoints();
         let found = self.find_events_of(process, number, true, true);
         process.space.plant_breakpoints();

@@ -155,8 +155,9 @@ impl Checks {
         self.arm(process)
     }
 
-    /// Finds where the events of one `automaton` happen in a process, and reports any problem. With `is_strict`, a
-    /// mistake in the property is an error, and the user is warned of events that the program lacks.
+    /// Finds the addresses at which the events of one `automaton` happen in a process, and reports any problem.
+    /// `is_relocated` says that the libraries' code can be called. With `is_strict`, a mistake in the property is an
+    /// error, and the user is warned of events that the program lacks.
     fn find_events_of(
         &mut self,
         process: &mut Process,
@@ -189,7 +190,8 @@ impl Checks {
         self.place_probes(process)
     }
 
-    /// Makes the code and the debug registers of a process match what the checks want.
+    /// Patches a process's code and sets its hardware watchpoints, so that it has exactly the probes that the
+    /// properties need now. A property for which some probe cannot be placed is no longer checked in that process.
     pub fn place_probes(&mut self, process: &mut Process) -> Result<()> {
         let id = process.id;
         let losses = process.while_threads_run(|space| {
@@ -215,8 +217,8 @@ impl Checks {
         Ok(())
     }
 
-    /// Puts back any probes that have vanished because the program got its original code back without our noticing.
-    /// Events may have been missed in that case, so no check can be satisfied any more.
+    /// Puts back any probes that have vanished unnoticed, as when the kernel reads a patched page of code from its file
+    /// again. Events may then have been missed, so every verdict becomes inconclusive at best.
     pub fn verify_probes(&mut self, process: &mut Process) -> Result<()> {
         if process.repair_probes()? {
             let why = "the program replaced code that had probes in it, so events may have been missed";
@@ -225,7 +227,8 @@ impl Checks {
         Ok(())
     }
 
-    /// Stops a check in one process, where it has missed an event or is about to.
+    /// Stops checking one property in one process, because it has missed an event there or is about to. `loss` says
+    /// which check it is, and why.
     pub fn give_up(&mut self, process: &mut Process, loss: Loss) {
         if let CheckId::Automaton(automaton) = loss.check {
             self.properties.give_up(process, automaton);

@@ -12,7 +12,7 @@ use crate::check::verdicts::rules::EXCUSED;
 use crate::live::instrument::CheckId;
 use crate::output::report::{self, Terminal};
 
-/// The name of the check that a Go program has by default.
+/// The name under which the built-in check of a Go program's goroutines and channels appears in reports.
 pub const CHOREOGRAPHY: &str = "choreography";
 
 /// Collects the verdict of each check in a run, and remembers the messages that the user has been shown, so that none
@@ -55,17 +55,19 @@ impl Reporter {
         self.verdicts.automata().map(|number| self.check(number)).collect()
     }
 
-    /// The checks that share a verdict with this one, itself included. A property can have several automata.
+    /// All the checks that share one verdict with `check`, itself included. A property can be made of several automata,
+    /// each of which is a check of its own.
     pub fn parts(&self, check: CheckId) -> Vec<CheckId> {
         self.verdicts.parts(self.number(check)).map(|number| self.check(number)).collect()
     }
 
-    /// The checks that go by this name in the report.
+    /// The checks, one for each automaton, of the property that has this `name` in the report.
     pub fn find(&self, name: &str) -> Option<Vec<CheckId>> {
         self.all().into_iter().find(|&check| self.summary(check).name == name).map(|check| self.parts(check))
     }
 
-    /// Finds checks as [`Reporter::find`] does, with an error for a user who has typed a wrong name.
+    /// The checks, one for each automaton, of the property with this `name`. If the user has typed a wrong name, the
+    /// error lists the properties that are loaded.
     pub fn require(&self, name: &str) -> Result<Vec<CheckId>> {
         self.find(name).with_context(|| {
             let names: Vec<_> = self.verdicts.report().properties.iter().map(|summary| summary.name.as_str()).collect();

@@ -12,8 +12,8 @@ use crate::live::tracer::ignoring_death;
 use crate::output::report;
 
 /// Carries out the `stop`, `gdb` and `checkpoint` actions that a property has queued on the thread `incident.tid`, now
-/// that its process has halted. Returns true if the debugger is to get this stop, in which case the `gdb` actions stay
-/// queued for it.
+/// that its process has halted. Returns true if the halt must be reported to the debugger, in which case the `gdb`
+/// commands stay queued for it.
 pub fn carry_out_actions(events: &mut EventLoop, incident: Incident) -> Result<bool> {
     let Incident { tid, space, .. } = incident;
     ignoring_death(pass_prologue(events, space, tid))?;

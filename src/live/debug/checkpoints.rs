@@ -63,7 +63,8 @@ fn threads_at_rest(events: &mut EventLoop, id: SpaceId) -> Result<Vec<Pid>> {
         !run.checks.choreography.as_ref().is_some_and(|choreography| choreography.checks(id)),
         "what is known of a Go program's choreography cannot go back; use a property"
     );
-    // A thread that is on its way out still writes to memory.
+    // Wait until the exiting threads, other than the main one, are gone. They can still write to the memory that a
+    // checkpoint saves or restores.
     let is_leaving = |thread: &Thread| thread.motion == Motion::Exiting && thread.tid != owner;
     events.run_until(|run| Ok(!run.tracer.threads.in_space(id).any(is_leaving)))?;
     let process = events.run.tracer.process(id)?;

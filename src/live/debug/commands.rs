@@ -84,7 +84,8 @@ fn status_of(run: &Dispatcher, id: SpaceId, name: &str) -> Result<String> {
     Ok(Queries::new(run, id)?.status(&parts))
 }
 
-/// Makes a change to the properties of the address space `id`, if that is still there to be changed.
+/// Calls `make` to load, enable or disable properties in the address space `id`. Fails if the program is exiting, or if
+/// a failed restore of a checkpoint has left it inconsistent.
 fn change<T>(
     run: &mut Dispatcher,
     id: SpaceId,

@@ -34,7 +34,7 @@ pub fn dump_core(events: &mut EventLoop, incident: Incident) -> Result<()> {
             let command = shlex::try_join(["gdb", &program, &path.to_string_lossy()])?;
             report::note(format!("wrote a core file; open it with: {command}"));
         }
-        // The checks are still sound without the file, so the run goes on.
+        // A failure to write the core file does not affect the verdicts, so it is shown and the run goes on.
         Err(error) => report::show_error(&error.context(format!("cannot write the core file {}", path.display()))),
     }
     Ok(())

@@ -115,9 +115,9 @@ impl<'a> Handoff<'a> {
     }
 }
 
-/// Polled after each ptrace event for something that may end the debugger's wait, such as an exit or a queued
-/// violation. `staying` has the threads that the debugger left stopped. What is queued for those waits until it resumes
-/// them.
+/// Looks for a reason to end the debugger's wait for the running program, such as an exit or a queued violation. This
+/// is polled after each ptrace event. A stop that is queued for a thread in `staying`, which the debugger left stopped,
+/// is not reported until the debugger resumes that thread.
 fn next_news(run: &mut Dispatcher, staying: &[Pid]) -> Result<Option<News>> {
     let debugging = match &run.debugging {
         Some(Debugging { target: DebuggedState::Ended(stop), .. }) => return Ok(Some(News::Ended(*stop))),
@@ -149,8 +149,8 @@ fn parked_threads(run: &Dispatcher, pid: Pid, space: SpaceId) -> Vec<Pid> {
     tids
 }
 
-/// Arranges for a thread to get the `signal` with which the debugger resumes it, or none for 0. This replaces an
-/// intercepted signal only if the debugger was told of that one.
+/// Arranges for a thread to get the `signal` with which the debugger resumes it, or none for 0. A signal that the
+/// tracer has intercepted is replaced if the debugger was told of it, and otherwise is still delivered as well.
 fn choose_signal(thread: &mut Thread, signal: i32) -> Result<()> {
     let signals = &mut thread.signals;
     if signals.is_offered {

@@ -25,8 +25,8 @@ pub fn is_presentable(run: &Dispatcher, incident: Incident) -> bool {
     run.tracer.threads.get(incident.tid).is_some_and(Thread::is_parked)
 }
 
-/// If a process was halted to look for blocked goroutines, makes that search. Returns the `incident`, the reason for
-/// the halt, which is turned into a violation if the search has found any and the run stops at violations.
+/// If `incident`, the reason why a process was halted, is a request to look for blocked goroutines, makes that search.
+/// Returns `incident`, changed into a violation if the search has found any and the user wants to stop at violations.
 pub fn search_goroutines(run: &mut Dispatcher, incident: Incident) -> Result<Incident> {
     let Cause::GoroutineSearch(occasion) = incident.cause else { return Ok(incident) };
     let has_found = run.ending.is_none() && search(run, incident.space, occasion, Some(incident.tid))?;
@@ -34,7 +34,7 @@ pub fn search_goroutines(run: &mut Dispatcher, incident: Incident) -> Result<Inc
     Ok(if stops { Incident { cause: Cause::Violation, ..incident } } else { incident })
 }
 
-/// Takes a last look for blocked goroutines in the Go programs that are about to be let go.
+/// Takes a last look for blocked goroutines in every monitored Go program, before the tracer detaches.
 pub fn search_goroutines_before_detach(events: &mut EventLoop) -> Result<()> {
     let run = &events.run;
     let Some(choreography) = &run.checks.choreography else { return Ok(()) };
@@ -87,9 +87,11 @@ pub fn present(events: &mut EventLoop, incident: Incident) -> Result<DebuggerSto
         }
         Cause::Violation | Cause::LeakCheck | Cause::GoroutineSearch(_) => {
             pass_prologue(events, incident.space, tid)?;
-            // Other violations that came with this one have been reported on the terminal.
+            // The debugger gets only one stop for violations that happen together in a process. The others have been
+            // printed on the terminal, so their queued halts are dropped.
             events.run.incidents.retain(|other| other.space != incident.space || other.cause != Cause::Violation);
-            // GDB would take a SIGTRAP for the end of its step, or for a breakpoint here, and might go on.
+            // A violation is reported as a stop with no signal. GDB would take a SIGTRAP for the end of its own single
+            // step, or for a breakpoint at this address, and might resume the program.
             DebuggerStop::Signal { tid, signal: 0 }
         }
     })

@@ -46,7 +46,8 @@ pub fn pass_prologue(events: &mut EventLoop, id: SpaceId, tid: Pid) -> Result<()
     let entry = thread::registers(tid)?.pc();
     let space = events.run.tracer.process(id)?.space;
     let sites = space.instrumented()?.sites.all().map(|(.., site)| site);
-    // The probe of a function that starts with a branch marker is just behind the marker.
+    // If a function starts with `endbr64`, the probe on its entry is just after that instruction, so both addresses
+    // count as the entry.
     let mut here = sites.filter(|site| (site.address..=site.address + BRANCH_MARKER_LENGTH).contains(&entry));
     let end = here.find_map(|site| site.prologue_end);
     drop(here);

@@ -50,8 +50,8 @@ impl Policy<'_> {
                 halt(Cause::Debugger(DebuggerStop::Signal { tid, signal }))
             }
             Some(signal) if arrival.is_crash => {
-                // If a debugger is about to be opened for the crash, the crash report is printed then, and not here
-                // too.
+                // If this crash is about to open a debugger, the crash report is printed when that opens, so it must
+                // not be printed now as well.
                 let opens_debugger =
                     matches!(self.on_violation, OnViolation::Debug(_)) && self.debugged == Debugged::Nothing;
                 let halts = opens_debugger || self.wants_core;
@@ -72,7 +72,8 @@ pub struct Arrival {
     pub signal: Option<i32>,
     /// Whether the signal that the thread is about to get will end the program with a core dump.
     pub is_crash: bool,
-    /// Whether a debugger's single step is over, with no other reason for a halt.
+    /// Whether the thread has finished a single step that the debugger asked for, and there is no other reason to halt
+    /// its process.
     pub ends_step: bool,
 }
 

@@ -27,7 +27,7 @@ pub enum Cause {
     Actions,
     /// A debugger that is connected is to hear of this stop.
     Debugger(DebuggerStop),
-    /// A sanitizer is about to trace the process itself.
+    /// LeakSanitizer is about to ptrace the process for its leak check, so the monitor must detach first.
     LeakCheck,
     /// It is time to look for goroutines that are blocked for ever.
     GoroutineSearch(SearchOccasion),
@@ -55,7 +55,7 @@ pub struct Debugging {
     pub commands: Vec<String>,
 }
 
-/// What has become of the process that a debugger has.
+/// Whether the process that a debugger is connected to is still alive, has ended, or can no longer be monitored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DebuggedState {
     Alive,

@@ -45,8 +45,8 @@ impl Dispatcher {
             choreography.fork(process.id, forked.space);
         }
         if self.options.recording.is_some() {
-            // Record the parent's events before the child's start. The child's memory has the effects of all of them so
-            // far, and of no later one.
+            // Write the parent's events to the `--record` file before the line that starts the child. The child's
+            // memory has the effects of all the parent's events up to the fork, and of no later one.
             process.flush_output();
             let thread = process.threads.require(tid)?.context.identity.number;
             let parent = Parent { process: process.space.owner, thread };
@@ -120,7 +120,8 @@ impl Dispatcher {
             debugging.target = DebuggedState::Ended(end);
         }
         self.tracer.threads.unannounced.remove(&tid);
-        // The leader is reported last, with the status of the whole process.
+        // The kernel reports the end of the thread-group leader last, with the exit status of the whole process. That
+        // status goes into the `--record` file.
         if let Some(track) = self.track_of(tid).filter(|track| track.process == tid) {
             track.note_end(status);
         }
@@ -195,7 +196,8 @@ impl Dispatcher {
         if self.options.debug && id == SpaceId::FIRST {
             self.raise(pid, Cause::Start)?;
         } else if let Some(debugging) = self.debugging.as_mut().filter(|debugging| debugging.pid == pid) {
-            // The debugger follows its process into the new program.
+            // The process that has called `exec` is under a debugger, which follows it into the new program's address
+            // space.
             debugging.space = id;
             debugging.target = DebuggedState::Alive;
             self.raise(pid, Cause::Debugger(DebuggerStop::Exec { tid: pid }))?;
@@ -221,7 +223,8 @@ impl Dispatcher {
         self.begin_track(id, if id == SpaceId::FIRST { ProcessStart::Launch } else { ProcessStart::Exec }, None)?;
         let mut process = self.tracer.process(id)?;
         if has_loader || is_loader {
-            // The events are looked for once the probe in the loader says that the libraries are there.
+            // The shared libraries are not loaded yet, so only the tracer's own probes are placed now. The one in the
+            // dynamic loader tells us when to look for the properties' events.
             return self.checks.place_probes(&mut process);
         }
         self.checks.find_events(&mut process, false)?;
@@ -229,10 +232,11 @@ impl Dispatcher {
         Ok(())
     }
 
-    /// Ends the checks of a halted address space, takes out all that we put into it, and detaches from its parked
-    /// threads.
+    /// Ends the checks of a halted address space, removes the monitor's patches and mappings from it, and detaches from
+    /// its stopped threads.
     pub fn release_halted(&mut self, id: SpaceId) -> Result<()> {
-        // A program whose memory could not be opened has never had an address space.
+        // Check one last time that no probe was lost. The tracer has no record of the address space if the program's
+        // memory could not be opened.
         let verified = if self.tracer.space(id).is_some() { ignoring_death(self.verify_probes(id)) } else { Ok(()) };
         self.end_checks(id, ProcessEnd::Detach);
         self.incidents.retain(|incident| incident.space != id);

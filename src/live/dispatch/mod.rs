@@ -39,7 +39,7 @@ const VERIFICATION: Duration = Duration::from_secs(1);
 /// hold them, so that the child copies no half-updated state.
 const FORK_RETRY: Duration = Duration::from_micros(200);
 
-/// How the run is to end, other than by the program's own end.
+/// How a monitoring run is to end before the program does, such as by a detach or with an error.
 pub enum Ending {
     Detach,
     Kill,
@@ -65,7 +65,7 @@ pub struct Dispatcher {
 struct Timers {
     next_tick: Instant,
     next_verification: Instant,
-    /// The time at which the run detaches.
+    /// The time at which the monitor stops checking and detaches from the program, if one has been set.
     deadline: Option<Instant>,
 }
 
@@ -108,8 +108,8 @@ impl Dispatcher {
     /// the run, unless it only means that a thread has died.
     pub fn dispatch(&mut self, event: WaitEvent) {
         let handled = match event {
-            // These stops are left out of the cost that `--stats` reports. Most are caused by its own sampling, which a
-            // normal run does not do.
+            // `PTRACE_INTERRUPT` stops are left out of the overhead that `--stats` reports. Most are caused by the
+            // profiling samples of `--stats` itself, which a normal run does not take.
             WaitEvent::Thread(tid, WaitStatus::Interrupt) => self.on_status(tid, WaitStatus::Interrupt),
             WaitEvent::Thread(tid, status) => {
                 let stop = self.observers.begin_stop(!self.tracer.root.has_started);
@@ -190,7 +190,8 @@ impl Dispatcher {
         Ok(())
     }
 
-    /// Has a Go program halted to look for blocked goroutines, unless it is busy with something else.
+    /// Starts to halt a Go process in order to look for blocked goroutines. Does nothing if it is already halting or
+    /// forking, if a debugger is connected, or if the run is ending.
     pub fn request_goroutine_search(&mut self, id: SpaceId) -> Result<()> {
         let process = self.tracer.process(id)?;
         let is_go = self.checks.choreography.as_ref().is_some_and(|choreography| choreography.checks(id));
@@ -245,7 +246,8 @@ impl Dispatcher {
         Ok(Policy { on_violation: &self.options.on_violation, debugged, wants_core: self.options.core.is_some() })
     }
 
-    /// Has the run end in this way, unless another has been asked for first.
+    /// Asks for the monitoring run to be ended early in the way that `ending` says, such as by a detach. Only the first
+    /// such request counts.
     pub fn end(&mut self, ending: Ending) {
         self.ending.get_or_insert(ending);
     }

@@ -79,8 +79,9 @@ impl Dispatcher {
         if address == stub.upcall_trap {
             let [number, first, second] = registers.upcall();
             let upcall = Upcall::from_number(number);
-            // These two requests may patch the program's code, so they wait until a fork that is under way has ended.
-            // The child must get code that matches what we know of its parent's.
+            // The tracer may patch the program's code when it handles one of its own probes or follows a tail call, so
+            // those wait until a fork that is under way has ended. The child must get code that matches the tracer's
+            // records of its parent's.
             if matches!(upcall, Some(Upcall::InternalProbe | Upcall::FollowJump)) && process.schedule.fork.is_some() {
                 process.stopped(tid)?.postpone();
                 return Ok(true);
@@ -126,8 +127,9 @@ impl Dispatcher {
             self.raise(tid, Cause::Debugger(DebuggerStop::Watchpoint { tid, address, kind }))?;
         }
         self.run_access_events(tid, registers, pc, hits.events)?;
-        // The watchpoint traps of other threads may have been postponed until this access is checked. If this thread
-        // still has checks to run for it, they are woken after those instead.
+        // Other threads' watchpoint traps may have been postponed until this thread's access to a watched variable is
+        // checked. Deal with them now, unless this thread still has checks to run, in which case that happens after
+        // those.
         let mut stopped = self.tracer.stopped(tid)?;
         if stopped.thread.injected.is_none() {
             stopped.wake_postponed();
@@ -203,8 +205,8 @@ impl Dispatcher {
         if instruction.retried_entry == Some(after.pc()) {
             progress.done_at = Some(ThreadPosition::of(&after));
         }
-        // The probe of a possible tail call needs the jump's destination, which is known only now that it has been
-        // stepped over. A jump within the function is no tail call.
+        // A probe on a jump that may be a tail call needs the jump's destination, which is known only now that the jump
+        // has been single-stepped. A jump that stays within the function is no tail call, unless it goes to the entry.
         if !instruction.function.contains(&after.pc()) || after.pc() == instruction.function.start {
             for hook in instruction.hooks.iter().filter(|hook| hook.step.reads_destination) {
                 self.run_hook(tid, hook.step, &after, after.pc())?;

@@ -108,13 +108,14 @@ impl Dispatcher {
         // Stop the other threads. None may run through code whose probes `madvise` has dropped, or map memory while we
         // work out the limit for `mlockall`.
         process.pause();
-        // Look for lost probes before the system call is made. One that is missing already was not dropped by this
-        // call, so events may have been missed.
+        // Look for lost probes before the program's `madvise` or `mlockall` runs. A probe that is missing already
+        // vanished at some unknown earlier time, so events may have been missed.
         self.checks.verify_probes(&mut process)?;
         system_calls::make_call_and_repair(&mut process, tid, number)
     }
 
-    /// Runs the `write` events for what the kernel has stored in the system call at which a thread is stopped.
+    /// Checks a `write` event for each watched variable that the kernel has changed, as by `read(2)`, in the system
+    /// call at which the thread `tid` is stopped.
     fn run_kernel_stores(&mut self, tid: Pid) -> Result<()> {
         let events = watch::kernel_stores(&mut self.tracer.process_of(tid)?, tid)?;
         if events.is_empty() {
@@ -162,7 +163,8 @@ impl Dispatcher {
         let has_stepped = thread
             .stepping
             .is_some_and(|step| step.has_run && (pc != step.start || thread.context.hooks.done_at.is_none()));
-        // The debugger need not hear of a signal that it sent, or of the shell's `fg`.
+        // The debugger need not hear of a signal that was sent at its own request, or of a SIGCONT, as from the shell's
+        // `fg`.
         let signal = thread.signals.held_number().filter(|&signal| {
             thread.signals.expected.take_if(|expected| *expected == signal).is_none() && signal != libc::SIGCONT
         });

@@ -103,8 +103,8 @@ impl Dispatcher {
         Ok(())
     }
 
-    /// Probes the exits of the function at `destination`, which an indirect tail call is about to reach for the first
-    /// time.
+    /// Probes the returns of the function at `destination`, which an indirect tail call is about to reach for the first
+    /// time. The function that made the tail call returns through those, so its return event would otherwise be missed.
     fn follow_tail_call(&mut self, tid: Pid, destination: Address) -> Result<u64> {
         let mut process = self.tracer.process_of(tid)?;
         let modules = &process.space.modules;
@@ -143,8 +143,8 @@ impl Dispatcher {
                 }
             }
             InternalProbe::Fork if !remote.can_reach_child_of(tid)? => {
-                // We could not open the child's memory to remove its probes. So the run fails now, and detaches before
-                // the child is made.
+                // The forked child would inherit our probes, and we could not open its memory to remove them. So the
+                // run fails now, and detaches before the fork happens.
                 process.begin_halt();
                 bail!("the program is about to fork, but is not dumpable and has a seccomp filter");
             }

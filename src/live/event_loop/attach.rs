@@ -28,8 +28,8 @@ impl EventLoop {
         let opened = tracer.open_through_any_thread(id).map(|remote| tracer.add_space(id, Space::new(remote, root)));
         seized.and(opened)?;
 
-        // Probes must all go live at once: an instance that saw one event and missed the next could raise a false
-        // alarm.
+        // Stop every thread, so that all probes go live at once. An automaton that saw one event and missed the next
+        // could report a false violation.
         self.halt_every_thread(id)?;
         let run = &mut self.run;
         if run.ending.is_some() || run.tracer.space(id).is_none() {
@@ -54,9 +54,9 @@ impl EventLoop {
         run.request_goroutine_search(id)
     }
 
-    /// Halts the process with all its threads. One that was already inside `clone` when it was seized starts a thread
-    /// that is not traced, and that would die at our first breakpoint. So the list is final only when all on it have
-    /// stopped.
+    /// Halts every thread of the process that is being attached to. A thread that was already inside `clone` when it
+    /// was seized starts a thread that is not traced, and that would die at our first breakpoint. So threads are seized
+    /// and halted repeatedly, until no new one turns up.
     fn halt_every_thread(&mut self, id: SpaceId) -> Result<()> {
         self.halt(id)?;
         while self.run.ending.is_none() && self.run.tracer.space(id).is_some() && self.run.tracer.lacks_threads() {

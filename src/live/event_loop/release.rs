@@ -13,7 +13,8 @@ use crate::target::process::{WaitStatus, thread};
 impl EventLoop {
     /// Halts one address space, takes out all that we put into it, and detaches from its threads.
     fn release(&mut self, id: SpaceId) -> Result<()> {
-        // The parent of a `vfork` cannot be let go with the other threads, so its child gets a moment to be done.
+        // A thread that waits in `vfork` cannot be stopped and detached with the other threads. So wait briefly for its
+        // child to exit or call `exec`.
         let deadline = Instant::now() + PATIENCE;
         let waits_for_vfork = |tracer: &Tracer| {
             tracer.threads.in_space(id).any(|thread| thread.motion == Motion::InVfork) && Instant::now() < deadline
@@ -47,7 +48,8 @@ impl EventLoop {
     pub fn release_for_leak_check(&mut self, incident: Incident) -> Result<()> {
         let space = self.run.tracer.process(incident.space)?.space;
         let backtrace = space.modules.backtrace(&space.remote, &thread::registers(incident.tid)?, false);
-        // The leak check at exit comes after the program's own handlers and destructors, so it is the program's end.
+        // If LeakSanitizer's check was called from `exit`, the program's own exit handlers and destructors have run. So
+        // this counts as the program's end, and the properties get their final check.
         let mut functions = backtrace.iter().filter_map(|frame| frame.function.as_deref());
         if functions.any(|name| matches!(name.trim_start_matches("__GI_"), "exit" | "__cxa_finalize")) {
             self.run.check_exit(incident.tid)?;
@@ -56,8 +58,8 @@ impl EventLoop {
             self.run.checks.reporter.qualify_all(Verdict::Inconclusive, why.into());
         }
         match self.run.incidents.iter().position(|pending| pending.space == incident.space) {
-            // Violations are still queued for this process, so the detach is queued again behind the first. It happens
-            // if the program goes on after them.
+            // Violations are still queued for this process, so the request to detach for LeakSanitizer goes back into
+            // the queue, behind the first of them. The detach happens only if the program goes on after them.
             Some(index) => self.run.incidents.insert(index + 1, incident),
             None => self.release(incident.space)?,
         }
@@ -83,11 +85,13 @@ impl EventLoop {
         if !tracer.root.has_started {
             return self.kill_all();
         }
-        // An attach can fail before its threads have an address space. They are let go as they stop.
+        // An attach can fail after it has seized threads, but before the tracer has a record of their address space.
+        // Interrupt such threads, so that each is detached when it stops.
         for thread in tracer.threads.iter().filter(|thread| tracer.space(thread.space).is_none()) {
             _ = thread::interrupt(thread.tid);
         }
-        // The failure may have cut short the handling of a stop.
+        // The error that is ending the run may have cut short the handling of a ptrace stop, and left that thread
+        // stopped with nothing to resume it.
         let stranded = tracer.threads.ids_where(|thread| matches!(thread.motion, Motion::Stopped(_)));
         for id in tracer.space_ids() {
             tracer.begin_halt(id);

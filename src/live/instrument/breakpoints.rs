@@ -32,7 +32,8 @@ impl Breakpoints {
         Ok(())
     }
 
-    /// Puts back the breakpoints where the program has got its original code back. Returns true if any was missing.
+    /// Writes `int3` again wherever a breakpoint has reverted to the program's original byte, as after `madvise` has
+    /// dropped the patched page. Returns true if any was missing.
     pub fn repair(&self, remote: &Remote) -> Result<bool> {
         let mut was_missing = false;
         for (&address, &original) in &self.0 {
@@ -104,7 +105,7 @@ impl DebuggerBreakpoints {
     /// Takes the debugger's breakpoints out of the code for a while. They are remembered, and `plant` puts them back.
     pub fn lift(&mut self, remote: &Remote) {
         for &address in &self.wanted {
-            // The code may have been unloaded since.
+            // An error is ignored, since the library that had this breakpoint may have been unloaded.
             _ = self.planted.remove(remote, address);
         }
     }

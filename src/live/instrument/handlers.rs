@@ -14,7 +14,9 @@ use crate::target::process::{Pid, proc, signal_bit, thread};
 /// The signals that probes, watchpoints and reads of wild pointers can raise.
 pub const RAISED_BY_CHECKS: [i32; 4] = [libc::SIGTRAP, libc::SIGILL, libc::SIGSEGV, libc::SIGBUS];
 
-/// The handler, or `SIG_IGN`, of each signal in [`RAISED_BY_CHECKS`] that does not have the default action.
+/// The program's handler, or `SIG_IGN`, for each signal that the monitor's probes can raise, such as SIGTRAP. The
+/// kernel resets the handler if a thread traps while it blocks or ignores that signal, so it is kept here to be put
+/// back. A signal with the default action has no entry.
 #[derive(Clone, Default)]
 pub struct Handlers(BTreeMap<i32, u64>);
 
@@ -44,7 +46,8 @@ impl Handlers {
         Ok(())
     }
 
-    /// Puts back the handler of a `signal` of our own making that has stopped the thread `tid`, if the kernel reset it.
+    /// Puts back the program's handler for a `signal` that one of our traps has raised in the stopped thread `tid`. The
+    /// kernel resets the handler if the thread was blocking or ignoring that signal.
     pub fn restore(&self, remote: &Remote, tid: Pid, signal: i32) -> Result<()> {
         let Some(&handler) = self.0.get(&signal) else { return Ok(()) };
         remote.worker.set(tid);

@@ -51,7 +51,8 @@ impl InternalProbe {
         }
     }
 
-    /// Whether the modules have the function by which the dynamic loader announces libraries.
+    /// Whether one of the `modules` has `_dl_debug_state`, which the dynamic loader calls when it loads or unloads a
+    /// library. The tracer learns of libraries by probing that function.
     pub fn can_follow_loader(modules: &Modules) -> bool {
         find(modules, &[]).iter().any(|(probe, ..)| *probe == InternalProbe::Loader)
     }
@@ -75,8 +76,9 @@ fn both(left: Expr, right: Expr) -> Expr {
     Expr::binary(BinaryOp::And, left, right)
 }
 
-/// The condition that the memory from `start` overlaps a module with one of the `probed` addresses. Allocators call
-/// `madvise` all the time, and only a call that may drop our patches is worth a stop.
+/// An expression that tests whether the `length` bytes at `start`, the range of a `madvise` call, overlap an executable
+/// or library that contains one of the `probed` addresses. Allocators call `madvise` all the time, and only a call that
+/// may drop our patches is worth a stop.
 fn touches_probes(modules: &Modules, probed: &[Address], start: Expr, length: Expr) -> Expr {
     let end = Expr::word(Operator::Add, start.clone(), length);
     let spans =
@@ -99,7 +101,8 @@ pub fn find(modules: &Modules, probed: &[Address]) -> Vec<(InternalProbe, Expr, 
         both(first_argument_is(libc::SYS_madvise), touches_probes(modules, probed, argument(1), argument(2)));
     let is_our_signal = any_of(RAISED_BY_CHECKS.map(|signal| first_argument_is(signal.into())));
     let sets_handler = both(is_our_signal, Expr::binary(BinaryOp::NotEqual, argument(1), Expr::Integer(0)));
-    // Of each list of names, the first that a module has gets the probe.
+    // Each row has a function's possible names, the kind of probe for it, and the condition under which that fires. The
+    // first of the names that an executable or library defines gets the probe.
     let wanted: [(&[&str], _, _); 10] = [
         (&["_dl_debug_state"], Loader, always.clone()),
         (&["_Fork", "fork"], Fork, always.clone()),
@@ -116,7 +119,8 @@ pub fn find(modules: &Modules, probed: &[Address]) -> Vec<(InternalProbe, Expr, 
     for loaded in &modules.loaded {
         let is_c_library = has_c_library(loaded);
         for (names, probe, condition) in &wanted {
-            // Any program can have a function of its own that is called `fork`.
+            // Probe functions such as `fork` only in the C library, since any program can have an unrelated function of
+            // that name. The dynamic loader's and LeakSanitizer's functions are probed wherever they are.
             if (is_c_library || matches!(probe, Loader | LeakCheck))
                 && let Some(symbol) = names.iter().find_map(|name| loaded.module.symbol(name))
                 && loaded.module.extent(symbol.start).is_some()

@@ -72,8 +72,9 @@ fn values(instrumentation: &Instrumentation, id: EventId) -> String {
     lines.into_iter().collect()
 }
 
-/// Calls `visit` for each subexpression of a transition's guard that reads a value from the program. `visit` also gets
-/// an index into the guard's `notes`, which locate that subexpression in the property's source.
+/// Calls `visit` for each subexpression of `value`, the condition on an automaton's transition, that reads from the
+/// monitored program. `visit` also gets an index into the condition's table of source positions (`notes`), which says
+/// where that subexpression is in the property file.
 fn each_read(value: &Expr, visit: &mut dyn FnMut(usize, &Expr)) {
     match value {
         Expr::Noted(_, inner) if matches!(**inner, Expr::Variable(_) | Expr::Input(_)) => {}

@@ -46,7 +46,8 @@ pub struct Setup<'a> {
     pub memory_limit: u64,
     /// Whether the run has `--record`, so that the generated code logs each event.
     pub is_recorded: bool,
-    /// Whether the program's objects may have had events before the checks began.
+    /// Whether the program ran before the monitoring began, as with an attach, so that the objects which the properties
+    /// follow may have had events that were not seen.
     pub has_unseen_past: bool,
 }
 
@@ -142,7 +143,8 @@ impl Instrumentation {
         })
     }
 
-    /// The instrumentation of a `child` that a fork has just made. The kernel has copied all but the shared memory.
+    /// Builds the monitor's state for a `child` that a fork has just made. The kernel has copied our code, probes and
+    /// private data, but the mapping that the parent shares with the tracer must be replaced by one of the child's own.
     pub fn inherit(&self, child: &Rc<Remote>) -> Result<Instrumentation> {
         let (ExecutionMode::InTarget(_, parents_shared), Some(_)) = (&self.machine, child.injection()?) else {
             bail!("it has a seccomp filter");
@@ -247,8 +249,8 @@ impl Instrumentation {
         self.publish(&self.probes.armed);
     }
 
-    /// Marks as armed the events that the automata can react to in their present states. Their probes are placed when
-    /// the next `Plan` is applied.
+    /// Adds the events that the automata can react to in their present states to the set of events that should have
+    /// probes. The code is patched only later, by `Plan::apply`.
     pub fn arm_awaited(&mut self) {
         let awaited = self.awaited();
         self.probes.recently_awaited.clone_from(&awaited);
@@ -257,9 +259,9 @@ impl Instrumentation {
         }
     }
 
-    /// Marks as disarmed the events that no automaton was in a state to react to, at this call or the one before. The
-    /// threads run on meanwhile. Returns true if there were any, in which case applying the next `Plan` removes their
-    /// probes.
+    /// Takes out of the set of probed events those that no automaton could react to, either now or at the previous
+    /// call. Returns true if there were any, in which case the next `Plan::apply` removes their probes. The program's
+    /// threads keep running meanwhile.
     pub fn disarm_idle(&mut self) -> bool {
         let awaited = self.awaited();
         let earlier = std::mem::replace(&mut self.probes.recently_awaited, awaited.clone());
@@ -268,13 +270,14 @@ impl Instrumentation {
         if kept == self.probes.armed {
             return false;
         }
-        // The handshake below with running threads is sound only if the generated code uses memory fences. If it did
-        // not yet, it does from now on, and the next call tries again.
+        // Dropping probes while threads run is race-free only if the generated code uses memory fences. If it did not
+        // yet, it does from now on, and the next call tries again.
         if !self.engine.demand_fences(&self.machine) {
             return false;
         }
-        // Announce the smaller set of probes first. An automaton that needs one of the others from now on asks the
-        // tracer for it, and one that came to need it just before is caught by the test below.
+        // First tell the generated code that only the events in `kept` have probes. An automaton that needs another
+        // probe from now on traps to the tracer for it. One that came to need it just before is caught by the test
+        // below.
         self.publish(&kept);
         let have_steps_ended = self.engine.monitors().iter().all(|monitor| monitor.steps_have_ended(&self.machine));
         if !have_steps_ended || self.awaited().iter().zip(&kept).any(|(awaited, kept)| !awaited.is_subset(kept)) {

@@ -27,7 +27,8 @@ pub enum CheckId {
     Automaton(usize),
 }
 
-/// A check that cannot see all its events in an address space, and why not.
+/// A check that must be given up in one address space because it would miss events there, as when a probe cannot be
+/// placed, with the reason.
 pub struct Loss {
     pub check: CheckId,
     pub why: String,
@@ -71,8 +72,9 @@ impl<'a> Plan<'a> {
         self.instrumentation.probes.body(self.remote, self.modules, address)
     }
 
-    /// The address range of the whole function at `entry`. As the `loops_from` of a probe on that entry, it says that
-    /// every jump back from within the function is a loop, and not a new call.
+    /// The address range of the whole function at `entry`, or nothing if its code cannot be read. A probe on the entry
+    /// takes this as its `loops_from`, so that a jump back to the entry from within the function counts as a loop and
+    /// not as a new call.
     pub fn whole_function(&mut self, entry: Address) -> Vec<Range<Address>> {
         self.body(entry).map_or_else(|_| Vec::new(), |body| vec![range_of(&body)])
     }
@@ -133,7 +135,8 @@ impl<'a> Plan<'a> {
         let probed: Vec<Address> = self.instrumentation.sites.all().map(|(.., site)| site.address).collect();
         let runs_in_tracer = self.instrumentation.probes.patcher().is_none();
         for (probe, condition, address) in internal::find(self.modules, &probed) {
-            // Each of these calls would stop at a breakpoint, and nothing could be done about most of them.
+            // If no code can be added to the process, the probes on `madvise`, `sigaction` and the like are left out.
+            // Each such call would stop at a breakpoint, and the tracer could do nothing about most of them.
             if runs_in_tracer && matches!(probe, InternalProbe::SystemCall(_)) {
                 continue;
             }
@@ -191,9 +194,9 @@ impl<'a> Plan<'a> {
         let hooked_before = std::mem::replace(&mut probes.hooked, functions.keys().copied().collect());
         probes.debugger.lift(self.remote);
         let mut addresses = Vec::from_iter(&hooked_before | &probes.hooked);
-        // Patch last the functions with retries, which are jumps back to another function's entry, since those lead
-        // into a trampoline that must exist first. Otherwise go by descending address: the jump in a tiny function
-        // borrows the first bytes of the next one, which are best patched before it.
+        // A function that jumps back to another function's entry (a "retry", as from a `.cold` part) is patched last,
+        // since that jump leads into a trampoline that must exist first. The rest go by descending address: the jump
+        // patch in a tiny function borrows the first bytes of the next function, so that one is best patched before it.
         let has_retries = |address| functions.get(&address).is_some_and(|function| !function.retries.is_empty());
         addresses.sort_by_key(|&address| (has_retries(address), Reverse(address)));
         for address in addresses {

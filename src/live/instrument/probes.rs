@@ -49,9 +49,9 @@ pub struct Probes {
     pub(super) hooked: BTreeSet<Address>,
     /// The functions that indirect tail calls have been seen to reach, whose returns are probed from then on.
     pub tail_callees: BTreeMap<Address, Convention>,
-    /// The places between the probe on a tail call's jump and the probe on its callee's entry. A signal is held back
-    /// there, as its handler might never return to finish the call. Each is an address, and whether the probe at that
-    /// address has already run.
+    /// The places between the probe on a tail call's jump and the probe on the callee's entry, each as an address and
+    /// whether the probe at it has already run. The tracer delays a signal that arrives there, because the handler
+    /// might never return, which would leave the tail call half recorded.
     pub within_tail_calls: BTreeSet<(Address, bool)>,
     /// The probes that the tracer has placed for its own needs, as on `fork`. When one traps to the tracer, it
     /// identifies itself by its index in here.
@@ -162,7 +162,8 @@ impl Probes {
         Ok(body)
     }
 
-    /// Patches again where the program has got its original code back. Returns true if any probe was missing.
+    /// Puts back the probes whose bytes have reverted to the program's original code, as after `madvise` has dropped a
+    /// patched page. Returns true if any was missing.
     pub fn repair(&self, mut remote: &Remote) -> Result<bool> {
         match &self.backend {
             Backend::Patches(patcher) => patcher.repair(&mut remote),
@@ -220,7 +221,8 @@ fn read_rseq_descriptor(loaded: &LoadedModule, descriptor: Address, longest: u64
     let address = loaded.in_file(descriptor);
     let &[flags, _, length, _] = loaded.module.bytes(address)?.as_chunks().0.first_chunk()?;
     let [flags, length] = [flags, length].map(u64::from_le_bytes);
-    // Reading the relocations takes time, and most addresses lead to something else, so the length is tested first.
+    // Test the sequence's length first. Most candidate addresses hold no `rseq_cs` at all, and reading the relocations
+    // for its other fields takes time.
     if length == 0 || length > longest {
         return None;
     }

@@ -51,7 +51,8 @@ pub struct Sites {
     pub found: BTreeMap<(usize, Trigger), SitesByModule>,
     /// The implementation that the resolver of each indirect function has chosen, by the resolver's address.
     pub ifunc_choices: BTreeMap<Address, Address>,
-    /// Whether the libraries that the program starts with have been loaded and searched.
+    /// Whether the libraries that the program starts with have been loaded, and searched for the addresses of the
+    /// properties' events.
     pub is_ready: bool,
 }
 
@@ -75,8 +76,9 @@ impl Sites {
         self.ifunc_choices.retain(|resolver, _| !span.contains(resolver));
     }
 
-    /// Notes which `implementation` the `resolver` of an indirect function (IFUNC) has chosen. The event addresses that
-    /// stood at the resolver meanwhile are dropped, so that the next search finds the real ones.
+    /// Notes which `implementation` the `resolver` of an indirect function (IFUNC) has chosen. Until now, the
+    /// resolver's address stood in for that function's events. Those placeholders are dropped, so that the next search
+    /// for events finds the implementation.
     pub fn record_ifunc_choice(&mut self, resolver: Address, implementation: Address) {
         self.ifunc_choices.insert(resolver, implementation);
         let awaits = |site: &ProbeSite| site.address == resolver && matches!(site.binding, Binding::UnresolvedIfunc);

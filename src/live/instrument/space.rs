@@ -43,7 +43,8 @@ pub enum SpaceEnd {
 pub enum PcLocation {
     Program,
     Trampoline(TrampolinePosition),
-    /// A step, or the part of a trampoline around the call of a step. There `Registers::probe_frame` is valid.
+    /// The generated code that checks one event (a "step"), or the part of a probe's trampoline around the call of that
+    /// code. Only here is `Registers::probe_frame`, the address of the program's saved registers, valid.
     Step,
 }
 

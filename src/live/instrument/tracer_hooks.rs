@@ -51,8 +51,8 @@ impl TracerHooks {
         }
         for address in wanted {
             let code = body.code.get((address - body.address) as usize..).unwrap_or_default();
-            // The other threads are paused while this instruction is stepped over, and a system call could wait for
-            // them.
+            // Refuse to put a breakpoint on a system-call instruction. The tracer pauses the other threads while it
+            // single-steps past a breakpoint, and the call could wait for one of them for ever.
             ensure!(
                 !code.is_empty() && !probe::enters_kernel(code),
                 "cannot probe the system call at {address:#x} under this seccomp filter"

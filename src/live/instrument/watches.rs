@@ -18,7 +18,8 @@ pub struct Watches {
     pub debugger: Vec<(Range<Address>, WatchKind)>,
     /// What every thread's debug registers should hold.
     pub slots: [Option<Watch>; SLOTS],
-    /// The number of times that `slots` has changed, by which a thread can tell that its registers are out of date.
+    /// The number of times that the wanted hardware watchpoints (`slots`) have changed. The tracer compares it with
+    /// each thread's copy, to tell whether that thread's debug registers are out of date.
     pub version: u64,
 }
 
@@ -88,7 +89,8 @@ impl Watches {
         self.variables.iter().any(|variable| variable.event.monitor == automaton && variable.trigger == *trigger)
     }
 
-    /// Adds the variable of an event, or says why the debug registers have no room for it.
+    /// Adds a hardware watchpoint on the variable at `range`, for a property's `read` or `write` `event`. The error
+    /// says why the debug registers have no room for it.
     pub fn add(&mut self, event: EventId, trigger: &Trigger, range: Range<Address>) -> Result<(), String> {
         let size = range.end - range.start;
         self.variables.push(Variable {
@@ -165,19 +167,22 @@ impl Watches {
         Ok(())
     }
 
-    /// Reads the watched variables that overlap `range` again, after a change that no thread of the program made. Other
-    /// variables may have stores under way, whose old values must stay.
+    /// Refreshes the remembered values of the watched variables that overlap `range`, after a write that no thread of
+    /// the program made. The other variables are not reread: a store to one may still await its event, which needs the
+    /// old value.
     pub fn reread(&mut self, remote: &Remote, range: Range<Address>) {
         for variable in &mut self.variables {
             if variable.range.start < range.end && range.start < variable.range.end && variable.is_watched() {
-                // A variable that is no longer mapped has no more events.
+                // Forget the old value first. If the read fails because the variable has been unmapped, it then stays
+                // unwatched and has no more events.
                 variable.value = None;
                 _ = variable.reread(remote);
             }
         }
     }
 
-    /// Whether threads must stop at their system calls, so that the kernel's stores to a variable can be seen.
+    /// Whether threads must be stopped at each system call, because some variable is watched for writes. A hardware
+    /// watchpoint misses the kernel's stores, as by `read(2)`.
     pub fn follows_system_calls(&self) -> bool {
         self.variables.iter().any(|variable| variable.is_write() && variable.is_watched())
     }

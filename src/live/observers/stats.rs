@@ -12,12 +12,13 @@ use crate::live::tracer::Tracer;
 use crate::output::report;
 use crate::target::process::{RoundTrips, WaitStatus, Waiter, proc, thread};
 
-/// The least time between two samples.
+/// The least time between two profiling samples, from which `--stats` estimates the monitor's overhead.
 const PERIOD: Duration = Duration::from_millis(2);
-/// The time until the next sample is at least this many times as long as the last sample took.
+/// After a profiling sample for `--stats`, the program runs at least this many times as long as the sample took, before
+/// the next one.
 const REST_PER_SAMPLE: u32 = 10;
-/// The time after a stop in which no sample is taken. The thread may still be on its way out of the kernel, and that
-/// time is counted as part of the stop.
+/// The time after a ptrace stop in which `--stats` takes no profiling sample. The thread may still be on its way out of
+/// the kernel, and that time is counted as part of the stop.
 const AFTER_STOP: Duration = Duration::from_micros(100);
 
 pub struct Meter {

@@ -92,8 +92,8 @@ fn sample(tracer: &Tracer, checks: &Checks, mut counts: EdgeCounts, focus: Focus
     }
     let focused = monitors_of(tracer, checks.reporter.check(focus.property));
     let mut instances = Vec::new();
-    // The table on the screen lists the automaton's instances of one process after another. So the range of visible
-    // rows is shifted down by each process's count in turn.
+    // The table on the screen lists the automaton's instances (one for each monitored object) process by process. So
+    // after each process, its number of instances is subtracted from the range of visible rows.
     let mut rows = focus.rows;
     for &(monitor, machine) in &focused {
         let held = monitor.population(machine).into_iter().fold(0, u64::saturating_add) as usize;

@@ -12,8 +12,9 @@ use crate::target::process::Memory;
 #[derive(Clone, Copy)]
 struct Entry {
     original: u8,
-    /// The values of the byte before and after our last write. Either may be in memory, because a write can fail, and a
-    /// breakpoint is taken out for a while.
+    /// The values that a patched byte of code had before and after the tracer's last write to it. Finding either in
+    /// memory means that the program has not changed it, because a write can fail, and a breakpoint is taken out for a
+    /// while.
     ours: [u8; 2],
 }
 
@@ -44,15 +45,15 @@ impl Journal {
         self.0.extend(&earlier.0);
     }
 
-    /// Puts the original bytes back, except where the program has written over ours. Returns true if there was no such
-    /// place.
+    /// Undoes the tracer's patches by writing the original bytes of code back, except where the program has since
+    /// overwritten a patch itself. Returns true if every patch was undone.
     pub fn restore(&self, memory: &Memory) -> nix::Result<bool> {
         let entries: Vec<(Address, Entry)> = self.0.iter().map(|(&address, &entry)| (address, entry)).collect();
         let mut is_complete = true;
         let mut outcome = Ok(());
         for run in entries.chunk_by(|(one, _), (next, _)| *one + 1 == *next) {
             let start = run[0].0;
-            // Code that has been unmapped needs nothing.
+            // Skip patched code that has since been unmapped, as there is nothing to restore.
             let Ok(present) = memory.read_vec(start, run.len()) else { continue };
             let is_foreign = |&index: &usize| {
                 let Entry { original, ours } = run[index].1;
@@ -60,8 +61,8 @@ impl Journal {
             };
             let mut wanted: Vec<u8> = run.iter().map(|(_, entry)| entry.original).collect();
             if let (Some(first), Some(last)) = ((0..run.len()).find(is_foreign), (0..run.len()).rfind(is_foreign)) {
-                // The program has patched this code itself. Its patch may begin with the same bytes as ours, since both
-                // are likely to be jumps, so up to four bytes before the first difference are left alone too.
+                // The program has written its own patch over ours. Both are likely to be 5-byte jumps that begin alike,
+                // so up to four bytes before the first differing one are left alone too.
                 let foreign = first.saturating_sub(JUMP_LENGTH as usize - 1)..last + 1;
                 wanted[foreign.clone()].copy_from_slice(&present[foreign]);
                 is_complete = false;

@@ -58,11 +58,14 @@ pub struct Remote {
     /// Whether the program has asked `mlockall` to lock all its future mappings.
     pub locks_new_mappings: Cell<bool>,
     pub journal: RefCell<Journal>,
-    /// The mappings that have been made so far within [`Remote::map_all_or_none`], or `None` outside it.
+    /// The mappings that `Remote::map_all_or_none` has made in the process so far, and that it unmaps if a later one
+    /// fails. `None` outside that function.
     tentative: RefCell<Option<Vec<Range<Address>>>>,
-    /// The threads that may be running. The tracer lists them around work that needs [`Remote::interrupt_running`].
+    /// The threads that may be running while the tracer changes the process's code, and that
+    /// `Remote::interrupt_running` must therefore stop. The list is filled only for the length of such work.
     pub running: RefCell<Vec<Pid>>,
-    /// The threads that [`Remote::interrupt_running`] has stopped, with the stops that it collected for them.
+    /// The threads that `Remote::interrupt_running` has stopped so that they see a change to code or memory, each with
+    /// its wait status. The event loop has yet to deal with these stops.
     pub interrupted: RefCell<Vec<(Pid, WaitStatus)>>,
 }
 
@@ -108,12 +111,14 @@ impl Remote {
         result
     }
 
-    /// Whether [`Remote::with_child`] would work for a child of this stopped thread.
+    /// Whether the tracer could open the memory of a child that the stopped thread `tid` forks. It cannot if the
+    /// process is not dumpable, and a seccomp filter keeps us from injecting the call that would change that.
     pub fn can_reach_child_of(&self, tid: Pid) -> Result<bool> {
         Ok(!is_closed(tid) || self.injection_into(tid)?.is_some())
     }
 
-    /// Whether a thread runs in this address space or in a forked copy, and has not called `exec` since.
+    /// Whether the thread `tid` runs in this address space or in a forked copy of it, and has not called `exec` since.
+    /// This is judged by comparing auxiliary vectors.
     pub fn describes(&self, tid: Pid) -> bool {
         proc::auxv(tid).map_or(true, |auxv| auxv.bytes() == self.auxv.bytes()) && self.memory.maps().is_ok()
     }
@@ -137,7 +142,8 @@ impl Remote {
         })
     }
 
-    /// Has the worker thread make the system calls that `work` asks for, and then puts its registers back.
+    /// Makes a stopped thread of the monitored process (`worker`) execute the system calls that `work` asks for, and
+    /// then puts its registers back.
     pub fn inject<T>(&self, work: impl FnOnce(&mut Injector) -> Result<T>) -> Result<T> {
         let seccomp =
             self.injection()?.context("the program's seccomp filter may forbid the memory that the checks need")?;
@@ -153,7 +159,8 @@ impl Remote {
         })
     }
 
-    /// Has the worker thread call a `function` of the program that makes no system call, and returns its result.
+    /// Makes a stopped thread of the monitored process (`worker`) call the program's `function`, and returns its
+    /// result. The function must make no system call.
     pub fn call(&self, function: Address) -> Result<u64> {
         process::inject(self.worker.get(), &self.memory, Seccomp::Obey, |target| {
             target.call(function, self.caller.get())
@@ -181,8 +188,9 @@ impl Remote {
         self.journal.borrow().restore(&self.memory).context("cannot restore the program's code")
     }
 
-    /// Stops each thread of [`Remote::running`] that is on a processor. The stop drains that processor's store buffer
-    /// and its fetched instructions. The kernel does the same for a sleeping thread before it runs again.
+    /// Interrupts those of the `running` threads that are on a processor, as a memory barrier: the stop drains that
+    /// processor's store buffer and discards its prefetched instructions. The kernel does the same for a sleeping
+    /// thread before it runs again.
     pub fn interrupt_running(&self) {
         let mut running = self.running.borrow_mut();
         let asked: Vec<Pid> =
@@ -293,7 +301,8 @@ impl PatchTarget for &Remote {
     }
 
     fn map_stacks(&mut self, size: u64) -> Result<Address> {
-        // The gap keeps the kernel from merging the mappings into one that it would back with huge pages.
+        // Leave a page free between the mappings of stacks. The kernel would otherwise merge them into one, which it
+        // would back with huge pages.
         let address = self.next_stacks.replace(self.next_stacks.get() + size + PAGE_SIZE);
         let start = self.inject(|target| {
             target

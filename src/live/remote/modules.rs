@@ -23,7 +23,8 @@ pub struct Modules {
 /// so its `/proc/TID/root` is used only if its root is not ours.
 fn root_of(tid: Pid) -> std::path::PathBuf {
     let view = |tid| (proc::path(tid, "ns/mnt").read_link().ok(), proc::path(tid, "root").read_link().ok());
-    // A process that is not dumpable shows neither link.
+    // Use our own root if the thread has the same mount namespace and root as we do. Do so too if neither `/proc` link
+    // can be read, as for a process that is not dumpable.
     if [view(Pid::this()), (None, None)].contains(&view(tid)) { "/".into() } else { proc::path(tid, "root") }
 }
 
@@ -37,7 +38,8 @@ impl Modules {
             Some(executable) => fresh.add(executable.clone(), 0),
             None => fresh.add(open_executable(remote, library)?, 0),
         }
-        // A program may move its code to anonymous memory, for huge pages, so any mapping of a module's file will do.
+        // A library counts as still loaded while any part of its file is mapped in its address range. The mapping need
+        // not be executable, since a program may move its code to anonymous memory, for huge pages.
         let mut gone = Vec::new();
         for (loaded, &inode) in self.loaded.iter().zip(&self.inodes).skip(1) {
             let span = loaded.span();
@@ -101,7 +103,8 @@ impl Modules {
     pub fn in_lookup_order(&self, remote: &Remote) -> Vec<LoadedModule> {
         let read_list = || {
             let found = loader::find_rendezvous(&remote.memory, &proc::auxv(remote.worker.get()).ok()?).ok()?;
-            // A loader that is run as a command is the executable, and has no pointer to its own list.
+            // When `ld.so` is run as a command, it is itself the executable, and has no pointer to the list of loaded
+            // libraries. So fall back on its `_r_debug` symbol.
             let own = || self.loaded.first().and_then(|first| Some(first.at(first.module.symbol("_r_debug")?.start)));
             loader::Rendezvous::read(&remote.memory, found.or_else(own)?).ok()?.objects(&remote.memory).ok()
         };

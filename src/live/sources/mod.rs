@@ -22,8 +22,8 @@ use crate::target::probe::{self, frame};
 
 /// One kind of event, such as a call or a write to a variable: how it is found in a process, and which probes it needs.
 ///
-/// A source is made anew for each `Plan`, the list of all the probes that a process should have. It needs no way to
-/// remove a probe, because what a plan leaves out is removed.
+/// An implementation is made anew for each `Plan`, the list of all the probes that a process should have. It needs no
+/// method to remove a probe, because any probe that is not on that list is removed.
 trait EventSource {
     fn handles(&self, trigger: &Trigger) -> bool;
 

@@ -21,7 +21,8 @@ use crate::target::symbols::{Convention, ExtentKind};
 const CONTEXT_SWITCHES: [(&str, u8); 2] =
     [("swapcontext", SYSTEM_V_ARGUMENTS[1]), ("setcontext", SYSTEM_V_ARGUMENTS[0])];
 
-/// The entry of a function whose exits are probed.
+/// The entry point of a function whose returns are probed. It gets a probe too, which records each call so that a
+/// return can be matched to it.
 struct Entry {
     convention: Convention,
     /// The address ranges from which a jump back to the entry repeats a loop, and is no new call. It is `None` for a
@@ -44,7 +45,8 @@ pub struct Returns {
     entries: BTreeMap<Address, Entry>,
     /// The automata that have function-return events. All of them miss events if some return cannot be probed.
     users: BTreeSet<CheckId>,
-    /// The work list: addresses that an unfinished call can reach, in functions whose exits have yet to be found.
+    /// The work list of the search for the instructions by which a probed call can return. It has addresses that the
+    /// call can reach, as by a tail call, in functions that have yet to be scanned.
     reachable: Vec<(Address, Convention)>,
     /// The addresses of the loader's functions for lazy binding.
     lazy_binders: BTreeSet<Address>,
@@ -86,8 +88,8 @@ impl EventSource for Returns {
                 Err(error) => plan.lose(&self.users, error.context("a call's return cannot be followed"))?,
             }
         }
-        // The code for a `ret` must save the registers that the return events need, and those are known only from the
-        // probes on the functions' entries. So the entries come first.
+        // Add the probes on function entries before those on `ret` instructions. A probe on a `ret` must save the
+        // registers that the return events need, and those are known only once the entry probes have been generated.
         self.hook_entries(plan)?;
         self.hook_exits(plan)?;
         hook_context_switches(plan)
@@ -119,8 +121,8 @@ impl Returns {
                     self.jumps.push(Jump { address, convention, within: Some(function.clone()) });
                 }
                 None => {}
-                // This jump back to a function's entry is not a call, and skips the probes there. So what was saved for
-                // the original call stays valid, and the jump needs no probe as a tail call.
+                // This jump back to a function's entry, as from a `.cold` part, continues the same call, and skips the
+                // probes on the entry. What those saved for the call stays valid, so the jump needs no tail-call probe.
                 Some(destination) if plan.is_retry(address) => self.reachable.push((destination, convention)),
                 // Not a real exit: after a call that never returns, padding can make the code seem to run off the end
                 // of the function.
@@ -161,7 +163,8 @@ impl Returns {
             let Instrumentation { engine, machine, probes, .. } = &mut *plan.instrumentation;
             let step = engine.entry_step(machine, entry.convention, &entry.events)?;
             if !self.jumps.is_empty() {
-                // The hooks of a function that starts with a branch marker run behind the marker.
+                // A thread at this entry may be in the middle of a tail call until the entry's probe has run. If the
+                // function starts with `endbr64`, that probe runs just after it, so both addresses are listed.
                 probes.within_tail_calls.extend([(address, false), (address + BRANCH_MARKER_LENGTH, false)]);
             }
             if entry.events.is_empty() {
@@ -192,13 +195,14 @@ impl Returns {
     }
 }
 
-/// Hooks `swapcontext` and `setcontext`. The calls of coroutines that share a stack may differ in nothing but the
-/// context that they were made in.
+/// Probes `swapcontext` and `setcontext`, to track which coroutine is running. If coroutines share a stack, that may be
+/// the only way to tell which call a return belongs to.
 fn hook_context_switches(plan: &mut Plan) -> Result<()> {
     let modules = &plan.modules.loaded;
     for (name, register) in CONTEXT_SWITCHES {
         let is_imported = modules.iter().any(|loaded| loaded.module.imports(name));
-        // Every C library has these functions, but a static executable only if it uses them.
+        // A shared C library always has `swapcontext` and `setcontext`, so they are probed there only if something
+        // imports them. Otherwise only the executable is searched, since a static one has them only if it uses them.
         for loaded in modules.iter().take(if is_imported { modules.len() } else { 1 }) {
             let Some(address) = loaded.module.symbol(name).map(|range| loaded.at(range.start)) else { continue };
             let step = plan.instrumentation.engine.switch_step(&plan.instrumentation.machine, register)?;

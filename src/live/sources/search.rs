@@ -47,7 +47,8 @@ pub enum Found {
     Mismatch(Option<anyhow::Error>, Definer),
 }
 
-/// The kind of module that defines a function, from the most to the least likely to have the one that a property means.
+/// Whether a function was found in the executable or in a library. The variants go from the most to the least likely to
+/// be the function that a property means by that name.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Definer {
     Executable,

@@ -48,7 +48,8 @@ pub enum NextMove {
     /// The thread need not be moved. It is at a safe point, where a signal handler or a debugger may see it.
     None,
     Advance,
-    /// The thread is moved on, unless its next instruction is a system call, which could wait for ever.
+    /// The tracer moves the thread over one more instruction, to get it out of a probe or a tail call before it gets a
+    /// signal. A system call is not stepped over, since it could wait for ever.
     AdvanceUnlessSystemCall,
 }
 
@@ -67,8 +68,8 @@ pub fn next_move(thread: Situation) -> NextMove {
     if thread.is_in_system_call {
         return NextMove::None;
     }
-    // Hold the signal until a tail call has reached its callee. If a handler left by `longjmp` in between, the monitor
-    // would take the next call for the end of this tail call.
+    // Delay a signal until a tail call has reached its callee. If the signal's handler left by `longjmp` between the
+    // jump and the callee's entry, the monitor would mistake the next call for that tail call's arrival.
     let must_finish_tail_call = thread.is_within_tail_call
         && held == HeldSignal::Asynchronous
         && thread.stepping.is_none()
@@ -85,7 +86,8 @@ pub fn next_move(thread: Situation) -> NextMove {
 pub enum Request {
     /// `PTRACE_LISTEN`, which leaves the thread in its job-control stop.
     Listen,
-    /// `PTRACE_CONT`, from an event in the middle of a system call.
+    /// `PTRACE_CONT` with no signal, from a `vfork` or exit stop. The thread is in the middle of that system call, and
+    /// only has to finish it.
     FinishCall,
     /// `PTRACE_SYSCALL`, for a thread that the tracer stops at each system call until it makes a certain one, such as
     /// `fork` or `sigreturn`.
@@ -98,8 +100,9 @@ pub enum Request {
 }
 
 /// Chooses the ptrace request that resumes a thread from a `stop`, and the state that the thread is then in. This is
-/// the one place that weighs the reasons for stopping at system calls: that the thread `is_followed` to a certain call,
-/// or that a watched variable `needs_system_calls`, because the kernel may write to it.
+/// the one place that decides whether it stops again at system calls. It does if the tracer is waiting for it to make a
+/// certain call, such as `fork` (`is_followed`), or if the kernel may write to a watched variable
+/// (`needs_system_calls`).
 pub fn resumption(stop: Option<WaitStatus>, is_followed: bool, needs_system_calls: bool) -> (Request, Motion) {
     match stop {
         Some(WaitStatus::GroupStop(_)) => (Request::Listen, Motion::Listening),

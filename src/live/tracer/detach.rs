@@ -21,7 +21,8 @@ impl Tracer {
             Err(error) if process::is_gone(&error) => false,
             outcome => outcome?,
         };
-        // A thread that waits for its `vfork` child may be in a trampoline that we cannot move it out of.
+        // Our code is unmapped only if no thread can still be in it. A thread that waits for its `vfork` child may be
+        // in a probe's trampoline, and cannot be moved out.
         let is_vacated = self.threads.in_space(id).all(|thread| thread.motion != Motion::InVfork);
         if is_restored
             && is_vacated
@@ -36,7 +37,8 @@ impl Tracer {
         Ok(())
     }
 
-    /// Detaches from the stopped threads of an address space that has been restored. The others follow when they stop.
+    /// Detaches from the stopped threads of an address space from which our patches have been removed. Each of its
+    /// other threads is detached when it next stops.
     pub fn detach_stopped(&mut self, id: SpaceId) -> Result<()> {
         for tid in process::in_order_of_detaching(self.threads.ids_in(id)) {
             ignoring_death(self.let_go(tid))?;
@@ -52,7 +54,8 @@ impl Tracer {
             thread.undisturbed.repair(tid, &remote.memory)?;
         }
         if let WaitStatus::Clone(child) | WaitStatus::Fork(child) | WaitStatus::Vfork(child) = status {
-            // The child is traced from birth, and is let go at its first stop.
+            // A thread that we are detaching from has just made a child, which the kernel traces automatically. Record
+            // the child, so that it is detached at its first stop.
             self.threads.insert(Thread::new(child, child, id));
             if let Some(first_stop) = self.threads.unannounced.remove(&child) {
                 self.threads.backlog.push_back((child, first_stop));

@@ -16,7 +16,7 @@ const FORKS: [i64; 3] = [libc::SYS_clone, libc::SYS_clone3, libc::SYS_fork];
 /// The kernel's own error for a system call that it will start again.
 const ERESTARTNOINTR: i64 = 513;
 
-/// A child with an address space of its own.
+/// A newly forked child process that has an address space of its own, unlike a thread or a `vfork` child.
 pub struct Forked {
     pub space: SpaceId,
     /// The reason why the child is not checked, if it is not.
@@ -35,7 +35,8 @@ impl Tracer {
             self.forking.push(tid);
             return Ok(true);
         }
-        // The call has returned without making a child.
+        // This is the exit of the fork's system call, so that has made no child: it has failed, or the kernel is about
+        // to restart it.
         let thread = self.threads.require(tid)?;
         let (id, followed) = (thread.space, thread.context.followed);
         self.end_fork(tid, id);
@@ -121,7 +122,8 @@ impl Tracer {
         // Any system calls that we inject are made by the child. The parent is still inside its `clone`, which it would
         // have to finish first.
         process.space.remote.worker.set(child);
-        // The parent of a `vfork` waits, so it and its child never run together, and can use one stack.
+        // Each thread gets a separate stack on which to run the monitor's generated code. A `vfork` child can share its
+        // parent's, since the parent waits and the two never run together.
         let distinct: &[Pid] = if has(libc::CLONE_VFORK) { &[tid] } else { &[tid, child] };
         process.identify_threads(distinct)?;
         Ok(None)

@@ -63,10 +63,11 @@ impl Process<'_> {
     pub fn answer_identity(&mut self, tid: Pid, pointer: Address) -> Result<u64> {
         let thread = self.threads.require(tid)?;
         let identity = &mut thread.context.identity;
-        // This detects a `vfork` child. Of the processes that run in another's memory, only that one has its parent's
-        // thread number instead of its own id.
+        // This detects a `vfork` child. Among the processes that run in another's memory, only such a child inherits
+        // its parent's value of `thread`, as properties see it, instead of having its own id there.
         if thread.process != self.space.owner && identity.number != tid.as_raw() as u64 {
-            // The answer is `tid << 32 | number`. It is not cached, because the parent has the same thread pointer.
+            // A `vfork` child is told both its real id and the number that properties see as `thread`, as `tid << 32 |
+            // number`. This is not cached under its thread pointer, because its parent has the same pointer.
             return Ok((tid.as_raw() as u64) << 32 | identity.number);
         }
         if !identity.shares_pointer {

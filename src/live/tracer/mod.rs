@@ -97,7 +97,8 @@ impl Tracer {
         }
     }
 
-    /// Takes the id for an address space that is about to be added. Its threads can have the id before that.
+    /// Allocates the id for an address space that is about to be added to the tracer. Threads may be given this id
+    /// before the address space itself has been added.
     pub fn new_space_id(&mut self) -> SpaceId {
         let id = self.next_space;
         self.next_space = id.next();

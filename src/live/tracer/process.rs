@@ -94,7 +94,8 @@ impl<'a> Process<'a> {
         for thread in self.own_threads() {
             let is_moving = matches!(thread.motion, Motion::Running | Motion::Listening | Motion::InVfork);
             if is_moving && !collected.contains(&thread.tid) {
-                // A thread that has just died reports that instead.
+                // An error is ignored. It means that the thread has just died, and the kernel then reports its death
+                // instead of a stop.
                 _ = thread::interrupt(thread.tid);
             }
         }
@@ -144,7 +145,8 @@ impl<'a> Process<'a> {
     /// change, all threads are stopped, so that none runs on with the old ones.
     pub fn update_watchpoints(&mut self) -> Result<()> {
         if self.instrumented()?.watches.assign_slots() {
-            // Each thread gets its debug registers when it is resumed.
+            // Stop the running threads, since a thread's debug registers are loaded with the new watchpoints only when
+            // it is resumed.
             self.pause();
         }
         let remote = self.space.remote.clone();
@@ -172,8 +174,9 @@ impl<'a> Process<'a> {
         Ok(())
     }
 
-    /// Notices a leader that had already passed its exit stop when it was seized. It reports nothing until its threads
-    /// have all ended, so a halt would wait for it for ever.
+    /// Notices a main thread that was already past its ptrace exit stop when we attached, and records it as exiting.
+    /// The kernel reports nothing for it until all the other threads have ended, so a halt of the process would wait
+    /// for it for ever.
     pub fn look_for_ended_leader(&mut self) -> Result<()> {
         if self.schedule.is_halting
             && let Some(leader) = self.threads.get_mut(self.space.owner)

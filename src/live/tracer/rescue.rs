@@ -48,7 +48,8 @@ impl Tracer {
         for tid in self.threads.ids_where(|thread| !stopped.contains(&thread.tid) && thread.motion != Motion::InVfork) {
             self.threads.remove(tid);
         }
-        // The children of `vfork` go first, so that their parents can stop, and be let go with their fellow threads.
+        // Detach from the children of `vfork` first. Their parents cannot stop until then, and must stop to be detached
+        // with the other threads of their process.
         let parents = self.threads.ids_where(|thread| !stopped.contains(&thread.tid));
         let is_vfork_child = |&tid: &Pid| {
             proc::status(tid).is_ok_and(|status| {
@@ -173,8 +174,8 @@ fn undo_trap(stop: &SignalInfo, registers: &mut Registers, changes: &Changes) ->
             registers.set_pc(trap);
             true
         }
-        // If there is no `int3` before the pc, the trap was ours, and we had already moved the thread away from the
-        // breakpoint.
+        // If there is no `int3` just before the pc, this SIGTRAP came from one of our breakpoints, and we had already
+        // changed the pc. If there is one, it is the program's own.
         libc::SIGTRAP => changes.remote.memory.read_vec(trap, 1) != Ok(vec![INT3]),
         libc::SIGILL => changes.remote.has_patched(registers.pc()),
         _ => false,
@@ -187,8 +188,9 @@ fn is_waiting_for_vfork(tid: Pid) -> bool {
     thread::signal_info(tid).is_err() && proc::children(tid).is_ok_and(|children| children.iter().any(borrows_memory))
 }
 
-/// Stops a thread that we trace. If it is entering a system call, it makes that first, unless the kernel `is_skipping`
-/// it for us. If it has hit a trap that it has not reported yet, it is brought to the stop of that trap.
+/// Brings the traced thread `tid` to a ptrace stop that is not the entry of a system call. A call that it is entering
+/// is made first, or abandoned if we had told the kernel to skip it (`is_skipping`). If it has hit a trap that is not
+/// reported yet, it is run on to the stop for that trap.
 fn stop_outside_any_call(tid: Pid, is_skipping: bool) -> Result<()> {
     if thread::signal_info(tid).is_err() {
         thread::interrupt(tid)?;

@@ -22,7 +22,8 @@ pub fn is_entering(process: &Process, registers: &Registers, number: i64) -> boo
 
 /// Notes the handler that a thread is about to set with the `call` of `rt_sigaction` that it is entering.
 pub fn note_handler(process: &mut Process, tid: Pid, call: &Registers) -> Result<()> {
-    // A `vfork` child has handlers of its own.
+    // Handlers are recorded for each address space, so a `vfork` child's call is ignored. It shares its parent's
+    // memory, but has signal handlers of its own.
     let [signal, action, ..] = call.syscall_arguments();
     if process.threads.require(tid)?.process == process.space.owner
         && let Ok(action) = process.space.remote.memory.read_words(Address::new(action))

@@ -5,8 +5,8 @@ use serde_json::{Value as Json, json};
 use crate::base::report::{Cost, Summary};
 use crate::base::text::count;
 
-/// The largest fraction of a run's time that monitoring may take for `--stats` still to estimate how long the program
-/// would take alone. Above it, the program's own time is less than the error of the estimate.
+/// `--stats` estimates how long the program would run unmonitored, but only if monitoring took at most this fraction of
+/// the run's time. Above that, the program's own time is less than the error of the estimate.
 const LARGEST_TELLING_SHARE: f64 = 0.9;
 
 impl Cost {

@@ -74,9 +74,9 @@ impl Report {
     }
 }
 
-/// Finds the automaton to draw for `violation`. One property may compile to several automata of the same name, so this
-/// takes the one that has the violation's state. If two have it, the kind of the violation decides, and failing that
-/// the first is taken.
+/// Finds the automaton to draw for `violation` in the HTML report. A property may compile to two automata of the same
+/// name, the second for its invariants and contracts, so this takes the one that has the state which the violation
+/// names. If both have it, the kind of the violation decides, and failing that the first is taken.
 fn violated_part<'a>(properties: &'a [Property], violation: &Violation) -> Option<&'a Property> {
     let parts = properties.iter().filter(|property| property.name == violation.property);
     let candidates = parts.filter_map(|part| {

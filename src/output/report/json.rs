@@ -8,7 +8,7 @@ use serde::{Serialize, Serializer};
 use serde_json::{Value as Json, json};
 use std::io::{self, Write};
 
-/// The version of the format, which the report states.
+/// The version of the JSON report's format. It is written into each report.
 pub(super) const VERSION: u32 = 1;
 
 impl Report {
@@ -131,7 +131,8 @@ fn step(step: &Move) -> Json {
     }))
 }
 
-/// A frame as JSON. Unlike the other objects it keeps its `null`s, so that a script can rely on every key.
+/// One stack frame of a backtrace as JSON. Unlike the report's other objects it keeps the members that are `null`, so
+/// that a script can rely on every key.
 fn frame(frame: &StackFrame) -> Json {
     json!({
         "function": frame.function,

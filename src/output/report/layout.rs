@@ -13,7 +13,8 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 const MAX_FRAMES: usize = 24;
-/// The number of frames whose source line is quoted. They are usually the event's function and its caller.
+/// The number of stack frames in a violation's backtrace that are printed with their line of source code. They are
+/// usually the monitored function and its caller.
 const QUOTED_FRAMES: usize = 2;
 const MAX_VALUE_CHARACTERS: usize = 80;
 const MAX_LINE_CHARACTERS: usize = 120;
@@ -38,7 +39,8 @@ impl Violation {
         page.finish()
     }
 
-    /// The text of [`Violation::render`] without the history and the backtrace.
+    /// The violation as plain text, as [`Violation::render`] gives it, but without the list of events that led to it
+    /// and without the backtrace.
     pub(super) fn render_brief(&self) -> String {
         let mut page = Page::new(false);
         page.brief(self);
@@ -276,7 +278,8 @@ fn edited_file(frame: &StackFrame) -> Option<&str> {
     frame.file.as_deref().filter(|file| input::is_newer(Path::new(file), frame.built))
 }
 
-/// The notice that some of `frames` have no quoted source because their files were edited since the build, if so.
+/// A notice for a backtrace that names the source files of `frames` which were edited since the program was built, and
+/// so are not quoted. Returns `None` if there are no such files.
 pub(super) fn unquoted(frames: &[StackFrame]) -> Option<String> {
     let names = Vec::from_iter(BTreeSet::from_iter(frames.iter().filter_map(edited_file).map(base_name)));
     (!names.is_empty()).then(|| format!("(changed since the build, so not quoted: {})", names.join(", ")))

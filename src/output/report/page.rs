@@ -3,7 +3,8 @@
 use crate::base::text::printable;
 use crossterm::style::Stylize;
 
-/// The role of a piece of text, which decides its colour.
+/// How a piece of text in a report is emphasised on the terminal, such as faint, or as good or bad news. This decides
+/// its colour.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Tone {
     Plain,
@@ -51,7 +52,8 @@ impl Page {
         self.text.push('\n');
     }
 
-    /// Adds `text` and ends its line. Its later lines are indented, so that none can pass for a message of its own.
+    /// Appends `text` and a newline. If `text` has several lines, those after the first are indented, so that none
+    /// looks like a separate message from `monitor`.
     pub fn paragraph(&mut self, text: &str) {
         for (number, line) in text.trim_end().split('\n').enumerate() {
             self.plain(if number == 0 { "" } else { "  " }).plain(line).end_line();

@@ -15,7 +15,7 @@ const LOG_INTERVAL: Duration = Duration::from_secs(5);
 
 thread_local!(static BAR: RefCell<Option<ProgressBar>> = const { RefCell::new(None) });
 
-/// A reader of a trace that shows how much of it has been read.
+/// Wraps the file of a recorded event trace, and shows in a progress bar how much of it has been read.
 pub struct Progress {
     file: File,
     start: Instant,

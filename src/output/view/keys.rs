@@ -13,7 +13,8 @@ pub enum Key {
 
 const ESCAPE: u8 = 0x1b;
 
-/// Takes the keys out of `typed`, and leaves the start of an escape sequence whose end has yet to come.
+/// Decodes the bytes in `typed`, which come from the terminal, into key presses, and removes them. An incomplete escape
+/// sequence at the end stays in `typed` until the rest of it arrives.
 pub fn take(typed: &mut Vec<u8>) -> Vec<Key> {
     let mut keys = Vec::new();
     let mut rest = &typed[..];

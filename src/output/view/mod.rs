@@ -35,8 +35,8 @@ pub enum Keyboard {
 /// What the live terminal panel of `--view` asks the tracer to do next, as the result of [`View::tick`].
 pub enum ViewRequest {
     Nothing,
-    /// It is time to redraw. The tracer is to read the present state of the property and the instances that `Focus`
-    /// selects, and pass it to [`View::show`].
+    /// It is time to redraw the live terminal panel. The tracer is to read the monitor's present state, for the
+    /// property and the list rows that the user has selected in `Focus`, and pass it to [`View::show`].
     Sample(Focus),
     /// The user has pressed `q` to close the panel.
     Close,

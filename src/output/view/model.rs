@@ -19,7 +19,8 @@ pub struct Focus {
 /// The state of the run at one moment, with everything that one redraw of the live terminal panel needs.
 pub struct Sample {
     pub boards: Vec<PropertySample>,
-    /// The instances of the selected property's automaton that are scrolled into sight.
+    /// The rows that are scrolled into sight in the live panel's list of the selected property's instances. An instance
+    /// is the automaton's state for one monitored object, such as one file descriptor.
     pub instances: Vec<Row>,
     /// The last event of each thread, for the property that the user has selected.
     pub latest: Vec<Move>,
@@ -32,8 +33,8 @@ pub struct PropertySample {
     pub verdict: Verdict,
     pub events: u64,
     pub nodes: Vec<Node>,
-    /// The automaton's transitions. A later sample of the same run may have more, but keeps these at the same indices,
-    /// so that their counts can be compared over time.
+    /// The automaton's transitions. The data for a later redraw of the live panel may have more of them, but keeps
+    /// these at the same indices, so that their counts can be compared over time.
     pub edges: Vec<Edge>,
 }
 

@@ -15,12 +15,14 @@ use super::{Keyboard, automaton};
 use crate::base::report::{Move, Verdict};
 use crate::output::report::list;
 
-/// The number of recent events that are kept. No panel has room for more.
+/// How many recent events the live terminal panel of `--view` remembers for its list of events. The panel never has
+/// more rows than this.
 const MAX_RECENT: usize = 32;
-/// The number of terminal rows, besides its title, that the list of events and the list of instances each keep, however
-/// many rows the automaton would need.
+/// The live terminal panel shows an automaton, a list of recent events and a list of monitored objects. Each list keeps
+/// this many rows besides its title, however many rows the automaton would need.
 const LEAST_LIST_ROWS: usize = 2;
-/// The time for which each property is shown in turn, when the program has the keyboard and the user cannot choose.
+/// The live terminal panel shows one property at a time. When keys go to the monitored program, so that the user cannot
+/// choose one, the panel moves on to the next property after this many seconds.
 const TURN_SECONDS: u64 = 4;
 
 pub struct Panel {

@@ -25,7 +25,8 @@ use crate::target::process::terminal;
 
 const MIN_TERMINAL: Size = Size { width: 40, height: 15 };
 const MAX_PANEL: Size = Size { width: 240, height: 32 };
-/// The escape sequences that make the whole screen scroll again, and erase what is below the cursor.
+/// The escape sequences that give the live panel's rows back to the terminal: they reset the scrolling region to the
+/// whole screen, and erase what is below the cursor.
 const RELEASE: &str = "\x1b7\x1b[r\x1b8\x1b[J";
 /// Normally a redraw writes only the rows that have changed. Once in this many redraws it writes them all, since the
 /// program may have cleared the screen.
@@ -135,11 +136,12 @@ impl Screen {
         }
     }
 
-    /// The text and the escape sequences for one row of `cells`.
+    /// Encodes one row of the terminal's character `cells` as text, with ANSI escape sequences for their colours and
+    /// styles.
     fn encode(&self, cells: &[Cell]) -> String {
         let mut text = String::new();
         let mut style = (Color::Reset, Modifier::empty());
-        // The number of following cells that a wide character covers.
+        // The number of terminal cells still to skip, because the double-width character before them covers them.
         let mut covered = 0;
         let used = cells.iter().rposition(|cell| *cell != Cell::EMPTY).map_or(0, |last| last + 1);
         for cell in &cells[..used] {

@@ -14,8 +14,9 @@ pub struct EntryValue {
     pub size: u64,
 }
 
-/// Finds what a prologue copies from the caller's registers into the frame. `code` starts at the function's entry, and
-/// is read up to its first branch or call. The key of each spill is its slot: a base register and an offset.
+/// Finds the argument registers that a function's prologue spills to its stack frame. `code` starts at the function's
+/// entry, and is read up to its first branch or call. The result is keyed by stack slot, as a base register and an
+/// offset: `(RBP, -8)` for `mov [rbp - 8], rdi`.
 pub fn spills(code: impl Iterator<Item = Instruction>) -> BTreeMap<(Register, i64), EntryValue> {
     let all = 0..register::COUNT as Register;
     let mut registers: HashMap<_, _> = all.map(|register| (register, EntryValue { register, size: 8 })).collect();
@@ -70,8 +71,8 @@ pub fn spills(code: impl Iterator<Item = Instruction>) -> BTreeMap<(Register, i6
 /// follows a function's arguments.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Content {
-    /// Whatever a call left in a register that the callee may change. Code reads such a register only if the compiler
-    /// knows that this callee preserves it.
+    /// The register is caller-saved, and a call has run since it was last written. Code reads such a register only if
+    /// the compiler knows that this particular callee preserves it.
     Unspecified,
     /// The value that this register held at the function's entry.
     Original(Register),
@@ -88,14 +89,16 @@ impl Content {
     }
 }
 
-/// The state of a data-flow analysis that asks whether a function, and the helpers that it jumps to, still have the
-/// function's original arguments.
+/// The state, at one instruction, of a data-flow analysis that tracks which registers and stack slots still hold a
+/// function's original arguments. It shows whether a helper that jumps back to the function's entry only retries the
+/// same call, which must not be counted twice.
 #[derive(Clone, PartialEq, Eq)]
 pub struct ArgumentState {
     registers: [Content; register::COUNT],
-    /// The contents of the stack slots, keyed by their offset from the stack pointer at the entry.
+    /// What each stack slot is known to hold, such as a saved argument. The key is the slot's offset from the stack
+    /// pointer at the function's entry.
     slots: BTreeMap<i64, Content>,
-    /// The offset of the stack pointer from its value at the entry.
+    /// The offset of the stack pointer from its value at the analysed function's entry: -8 after one `push`.
     stack_pointer: i64,
     /// Whether the analysed function has made a call or stored outside its stack frame, or an argument on the stack has
     /// been overwritten. A jump back to its entry is then a new call, and not a retry of this one.
@@ -108,7 +111,8 @@ impl ArgumentState {
         ArgumentState { registers, slots: BTreeMap::new(), stack_pointer: 0, has_effects: false }
     }
 
-    /// The state where two paths join, which keeps only what holds on both.
+    /// Merges the data-flow states of two control-flow paths that join. A register or stack slot keeps its known
+    /// contents only if both paths agree on them.
     pub fn meet(&self, other: &ArgumentState) -> ArgumentState {
         let mut met = self.clone();
         for (own, theirs) in met.registers.iter_mut().zip(other.registers) {

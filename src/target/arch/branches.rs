@@ -72,7 +72,8 @@ pub fn has_address_operand(instruction: &Instruction, address: FileAddress, is_f
 pub struct JumpTable {
     pub address: FileAddress,
     entry_size: usize,
-    /// An upper bound on the table's size: the distance to the next address that the function mentions.
+    /// An upper bound on the jump table's size in bytes. The table must end before the next higher address that any
+    /// instruction of its function refers to.
     largest_size: u64,
 }
 
@@ -80,7 +81,7 @@ impl JumpTable {
     /// Recognises the table of the indirect jump `function[jump]`. `function` has all the instructions of a function,
     /// in order of address.
     pub fn find(function: &[Instruction], jump: usize) -> Option<JumpTable> {
-        /// How many instructions, counting back from the jump, are searched for the one that reads the table.
+        /// How many instructions, counting back from an indirect jump, are searched for the load from its jump table.
         const REACH: usize = 8;
         let mut nearby = function[..=jump].iter().rev().take(REACH).map(|instruction| &instruction.0);
         let load = nearby.find(|it| it.memory_index_scale() >= 4 && it.mnemonic() != Mnemonic::Lea)?;

@@ -8,17 +8,21 @@ use super::register::{CALLEE_SAVED, Register};
 
 const NOP: u8 = 0x90;
 
-/// An instruction that Cranelift does not know. Cranelift compiles a load as a placeholder, which is then rewritten.
+/// An x86 instruction that the JIT needs but Cranelift cannot emit. The JIT has Cranelift compile a load as a
+/// placeholder, and then overwrites that load's machine code with the real instruction.
 #[derive(Clone, Copy, Debug)]
 pub enum Replacement {
-    /// `rdfsbase`, which reads the thread pointer. Its placeholder loads a word, with a 32-bit displacement.
+    /// `rdfsbase`, which reads the thread pointer. Cranelift cannot emit it, so it is patched over a placeholder: a
+    /// word load with a 32-bit displacement.
     FsBase,
-    /// `prefetcht0`. Its placeholder loads a byte from the same address.
+    /// `prefetcht0`. Cranelift cannot emit it, so it is patched over a placeholder: a one-byte load from the address to
+    /// prefetch.
     Prefetch,
 }
 
 impl Replacement {
-    /// Overwrites the placeholder load that `code` starts with, and fills what is left of it with `nop`s.
+    /// Patches this instruction, which Cranelift cannot emit, over the placeholder load at the start of `code`. Any
+    /// bytes of the load that are left over become `nop`s.
     pub fn replace(self, code: &mut [u8]) -> Result<()> {
         let load = Decoder::new(64, code, 0).decode();
         let wanted = match self {
@@ -43,9 +47,9 @@ impl Replacement {
     }
 }
 
-/// Assembles position-independent code that stores the callee-saved registers in the frame that r15 points to, and then
-/// jumps to `destination` by way of rax. `offset_of` gives a register's offset in the frame. r15 itself is not stored:
-/// the probe's trampoline has already saved it, before making it point to the frame.
+/// Assembles a position-independent stub that stores the callee-saved registers in a probe's register save area, which
+/// r15 points to, and then jumps to `destination` by way of rax. `offset_of` gives a register's offset in that area.
+/// r15 itself is not stored, because the probe's trampoline saved it before overwriting it.
 pub fn store_callee_saved_and_jump(offset_of: impl Fn(Register) -> i32, destination: u64) -> Result<Vec<u8>> {
     let mut code = CodeAssembler::new(64)?;
     for (register, number) in [rbx, rbp, r12, r13, r14].into_iter().zip(CALLEE_SAVED) {
@@ -69,8 +73,8 @@ mod tests {
         Register::values().filter(|register| register.is_gpr64())
     }
 
-    /// Encodes a placeholder `load` in its shortest form and overwrites it with `replacement`. Returns both decoded
-    /// instructions, the load and what it became, for a test to compare.
+    /// Tests the patching of an instruction that Cranelift cannot emit. It encodes a placeholder `load` in its shortest
+    /// form and overwrites it with `replacement`. Returns both instructions decoded: the load, and what it became.
     fn rewritten(replacement: Replacement, load: Code, register: Register, operand: MemoryOperand) -> [Instruction; 2] {
         let mut encoder = Encoder::new(64);
         encoder.encode(&Instruction::with2(load, register, operand).unwrap(), 0).unwrap();

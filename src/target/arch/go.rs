@@ -16,7 +16,7 @@ pub fn is_conditional(Instruction(instruction): &Instruction) -> bool {
     instruction.condition_code() != ConditionCode::None
 }
 
-/// Whether `instruction` is of a kind with which an epilogue gives up the frame.
+/// Whether `instruction` is of a kind that a Go function's epilogue uses to pop its stack frame.
 pub fn may_release_frame(Instruction(instruction): &Instruction) -> bool {
     matches!(instruction.mnemonic(), Mnemonic::Add | Mnemonic::Sub | Mnemonic::Pop | Mnemonic::Leave)
 }

@@ -44,8 +44,8 @@ pub struct MemoryAccess {
     pub access: Access,
 }
 
-/// Lists what instructions access, including what their operands do not name, such as the stack for `push`. It owns
-/// two buffers, so keep one for a whole loop.
+/// Lists the registers and memory that instructions access, including implicit operands such as the stack for `push`.
+/// It owns two buffers, so reuse one finder for many instructions.
 pub struct AccessFinder(InstructionInfoFactory);
 
 impl AccessFinder {

@@ -5,7 +5,8 @@ use iced_x86::{Instruction as IcedInstruction, Mnemonic, OpKind, Register};
 use super::register::RSP;
 use super::{AccessFinder, ControlFlow, Instruction};
 
-/// The name of an instruction, such as `add`, without its operands. Opcodes can only be compared.
+/// The mnemonic of an instruction, such as `add`, without its operands. It is opaque: callers can only test whether two
+/// are equal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Opcode(Mnemonic);
 
@@ -82,7 +83,8 @@ impl Instruction {
             self.0.mnemonic(),
             Andps | Andpd | Andnps | Andnpd | Orps | Orpd | Xorps | Xorpd | Vandps | Vandpd | Vxorps | Vxorpd
         );
-        // iced-x86 gives the memory size of the instruction's form, even if that operand is a register here.
+        // iced-x86 reports a memory size, such as four packed floats for `addps`, even when the operand that could be
+        // in memory is a register.
         !is_also_scalar && self.0.memory_size().is_packed()
     }
 }

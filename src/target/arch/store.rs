@@ -20,7 +20,8 @@ const ZERO_FLAG: u64 = 1 << 6;
 /// exchange has since overwritten.
 const LOOK_BACK: usize = 4;
 
-/// How a store combines its operand with the variable's old value.
+/// How an instruction that writes a watched variable combines its operand with the old value: `mov` sets the variable,
+/// for example, and `inc` adds to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Update {
     Set,
@@ -30,14 +31,16 @@ enum Update {
     Xor,
 }
 
-/// The effect of one executed instruction on a variable of at most eight bytes.
+/// What one instruction did to a variable of at most eight bytes, on which it triggered a hardware watchpoint. It is
+/// decoded from the instruction, because another thread may change the variable again before it can be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Store {
     /// Whether the store is atomic, so that a correct program may make it without holding a lock.
     pub is_atomic: bool,
     /// Whether the store is an atomic read-modify-write, which shows that threads use the variable without a lock.
     pub is_locked: bool,
-    /// The variable's old value, if the instruction has left that in a register.
+    /// The value that the watched variable had before the store, if the instruction left that in a register, as `xchg`,
+    /// `xadd` and `cmpxchg` do.
     pub found: Option<u64>,
     /// How the store changed the watched variable, such as `(Add, 1)` for `inc`. `None` if the operand can no longer be
     /// recovered from the registers.
@@ -49,8 +52,9 @@ pub struct Store {
 impl Store {
     pub const UNKNOWN: Store = Store { is_atomic: false, is_locked: false, found: None, effect: None, mask: u64::MAX };
 
-    /// Describes the instruction at `address`, in a `function` whose code begins at `start`. `registers` are those just
-    /// after the instruction ran. Returns `None` unless the instruction writes exactly the bytes in `range`.
+    /// Works out what the instruction at `address`, which has just run, did to the watched variable that occupies
+    /// `range`. `function` is the machine code around the instruction, and begins at `start`. `registers` are those
+    /// just after it ran. Returns `None` unless it writes exactly the bytes in `range`.
     pub fn of(
         function: &[u8],
         start: Address,
@@ -121,14 +125,16 @@ impl Store {
     }
 }
 
-/// The value that the exchange `code[index]` stored. The exchange has overwritten its register, so the value is known
-/// only if the code had just loaded that register from a constant, or from registers that are unchanged.
+/// The value that `code[index]`, an `xchg` or `xadd`, had in its register operand before it ran. The instruction has
+/// overwritten that register, so the value is known only if the code had just loaded it from a constant, or from
+/// registers that are unchanged.
 fn value_before(code: &[Instruction], index: usize, registers: &Registers) -> Option<u64> {
     let register = code[index].op1_register();
     let mut factory = InstructionInfoFactory::new();
     let mut changed = vec![register.full_register()];
     for instruction in code[..index].iter().rev().take(LOOK_BACK) {
-        // If another path joins the code after this instruction, the instruction may not have run.
+        // If some branch leads to the address just after this instruction, control may have skipped it, and its result
+        // cannot be relied on.
         let is_joined = code.iter().any(|branch| branch.near_branch_target() == instruction.next_ip());
         if instruction.flow_control() != FlowControl::Next || is_joined {
             return None;

@@ -132,7 +132,8 @@ impl Registers {
         self.is_in_system_call() && self.syscall_result() == -i64::from(libc::ENOSYS)
     }
 
-    /// The registers with which the kernel neither makes nor restarts the system call that the thread is in.
+    /// A copy of the registers, changed so that the kernel neither makes nor restarts the system call in which the
+    /// thread is stopped.
     pub fn without_syscall(self) -> Registers {
         Registers { orig_rax: NO_SYSCALL, ..self }
     }
@@ -143,14 +144,17 @@ impl Registers {
     }
 }
 
-/// The conventions of generated code.
+/// The registers that have a fixed meaning in the code that the monitor generates and runs inside the monitored
+/// process.
 impl Registers {
-    /// The address of the probe's frame. It is valid only while the thread is in a step.
+    /// The address of the area in which a probe's trampoline has saved the program's registers. r15 holds it only while
+    /// the thread runs a step, the JIT-compiled handler that a probe calls.
     pub fn probe_frame(&self) -> Address {
         Address::new(self.r15)
     }
 
-    /// The number and the two operands of the upcall at whose trap the thread is stopped.
+    /// The request number and the two operands of an upcall, in which generated code in the monitored process calls the
+    /// tracer by way of an `int3`. The thread must be stopped at that trap.
     pub fn upcall(&self) -> [u64; 3] {
         [self.rdi, self.rsi, self.rdx]
     }
@@ -159,7 +163,8 @@ impl Registers {
         self.rax = answer;
     }
 
-    /// The registers with which the stub at `entry` calls `step`. The step's stack starts at `frame`.
+    /// The registers that make a stopped thread call `step`, a probe's JIT-compiled handler, through the stub at
+    /// `entry`. `frame` is the register save area that the handler reads, and its stack grows down from there.
     pub fn calling_step(self, entry: Address, step: Address, frame: Address) -> Registers {
         Registers {
             rip: entry.get(),

@@ -26,7 +26,8 @@ pub const fn register(number: u8) -> i32 {
     8 * number as i32
 }
 
-/// The offset of the program's status flags, as `lahf; seto al` leaves them in eax:
+/// The offset, in a trampoline's register save area, of the program's status flags. They are stored as `lahf; seto al`
+/// leaves them in eax:
 ///
 /// ```text
 ///   15   14   13  12   11  10   9   8    7 ... 1   0
@@ -40,7 +41,8 @@ pub const STOP_REQUEST: i32 = 132;
 /// share, and which must be unlocked after use. It follows [`STOP_REQUEST`], so that a trampoline can test both with
 /// one instruction.
 pub const IS_SHARED: i32 = 133;
-/// The offset of the thread pointer, which is the base address of the segment `fs`.
+/// The offset, in a trampoline's register save area, of the thread pointer, which is the base address of the segment
+/// `fs`.
 pub const THREAD_POINTER: i32 = 136;
 /// The offset, in a trampoline's register save area, of a word that is set when a probe's generated code fails to read
 /// the program's memory. The trampoline itself does not touch it.
@@ -48,10 +50,12 @@ pub const FAULT: i32 = 144;
 /// The offsets, in a trampoline's register save area, of two words that depend on the kind of event: a jump's
 /// destination, or a watched variable's old and new value.
 pub const OPERANDS: [i32; 2] = [152, 160];
-/// The offset of the program's MXCSR, the register that controls floating-point arithmetic. Four spare bytes follow it.
+/// The offset, in a trampoline's register save area, of the program's MXCSR, the register that controls floating-point
+/// arithmetic. Four spare bytes follow it.
 pub const MXCSR: i32 = 168;
-/// The offset, in the register save area, of the address just past the instruction that set off a watchpoint. Only the
-/// areas that the tracer fills in for watchpoints have it. Those need no saved MXCSR, so it shares that slot.
+/// The offset, in the register save area that a check reads, of the address just past the instruction that set off a
+/// watchpoint. For a watchpoint, the tracer fills in that area itself and saves no MXCSR in it, so this reuses MXCSR's
+/// place.
 pub const ACCESS: i32 = MXCSR;
 
 /// The offset of the 16 bytes of the XMM register `number` in a trampoline's register save area. The area ends after
@@ -63,7 +67,8 @@ pub const fn vector(number: u8) -> i32 {
 /// The size in bytes of a trampoline's register save area when it holds every register, up to xmm15.
 pub const FULL_SIZE: usize = vector(16) as usize;
 
-/// The offset of the general or vector register with the DWARF `number`. `None` if a frame has no slot for it.
+/// The offset, in a trampoline's register save area, of the general or XMM register with the DWARF `number`. Returns
+/// `None` for any other register.
 pub fn slot_of(number: Register) -> Option<i32> {
     if usize::from(number) < GENERAL_COUNT {
         Some(register(number))
@@ -74,7 +79,8 @@ pub fn slot_of(number: Register) -> Option<i32> {
     }
 }
 
-/// The name that assembly language gives to the register whose slot is at `offset`.
+/// The assembly name, such as `rdi` or `xmm0`, of the register that is saved at `offset` in a trampoline's register
+/// save area.
 pub fn register_name(offset: i32) -> Option<String> {
     if offset == THREAD_POINTER {
         return Some("fs".into());
@@ -110,8 +116,8 @@ pub struct Step {
 }
 
 impl Step {
-    /// Returns this description of a generated function, with the register needs of `other` added, for when this
-    /// function calls that one.
+    /// Adds the registers that the JIT-compiled function `other` reads or changes to those of this function. This is
+    /// for when this function calls `other`, so that a trampoline saves enough for both.
     pub fn also(self, other: Step) -> Step {
         Step {
             reads: self.reads | other.reads,

@@ -63,7 +63,8 @@ pub trait PatchTarget {
     fn patch(&mut self, address: Address, bytes: &[u8]) -> Result<()>;
     /// Returns once no processor can still run instructions that it fetched before this call.
     fn serialise(&mut self);
-    /// The mappings in ascending order, widened by the room that the heap and the stack may grow into.
+    /// The address ranges in the traced process where no trampoline may be mapped, in ascending order: its mappings,
+    /// widened by the room that the heap and the stack may grow into.
     fn occupied(&mut self) -> Result<Vec<Range<Address>>>;
     /// Maps executable memory exactly at `range`.
     fn map_code(&mut self, range: Range<Address>) -> Result<()>;
@@ -97,9 +98,9 @@ pub struct Body {
 pub struct Hook {
     pub address: Address,
     pub step: Step,
-    /// The address ranges from which a direct jump to `address`, within the same piece of code, does not trigger this
-    /// hook. Such a jump only repeats a loop, as when a loop starts at a function's first instruction and must not
-    /// count as a call.
+    /// The address ranges, in the same function, from which a direct jump to the probed `address` does not trigger this
+    /// probe. For example, if a loop starts at a function's first instruction, its back edge must not count as a call
+    /// of the function.
     pub loops_from: Vec<Range<Address>>,
 }
 
@@ -114,9 +115,9 @@ pub struct Retry {
 /// Which kinds of probe the patcher may use, as the option `--engine` chooses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ProbeEngine {
-    /// A jump wherever one is safe, and a breakpoint elsewhere.
+    /// Each probe is a jump to a trampoline wherever that is safe, and an `int3` breakpoint elsewhere.
     Auto,
-    /// Breakpoints only.
+    /// Every probe is an `int3` breakpoint.
     Trap,
 }
 
@@ -124,6 +125,7 @@ pub enum ProbeEngine {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ProbeKind {
     Jump,
-    /// An `int3`, from which the tracer sends the thread on. The text says why the probe is not a jump.
+    /// The probe is an `int3`, at which the tracer moves the thread's pc to the trampoline. The text tells the user why
+    /// a jump could not be used.
     Breakpoint(&'static str),
 }

@@ -40,8 +40,8 @@ impl std::fmt::Display for CannotExecute {
 
 impl std::error::Error for CannotExecute {}
 
-/// Runs the command `argv` as a shell would have, in the front process's group. Returns the new process, which is
-/// stopped at its exec event.
+/// Starts the command `argv` under ptrace, as a shell would have, in the process group of the `monitor` that the user
+/// started. Returns the new process, which is stopped at its exec event.
 pub fn launch(argv: &[impl AsRef<OsStr>], front: &FrontProcess) -> Result<Pid> {
     let program = PathBuf::from(argv.first().context("no program to run")?);
     let argv: Vec<_> = argv.iter().map(|word| CString::new(word.as_ref().as_bytes())).collect::<Result<_, _>>()?;

@@ -61,7 +61,8 @@ pub use waiter::{WaitEvent, Waiter};
 
 pub use crate::target::arch::{NO_SYSCALL, PAGE_SIZE, RED_ZONE, Registers, SYSCALL_LENGTH};
 
-/// Whether `error` says that a thread has died, or is dying. The [`Waiter`] still reports that thread's last statuses.
+/// Whether `error` was caused by `ESRCH`, which means that a traced thread has died, or is dying. The tracer's event
+/// loop still gets that thread's last wait statuses from the [`Waiter`].
 pub fn is_gone(error: &anyhow::Error) -> bool {
     error.chain().any(|cause| {
         cause.downcast_ref() == Some(&Errno::ESRCH)

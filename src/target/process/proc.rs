@@ -52,7 +52,8 @@ pub fn children(tid: Pid) -> nix::Result<Vec<Pid>> {
 }
 
 pub fn stat(tid: Pid) -> nix::Result<Stat> {
-    // `/proc/TID/stat` would add up the times of all the process's threads.
+    // `/proc/TID/task/TID/stat` is read, because `/proc/TID/stat` would add up the CPU times of all the process's
+    // threads.
     Stat::from_read(&read(tid, &format!("task/{tid}/stat"))?[..]).map_err(|_| Errno::ENODATA)
 }
 
@@ -245,7 +246,8 @@ impl Auxv {
     }
 }
 
-/// The file that the thread's descriptor `fd` leads to. Returns `None` also for a process that is not dumpable.
+/// The metadata of the file that the thread's descriptor `fd` leads to. Returns `None` if that cannot be read from
+/// `/proc`, as for a process that is not dumpable.
 pub(super) fn descriptor(tid: Pid, fd: i32) -> Option<std::fs::Metadata> {
     path(tid, &format!("fd/{fd}")).metadata().ok()
 }

@@ -32,9 +32,9 @@ pub struct RoundTrips {
 }
 
 impl RoundTrips {
-    /// Times the stops of a throwaway child, which works for `gap` between them. Call this once the run is over,
-    /// because it drops all other events of `waiter`. If `watches`, the child has a watchpoint, which slows its other
-    /// stops too.
+    /// Measures the cost of a ptrace stop on a throwaway child process, which works for `gap` between stops. If
+    /// `watches` is true, the child has a hardware watchpoint, which slows its other stops too. Call this only once
+    /// monitoring is over, because it discards all other events of `waiter`.
     pub fn measure(waiter: &mut Waiter, gap: Duration, watches: bool) -> nix::Result<RoundTrips> {
         let gap = gap.min(LONGEST_GAP);
         // SAFETY: the child makes only system calls and traps, and never returns.
@@ -58,7 +58,8 @@ impl RoundTrips {
             }
         };
         let trips = time(waiter, child, gap, watches);
-        // If the child has ended by itself, its id may already be another process's.
+        // The throwaway child is killed and reaped, unless it has ended by itself, in which case its pid may already be
+        // another process's.
         if !matches!(trips, Err(Errno::ECHILD)) {
             thread::kill(child, libc::SIGKILL)?;
             reap(child)?;

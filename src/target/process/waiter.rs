@@ -84,8 +84,9 @@ impl Waiter {
         }
     }
 
-    /// Polls for a status for a short while. That is wasted when stops are rare, and harmful when the target needs this
-    /// processor, so each failure makes the waiter poll less often.
+    /// Busy-polls `waitpid` for a short while, to save the cost of sleeping and being woken. That is wasted when stops
+    /// are rare, and harmful when the target needs this processor, so each time that it finds nothing, more of the
+    /// following calls skip it.
     fn spin(&mut self, start: Instant) -> nix::Result<Option<(Pid, WaitStatus)>> {
         let found = take_status(ANY)?;
         if found.is_some() || self.waits_until_spin > 0 {

@@ -34,8 +34,9 @@ fn choose<'a, T: PartialEq>(
     Ok(Some((die, value)))
 }
 
-/// The DWARF entries with one of `tags` that `is_named` accepts. If there are none, the entries of the compilation unit
-/// `near` that match `pattern` once their package or namespace is left out.
+/// Looks up a global variable or enumerator: returns the DWARF entries that have one of `tags` and pass `is_named`. If
+/// there are none, it tries `pattern` as an unqualified name, such as `count` for `main.count`, in the compilation unit
+/// `near` only.
 fn visible<'a>(
     module: &'a Module,
     tags: &[gimli::DwTag],

@@ -129,8 +129,8 @@ pub enum Convention {
 pub struct Site {
     pub address: FileAddress,
     pub kind: SiteKind,
-    /// A sort key for when several calls and lines are probed at one address, as inlining causes. It puts them in the
-    /// order in which the source runs them.
+    /// A sort key for the calls and source lines that are probed at one address, as happens with inlining. Sorting by
+    /// it reports them in the order in which the source executes them.
     pub order: (u64, u64),
     /// The name of the function, as its language writes it.
     pub function: String,
@@ -138,31 +138,33 @@ pub struct Site {
     /// because they only repeat a loop or retry the same call.
     pub loops_from: Vec<Range<FileAddress>>,
     pub convention: Convention,
-    /// Whether `parameters` says where the function's arguments are. That is so if debug information describes the
-    /// function, or if they have all been marked as optimised out because it does not follow the calling convention.
+    /// Whether the list `parameters` is to be used to find the probed function's arguments. It is if debug information
+    /// describes the function. It also is if the function is known to break the calling convention, and the list then
+    /// marks every argument as optimised out.
     pub described: bool,
     /// The function's parameters, each with its name, location and type, in source order with `this` or `self` first.
     /// Empty unless `described` is set.
     pub parameters: Vec<(String, Object)>,
-    /// The position among the integer arguments of a generic Go function's dictionary of type arguments, which the
-    /// source does not show and which must be skipped when counting. It is set only if no debug information lists the
-    /// parameters (`described` is false).
+    /// A generic Go function takes a hidden argument, its dictionary of type arguments. This is its position among the
+    /// integer arguments, so that it can be skipped to find the source's `n`th argument. It is set only if no debug
+    /// information lists the parameters.
     pub hidden_argument: Option<usize>,
     /// The variables other than parameters that are in scope at the probed instruction, innermost first: the function's
     /// statics and, if a source line is probed, its locals.
     pub locals: Vec<(String, Object)>,
     /// The function's result, located as it is at the `ret`. `None` if the function is known to return nothing.
     pub returned: Option<Object>,
-    /// The address at which an unoptimised prologue has stored the parameters in the slots that a debugger reads.
+    /// The address at which the prologue of an unoptimised function ends. By then it has stored the parameters in the
+    /// stack slots from which a debugger reads them.
     pub prologue_end: Option<FileAddress>,
     /// The compilation unit that has the source of the probed function or line. Its statics and enumerators are
     /// preferred when a name in a property is looked up.
     pub unit: Option<UnitId>,
-    /// Set if an optimisation, such as vectorisation, keeps the hits of this probe from matching the source's calls one
-    /// for one. It is the explanation for the user: a check that reaches this instruction cannot go on.
+    /// Set if an optimisation, such as vectorisation, means that this probe is not hit exactly once for each call or
+    /// line that the source executes. Monitoring stops with this message if the probe is hit.
     pub obstacle: Option<String>,
     /// Set if the optimiser has moved stores across this probed instruction, so that memory here may not be as the
-    /// source has it. It is the explanation for the user, and stops only a check that reads memory.
+    /// source implies. Monitoring stops with this message only if a property reads memory at this probe.
     pub stale_memory: Option<String>,
 }
 
@@ -190,8 +192,8 @@ pub enum SiteKind {
     Line,
 }
 
-/// The instructions to probe for one function name in one executable or library. They cover all that has the name,
-/// including overloads and instances of a template.
+/// The instructions to probe for the calls of one named function in one executable or library. They cover every
+/// function of that name, including overloads and instances of a template.
 #[derive(Clone, Debug, Default)]
 pub struct Definition {
     pub sites: Vec<Site>,
@@ -202,8 +204,9 @@ pub struct Definition {
     pub folded_with: Vec<String>,
 }
 
-/// The contiguous code around an address: one symbol, one frame description entry, or one PLT stub. `A` is the
-/// kind of address, which is [`Address`] once the module's load bias has been added.
+/// The bounds of one contiguous piece of machine code, as given by a symbol, an unwind table's frame description entry
+/// or a PLT stub. `A` is the kind of address: as in the ELF file, or [`Address`] once the module's load bias has been
+/// added.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Extent<A = FileAddress> {
     pub range: Range<A>,

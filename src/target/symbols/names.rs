@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use cpp_demangle::DemangleOptions;
 use memchr::memmem;
 
-/// What an optimiser's suffix, such as `.isra.0` or `.cold`, says about a function symbol. If a symbol has several
-/// suffixes, the one that comes last in this enum decides.
+/// What a compiler's suffix on a function symbol, such as `.isra.0` or `.cold`, says about the code: that it is a
+/// clone, a split-off part, and so on. If a symbol has several suffixes, the variant that is declared last here wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum SymbolRole {
     /// The symbol is the function itself. It has no suffix, or one that only renames it, such as `.lto_priv.0`.
@@ -20,8 +20,8 @@ pub enum SymbolRole {
     /// `f.resolver`, which chooses among the versions of a function that were compiled for different processors
     /// (`target_clones`).
     Resolver,
-    /// The tail of a function that the compiler split in two (`f.part.0`), which its head calls; or the code that
-    /// resumes or destroys a coroutine.
+    /// Code that only continues a call which began elsewhere. It is the tail that the compiler split off a function
+    /// (`f.part.0`) and that the rest calls, or the code that resumes or destroys a coroutine.
     Part,
     /// Rarely run code that was moved out of the function, and is reached by a jump.
     Cold,
@@ -30,7 +30,8 @@ pub enum SymbolRole {
 /// Separates a symbol from the suffixes that optimisers add, and says what they mean. It must not be used for Go, whose
 /// names contain dots.
 pub fn split_suffix(symbol: &str) -> (&str, SymbolRole) {
-    // Rust's legacy mangling has dots of its own, before the `E` that follows its hash.
+    // A symbol in Rust's legacy mangling may have dots in its name. So look for a suffix such as `.cold` only after its
+    // hash, which is `17h`, 16 digits and `E`.
     let hash = symbol.rmatch_indices("17h").find(|(at, _)| symbol.as_bytes().get(at + 19) == Some(&b'E'));
     let from = hash.map_or(0, |(at, _)| at);
     let Some(dot) = symbol[from..].find('.').map(|dot| from + dot) else { return (symbol, SymbolRole::Whole) };
@@ -174,7 +175,8 @@ impl PathSegment {
         }
     }
 
-    /// Whether this segment of a pattern matches `other`. Template arguments that the pattern leaves out match any.
+    /// Whether this `::`-separated part of a name in a property matches `other`, a part of a name in the program. If it
+    /// has no template arguments, any will do: `Box` matches `Box<int>`.
     fn covers(&self, other: &PathSegment) -> bool {
         self.base == other.base && (self.arguments.is_none() || self.arguments == other.arguments)
     }
@@ -217,7 +219,8 @@ pub struct NamePattern<'a> {
     pub text: &'a str,
     path: Vec<PathSegment>,
     key: Vec<u8>,
-    /// A search for bytes that every matching symbol contains. It rules out most symbols without demangling them.
+    /// A substring search for the identifier that every matching symbol must contain, even when mangled. It rules out
+    /// most symbols without demangling them.
     finder: memmem::Finder<'static>,
 }
 

@@ -6,7 +6,8 @@ use crate::target::arch::Register;
 use crate::target::arch::register::RSP;
 
 impl Operator {
-    /// Computes `left operator right`. Returns `None` if a division has no result.
+    /// Applies this operator to two 64-bit words. Returns `None` for a division by zero, or a signed division that
+    /// overflows.
     fn apply(self, left: u64, right: u64) -> Option<u64> {
         let distance = u32::try_from(right).unwrap_or(u32::MAX);
         Some(match self {
@@ -50,7 +51,7 @@ impl Term {
         self.combine(Operator::Add, Term::Constant(offset as u64))
     }
 
-    /// The 64-bit word at the address that this term computes.
+    /// A symbolic expression that loads the 64-bit word from the address that `self` computes.
     pub(super) fn loaded(self) -> Term {
         Term::Load(Box::new(self), 8)
     }

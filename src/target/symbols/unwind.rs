@@ -42,8 +42,9 @@ pub fn unwind(
         let Some(rules) = rules else { break };
         let caller = rules.registers.map(|term| term?.value_in(&registers, bias, read));
         let Some(pc) = caller[usize::from(RIP)].map(Address::new) else { break };
-        // The walk ends when it makes no progress up the stack. A signal handler may have a stack of its own, and
-        // `vfork` keeps its return address in a register, so that its caller has the same stack pointer.
+        // Unwinding stops if the caller's frame is not further up the stack, with two exceptions. A signal handler may
+        // run on a stack of its own. And `vfork` keeps its return address in a register, so its caller has the same
+        // stack pointer.
         let before = registers[usize::from(RSP)];
         let after = caller[usize::from(RSP)];
         if !rules.is_signal_frame && (pc == Address::ZERO || after < before || after == before && pc == frame.pc) {

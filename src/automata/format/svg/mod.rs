@@ -33,8 +33,9 @@ const STATE_DIAMETER: f64 = 36.;
 /// The oval that is drawn for a state is wider than the text in it by this factor.
 const OVAL_STRETCH: f64 = 1.15;
 const START_DIAMETER: f64 = 6.;
-/// The space around each shape. The layout library moves bends up and down by whole pixels, and panics if two meet. The
-/// odd fraction keeps any two rows from being a whole number of pixels apart.
+/// The space in pixels around each node of an SVG drawing. The layout library moves the bends of arrows up and down by
+/// whole pixels, and panics if two bends meet. The odd fraction prevents that: no two rows of nodes are a whole number
+/// of pixels apart.
 const MARGIN: Point = Point { x: 24., y: 26.37 };
 /// The distance in pixels between a node and the label of its self-loop, which is drawn to its right.
 const LOOP_WIDTH: f64 = 30.;

@@ -73,8 +73,8 @@ pub enum Mark {
         /// The exit status, as a shell gives it.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         status: Option<i32>,
-        /// The properties for which it does not count against the verdict if this process left their automata in
-        /// non-accepting states.
+        /// The properties that were no longer being checked when this process ended. A replay must not hold it against
+        /// them if their automata were left in non-accepting states.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         excused: Vec<String>,
     },

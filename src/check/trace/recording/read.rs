@@ -37,7 +37,8 @@ pub struct RecordedEvent<'a> {
 }
 
 impl RecordedEvent<'_> {
-    /// Appends to `values` what the event has under `name`: one value, or one for each read if the reads differed.
+    /// Appends to `values` what the recording holds at this event for the expression `name`, such as `xs[i]`. That is
+    /// one value, or one for each time that the property evaluated it, if the results differed.
     pub fn read_values(&self, name: &str, values: &mut Vec<Datum>) -> Result<()> {
         match self.args.get(name) {
             None => {}

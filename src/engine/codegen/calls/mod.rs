@@ -32,19 +32,23 @@ use crate::target::symbols::Convention;
 mod record {
     use super::Field;
 
-    /// Nonzero between a function's tail jump and the entry of its callee. The value is [`IN_LAZY_BINDING`], or one
-    /// plus the fork depth (`shared::GENERATION`) of the process that made the jump.
+    /// Nonzero while this call is making a tail call, from its jump until the callee's entry, so that the callee does
+    /// not take it for abandoned. The value is [`IN_LAZY_BINDING`], or one plus the fork depth (`shared::GENERATION`)
+    /// of the process that jumped.
     pub const TAIL_CALL: Field = Field::word(16);
-    /// The value of [`TAIL_CALL`] while a tail call is held up in the dynamic loader's lazy binding. Only the loader's
-    /// final jump then continues the call; a function entry at the same stack address does not.
+    /// The value of [`TAIL_CALL`] when a call has tail-jumped to a function that the dynamic loader must first resolve.
+    /// The call is then continued only by the loader's final jump to that function, and not by any other function's
+    /// entry at the same stack address.
     pub const IN_LAZY_BINDING: u64 = u64::MAX;
     /// The first half of the key under which a call in progress is looked up: the stack pointer. In Go it is the
     /// distance from the top of the stack, which stays the same when the runtime moves the stack.
     pub const DEPTH: Field = Field::word(24);
-    /// The second half of a call record's hash key. In Go it is the goroutine. Elsewhere it is zero, unless the record
-    /// was set aside because another call began at its stack address; it then tells such records apart.
+    /// The second half of the key under which a call in progress is looked up, after its stack address. In Go it is the
+    /// goroutine. Elsewhere it is zero for the latest call at that address, and tells apart any older ones that have
+    /// not returned, as with coroutines that share a stack.
     pub const OWNER: Field = Field::word(32);
-    /// The record of the call that made this one as a tail call, or zero.
+    /// If this function was reached by a tail call, the record of the tail-calling function, whose return events fire
+    /// at the same `ret`. Otherwise zero.
     pub const OUTER: Field = Field::word(40);
     /// The address of the call's [`plan`](super::plan), the list of generated event handlers to run when the call
     /// returns.
@@ -53,19 +57,21 @@ mod record {
     pub const STACK: Field = Field::word(56);
     /// Outside Go: the call's return address. It reuses the word in which Go keeps the stack's lower bound.
     pub const RETURN_ADDRESS: Field = STACK;
-    /// Outside Go: a hash of the return address, the callee-saved registers and the `ucontext_t`. It matches a return
-    /// with its call when coroutines share a stack address. Zero if no hash was computed at the call's entry.
+    /// Outside Go: a fingerprint that matches a return with its call when coroutines run at the same stack address. It
+    /// hashes the return address, the callee-saved registers and the current `ucontext_t`. Zero if it was not computed
+    /// at the call's entry.
     pub const IDENTITY: Field = STACK.nth(1);
-    /// In a record that was set aside because another call began at its stack address: the `IDENTITY` hash of a
-    /// look-alike call, whose return may be mistaken for this one's.
+    /// Coroutines' calls at one stack address are told apart by a hash, `IDENTITY`. In the record of a suspended call,
+    /// this holds the hash of another call that cannot be told from it, so that an ambiguous return can be warned of.
     pub const CONFUSED_WITH: Field = TAIL_CALL;
     /// The values that were captured at the function's entry for use at its return, each as two words: its bits and its
     /// type tag.
     pub const SAVED: Field = Field::word(72);
 }
 
-/// An entry of the direct-mapped cache that tracks calls in progress without a lock, by stack address. It is a call
-/// record with room for `MOST_VALUES` values captured at entry, followed by `STATE`.
+/// An entry of the direct-mapped cache that remembers calls in progress by stack address, so that most calls and
+/// returns avoid a locked hash table. It has the layout of a record in that table, with room for `MOST_VALUES` values
+/// captured at the function's entry, followed by `STATE`.
 mod cache_entry {
     use super::Field;
 
@@ -73,17 +79,17 @@ mod cache_entry {
     pub const BITS: u32 = 13;
     pub const MOST_VALUES: usize = 3;
 
-    /// `FREE`, `IN_TABLE` or `SHARED`; or else the cache entry itself is the record of the only call in progress at its
-    /// stack address. The word then points to that call's list of return handlers (its `plan`), and the hash table has
-    /// no record of the call.
+    /// Says where the call in progress at this cache entry's stack address is recorded: nowhere (`FREE`), or in the
+    /// locked hash table (`IN_TABLE` or `SHARED`). Any other value means in this entry alone, and points to the list of
+    /// handlers to run when the call returns.
     pub const STATE: Field = Field::word(120);
     /// This cache entry is empty: no call is in progress at its stack address.
     pub const FREE: u8 = 0;
     /// The calls in progress at this cache entry's stack address are recorded in the locked hash table, not in the
     /// cache.
     pub const IN_TABLE: u8 = 1;
-    /// Like `IN_TABLE`, but the hash table also holds older calls at this stack address that have not returned, as
-    /// after a `longjmp` or when coroutines share a stack.
+    /// The calls in progress at this cache entry's stack address are recorded in the locked hash table, and some are
+    /// older calls that have not returned, as after a `longjmp` or when coroutines share a stack.
     pub const SHARED: u8 = 2;
 }
 
@@ -127,21 +133,22 @@ pub struct Calls<'a> {
     pub e: &'a Emit,
     pub library: Library<'a>,
     pub shards: Shards,
-    /// The address of the direct-mapped cache of calls in progress. The table of the `ucontext_t` that each thread last
-    /// switched to follows it in memory.
+    /// The address of the direct-mapped cache that remembers calls in progress without a lock. After it in memory comes
+    /// a second table, with the `ucontext_t` that each thread last switched to.
     pub cache: u64,
     pub convention: Convention,
 }
 
-/// A lookup in the hash table of calls in progress: the key for the current stack address, the shard that has been
-/// locked for it, and the record that was found.
+/// The result of looking up the call in progress at the current stack address: the hash key, the hash table's shard,
+/// which is still locked, and the call's record.
 #[derive(Clone, Copy)]
 struct LockedKey {
     shard: Shard,
     depth: Value,
     goroutine: Value,
     hash: Value,
-    /// The record that had this key and has been taken out of the table, or zero.
+    /// The record of the call in progress at this stack address, which the lookup has removed from the hash table. Zero
+    /// if there was none.
     taken: Value,
 }
 
@@ -152,8 +159,8 @@ impl Calls<'_> {
         read_trusted(self.e, self.library.runtime, self.e.add(goroutine, 8 * which))
     }
 
-    /// The cache entry that the current stack address hashes to, and whether it belongs to that address. Another
-    /// address may have claimed it first.
+    /// Indexes the direct-mapped cache of calls in progress by the target's stack pointer. Returns the entry's address,
+    /// and whether it belongs to this stack address: the first address that hashes to an entry keeps it for good.
     fn cache_entry(&self) -> (Value, Value) {
         let e = self.e;
         let stack_pointer = e.frame_word(frame::register(probe::STACK_POINTER));
@@ -168,9 +175,10 @@ impl Calls<'_> {
         read_trusted(self.e, self.library.runtime, self.e.frame_word(frame::register(probe::STACK_POINTER)))
     }
 
-    /// Emits a lock-free attempt on the cache of calls in progress. If the current stack address owns its cache entry,
-    /// and that entry holds a call (with `is_taken`) or is free (without), `body` runs on the entry and its state, and
-    /// the function returns. Otherwise it tail-calls the slower function at `otherwise`.
+    /// Emits a fast path that uses the direct-mapped cache of calls in progress, and so avoids the locked hash table. A
+    /// hit is an entry that belongs to the current stack address, and that holds a call if `is_taken` or is empty if
+    /// not. On a hit, `body` gets the entry and its `STATE` word. On a miss, the code tail-calls the function at
+    /// `otherwise`.
     fn with_cache_entry(&self, is_taken: bool, otherwise: u64, body: impl FnOnce(Value, Value) -> Value) -> Value {
         let e = self.e;
         let miss = e.cold_block();
@@ -184,22 +192,24 @@ impl Calls<'_> {
         );
         e.leave(body(cache_entry, state));
         e.place(miss);
-        // The function at `otherwise` reads the target's callee-saved registers. A tail call restores those first,
-        // which a normal call would not.
+        // The slow path at `otherwise` reads the target's callee-saved registers, which this function may have reused.
+        // A tail call restores them first, which a normal call would not.
         e.tail_call(otherwise);
         e.word(0)
     }
 
-    /// Whether the values `saved`, which are captured at a function's entry, fit in an entry of the lock-free cache of
-    /// calls. They must be few, and none may be a string, since copying one needs the allocator of a locked shard.
+    /// Whether a call can be remembered in the fixed-size cache of calls in progress, which avoids a lock. `saved` are
+    /// the values to keep from its entry until its return. They must be few, and none may be a string, since copying
+    /// one needs an allocator that a lock guards.
     pub fn fit_in_cache(saved: &[&Expr]) -> bool {
         let stored_kinds = StoredKinds::new(&[]);
         saved.len() <= cache_entry::MOST_VALUES
             && !saved.iter().any(|expr| stored_kinds.kinds(expr, &[], &[]).has(Kinds::TEXT))
     }
 
-    /// Emits the lock-free code for a function's entry. It stores the values `saved`, and the address `plan` of a
-    /// one-element list of return handlers, in the cache of calls in progress. On a cache miss it jumps to `otherwise`.
+    /// Emits the fast path for a function's entry, which remembers the call in a direct-mapped cache without a lock. It
+    /// stores the values `saved` for use at the return, and `plan`, the address of a list with the one handler to run
+    /// then. On a cache miss it jumps to `otherwise`.
     pub fn emit_cached_entry(&self, evaluator: Evaluator, plan: u64, saved: &[&Expr], otherwise: u64) -> Value {
         self.with_cache_entry(false, otherwise, |cache_entry, _| {
             for (index, expr) in saved.iter().enumerate() {
@@ -226,7 +236,9 @@ impl Calls<'_> {
         bucket_hash(self.e, hash_words(self.e, [self.e.add(depth, self.e.shl(owner, 16))]))
     }
 
-    /// Removes the record with the key `depth` and `owner` from the table, and returns it, or zero if there is none.
+    /// Removes a call's record from the hash table of calls in progress, and returns it, or zero if there is none. The
+    /// key is `depth`, the call's stack address, with `owner`, which tells apart the goroutines or coroutines that use
+    /// that address.
     fn take_out(&self, shard: Shard, depth: Value, owner: Value, hash: Value) -> Value {
         let e = self.e;
         let link = e.variable(bucket(e, shard.private, hash));
@@ -277,15 +289,16 @@ impl Calls<'_> {
         LockedKey { shard, depth, goroutine, hash, taken: e.word(taken) }
     }
 
-    /// The value that flags a call as being in the middle of a tail call ([`record::TAIL_CALL`]): the fork depth plus
-    /// one. It must differ in a forked child, whose new threads reuse the stacks of threads that the fork left behind,
-    /// perhaps in mid-jump.
+    /// The nonzero value to store in [`record::TAIL_CALL`] between a tail jump and the callee's entry: the process's
+    /// fork depth plus one. A fork can catch another thread in mid-jump, and a new thread of the child may reuse that
+    /// stack, so the parent's flag must not match in the child.
     fn tail_call_mark(&self) -> Value {
         self.e.add(self.e.load(self.library.runtime.shared, shared::GENERATION), 1)
     }
 
-    /// Finishes what `take` began. Inserts the call's `record`, unless it is zero, into the hash table with `tail_call`
-    /// in its `TAIL_CALL` field, updates the cache entry of this stack address, and unlocks the shard.
+    /// Puts a call's `record`, unless it is zero, into the hash table of calls in progress, and releases the lock that
+    /// `take` acquired. `tail_call` is nonzero if the call is making a tail call. The cache entry for this stack
+    /// address is updated to match.
     fn put(&self, locked: &LockedKey, record: Value, tail_call: Value) -> Value {
         let e = self.e;
         e.when(record, || {
@@ -330,14 +343,15 @@ impl Calls<'_> {
         });
     }
 
-    /// Frees the record `innermost`, unless it is zero, and the records of the calls that led to it by tail calls.
+    /// Frees the record of a call, `innermost`, unless it is zero. If `f` tail-called `g`, the record of `g` links to
+    /// that of `f`, and the whole chain is freed.
     fn free_all(&self, shard: Shard, innermost: Value) {
         self.e.walk(innermost, record::OUTER, |record| self.free(shard, record));
     }
 
-    /// Emits the code for a function's entry that records the call in the locked hash table, with the values `saved`
-    /// and the address `plan` of its return handlers. With no `plan`, the function has no events itself, and is probed
-    /// only because others tail-call it.
+    /// Emits the code for a function's entry that remembers the call in the locked hash table of calls in progress.
+    /// `saved` are the values to keep for its return, and `plan` is the address of the handlers to run then. `plan` is
+    /// `None` for a function that is probed only because a monitored one tail-calls it.
     pub fn emit_entry(&self, evaluator: Evaluator, plan: Option<u64>, saved: &[&Expr]) -> Value {
         let e = self.e;
         let locked = self.take();
@@ -403,8 +417,9 @@ impl Calls<'_> {
             destination
         });
         let locked = if is_loaders { self.take() } else { self.take_running() };
-        // Any call may pass through the loader, even at the stack address of a call that was abandoned there. So the
-        // record must be waiting for a lazy binding, and have this call's return address.
+        // Any call may pass through the dynamic loader, even at the stack address of a call that `longjmp` abandoned.
+        // So this jump continues the recorded call only if that one is waiting for a lazy binding, and has the same
+        // return address.
         if is_loaders {
             e.when(locked.taken, || {
                 let is_elsewhere = e.ne(e.load(locked.taken, record::TAIL_CALL), record::IN_LAZY_BINDING);
@@ -447,8 +462,8 @@ impl Calls<'_> {
         self.put(&locked, e.word(0), e.word(0))
     }
 
-    /// Adjusts the saved values of `record` that point into the stack of `goroutine`, if Go's runtime has moved that
-    /// stack since the call began.
+    /// Go's runtime moves a goroutine's stack when it grows. If that has happened since the call in `record` began,
+    /// this relocates the pointers into that stack among the values captured at the call's entry.
     fn follow_moved_stack(&self, record: Value, goroutine: Value) {
         let e = self.e;
         let low = e.load(record, record::STACK);

@@ -23,8 +23,8 @@ use crate::target::arch::register::CALLEE_SAVED;
 use crate::target::probe::{self, Step, frame};
 use crate::target::symbols::Convention;
 
-/// Counts a shard's suspended calls: those that had not returned when another call began at their stack address. It
-/// reuses the `CLOCK` word, which the hash table of calls does not need.
+/// In each shard of the hash table of calls in progress, the number of suspended calls: those that had not returned
+/// when another call began at their stack address. It reuses the shard's `CLOCK` word, which this table does not need.
 const COUNT: Field = shard::CLOCK;
 /// The most records that one shard keeps of calls whose stack address has been reused before they returned. Without a
 /// limit, calls abandoned by `longjmp` or an exception would pile up.
@@ -36,8 +36,8 @@ const CONTEXT_BITS: u32 = 12;
 pub const CONTEXTS_SIZE: u64 = 16 << CONTEXT_BITS;
 
 /// Wraps the generated function `step` in a stub that first saves the target's callee-saved registers to the probe's
-/// frame. Having the trampoline save them would also slow down the calls that hit the lock-free cache and never reach
-/// `step`.
+/// frame. Only the slow path of matching returns with calls needs them, so saving them in the trampoline would slow
+/// down the fast path for nothing.
 pub fn with_callee_saved(image: &mut Image, machine: &dyn Machine, step: Step) -> Result<Step> {
     let stub = store_callee_saved_and_jump(frame::register, step.address)?;
     Ok(Step { address: image.install_bytes(machine, &stub)?, ..step })
@@ -67,9 +67,9 @@ impl Calls<'_> {
         (e.add(e.shl(index, 4), self.cache + CACHE_SIZE), thread)
     }
 
-    /// A hash of the return address, the callee-saved registers and the current `ucontext_t`, which tells apart calls
-    /// at one stack address. It is odd, so it never equals the other keys of call records: zero, or a return address
-    /// shifted left.
+    /// A fingerprint of the running call, which tells apart coroutines' calls at one stack address: a hash of the
+    /// return address, the callee-saved registers and the current `ucontext_t`. It is made odd, since calls that have
+    /// no fingerprint are filed under even keys: zero, or a return address shifted left.
     fn identity(&self) -> Value {
         let e = self.e;
         let (pair, thread) = self.context_pair();
@@ -94,8 +94,8 @@ impl Calls<'_> {
         record
     }
 
-    /// Inserts the `record` of a call whose stack address has been reused into the hash table, under that address and
-    /// `key`, and counts it as suspended.
+    /// Puts the `record` of a suspended call, one whose stack address a later call has reused, into the hash table of
+    /// calls in progress, and counts it. `key` tells it from the other calls at that address.
     fn file(&self, locked: &LockedKey, record: Value, key: Value) {
         let e = self.e;
         e.store(record, record::OWNER, key);
@@ -104,9 +104,9 @@ impl Calls<'_> {
         e.increase(locked.shard.private, COUNT, 1);
     }
 
-    /// Sets aside the `record` of a call whose stack address another call now uses, in case it belongs to a coroutine
-    /// that will resume. The caller has removed it from the table. It replaces any record set aside under the same key,
-    /// and is freed if the shard has too many.
+    /// Keeps the `record` of an unreturned call whose stack address a new call is taking over, in case it belongs to a
+    /// coroutine that will resume. The caller has removed it from the hash table, and it goes back under a key of its
+    /// own, replacing any record with that key. If too many are kept already, it is freed.
     pub(super) fn suspend(&self, locked: &LockedKey, record: Value) {
         let e = self.e;
         let identity = e.load(record, record::IDENTITY);
@@ -122,11 +122,12 @@ impl Calls<'_> {
         e.either(e.below(self.count_suspended(locked), MOST_IN_SHARD), keep, || self.free_all(locked.shard, record));
     }
 
-    /// The hash that tells the call now beginning from older, unreturned calls at its stack address. Zero if the shard
-    /// has no such suspended calls.
+    /// At a function's entry, computes the fingerprint by which its return is told from those of suspended calls:
+    /// older, unreturned ones at the same stack address. It is zero if this shard of the hash table has no suspended
+    /// calls.
     ///
-    /// Unless `leaves_record`, this call's return would be mistaken for that of a suspended call with the same hash or
-    /// return address, so such a call is dropped.
+    /// `leaves_record` says whether the new call will be recorded. If not, a suspended call with the same fingerprint
+    /// or return address is dropped, since it would be matched with the new call's return.
     pub(super) fn identify(&self, locked: &LockedKey, leaves_record: bool) -> Value {
         let e = self.e;
         let identity = e.variable(0);
@@ -147,9 +148,9 @@ impl Calls<'_> {
         e.word(identity)
     }
 
-    /// Like `take`, locks a shard and removes a call's record, but for a return or a tail jump. If coroutines share the
-    /// stack, the running call may not be the latest at this stack address, so the older, suspended records are
-    /// searched too.
+    /// Finds the call that is now returning or making a tail jump, and removes its record from the hash table, leaving
+    /// the shard locked as `take` does. If coroutines share a stack, that may not be the latest call at this stack
+    /// address, so older ones that have not returned are searched too.
     pub(super) fn take_running(&self) -> LockedKey {
         let e = self.e;
         let locked = self.take();
@@ -169,11 +170,12 @@ impl Calls<'_> {
             e.when(e.eq(found, 0), || {
                 e.set(found, self.take_suspended(&locked, self.anonymous_key(self.return_address())));
             });
-            // A function may fail to preserve the callee-saved registers, so their hash may match no recorded call. The
-            // latest call at this stack address is then the best guess.
+            // A return is matched with its call by a hash of the callee-saved registers, but a function may fail to
+            // preserve those. If no call matches, the latest one at this stack address is the best guess.
             e.jump_unless(e.word(found), done);
-            // An older call at this stack address has resumed, as a coroutine's does. If another call had the same
-            // hash, or records were dropped for lack of room, the match may be wrong, so the tracer is warned.
+            // The running call is an older one at this stack address, as when a coroutine has resumed. The match may be
+            // wrong if another call had the same register hash, or if calls were forgotten for lack of room, so the
+            // tracer is then warned.
             e.when(e.or(was_full, e.eq(e.load(found, record::CONFUSED_WITH), identity)), || {
                 self.library.runtime.upcall(e, Upcall::AmbiguousReturn, 0, 0);
             });

@@ -35,7 +35,7 @@ static ISA: LazyLock<Result<OwnedTargetIsa, String>> = LazyLock::new(|| {
     target.finish(settings::Flags::new(flags)).map_err(|error| error.to_string())
 });
 
-/// Position-independent machine code.
+/// A function that Cranelift has compiled to position-independent machine code.
 #[derive(Clone)]
 pub struct Code {
     pub bytes: Vec<u8>,
@@ -73,8 +73,8 @@ pub fn compile(parameters: usize, body: impl FnOnce(&Emit, &[Value]) -> Value) -
     builder.append_block_params_for_function_params(entry);
     builder.switch_to_block(entry);
     let arguments = builder.block_params(entry).to_vec();
-    // SAFETY: only the lifetime changes, which spares every user of `Emit` a second one. The builder is finished
-    // below, before what it borrows is touched again, and `body` gets a reference that cannot outlive its call.
+    // SAFETY: only the lifetime changes, so that `Emit` needs no lifetime parameter. The builder is finished below,
+    // before what it borrows is touched again, and `body` gets a reference that cannot outlive its call.
     let builder = unsafe { std::mem::transmute::<FunctionBuilder<'_>, FunctionBuilder<'static>>(builder) };
     let emit = Emit {
         builder: RefCell::new(builder),

@@ -78,7 +78,8 @@ pub struct Emit {
     uses: Cell<FrameUse>,
     /// Whether new blocks are cold, which makes Cranelift place them at the end of the function.
     cold: Cell<bool>,
-    /// The variables declared so far. Those from `variables_in_use` on are free for reuse: see [`Emit::scoped`].
+    /// The Cranelift variables declared so far. Those from the index `variables_in_use` on have gone out of scope, and
+    /// can be reused: see [`Emit::scoped`].
     variables: RefCell<Vec<Variable>>,
     variables_in_use: Cell<usize>,
 }
@@ -116,8 +117,9 @@ impl Emit {
         operand.value(self)
     }
 
-    /// The constant `value`, filled in only after lowering, so that functions which differ only in it are lowered once.
-    /// Cranelift sees it as a symbol whose name is the two halves of `value`.
+    /// Emits the constant `value` as a relocation that is patched in after compilation, so that functions which differ
+    /// only in such constants are compiled once. Cranelift sees a symbol whose name is the two 32-bit halves of
+    /// `value`.
     pub fn relocated(&self, value: u64) -> Value {
         let mut builder = self.builder();
         let name = UserExternalName { namespace: (value >> 32) as u32, index: value as u32 };

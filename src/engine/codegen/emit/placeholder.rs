@@ -10,9 +10,10 @@ use crate::target::arch::encode::Replacement;
 /// The discriminant is the trap code by which that load is found.
 #[derive(Clone, Copy, Debug)]
 pub enum Placeholder {
-    /// `rdfsbase`, whose placeholder is a load of a word with a 32-bit displacement.
+    /// `rdfsbase`, which Cranelift cannot emit. It is patched in over a dummy load of a word with a 32-bit
+    /// displacement.
     FsBase = 2,
-    /// `prefetcht0`, whose placeholder is a load of a byte.
+    /// `prefetcht0`, which Cranelift cannot emit. It is patched in over a dummy load of a byte.
     Prefetch,
 }
 
@@ -23,7 +24,8 @@ impl Placeholder {
         TrapCode::unwrap_user(self as u8)
     }
 
-    /// Overwrites the placeholder at the start of `code` with the real instruction.
+    /// Overwrites the dummy load at the start of `code` with the x86 instruction that it stands for, which Cranelift
+    /// cannot emit.
     pub fn replace(self, code: &mut [u8]) -> Result<()> {
         match self {
             Placeholder::FsBase => Replacement::FsBase.replace(code),

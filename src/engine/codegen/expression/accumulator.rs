@@ -49,13 +49,15 @@ impl<'a> Accumulator<'a> {
         }
     }
 
-    /// The variables that [`Accumulator::add`] can change, which a caller saves in order to undo it.
+    /// The Cranelift variables that hold a quantifier's running result, such as a partial sum. A caller saves and
+    /// restores them to undo [`Accumulator::add`].
     pub fn variables(&self) -> [Variable; 5] {
         [self.word, self.upper, self.mark, self.floats.word, self.floats.tag]
     }
 
-    /// Evaluates `term` and adds it to the result. `on_decisive_term` emits the code for the first term that decides a
-    /// `forall` or an `exists`.
+    /// Emits one iteration of a quantifier: evaluates its body `term`, and folds the value into the running result.
+    /// `on_decisive_term` emits the code to run at the first counterexample of a `forall`, or the first witness of an
+    /// `exists`.
     pub fn add(&self, evaluator: Evaluator, term: &Expr, escape: Escape, on_decisive_term: impl FnOnce()) {
         let e = self.arithmetic.e;
         let done = e.block();
@@ -111,7 +113,8 @@ impl<'a> Accumulator<'a> {
             e.set(self.upper, upper);
             return;
         }
-        // A zero makes the product zero, even after an overflow. The magnitude then stays zero, and never overflows.
+        // A zero factor makes the product zero, even if the earlier factors overflowed. It then stays zero, so no later
+        // factor can overflow it.
         let magnitude = term.magnitude(e);
         e.set(self.mark, e.select(magnitude, e.or(self.mark, e.mul_high(self.word, magnitude)), 0));
         e.set(self.word, e.mul(self.word, magnitude));

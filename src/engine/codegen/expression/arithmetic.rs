@@ -57,7 +57,8 @@ impl Tagged {
     }
 }
 
-/// A pair of Cranelift variables that holds a value of the language across branches and loops.
+/// A pair of Cranelift variables that holds a dynamically typed value, as a payload and a type tag, across branches and
+/// loops.
 #[derive(Clone, Copy)]
 pub struct TaggedVariable {
     pub word: Variable,
@@ -65,7 +66,8 @@ pub struct TaggedVariable {
 }
 
 impl TaggedVariable {
-    /// Declares the two variables, with the tag that means "not computed yet".
+    /// Declares Cranelift variables for a dynamically typed value's payload and type tag. The tag starts as "not
+    /// computed yet".
     pub fn unevaluated(e: &Emit) -> TaggedVariable {
         TaggedVariable { word: e.variable(0), tag: e.variable(tag::UNEVALUATED) }
     }
@@ -89,8 +91,9 @@ pub struct Escape {
     pub block: Block,
     pub failure: Variable,
     pub detail: Variable,
-    /// The source span of the subexpression being evaluated, encoded by [`tag::of_term`], or zero. It is ORed into an
-    /// error code that has no span yet, so a report names the innermost subexpression that failed.
+    /// The source span of the subexpression being evaluated, encoded by [`tag::of_term`], or zero. If evaluation fails,
+    /// it is ORed into the error code unless that has a span already, so that a report quotes the innermost
+    /// subexpression that failed.
     pub term: i64,
 }
 
@@ -274,11 +277,12 @@ impl Arithmetic<'_> {
         self.narrow(wide)
     }
 
-    /// The 128-bit integer `wide` as a value of the language. It is an overflow if it is out of the language's range.
+    /// Narrows the 128-bit integer `wide` to an integer of the property language. Outside -2^63 to 2^64 - 1, evaluation
+    /// fails with an overflow.
     pub fn narrow(&self, wide: Value) -> Tagged {
         let e = self.e;
         let (word, sign) = e.split(wide);
-        // In range, the upper word is zero, or it is all ones and the lower word is negative too.
+        // The 128-bit value fits if its upper word is zero, or if that is all ones and the lower word is negative too.
         e.rarely(sign, || {
             self.escape.take_if(e, e.ne(sign, e.sar(word, 63)), tag::OVERFLOW, 0);
         });
@@ -397,11 +401,12 @@ fn comparison(operator: BinaryOp) -> Option<(IntCC, FloatCC)> {
     })
 }
 
-/// The interval of the result of `operator`, if its plain instruction on signed words always gives the exact result.
-/// The operation then needs no check for overflow or for a zero divisor.
+/// Range analysis: the interval in which `left operator right` lies, if the plain signed 64-bit instruction is exact
+/// for all operands in these intervals. The operation then needs no check for overflow or for a zero divisor.
 fn unchecked_interval(operator: BinaryOp, left: Interval, right: Interval) -> Option<Interval> {
     let are_signed = left.is_within(Interval::SIGNED) && right.is_within(Interval::SIGNED);
-    // A read that has faulted leaves any value behind, so only a constant divisor is sure not to be zero.
+    // A load from the target that has faulted leaves garbage in its register, whatever range was inferred for it. So
+    // only a constant divisor is sure not to be zero.
     let is_safe_division = are_signed && right.low > 0 && right.low == right.high;
     let result = match operator {
         BinaryOp::Add => left.plus(right),

@@ -27,23 +27,25 @@ const SMALL_BODY: usize = 100;
 /// too many hoisted values on the stack.
 const LARGEST_BODY: usize = 400;
 const UNROLLED: u64 = 4;
-/// The variable of a fast loop stays within this many bits, so that arithmetic on it needs few checks for overflow.
+/// A quantifier's optimised loop is used only while the loop variable fits in this many bits, so that arithmetic on it
+/// needs few checks for overflow.
 const VARIABLE_BITS: u8 = 48;
 
-/// A subexpression of a loop's body that was hoisted out of the loop, either whole or, for a strided load, as far as
-/// its address.
+/// A subexpression that was hoisted out of a quantifier's loop: a loop-invariant value, or the start address and the
+/// stride of a load such as `a[i]`.
 enum Prepared {
     /// The value of a loop-invariant subexpression.
     Value(Tagged),
-    /// A load whose address starts at `first`, and grows by `stride` with each value of the variable.
+    /// A strided load, such as `a[i]`: its address is `first` in the first iteration, and grows by `stride` in each
+    /// later one.
     Stream { first: Value, stride: i64, bytes: u8, signed: bool },
 }
 
 pub struct FastLoop {
     /// The loop variable, as its `Expr::Local` number.
     local: usize,
-    /// The lowest `Expr::Local` number that is bound inside the loop's body, as a parameter of a called spec (a pure
-    /// function in the property file). An expression that uses such a local cannot be hoisted.
+    /// Local variables (`Expr::Local`) with this number or a higher one are bound inside the loop's body, so an
+    /// expression that uses one cannot be hoisted. They are the parameters of pure functions that the body calls.
     inner: usize,
     /// The subexpressions that were hoisted out of the loop, keyed by the addresses of their `Expr` nodes.
     prepared: HashMap<*const Expr, Prepared>,
@@ -53,9 +55,9 @@ pub struct FastLoop {
 }
 
 impl FastLoop {
-    /// Emits an optimised loop over a quantifier's values from `next` up to, but not including, `last`, and advances
-    /// `next` past those that it has handled. It may give up and handle none. The general loop that follows always has
-    /// at least `last` left to do.
+    /// Emits an unrolled loop with hoisted checks for a quantifier such as `forall`. It runs the loop variable from
+    /// `next` towards `last`, and advances `next` past the iterations that it has done. It may give up and do none, and
+    /// it always leaves `last` to the general loop that follows.
     pub fn try_chunk(
         quantification: &Quantification,
         evaluator: Evaluator,

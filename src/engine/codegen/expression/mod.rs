@@ -27,8 +27,8 @@ use crate::target::probe::{self, frame};
 
 /// Nothing is ever mapped below this address.
 const NULL_PAGE: u64 = 4096;
-/// The addresses at which Linux loads position-independent modules, at another place in each process. A constant in
-/// this range is relocated, so that the processes can share one lowered function.
+/// The addresses at which ASLR puts position-independent executables and libraries. A constant in this range differs
+/// between processes, so it is emitted as a relocation, and one compiled function serves them all.
 const RANDOMISED_ADDRESSES: Range<i128> = 0x5500_0000_0000..1 << 47;
 
 /// What the code generated for an expression can refer to: the runtime's helper functions, the string functions, and
@@ -53,11 +53,11 @@ pub struct Evaluator<'a> {
     pub variables: Option<Value>,
     pub inputs: &'a [Attempt],
     pub saved: &'a [Expr],
-    /// The Cranelift variables that capture the values of `Expr::Noted` subexpressions for a violation report. A
-    /// subexpression whose index is past the end is not captured.
+    /// The Cranelift variables that capture values for a violation report, such as `n` in the guard `n < limit`.
+    /// `Expr::Noted` has an index into them, and captures nothing if that is past the end.
     pub notes: &'a [TaggedVariable],
     pub locals: &'a [Tagged],
-    /// Inside a quantifier: the number of values that may still be visited.
+    /// Inside a quantifier such as `forall`: how many more iterations are allowed before evaluation fails as too long.
     pub budget: Option<Variable>,
     /// Inside a quantifier's optimised loop: the subexpressions that were hoisted out of it.
     pub fast_loop: Option<&'a FastLoop>,
@@ -232,7 +232,8 @@ impl<'a> Evaluator<'a> {
             Expr::CountedString { address, length } => {
                 let address = word(address);
                 let length = word(length);
-                // An empty string's pointer may be anything.
+                // An empty string's pointer may be anything, even null, so it is replaced by one that passes the
+                // address check.
                 let address = e.select(length, address, NULL_PAGE);
                 self.text(address, e.add(e.min(length, MAX_TEXT + 1), COUNTED), escape)
             }
@@ -294,7 +295,8 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    /// Emits `read`, which reads the target's memory at `address`, and takes `escape` if that fails.
+    /// Emits `read`, which reads the target's memory at `address`. If that memory is unreadable, the generated code
+    /// jumps to the error exit `escape`.
     fn reading(&self, address: Value, escape: Escape, read: impl FnOnce() -> Value) -> Value {
         let e = self.e;
         let runtime = self.library.runtime;
@@ -308,8 +310,8 @@ impl<'a> Evaluator<'a> {
         value
     }
 
-    /// Takes `escape` if `address` is in the null page or beyond user space. A fault is slow, and unblocks SIGSEGV, so
-    /// these common bad pointers are caught without one.
+    /// Jumps to the error exit `escape` if `address` is in the null page or beyond user space. A fault is slow, and
+    /// unblocks SIGSEGV, so these common bad pointers are caught without one.
     pub fn require_possible(&self, address: Value, escape: Escape) {
         let e = self.e;
         let impossible = e.above(e.sub(address, NULL_PAGE), (1 << TEXT_LENGTH_SHIFT) - 1 - NULL_PAGE);

@@ -20,8 +20,8 @@ const CHUNK: u64 = 1024;
 pub struct Quantification<'a> {
     pub quantified: &'a Quantified,
     pub accumulator: Accumulator<'a>,
-    /// The subexpression values that a report shows, copied at the first iteration that decided the result, such as the
-    /// counterexample of a `forall`.
+    /// The values that a report shows for a quantifier, such as `i` and `a[i]`. They are copied at the first
+    /// counterexample of a `forall`, or the first witness of an `exists`.
     witness: Vec<TaggedVariable>,
     budget: Variable,
     escape: Escape,
@@ -45,8 +45,8 @@ impl Evaluator<'_> {
         quantification.accumulator.finish()
     }
 
-    /// The variables that capture subexpression values for a report, for the indices in `range`. The range is clipped,
-    /// since a report shows only a limited number.
+    /// The Cranelift variables in which the subexpressions numbered `range` leave their values for a violation report.
+    /// A report shows only a limited number of values, so there may be fewer than asked for.
     fn notes_in(&self, range: Range<usize>) -> &[TaggedVariable] {
         &self.notes[range.start.min(self.notes.len())..range.end.min(self.notes.len())]
     }
@@ -66,7 +66,8 @@ impl Evaluator<'_> {
 }
 
 impl Quantification<'_> {
-    /// Emits the quantifier's loops and tests from `position` on, and the term inside them.
+    /// Emits a quantifier's nest of `for` loops and `if` tests recursively, from the level `position` inwards. The
+    /// innermost level evaluates the body, and folds it into the result.
     fn visit(&self, evaluator: Evaluator, position: usize) {
         let e = evaluator.e;
         let skip = e.block();
@@ -116,8 +117,9 @@ impl Quantification<'_> {
         }
     }
 
-    /// Subtracts `values` iterations from the quantifier's budget, and fails the expression once that is spent.
-    /// Iterations cost more if the loop at `position` records values or reads them through the tracer.
+    /// Counts `values` more iterations against the limit for one quantifier, and makes evaluation fail once that is
+    /// exceeded. An iteration counts for more if the loop at the nesting level `position` is slow, because it records
+    /// values or reads them through the tracer.
     fn charge(&self, evaluator: Evaluator, position: usize, values: Value) {
         let e = evaluator.e;
         let is_outside = evaluator.library.runtime.placement == EnginePlacement::Tracer;
@@ -131,8 +133,9 @@ impl Quantification<'_> {
         self.escape.take_if(e, e.less(self.budget, 0), tag::TOO_MANY_VALUES, limit);
     }
 
-    /// The first and the last value of a quantifier's loop variable. Each of `cases` is a list of bounds that gives one
-    /// interval, and the result spans all these intervals. If it is empty, control goes to `empty`.
+    /// The first and the last value for a quantifier's loop. Each of `cases` is one operand of an `or` in the
+    /// quantifier's condition, as a list of bounds, and the loop spans them all: `0 <= i < 3 or 7 <= i < 9` gives 0 and
+    /// 8. If there is no value, control goes to `empty`.
     fn ends(&self, evaluator: Evaluator, cases: &[Vec<Bound<Expr>>], empty: Block) -> (Value, Value) {
         let e = evaluator.e;
         // The two 64-bit halves are selected separately. Cranelift would turn a selection of 128-bit values into a

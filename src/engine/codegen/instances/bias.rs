@@ -22,8 +22,8 @@ pub struct ThreadSlots<'a> {
     pub shards: Shards,
 }
 
-/// The result of entering the lock-free fast path: the current thread's own slot of counters, whose busy flag is now
-/// set.
+/// What a thread holds while it updates a monitored object under biased locking: its own set of counters, in which it
+/// has set a busy flag that a thread revoking the bias waits on.
 #[derive(Clone, Copy)]
 pub struct Busy {
     /// The address of the counters that belong to the current thread, which it may update without a lock.
@@ -35,8 +35,8 @@ pub struct Busy {
 
 /// The identity of the calling thread for biased locking, as generated code computes it from the thread pointer.
 struct CurrentThread {
-    /// The thread pointer plus one. The thread writes this to [`counters::THREAD`] to claim a per-thread slot of
-    /// counters.
+    /// The thread pointer plus one, so that it is never zero. A thread claims a set of counters for its own lock-free
+    /// use by writing this to [`counters::THREAD`].
     id: Value,
     /// The index of the per-thread slot of counters that this thread's thread pointer hashes to.
     thread_slot: Value,
@@ -67,17 +67,17 @@ impl ThreadSlots<'_> {
         self.e.rarely(self.e.eq(self.e.load(self.runtime.shared, shared::SINGLE_THREADED), 0), body);
     }
 
-    /// The address of the per-thread counters that the current thread pointer hashes to, even if a thread with the same
-    /// hash has claimed them.
+    /// The address of the per-thread set of counters that the current thread pointer hashes to. It does not check who
+    /// owns the set, so after a hash collision it may be another thread's.
     pub fn nearest(self) -> Value {
         let counters = self.e.variable(self.counters(self.e.word(0)));
         self.if_multi_threaded(|| self.e.set(counters, self.counters(self.current().thread_slot)));
         self.e.word(counters)
     }
 
-    /// Enters the lock-free fast path by setting the busy flag in the current thread's slot, on which a thread that
-    /// revokes a lock bias waits. Jumps to `otherwise` if the thread has claimed no slot, or if the tracer forbids fast
-    /// paths now.
+    /// Starts an update of a monitored object under biased locking, by setting the current thread's busy flag. A thread
+    /// that revokes the bias waits for that flag to clear. Jumps to `otherwise` if this thread has not claimed such a
+    /// flag, or if the tracer forbids lock-free updates now.
     pub fn enter(self, otherwise: Block) -> Busy {
         let e = self.e;
         let rules = || e.load_acquire(self.runtime.shared, shared::FAST_PATH_RULES);

@@ -19,11 +19,11 @@ use crate::engine::layout::field::WORD;
 use crate::engine::layout::instance_layout::Domain;
 use crate::engine::layout::table::{entry, instance, shard};
 
-/// In the doubly linked lists that index instances by part of their key: the flag in a back pointer which says that it
-/// leads to the list's head (the index node), and not to a previous element.
+/// Monitored objects that share part of a key, such as all iterators of one table, are kept in a doubly linked list.
+/// This bit in a back pointer says that it leads to the list's head, and not to a previous element.
 const FROM_NODE: u64 = 1;
-/// The second word of an intrusive list link packs the back pointer with the link's offset in the instance that
-/// contains it. This is the bit position of that offset.
+/// Monitored objects that share part of a key are kept in intrusive lists. The second word of a list link packs its
+/// back pointer with its own offset in the object's record, which starts at this bit.
 ///
 /// ```text
 ///  63                   48 47                             1     0
@@ -37,17 +37,19 @@ const OFFSET_SHIFT: u32 = 48;
 /// when one event names a table and an iterator, and another only the table.
 #[derive(Clone, Copy, Debug)]
 pub struct Joins {
-    /// The function `(shard, binding, selector) -> entry`, which looks up a hash table entry by some of the key values
-    /// at `binding`. `selector` says which keys, and whether an instance or an index node is wanted.
+    /// The generated function `(shard, binding, selector) -> entry`, a hash table lookup by part of a composite key,
+    /// such as only the `table` of `(table, iterator)`. `binding` points to the key. `selector` says which parts to
+    /// use, and whether to find one object's state or the head of a list of objects.
     find: u64,
-    /// The function `(shard, binding) -> instance`, which finds the core of the key values at `binding`: the stored
-    /// instance, with some or all of those keys, whose state stands for that combination.
+    /// The generated function `(shard, binding) -> instance`, which finds the state for the composite key at `binding`.
+    /// A key such as `(table, iterator)` shares the state of a shorter one, such as `(table)`, until it behaves
+    /// differently. The instance that it uses is its *core*.
     core: u64,
     /// The function `(shard, instance, selector, link's offset)`, which adds an instance to a secondary index, so that
     /// an event which supplies only the keys in `selector` can find it.
     link: u64,
-    /// The function `(shard, instance, link's offset)`, which removes an instance from the secondary index that `link`
-    /// added it to.
+    /// The generated function `(shard, instance, link's offset)`, which removes a monitored object from a secondary
+    /// index, such as the list of all iterators of one table.
     unlink: u64,
 }
 
@@ -75,15 +77,15 @@ impl Joins {
         e.call(self.find, &[shard, binding, e.load(binding, entry::DOMAIN)])
     }
 
-    /// The stored instance whose state stands for the key values at the address `binding`. It may have only some of
-    /// those keys, since a combination is not stored until it behaves differently. With no such instance, this is the
-    /// template in the initial state.
+    /// Finds the instance that holds the state for the composite key at the address `binding`. A key such as `(table,
+    /// iterator)` shares the instance of a shorter one, such as `(table)`, until it behaves differently. If there is
+    /// none, the result is the constant template in the initial state.
     pub fn core(&self, e: &Emit, shard: Value, binding: Value) -> Value {
         e.call(self.core, &[shard, binding])
     }
 
-    /// Adds `instance`, which has entered `state`, to the secondary indices by which that state's events find it when
-    /// they supply only some of its keys.
+    /// Adds the monitored object `instance`, which has entered `state`, to the secondary indices that the events of
+    /// that state search. That is how an event which names only a table finds all its `(table, iterator)` pairs.
     pub fn enter(&self, table: Table, shard: Value, instance: Value, state: usize) {
         let e = table.e;
         for (slot, &class) in table.layout.linked[state].iter().enumerate() {
@@ -99,11 +101,12 @@ impl Joins {
         }
     }
 
-    /// The instances that an event may affect, given the index `class` of its trigger and key set, and its key values
-    /// at `binding`. Returns a first instance, or zero, and a linked list of the others.
+    /// Finds the instances that an event may affect, such as all `(table, iterator)` pairs when it names only a table.
+    /// `class` is the event's index in `layout.classes`, and `binding` points to its key values. Returns a first
+    /// instance, or zero, and a linked list of the others.
     ///
-    /// An instance that lacks some of the event's keys is copied rather than updated. Those come first, so that the
-    /// lookups made for a copy never see a state that this same event has changed.
+    /// An instance that lacks some of the event's keys will be cloned rather than updated. Those come first, so that a
+    /// clone never sees a state that this same event has changed.
     pub fn candidates(
         &self,
         table: Table,
@@ -138,20 +141,22 @@ impl Joins {
         list_members(moved, true);
         e.set(copied, moved);
         list_members(copied, false);
-        // The template, which stands for objects not seen yet, is shared by all shards. It cannot be linked into a
-        // list, so it is returned separately.
+        // `core` may be the template, the constant initial state of objects not seen yet. All shards of the hash table
+        // share it, so it cannot be linked into the work list, and is returned separately.
         (e.select(core_moves, 0, core), e.word(copied))
     }
 }
 
-/// Encodes which secondary index to search: the one for the event class numbered `class`, keyed by the subset of keys
-/// in the bit mask `domain`. The result has the format of [`entry::IDENTITY`].
+/// Encodes which secondary index of monitored objects to search, in the format of [`entry::IDENTITY`]. `class` numbers
+/// the kind of event that the index serves, and `domain` is a bit mask of the key's parts that it is indexed by, such
+/// as only the `table` of `(table, iterator)`.
 fn selector(class: usize, domain: Domain) -> u64 {
     (class as u64 + 1) << entry::CLASS | u64::from(domain)
 }
 
-/// Builds a hash table key from the key values at the address `binding`. It keeps those in the bit mask in the low byte
-/// of `selector`, and adds the event class from its top byte, which is zero when an instance is wanted.
+/// Builds a hash table key from part of the composite key at the address `binding`. The low byte of `selector` is a bit
+/// mask of the parts to keep. Its top byte says which secondary index the key is for, or is zero to look up a monitored
+/// object itself.
 fn select(table: Table, binding: Value, selector: Value) -> Binding {
     let e = table.e;
     let mut part = table.project(&table.binding_at(binding), e.and(selector, Domain::MAX));
@@ -159,8 +164,8 @@ fn select(table: Table, binding: Value, selector: Value) -> Binding {
     part
 }
 
-/// Emits a loop over the instances in the intrusive list that starts at the index entry `node`. Where a link lies in
-/// its instance depends on that instance's state, so each link holds its own offset.
+/// Emits a loop over the monitored objects that share part of a key, which are in an intrusive list headed by `node`. A
+/// list link's offset in its object varies with the object's state, so each link stores that offset.
 fn each_member(e: &Emit, node: Value, body: impl FnOnce(Value)) {
     e.walk(e.load(node, instance::FIRST), WORD, |link| {
         body(e.sub(link, e.shr(e.load(link, WORD.nth(1)), OFFSET_SHIFT)))
@@ -180,8 +185,7 @@ fn emit_link(table: Table, find: u64, shard: Value, instance: Value, selector: V
     let link = e.add(instance, offset);
     e.store(link, WORD.nth(1), 0);
     let held = e.load(instance, entry::DOMAIN);
-    // If the event supplies every key that the instance has, a direct hash lookup finds the instance, so it needs no
-    // secondary index.
+    // An event that names the object's whole key finds it by a direct hash lookup, so no secondary index is needed.
     e.when(e.eq(e.and(held, selector), held), || e.leave(0));
     let selector = e.and(selector, e.or(held, !u64::from(Domain::MAX)));
     let node = e.variable(e.call(find, &[shard, instance, selector]));
@@ -230,8 +234,9 @@ fn emit_core(table: Table, find: u64, template: u64, shard: Value, binding: Valu
         let part = e.call(find, &[shard, binding, e.word(domain)]);
         e.jump_unless(part, next);
         e.jump_if(e.eq(e.load(part, instance::STATE), instance::SILENT), next);
-        // The candidate whose array of creation times (its lineage) is lexicographically least wins. The only tie is
-        // between the template and the stored instance with no keys, and the stored one wins.
+        // Several stored instances may have part of the wanted key. Each has a lineage, the times at which it and its
+        // ancestors were cloned, and the lexicographically least wins. The only tie is between the initial-state
+        // template and a stored instance with no keys, and the stored one wins.
         for field in (0..layout.lineage_length()).map(|place| layout.lineage().nth(place)) {
             let its = e.load(part, field);
             let least = e.load(best, field);

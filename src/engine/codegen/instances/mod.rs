@@ -16,8 +16,8 @@ use crate::engine::layout::kinds::{Kinds, StoredKinds};
 use crate::engine::layout::table::{CACHE_LINE, entry, instance, shard};
 use crate::engine::layout::value::tag;
 
-/// When a new instance is initialised from another, a copy of up to this many words is unrolled. A longer one is a
-/// loop.
+/// A monitored object's state is initialised by copying a template or another object. A copy of up to this many words
+/// is unrolled, and a longer one is a loop.
 const UNROLLED_WORDS: usize = 16;
 
 /// The key that identifies a monitored object, in generated code: values for some or all of the names in the property's
@@ -72,8 +72,8 @@ impl Table<'_> {
         Binding { key_formats: self.e.load(address, instance::KEY_FORMATS), ..self.comparable_at(address) }
     }
 
-    /// Like `binding_at`, loads the key of the entry at `address`, but without its display formats, which a comparison
-    /// does not need. Cranelift would not drop the unused load.
+    /// Loads the key of the hash table entry at `address`, for a comparison. Unlike `binding_at`, it skips the flags
+    /// that say how a report prints the key, since Cranelift would not drop that unused load.
     pub fn comparable_at(&self, address: Value) -> Binding {
         let e = self.e;
         let keys = (0..self.layout.keys).map(|key| e.load(address, entry::KEYS.nth(key))).collect();
@@ -129,7 +129,8 @@ impl Table<'_> {
         }
     }
 
-    /// A word to hash for each key of `binding`: the key itself, or for a string the hash of its bytes.
+    /// One word to hash for each part of the composite key `binding`: the value itself, or for a string the hash of its
+    /// bytes.
     pub fn digests(&self, binding: &Binding) -> Vec<Value> {
         let e = self.e;
         let digest = |(key, &word): (usize, &Value)| {
@@ -229,8 +230,8 @@ impl Table<'_> {
         self.each_text_variable(holder, |_, text| self.library.texts.free(self.e, shard, text));
     }
 
-    /// Preserves the strings now in the variables of the instance `holder`, so that a report can show them after
-    /// assignments have replaced them. Their pointers are saved on the stack, and the instance gets copies. Pass the
+    /// Keeps the present strings in a monitored object's variables alive, so that a report can show them after
+    /// assignments have replaced them. The originals move to the stack, and the object `holder` gets copies. Pass the
     /// result to [`Table::free_texts`].
     pub fn set_texts_aside(&self, shard: Value, holder: Value) -> Value {
         let e = self.e;
@@ -267,8 +268,8 @@ impl Table<'_> {
         } else {
             copy_words(layout.variable(0), e.word(words));
         }
-        // Only if events supply different subsets of the keys (`joins`) can `source` be a real instance, with past
-        // transitions to copy. Otherwise it is the blank template.
+        // Past transitions need copying only if `source` can be a live object, as when the state for `(table,
+        // iterator)` is cloned from that for `(table)`. Without such `joins`, `source` is always the blank template.
         if layout.joins {
             let entries = e.min(e.load(source, instance::CURSOR), layout.history_depth);
             copy_words(layout.history(), e.mul(entries, layout.history_entry / 8));
@@ -281,8 +282,9 @@ impl Table<'_> {
         new
     }
 
-    /// Stamps the instance `new` with its creation time: increments the shard's logical clock, and appends the value to
-    /// the creation times that `new` inherited from the instance it was cloned from.
+    /// Appends the next tick of the shard's logical clock to the lineage of the instance `new`: the times at which it
+    /// and its ancestors were cloned. A lookup compares lineages to choose among instances that each have part of a
+    /// key.
     fn extend_lineage(&self, shard: Value, new: Value) {
         let e = self.e;
         let done = e.block();

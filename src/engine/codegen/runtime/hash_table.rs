@@ -4,7 +4,8 @@ use crate::engine::codegen::emit::{Emit, Operand, Value};
 use crate::engine::layout::field::WORD;
 use crate::engine::layout::table::{HASH_MULTIPLIER, NEIGHBOURS, SHARD_BITS, Shards, entry, shard};
 
-/// The number of bytes that a shard takes from the arena at a time.
+/// Each shard of a hash table has its own bump allocator, which is refilled from the common arena this many bytes at a
+/// time.
 const SHARD_CHUNK: u64 = 16 << 10;
 const FIRST_BUCKET_BITS: u64 = 8;
 /// A table with fewer buckets than this stays at most a quarter full, because each step along a chain is a mispredicted
@@ -36,7 +37,8 @@ pub fn bucket_index(e: &Emit, bucket_hash: Value, shift: Value) -> Value {
     e.xor(e.shr(bucket_hash, shift), e.and(bucket_hash, NEIGHBOURS))
 }
 
-/// Whether the table of `shard` has fewer than [`SPARSE_BUCKETS`] buckets, and so may spend memory to gain speed.
+/// Whether this `shard` of a hash table has fewer than [`SPARSE_BUCKETS`] buckets. It then has few entries, so padding
+/// them to whole cache lines wastes little memory.
 pub fn is_small(e: &Emit, shard: Value) -> Value {
     e.above(e.load(shard, shard::SHIFT), 32 - SPARSE_BUCKETS.ilog2())
 }
@@ -91,8 +93,8 @@ pub(super) fn block_list(e: &Emit, shard: Value, exponent: Value) -> Value {
     e.add(e.add(shard, shard::FREE_BLOCKS.offset), e.shl(exponent, 3))
 }
 
-/// Emits the function that allocates `size` bytes from the shard's current chunk. It calls the function `take` for a
-/// new chunk, or for a large block, from the arena.
+/// Emits the bump allocator of a hash table's `shard`, which returns `size` bytes. `take` is the address of the
+/// function that gets memory from the common arena, for a refill or for a large block.
 pub(super) fn emit_bump_allocate(e: &Emit, take: u64, shard: Value, size: Value) -> Value {
     e.rarely(e.above(size, SHARD_CHUNK / 4), || e.leave(e.call(take, &[size])));
     e.rarely(e.below(e.sub(e.load(shard, shard::CHUNK_END), e.load(shard, shard::CHUNK_NEXT)), size), || {
@@ -106,8 +108,8 @@ pub(super) fn emit_bump_allocate(e: &Emit, take: u64, shard: Value, size: Value)
     memory
 }
 
-/// Emits the function that moves a shard's entries to a larger array of buckets, which it gets from the function
-/// `take`.
+/// Emits the function that rehashes a hash table's `shard` into a larger array of buckets. `take` is the address of the
+/// function that allocates the array.
 pub(super) fn emit_grow(e: &Emit, take: u64, shard: Value) -> Value {
     let old_buckets = e.load(shard, shard::BUCKETS);
     let old_shift = e.load(shard, shard::SHIFT);

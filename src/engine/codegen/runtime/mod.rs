@@ -38,7 +38,8 @@ pub struct Runtime {
     upcall_stub: u64,
     /// The function `(lock, may_give_up) -> taken`, which takes a contended lock, with exponential backoff.
     wait: u64,
-    /// A function like `wait`, which returns when it has seen the lock free, and does not take it.
+    /// The generated function that waits, with exponential backoff, until it has seen a lock free. Unlike `wait`, it
+    /// does not take the lock.
     wait_until_free: u64,
     /// The function `(shard, size) -> memory`, which bump-allocates from the shard's current chunk when a free list is
     /// empty.
@@ -48,8 +49,8 @@ pub struct Runtime {
     /// The function `(word)`, which appends to the ring buffer that carries `print` output to the tracer. Its caller
     /// holds that buffer's lock.
     pub log: u64,
-    /// The function `(upcall, key) -> answer`, which looks `key` up in the cache `shared::ANSWERS`, and calls the
-    /// tracer only on a miss.
+    /// The generated function `(upcall, key) -> answer`, which asks the tracer for something such as a thread's id. It
+    /// first looks in `shared::ANSWERS`, where the tracer caches its answers, and calls the tracer only on a miss.
     cached_upcall: u64,
     /// The ring buffer that carries events to the tracer for the file of `--record`. `None` unless a recording is made.
     pub record_ring: Option<RecordRing>,
@@ -107,7 +108,8 @@ impl Runtime {
         e.call(self.upcall_stub, &[upcall, first, second, e.frame()])
     }
 
-    /// The tracer's answer to `upcall` about `key`. The upcall is made only if the tracer has not cached that answer.
+    /// Emits a request to the tracer about `key`, such as for the id of the thread with that thread pointer. The code
+    /// first looks in a shared cache of earlier answers, and calls the tracer only on a miss.
     pub fn cached_upcall(&self, e: &Emit, upcall: Upcall, key: Value) -> Value {
         e.call(self.cached_upcall, &[e.word(upcall as u64), key])
     }
@@ -131,8 +133,8 @@ impl Runtime {
         e.load_fresh(e.frame(), Field::word(frame::FAULT))
     }
 
-    /// Locks the shard that `key` belongs to. If the tracer dies during the wait, the step returns, since the tracer
-    /// may have held the lock.
+    /// Emits code that locks the hash table shard that `key` belongs to. If the tracer dies during the wait, the whole
+    /// generated function returns, since the tracer may have held the lock.
     pub fn lock(&self, e: &Emit, shards: Shards, key: Value) -> Shard {
         let index = shard_index(e, shards, key);
         // Holding the address in a variable keeps Cranelift from computing it again at every use.
@@ -226,7 +228,8 @@ impl Runtime {
         e.word(1)
     }
 
-    /// Emits the function that takes `size` bytes from the arena, which the tracer refills when it runs short.
+    /// Emits the function that bump-allocates `size` bytes from the arena, the memory that the tracer has mapped for
+    /// generated code. If too little is left, it asks the tracer to map more.
     fn emit_take_from_arena(&self, e: &Emit, size: Value) -> Value {
         self.exclusively(e, shared::ARENA_LOCK, || {
             let falls_short = || {

@@ -22,18 +22,20 @@ const RING_WORDS: usize = 1 << 17;
 /// one in each address space. [`ring_item`] has the format of its contents.
 #[derive(Clone, Copy, Debug)]
 pub struct RecordRing {
-    /// The lock that a handler holds while it writes an event to the ring buffer. It is allocated as a hash table of
-    /// one shard, of which only the lock is used.
+    /// The lock that a probe's handler holds while it writes an event to the ring buffer of `--record`. The locking
+    /// code works on the shards of hash tables, so this is a one-shard table of which only the lock is used.
     pub lock: Shards,
     pub ring: Ring,
-    /// The address of the function `(first, second)`, which appends two words.
+    /// The address of the generated function `(first, second)`, which appends two words to the ring buffer of
+    /// `--record`.
     put: u64,
-    /// The address of the function `(text)`, which appends the bytes of a string.
+    /// The address of the generated function `(text)`, which appends a string's bytes to the ring buffer of `--record`.
     put_text: u64,
 }
 
 impl RecordRing {
-    /// Reserves the ring, and installs the functions that write to it.
+    /// Allocates the ring buffer that carries events to the tracer for `--record`, and compiles the functions that
+    /// write to it.
     pub fn install(image: &mut Image, machine: &dyn Machine, mut runtime: Runtime) -> Result<RecordRing> {
         let start = image.reserve_shared(128 + 8 * RING_WORDS as u64)? as i32;
         let [written, read, first] = [0, 64, 128].map(|offset| Field::word(start + offset));

@@ -84,7 +84,8 @@ impl Texts {
         e.when(text_length(e, text), || free_block(e, shard, text_address(e, text), text_length(e, text)));
     }
 
-    /// Writes the bytes of `text` to the log, padded to whole words.
+    /// Emits a call that appends the bytes of the string `text`, padded to whole words, to the ring buffer that carries
+    /// `print` output to the tracer.
     pub fn log(&self, e: &Emit, text: Value) {
         e.call(self.log, &[text]);
     }

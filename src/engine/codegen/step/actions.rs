@@ -19,7 +19,8 @@ use crate::engine::layout::value::tag;
 /// object.
 pub struct Actions<'a> {
     pub step: &'a StepContext<'a>,
-    /// Generates the actions' expressions, reading the property's variables from `instance`.
+    /// The code generator for the expressions in a transition's actions. It reads the property's variables from
+    /// `instance`, the monitored object's state.
     pub evaluator: Evaluator<'a>,
     pub instance: Value,
     /// The locked shard of the hash table, whose allocator makes copies of strings. `None` on the lock-free fast path,
@@ -27,8 +28,8 @@ pub struct Actions<'a> {
     pub shard: Option<Value>,
     /// The error exit, to which generated code jumps if an action's expression fails, as on an unreadable address.
     pub escape: Escape,
-    /// A hook that is called before the code for each expression of an action. The locked slow path uses it to record
-    /// which expression a report should blame if evaluation fails.
+    /// A hook that is called before each expression of an action is emitted, such as the right side of an assignment.
+    /// It lets the caller record which expression a report should blame if evaluation fails.
     pub before_statement: &'a dyn Fn(&Statement),
 }
 

@@ -18,8 +18,8 @@ impl Counting<'_> {
     /// Adds `events` to the property's count of events that have caused a transition.
     pub fn add_events(&self, events: Value) {
         let step = self.step;
-        // If all events supply the same keys (no `joins`), each takes at most one edge. When edges have hit counters,
-        // their sum then gives the number of events, and this increment can be saved.
+        // Unless one event can move several objects (`joins`), it takes at most one edge of the state machine. If the
+        // edges have hit counters, their sum is then the number of events, and this increment can be skipped.
         if step.table.layout.joins || step.arrows.is_empty() {
             step.table.e.increase(self.counters, counters::EVENTS, events);
         }

@@ -52,8 +52,9 @@ impl StepContext<'_> {
             && fast_branches().any(|(state, branch)| !mostly_creates || state == branch.target)
     }
 
-    /// Whether `branch` of a transition can run without a lock: it must neither end the instance nor violate the
-    /// property, and its actions may only assign variables that never hold strings.
+    /// Whether `branch`, which is what a transition does for one outcome of its guard, can run without a lock. It must
+    /// neither end the monitored object nor violate the property, and its actions may only assign variables that never
+    /// hold strings.
     fn is_fast(&self, branch: &BoundBranch) -> bool {
         let has_texts = |variable: &usize| self.table.stored_kinds.variables[*variable].has(Kinds::TEXT);
         self.table.layout.stored[branch.target]
@@ -63,7 +64,8 @@ impl StepContext<'_> {
     /// Emits the function that handles an event's common case without a lock: a transition of an object that already
     /// has an instance. In any other case it calls the function at `slow_path`.
     pub fn emit_fast_path(&self, slow_path: u64) -> Value {
-        // There is no `Runtime::begin` here, because the trampoline has already seen that the tracer is alive.
+        // The usual check that the tracer is still alive (`Runtime::begin`) is left out, because the probe's trampoline
+        // has just made it.
         let e = self.table.e;
         let inputs = self.inputs();
         let unlocked = e.cold_block();
@@ -115,8 +117,8 @@ impl StepContext<'_> {
         let shift = e.load_acquire(shard, shard::SHIFT);
         let buckets = e.load_acquire(shard, shard::BUCKETS);
         let hash = self.table.hash_of(&digests);
-        // Only properties with short-lived objects use the locality-preserving hash, whose low bits must be XORed into
-        // the bucket index. For the others a shift is enough.
+        // A property whose objects are short-lived, like heap blocks, uses a hash that gives nearby addresses nearby
+        // buckets. Its low bits must be XORed into the bucket index. For the ordinary hash a shift is enough.
         let index = if self.table.layout.is_short_lived { bucket_index(e, hash, shift) } else { e.shr(hash, shift) };
         let cursor = e.variable(e.load_acquire(e.add(buckets, e.shl(index, 3)), WORD));
         e.jump_if(e.ne(e.load_acquire_fresh(shard, shard::BUCKETS), buckets), otherwise);
@@ -124,8 +126,8 @@ impl StepContext<'_> {
             let candidate = e.word(cursor);
             let different = e.cold_block();
             e.jump_unless(candidate, otherwise);
-            // The owning thread is loaded before the keys. Otherwise the keys could be those of an instance that has
-            // since been freed, and the owner that of a new one in the same memory.
+            // This lookup takes no lock, so the entry may be freed and reused meanwhile. Its owning thread is loaded
+            // before its keys, or the keys could be the old object's and the owner the new one's.
             let owner = e.load_acquire(candidate, instance::OWNER);
             self.table.require_equal(binding, &self.table.comparable_at(candidate), different);
             e.rarely(e.ne(owner, mark), || e.jump_if(mark, otherwise));
@@ -189,7 +191,8 @@ impl FastPath<'_> {
     fn perform_all_or_nothing(&self, actions: &[BoundAction]) {
         let table = self.step.table;
         let e = self.step.table.e;
-        // A final assignment never has to be undone, since nothing can fail after it.
+        // If an action fails to evaluate, the earlier assignments are rolled back. An assignment that comes last never
+        // needs that, since nothing can fail after it.
         let undone = match actions {
             [earlier @ .., BoundAction::Assign(..)] => earlier,
             all => all,
@@ -218,7 +221,8 @@ impl FastPath<'_> {
     }
 }
 
-/// The indices of the variables that `actions` may assign. `None` if `actions` may do something that cannot be undone.
+/// The indices of the property's variables that `actions` may assign, which must be saved for a rollback. `None` if an
+/// action cannot be rolled back, such as a `print`.
 fn assigned(actions: &[BoundAction]) -> Option<Vec<usize>> {
     let mut variables = Vec::new();
     for action in actions {

@@ -27,8 +27,8 @@ pub fn record_move(
     let position = |cursor| e.and(cursor, !instance::WRAPPED);
     let cursor = e.load(instance, instance::CURSOR);
     let cursor = e.select(e.eq(position(cursor), layout.history_depth), instance::WRAPPED, cursor);
-    // The layout's offsets are those of the first history entry, from the start of the instance. Adding whole entries
-    // to the instance's address makes them refer to the entry at the cursor.
+    // `entry` is the object's address plus the size of the log entries before the write position. Adding a field offset
+    // of the first log entry to it then gives that field in the entry to write.
     let entry = e.add(instance, e.mul(position(cursor), layout.history_entry));
     e.store(instance, instance::CURSOR, e.add(cursor, 1));
 

@@ -11,9 +11,9 @@ use crate::engine::layout::upcall::Upcall;
 use crate::lang::ir::BinaryOp;
 
 impl StepContext<'_> {
-    /// Handles an event whose key cannot be evaluated, so that no object can be looked up. That is reported as a
-    /// violation, unless the guards of the transitions in `group` are false whatever the key is, which shows that the
-    /// property does not care about this occurrence.
+    /// Handles an event whose object cannot be identified, as when its key is read through a bad pointer. That is
+    /// reported as a violation, unless the guards of all transitions in `group` are false whatever the key is, so that
+    /// the event would have been ignored anyway.
     pub(super) fn check_undefined_key(&self, group: &Group, inputs: &[Attempt]) {
         let e = self.table.e;
         let is_needed = e.block();
@@ -65,8 +65,9 @@ impl StepContext<'_> {
     }
 }
 
-/// Tests a guard when no instance is at hand, in Kleene's three-valued logic: variables and subexpressions that fail
-/// are unknown. Falls through if `expr` is certainly `wanted`, and else jumps to `otherwise`.
+/// Tests a guard although the monitored object is unknown, in Kleene's three-valued logic: the object's variables, and
+/// subexpressions that fail to evaluate, count as unknown. Falls through if `expr` is certainly `wanted`, and else
+/// jumps to `otherwise`.
 fn require_known(evaluator: Evaluator, expr: &Expr, wanted: bool, otherwise: Block) {
     let e = evaluator.e;
     match (expr, wanted) {

@@ -69,8 +69,9 @@ pub struct Group {
 /// trying it.
 pub struct Offer<'a> {
     pub transition: &'a BoundTransition,
-    /// Set if the transition takes its key from other inputs of the event than the key being looked up. It is then
-    /// tried only if this value is nonzero, which means that the two keys are equal at run time.
+    /// Two transitions on a call `f(a, b)` may identify the monitored object by `a` and by `b`. When `a` is looked up,
+    /// the one for `b` has this condition, which is nonzero at run time if `a` equals `b`. With `None`, the transition
+    /// is always tried.
     pub condition: Option<Value>,
 }
 
@@ -86,12 +87,12 @@ impl<'a> StepContext<'a> {
         Evaluator { variables: Some(variables), ..self.evaluator(inputs) }
     }
 
-    /// Emits the choice between the success and failure branches of the transition in `offer`, for both the lock-free
-    /// and the locked path.
+    /// Emits the `if`/`else` on the guard of the transition in `offer`. The lock-free and the locked event handler
+    /// share this.
     ///
-    /// `test_guard` emits the guard, and jumps to the block that it is given if the guard is false. `take` emits a
-    /// branch, is told whether the guard held, and must end in a jump. If the guard's outcome has no branch, control
-    /// falls through to the next transition.
+    /// `test_guard` emits the guard, and jumps to the block that it is given if the guard is false. `take` emits the
+    /// actions and the change of state for one outcome, is told which, and must end in a jump. If the transition does
+    /// nothing for an outcome, control falls through to the next transition.
     fn choose_branch(
         &self,
         offer: &Offer,
@@ -133,9 +134,9 @@ impl<'a> StepContext<'a> {
         self.table.e.load_acquire_fresh(self.table.library.runtime.shared + self.storage.unarmed, WORD.nth(state))
     }
 
-    /// The byte in an instance that suppresses repeated reports of the assertion in `transition`. It is set at a
-    /// report, and cleared when the guard holds again. `None` if the transition's failure is not of the report-once
-    /// (latched) sort.
+    /// The flag in a monitored object's state that keeps a broken assertion, the guard of `transition`, from being
+    /// reported at every event. It is set at a report, and cleared when the assertion holds again. `None` if this
+    /// transition's reports are not suppressed in that way.
     pub fn latch(&self, transition: &BoundTransition) -> Option<Field> {
         let trap = transition.failure.as_ref()?.target;
         self.property.states[trap].is_latched.then(|| self.table.layout.latch(trap))
@@ -159,8 +160,9 @@ impl<'a> StepContext<'a> {
         inputs
     }
 
-    /// The word that chooses the hash table's shard. `digests` has one word for each key, and only the keys that all of
-    /// the property's events supply are summed, so events that can affect the same object take the same lock.
+    /// The word that chooses which shard of the hash table to lock. `digests` has a word for each part of the object's
+    /// key, and only the parts that every event of the property names are summed. An event on `(table)` and one on
+    /// `(table, iterator)` thus take the same lock.
     pub fn shard_key(&self, digests: &[Value]) -> Value {
         let Table { e, layout, .. } = self.table;
         let common = digests.iter().enumerate().filter(|(key, _)| layout.common >> key & 1 == 1);

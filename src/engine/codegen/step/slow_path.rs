@@ -53,9 +53,9 @@ impl StepContext<'_> {
                 self.check_undefined_key(group, &inputs);
                 e.jump(done);
             });
-            // Two groups of transitions take their keys from different inputs, but the values may be equal at run time,
-            // as in `f(p, p)`. The first such group then handles the transitions of all of them, so that the object
-            // sees the event only once.
+            // Transitions on a call `f(a, b)` may identify the monitored object by `a` or by `b`, and are grouped
+            // accordingly. In `f(p, p)` both groups mean the same object, so the first group runs the transitions of
+            // both, and the object sees the event only once.
             let same_domain =
                 |range: std::ops::Range<usize>| groups[range].iter().filter(|other| other.domain == group.domain);
             for earlier in same_domain(0..position) {
@@ -79,8 +79,9 @@ impl StepContext<'_> {
         e.word(counted)
     }
 
-    /// A run-time test of whether two groups of transitions refer to the same object: one if the key of `other` could
-    /// be evaluated and equals that of `group`, and else zero.
+    /// Emits a test of whether two sets of transitions refer to the same monitored object, as in `f(p, p)` when each
+    /// takes it from another argument. The result is one if the key of `other` could be evaluated and equals that of
+    /// `group`, and else zero.
     fn same_binding(&self, group: &Group, other: &Group) -> Value {
         let e = self.table.e;
         let same = e.variable(0);
@@ -124,9 +125,9 @@ impl StepContext<'_> {
         advance.emit(e.word(source), found, &|| self.table.spill(&group.binding, slot));
     }
 
-    /// Applies an event of a property whose events supply different subsets of the keys, so that it may affect many
-    /// instances. One that has all the event's keys is updated in place. Any other is cloned with the two keys merged,
-    /// if it is the instance whose state stands for the merged key (its core).
+    /// Applies an event that may affect many instances, because the property's events name different parts of a key
+    /// such as `(table, iterator)`. An instance that has all the parts which the event names is updated in place. Any
+    /// other is cloned under the merged key, provided that it held that key's state so far.
     fn deliver_to_many(&self, group: &Group, shard: Shard, joins: Joins, advance: &Advance) {
         let e = self.table.e;
         let table = self.table;

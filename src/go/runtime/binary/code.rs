@@ -54,11 +54,12 @@ impl<'a> Code<'a> {
         Ok(())
     }
 
-    /// The offset from the stack pointer at which `function` keeps its first argument, a pointer, while it makes calls.
+    /// The offset from the stack pointer at which the Go function `function` keeps its first argument, a pointer, while
+    /// it makes calls.
     ///
-    /// That is the argument's spill slot above the return address or, in unoptimised code, a local variable that the
-    /// function first stores it in. The compiler's pointer maps tell which, so this also checks that they are read
-    /// correctly.
+    /// That is the argument's spill slot above the return address or, in unoptimised code, a local variable. The one
+    /// that the garbage collector's stack maps list as live is chosen, so success also shows that those maps are
+    /// decoded correctly.
     pub fn first_argument(&self, function: &str) -> Option<u64> {
         let instructions = self.instructions(function);
         let mut opening = instructions.iter().take_while(|it| !it.is_direct_call());

@@ -47,9 +47,9 @@ pub struct Binary {
     pub(in crate::go::runtime) processors: Address,
     pub(in crate::go::runtime) specials: Specials,
     pub(in crate::go::runtime) statuses: Statuses,
-    /// Where to read what a blocked goroutine waits on. These are the offsets from the stack pointer at which the
-    /// runtime function [`SEMAPHORE_WAIT`] keeps the address of its semaphore, and [`CONDITION_WAIT`] that of a
-    /// `sync.Cond`'s list of waiters.
+    /// Where to find, on a blocked goroutine's stack, the `sync` object that it waits on. `semaphore_slot` is the
+    /// offset from the stack pointer at which `runtime.semacquire1` keeps the address of its semaphore.
+    /// `condition_slot` is the same for the list of waiters of a `sync.Cond`, in [`CONDITION_WAIT`].
     pub(in crate::go::runtime) semaphore_slot: u64,
     pub(in crate::go::runtime) condition_slot: Option<u64>,
     pub(in crate::go::runtime) main: Option<Address>,

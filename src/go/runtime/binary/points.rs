@@ -23,15 +23,17 @@ impl Alarm {
     pub const ALL: [Alarm; 4] = [Alarm::SendOnClosed, Alarm::CloseOfClosed, Alarm::Exit, Alarm::Deadlock];
 }
 
-/// What a probe in the runtime observes. Unless a variant says otherwise, the return address is at the top of the
-/// stack, and the channel is the first argument or the result.
+/// The event that a probe in Go's runtime observes, such as a send on a channel. Unless a variant says otherwise, when
+/// the probe fires the return address is at the top of the stack, and the channel is the probed function's first
+/// argument or its result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ProbePurpose {
-    /// The program is about to panic or end. For a panic of a channel operation, the number is the offset from the
-    /// stack pointer at which the channel's address is, if that is known.
+    /// The Go program is about to panic or end. If a channel operation causes the panic, the `u64` is the offset from
+    /// the stack pointer at which the channel's address is stored, where that is known.
     Alarm(Alarm, Option<u64>),
     Made,
-    /// A goroutine has been made. It is the result, and its parent is the thread's current goroutine.
+    /// Go's runtime has made a new goroutine. The probed function returns it, and its parent is the thread's current
+    /// goroutine.
     Spawned,
     Send,
     Receive,
@@ -41,9 +43,11 @@ pub enum ProbePurpose {
     /// A `select` with one case and a `default` returns. The low byte of its result says whether the case was chosen.
     Polled,
     End,
-    /// A sender hands its message to the waiting receiver, which is the second argument. The channel is locked.
+    /// A goroutine that sends on a channel hands its message straight to a blocked receiver. The probed runtime
+    /// function has that receiver as its second argument, and holds the channel's lock.
     SendToWaiter,
-    /// A receiver takes the message of the waiting sender, which is the second argument. The channel is locked.
+    /// A goroutine that receives from a channel takes the message of a blocked sender. The probed runtime function has
+    /// that sender as its second argument, and holds the channel's lock.
     ReceiveFromWaiter,
     /// A message has been copied into a channel's buffer. The channel is locked, and is in the register with this DWARF
     /// number.

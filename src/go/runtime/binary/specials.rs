@@ -8,8 +8,9 @@ use super::layout::Layout;
 use crate::base::address::FileAddress;
 use crate::target::arch;
 
-/// A bound in bytes on how far into the Go runtime's global queue of cleanups (`runtime.AddCleanup`) the head of its
-/// list of blocks may lie. It serves to recognise that head among other globals.
+/// Go's runtime queues the functions of `runtime.AddCleanup` in a global struct, and its head pointer lies within this
+/// many bytes of the start. Only the struct's start can be read from the machine code, so any global that the collector
+/// scans in that range may be the head.
 const CLEANUP_QUEUE_SIZE: u64 = 256;
 
 /// Where a Go binary's runtime queues the finalizers and cleanups (`runtime.AddCleanup`) that are due to run, and how
@@ -23,8 +24,8 @@ pub struct Specials {
 
 /// A linked list of blocks that hold the finalizers, or the cleanups, that are due to run.
 pub struct Queue {
-    /// The addresses of the global variables that may be the head of the list. The machine code does not show which of
-    /// them it is, but one points to the newest block.
+    /// The addresses of the Go runtime's global variables that may be the head pointer of this linked list of pending
+    /// finalizers or cleanups. One of them points to the newest block, but the machine code does not show which.
     pub heads: Vec<FileAddress>,
     /// The byte offset, within each block of the list, of the pointer to the next older block.
     pub link: u64,

@@ -48,18 +48,20 @@ fn respell(name: &str, shorten: fn(&str) -> &str) -> String {
     pieces.collect()
 }
 
-/// The names by which a choreography's label, such as `main->worker:job`, may refer to the Go type of one observed
-/// message. All but `exact_names` are [`canonical`], and so have no package.
+/// The names under which the Go type of one observed channel message may appear in an edge label, as `job` does in
+/// `main->worker:job`. Except in `exact_names`, they are normalised by [`canonical`], and so have no package.
 struct Element {
     names: Vec<String>,
-    /// The names of the message's type with its package (see [`qualified`]). The list is empty unless the choreography
-    /// uses one of them, and so tells the type from those of the same name in other packages.
+    /// The package-qualified names of the message's Go type, such as `pkg.Job`, which tell it from a `Job` of another
+    /// package. The list is empty, and packages are ignored, unless the file of allowed messages uses one of these
+    /// names.
     exact_names: Vec<String>,
-    /// The aliases and type parameters in the source that may stand for the message's type. The binary does not record
-    /// them, so a label that uses any of them matches.
+    /// The type aliases and type parameters in the Go source that may stand for the type of a channel's message. The
+    /// binary does not record them, so an allowed message that is declared with any of these names is taken to match.
     possible_names: Vec<String>,
-    /// Whether the binary has no name for the message's type, so that it matches any type in the choreography. Generic
-    /// code of Go 1.19 knows only a placeholder, `go.shape.*`, and `reflect` makes types that are not in the file.
+    /// Whether the binary has no name for the Go type of a channel's message, which is then taken to match any expected
+    /// type. That happens in generic code of Go 1.19, which knows only a placeholder, `go.shape.*`, and for types that
+    /// `reflect` makes at run time.
     is_unnamed: bool,
 }
 
@@ -97,17 +99,19 @@ impl Rules<'_> {
         (Party(index as u16 + 1), states.map(|state| AutomatonState { automaton: index, state }).collect())
     }
 
-    /// An error message for each goroutine name in the choreography that no goroutine of this program can have, as
-    /// after a typo. Its messages would go unchecked, and the goroutines that wait for them would be blamed.
+    /// An error message for each goroutine name in the user's file of allowed messages that no goroutine of this
+    /// program can have, as after a typo. Messages under that name would go unchecked, and the goroutines that wait for
+    /// them would be blamed.
     pub fn missing(&self) -> Vec<String> {
         let missing =
             self.names().filter(|name| !self.functions.contains(*name) && !self.may_be_called_as_written(name));
         missing.map(|name| self.explain_missing(name)).collect()
     }
 
-    /// Whether the goroutine `name` in the choreography may be spelt as a `go` statement writes it, and so match no
-    /// function of the binary. Only the source knows that `go server.Serve()` starts `server.Serve`. Without the
-    /// source, the spawn of such a goroutine can still be checked, but none of its messages.
+    /// Whether to tolerate `name`, a goroutine in the user's file of allowed messages that matches no function of the
+    /// binary. It may be copied from a `go` statement, as `server.Serve` is from `go server.Serve()`, and only the Go
+    /// source could resolve that. Without the source its spawn can still be checked, so it is tolerated if it has no
+    /// messages of its own.
     fn may_be_called_as_written(&self, name: &str) -> bool {
         let has_moves = self.contract.participant(name).is_some_and(|it| it.projection.labels().next().is_some());
         self.source.is_none() && name.contains('.') && !has_moves
@@ -123,8 +127,9 @@ impl Rules<'_> {
         format!("the choreography names `{name}`, and the program has no such function{}", guess.unwrap_or_default())
     }
 
-    /// Decodes `subject`, the word that comes with a [`GoroutineEvent`] and packs two 32-bit addresses. Returns the
-    /// binary's name for the message's type, and the return address of the channel's `make`.
+    /// Decodes `subject`, a word that describes a message on a Go channel by two 32-bit addresses. Returns the name of
+    /// the message's type, from the low half, and the return address of the `make` that created the channel, from the
+    /// high half.
     fn unpack(&self, subject: u64) -> (Option<String>, Option<Address>) {
         let address = |half: u64| (half != 0).then(|| self.binary.bias.to_process(FileAddress::new(half)));
         let element = address(subject & u64::from(u32::MAX)).and_then(|element| self.binary.type_name(element));
@@ -158,8 +163,9 @@ impl Rules<'_> {
         let in_source = self.source.iter().flat_map(|source| &source.analysis.inexact_types);
         let inexact = self.contract.inexact_types.iter().chain(in_source).filter(|_| written.is_none());
         let mut exact_names: Vec<String> = compiled.iter().chain(written).map(|name| qualified(name)).collect();
-        // A generated choreography spells types as the source does, where one package may be imported under several
-        // names. Its package names can be compared only if the source's spelling of this type is known.
+        // A file of allowed messages that `monitor choreo` generated spells types as the Go source does, and an import
+        // can rename a package there. So `pkg.Job` is compared with its package only if the source's spelling of this
+        // type is known, or the file was written by hand.
         let is_spelling_known = written.is_some() || !self.contract.is_saved;
         if !is_spelling_known || !self.labelled_types().any(|name| exact_names.contains(&qualified(name))) {
             exact_names.clear();
@@ -172,9 +178,9 @@ impl Rules<'_> {
         }
     }
 
-    /// Whether the static analysis shows that every message of type `element` from the goroutines named `sender` goes
-    /// to a goroutine that the choreography names. Only then can a send into a buffer be rejected before its receiver
-    /// is known.
+    /// Whether static analysis shows that every message of type `element` from the goroutines named `sender` goes to a
+    /// goroutine that the user's file of allowed messages names. Messages to other goroutines are not checked, so only
+    /// then can a send into a channel's buffer be rejected before its receiver is known.
     fn has_named_receivers(&self, sender: &str, element: &Element) -> bool {
         let Some(Source { analysis, .. }) = self.source else { return false };
         let sent = || analysis.interactions.iter().filter(|it| analysis.roles[it.from].name == sender);
@@ -211,8 +217,9 @@ impl Rules<'_> {
             }
             GoroutineEvent::End => return Decision::Forbidden,
             GoroutineEvent::SpawnOf(_) if !self.contract.checks_spawns => return Decision::Ignored,
-            // The new goroutine's function is not in the choreography, which may still name it in another way: only the
-            // source knows that `go server.Serve()` starts `server.Serve`, and not `http.Server.Serve`.
+            // The file of allowed messages and spawns does not list the new goroutine's function under the binary's
+            // name, such as `http.Server.Serve`. It may still list it as the `go` statement writes it, `server.Serve`,
+            // so try to match the spawn, but report no violation if that fails.
             GoroutineEvent::SpawnOf(Party::UNNAMED) => (None, true),
             GoroutineEvent::Enqueue => (None, !self.has_named_receivers(&participant.name, &message)),
             GoroutineEvent::SendTo(party) | GoroutineEvent::ReceiveFrom(party) | GoroutineEvent::SpawnOf(party)

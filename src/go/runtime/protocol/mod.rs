@@ -25,8 +25,8 @@ type StateSet = Vec<AutomatonState>;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct AutomatonState {
-    /// Which automaton the state belongs to. It indexes the kinds of goroutine found in the source or, if the user gave
-    /// a choreography file, those that the file names.
+    /// The index of the automaton that `state` belongs to. Each kind of goroutine, such as `worker`, has its own. The
+    /// kinds are those found in the Go source or, if the user gave a file of allowed messages, those that it names.
     automaton: usize,
     state: usize,
 }
@@ -47,8 +47,9 @@ pub struct Party(pub u16);
 impl Party {
     /// A goroutine whose entry function the user's choreography, the automaton of allowed messages, does not mention.
     pub const UNNAMED: Party = Party(0);
-    /// A goroutine that matches any name in the choreography. It is the sender of a message from before the monitor
-    /// attached, or a goroutine that has already broken its automaton, or one whose entry function is not known.
+    /// A wildcard that matches any goroutine name when a message is checked. It stands for the sender of a message from
+    /// before the monitor attached, for a goroutine that has already been caught in a violation, and for one whose
+    /// entry function is not known.
     pub const UNKNOWN: Party = Party(u16::MAX);
 }
 
@@ -107,8 +108,9 @@ impl Protocol {
     pub fn new(binary: Rc<Binary>, source: Option<Source>, contract: Option<Rc<Contract>>) -> Protocol {
         let mut functions = BTreeSet::new();
         if contract.is_some() {
-            // A function that the source declares can start a goroutine only if the static analysis found that it does.
-            // Those are added by name below, so here all declared functions are left out.
+            // Collect the functions in which a goroutine can start, to catch wrong names in the user's file of allowed
+            // messages. For functions that the Go source declares, the static analysis knows which can, so they are
+            // left out here and added from its results below.
             let may_be_entry = |entry| source.as_ref().is_none_or(|source| !source.declares(&binary, entry));
             functions.extend(binary.participants(may_be_entry));
             functions.extend(source.iter().flat_map(|source| &source.analysis.roles).map(|role| role.name.clone()));
@@ -123,8 +125,8 @@ impl Protocol {
         number as u32
     }
 
-    /// Rebuilds a goroutine's checking state from `state_set`, the interned number of the set of automaton states in
-    /// which it may be.
+    /// Rebuilds what the monitor tracks for one goroutine, its name and its possible automaton states, from
+    /// `state_set`, the interned number of that set of states.
     pub fn state(&self, state_set: u32) -> ProtocolState {
         let first =
             self.set_of(ProtocolState { state_set, party: Party::UNNAMED }).first().filter(|_| self.contract.is_some());
@@ -169,9 +171,10 @@ impl Protocol {
         self.certain_role(spawn_pc, entry).or(candidates).unwrap_or_else(|| self.binary.participant(entry))
     }
 
-    /// Whether a goroutine's stack must be read to tell which name of the user's choreography it has. That is so if it
-    /// begins at `start_pc` in a wrapper around a dynamic call, and its `go` statement at `spawn_pc` does not settle
-    /// the callee.
+    /// Whether a goroutine's stack must be unwound to learn its entry function, by which the user's file of allowed
+    /// messages names it. That is so if `start_pc` is a compiler-made wrapper around a dynamic call, as for `go
+    /// service.Run()` on an interface, and static analysis of the `go` statement at `spawn_pc` does not settle the
+    /// callee.
     pub fn needs_stack(&self, spawn_pc: Address, start_pc: Address) -> bool {
         self.contract.is_some() && self.binary.hides_entry(start_pc) && self.certain_role(spawn_pc, start_pc).is_none()
     }

@@ -19,8 +19,8 @@ struct Span {
     range: Range<u64>,
     object_size: u64,
     has_pointers: bool,
-    /// Whether the span's `limit`, where the runtime says that its objects end, lies within half a page of the end
-    /// computed from its number of pages. That confirms the assumed page size.
+    /// A check of the assumed page size of Go's allocator. It is true if this run of heap pages ends, by that size,
+    /// less than half a page after `mspan.limit`, where the runtime says that its objects end.
     fills_pages: bool,
     /// The number of the first object in this span of heap pages. Objects are numbered consecutively across all spans,
     /// so that one bitmap can mark them.
@@ -47,9 +47,9 @@ pub struct Object {
 impl Heap {
     /// Finds the Go runtime's list of spans, the runs of pages that hold heap objects, and reads the heap from it.
     ///
-    /// No function names that list, so it is sought among the runtime's variables: a slice of spans that hold all the
-    /// `goroutines`. Other variables can pass for such a slice, as a pointer to a span does, since a span starts with
-    /// links to others. Those list only some spans, so the longest list is the true one.
+    /// The list's address cannot be read from any function's code, so global variables are searched for a slice of
+    /// spans that contain the structs of all `goroutines`. A false match, such as a pointer to one span whose first
+    /// words link to others, lists only some spans, so the longest match wins.
     pub fn find(snapshot: &Snapshot, goroutines: &[Goroutine]) -> Result<Heap> {
         let binary = snapshot.binary;
         let mut slices = Vec::new();
@@ -88,8 +88,8 @@ impl Heap {
             let start = words.word(span, layout.start)?;
             let object_size = words.word(span, layout.object_size)?;
             let length = words.word(span, layout.pages)?.saturating_mul(PAGE);
-            // Skip what cannot be a real span of the Go heap. A real one has no more objects than a page has bytes,
-            // because only a span of one object is large.
+            // Skip garbage that cannot be a real span, a run of pages in Go's heap. A real one never holds more than
+            // `PAGE` objects, because a very large span holds just one object.
             if object_size >= 8 && length / object_size <= PAGE {
                 spans.push(Span {
                     range: start..start.saturating_add(length - length % object_size),

@@ -19,8 +19,8 @@ use crate::base::address::Address;
 /// The most bytes that are scanned for pointers on a thread's system stack, where it runs Go's scheduler, a signal
 /// handler or C code. Large heap objects are also read in pieces of this size.
 const SYSTEM_STACK: u64 = 64 << 10;
-/// Finding out what a leaked goroutine can reach takes a walk of the heap, so it is done for only so many of them:
-/// among those with the same backtrace, and in all.
+/// To report which leaked goroutine could have woken another, the heap is walked from each, which is slow. These limit
+/// how many are examined: `HOLDERS_PER_PLACE` among those with the same backtrace, and `MOST_HOLDERS` in all.
 const HOLDERS_PER_PLACE: usize = 8;
 const MOST_HOLDERS: usize = 256;
 /// The most heap objects that are visited from one leaked goroutine, when finding out whether it holds what another
@@ -139,8 +139,9 @@ impl Snapshot<'_> {
         Ok(marker.into_leaks())
     }
 
-    /// The end of the system stack that `thread` is on. Goroutines' stacks may lie right behind it. Without this bound,
-    /// all their pointers would be taken for the thread's when its frames cannot be walked, as in the vDSO.
+    /// The upper end of the stack on which `thread` is running Go's scheduler or a signal handler, if it is. A stack
+    /// that cannot be unwound, as in the vDSO, is scanned word by word for pointers. Without this bound that scan could
+    /// run on into the stacks of goroutines.
     fn system_stack_end(&self, thread: &ThreadRoots) -> Option<u64> {
         let layout = &self.binary.layout;
         let words = &self.words;
@@ -165,8 +166,9 @@ impl Snapshot<'_> {
         let words = self.words.fetch(thread.sp..self.system_stack_end(thread).map_or(most, |end| end.min(most)));
         let mut stack = Stack::walk(self.binary, (thread.pc, thread.sp), false, words);
         if thread.registers.is_empty() {
-            // An idle thread sleeps where it parked its last goroutine. The stale words that this left in the innermost
-            // frames would be taken for pointers.
+            // Drop the innermost frames of an idle thread that have no map of live pointers, as in assembly code. They
+            // hold stale words from the last goroutine that the thread parked, which the search for leaked goroutines
+            // would take for pointers.
             let in_assembly = stack.frames.iter().take_while(|frame| frame.code.pointers.is_none()).count();
             stack.frames.drain(..in_assembly.min(stack.frames.len().saturating_sub(1)));
         }
@@ -284,9 +286,10 @@ impl Marker<'_> {
         }
     }
 
-    /// Marks the target of `pointer` as reachable, where code that can run holds that pointer directly, as on its
-    /// stack. If it points to a goroutine or to its entry in a wait queue, that code may be about to wake the
-    /// goroutine, and on a `sync.Cond` those queued behind it, so they count as woken.
+    /// In the search for leaked goroutines, marks what `pointer` points to as reachable, given that runnable code holds
+    /// it directly, as on its stack. If it points to a blocked goroutine or to that goroutine's wait-queue entry
+    /// (`sudog`), the code may be about to wake it, so it is no leak. On a `sync.Cond`, neither are the goroutines
+    /// queued behind it.
     fn mark_held(&mut self, pointer: u64, seen: &mut FxHashSet<u64>) {
         self.mark(pointer);
         if self.sleepers.contains_key(&pointer) {
@@ -391,8 +394,8 @@ impl Marker<'_> {
         for &(index, _) in &reaches {
             let awaited: Vec<_> = leaks[index].wait.objects.iter().filter_map(|&it| self.heap.object(it)).collect();
             let holds = |reach: &FxHashSet<usize>| awaited.iter().any(|object| reach.contains(&object.number));
-            // Another goroutine that is blocked in the same way on the same objects merely stands in the same queue. It
-            // is not reported as one that could have woken this one.
+            // The report of a leaked goroutine lists the others that could have woken it. Leave out those that are
+            // blocked in the same way on the same channels or lock, because they merely stand in the same queue.
             let is_alongside = |other: usize| leaks[other].wait == leaks[index].wait;
             let holders = reaches.iter().filter(|(other, reach)| !is_alongside(*other) && holds(reach));
             leaks[index].holders = holders.map(|(other, _)| *other).collect();

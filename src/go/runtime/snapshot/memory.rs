@@ -46,8 +46,8 @@ impl<'a> Words<'a> {
             let mut piece = &block[block.len().min(((address - start) / 8) as usize)..];
             let alone;
             if piece.is_empty() {
-                // The cached block could not be read this far, but a mapping may start in the middle of it, so read
-                // from `address` directly.
+                // The traced process's memory is cached in aligned blocks, and this block's read stopped short of
+                // `address`. A mapping may still start in the middle of the block, so read from `address` directly.
                 alone = self.fetch(address..end.min(start.saturating_add(BLOCK)));
                 piece = &alone;
             }

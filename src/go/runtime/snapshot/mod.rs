@@ -128,8 +128,8 @@ impl<'a> Snapshot<'a> {
         self.words.list(self.words.word(goroutine.address, layout.g.waiting).unwrap_or(0), layout.waiter.sibling)
     }
 
-    /// What `goroutine` waits on, if only another goroutine can wake it and none has begun to. The runtime's own
-    /// goroutines give `None`.
+    /// The channels or `sync` object on which `goroutine` is blocked. Returns `None` unless only another goroutine can
+    /// wake it and none has begun to. The Go runtime's own background goroutines always give `None`.
     fn wait(&self, goroutine: &Goroutine, stack: &Stack) -> Option<Wait> {
         let start = self.binary.frame(goroutine.start_pc);
         let is_internal = start.is_some_and(|it| it.function.starts_with("runtime.") && it.function != "runtime.main");

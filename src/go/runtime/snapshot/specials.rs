@@ -32,15 +32,16 @@ impl Snapshot<'_> {
                 let object = span.wrapping_add(offset);
                 let body = special.saturating_add(layout.size);
                 let body = words.all(body..body.saturating_add(BODY_SIZE));
-                // The records of finalizers and cleanups start with a pointer to a closure, and those of weak pointers
-                // with a pointer to a word that holds the object's address. Any other record is skipped.
+                // Tell the Go runtime's per-object records apart by their first field. In that of a finalizer or
+                // cleanup it points to a closure, and in that of a weak pointer to a word that holds the object's
+                // address. Any other record is skipped.
                 let Some(behind) = body.first().and_then(|&pointer| words.word(pointer, 0).ok()) else { continue };
                 if behind == object {
                     found.weak_handles.push(body[0]);
                 } else if binary.is_function(Address::new(behind)) {
                     found.roots.extend(body);
-                    // A finalizer is passed its object, which is therefore a root too. A function of
-                    // `runtime.AddCleanup` is not.
+                    // A finalizer is called with the object that it is attached to, so that object is a root for
+                    // marking the heap too. A function registered by `runtime.AddCleanup` never gets its object.
                     let kind = words.field(special, layout.kind, 1).ok();
                     if kind.is_none() || kind != binary.specials.cleanup_kind {
                         found.roots.push(object);

@@ -7,8 +7,9 @@ use crate::base::address::Address;
 use crate::go::runtime::binary::Binary;
 use crate::target::symbols::GoFrame;
 
-/// The functions to which the runtime fakes calls from a signal handler. The frame above one was interrupted, not at a
-/// call, so no pointer map holds for it.
+/// The functions that Go's signal handler makes a goroutine appear to have called, as to preempt it. Their caller was
+/// interrupted at an arbitrary instruction, so the compiler's maps of live pointers, which hold only at calls, do not
+/// apply to its frame.
 const INJECTED: [&str; 4] = ["runtime.asyncPreempt", "runtime.sigpanic", "runtime.sigpanic0", "runtime.debugCallV2"];
 
 #[derive(Clone)]
@@ -80,10 +81,10 @@ impl Stack {
         self.frames.last().is_some_and(|frame| BOTTOMS.contains(&frame.code.function.as_str()))
     }
 
-    /// Adds to `found` each word of the stack that may be a live pointer. `found` starts with the goroutine's other
-    /// pointers, which may lead to objects on the stack.
+    /// Adds to `found` each word of this goroutine stack that may be a live pointer. `found` starts with the pointers
+    /// that the goroutine holds elsewhere, because they may keep stack-allocated objects alive.
     ///
-    /// Where the compiler's pointer maps do not hold, every word counts.
+    /// Where the Go compiler's maps of live pointers do not apply, every word counts.
     pub fn add_pointers(&self, found: &mut Vec<u64>) {
         if !self.is_complete() {
             found.extend(&self.words);

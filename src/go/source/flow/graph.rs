@@ -57,8 +57,9 @@ pub enum Use {
     },
     Call(u32),
     Member(u32),
-    /// The value may be called by code that is not analysed, as a callback is by `sort.Slice`. If it is a function, the
-    /// node `given` also gets an unknown value from outside the module.
+    /// The value may be called by code that is not analysed, as a callback is by `sort.Slice`, or an iterator function
+    /// by a `range`. If it is a function, the points-to node `given`, which stands for what the iterator yields, gets
+    /// an unknown value from outside the Go module.
     Lend {
         given: Node,
     },

@@ -42,8 +42,8 @@ pub struct Flow<'a> {
     /// The points-to node of the field `C` of every `time.Timer` and `time.Ticker`. It is a node of its own because a
     /// fake clock sets that field to channels that it has made.
     timers: Node,
-    /// The points-to nodes of each instruction's operands. For a call they are the callee and then the arguments.
-    /// Otherwise they are the channels, or what a `range` goes over.
+    /// For each Go instruction, the nodes that hold the points-to sets of its operands. A call's are its callee and
+    /// then its arguments, a channel operation's are its channels, and a `range`'s is the value that it goes over.
     operands: FxHashMap<Point, Vec<Node>>,
     calls: Vec<Invocation>,
     /// The selectors `x.name` whose meaning depends on the dynamic type of `x`. Each has the name, the points-to node
@@ -312,8 +312,9 @@ impl<'a> Flow<'a> {
         }
     }
 
-    /// Resolves the selector `x.name` in `members[index]` for one abstract value of `x`, `token`, and adds the field or
-    /// method that it selects to the result's points-to set.
+    /// One step of the points-to analysis for the Go selector `x.name` in `members[index]`. Given that `x` may be the
+    /// abstract value `token`, such as an interface holding a certain type, it adds that value's field or method to
+    /// what `x.name` may be.
     fn resolve(&mut self, index: usize, token: Token) {
         let (name, value, result) = self.members[index].clone();
         match token {

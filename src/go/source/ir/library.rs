@@ -117,8 +117,9 @@ pub fn is_synchroniser(name: &str) -> bool {
     matches!(name, "sync.Mutex" | "sync.RWMutex" | "sync.WaitGroup" | "sync.Once")
 }
 
-/// The type of the first result of a call to the library function `known`, which the source writes as `name`, such as
-/// `time.NewTimer`. Where the analysis does not depend on the type, it is just an unnamed type from outside the module.
+/// The Go type of the first result of a call to the library function `known`, which the source writes as `name`, such
+/// as `time.NewTimer`. Only a few result types matter to the analysis, such as timers and contexts. All others get one
+/// placeholder, which means some type from outside the module.
 pub fn result_type(types: &mut Types, known: Known, name: &str) -> TypeId {
     match known {
         Known::After | Known::Tick | Known::ContextDone => types::FOREIGN_CHANNEL,

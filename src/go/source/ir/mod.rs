@@ -32,8 +32,8 @@ pub struct Program {
     pub initialisers: Vec<FuncId>,
     /// What code outside the module can name: a library's interface, and functions exported to C.
     pub exports: Vec<Expr>,
-    /// The concrete types that the type parameters of Go's generics may stand for, or be part of, anywhere in the
-    /// program.
+    /// The types that the Go program passes to generic code, as explicit type arguments or as the types of values. If a
+    /// value whose type is a type parameter escapes the module, all of these count as escaped.
     pub type_arguments: Vec<TypeId>,
     /// The pointer types to which a value from outside the module, such as an `unsafe.Pointer`, is converted.
     pub reinterpreted: Vec<TypeId>,
@@ -159,8 +159,8 @@ pub struct Call {
     /// Whether any variadic arguments have already been gathered into one slice. That is done only where the callee's
     /// signature was known.
     pub packed: bool,
-    /// The text of the callee in the source, such as `server.Serve`. It names a function outside the module, of which
-    /// nothing else is known.
+    /// The callee as the Go source writes it, such as `server.Serve`. This text serves as the name of a function
+    /// outside the module, of which the analysis knows nothing else.
     pub written: Name,
 }
 

@@ -83,8 +83,8 @@ pub struct Method {
 pub struct Types {
     all: Vec<Type>,
     ids: HashMap<Type, TypeId>,
-    /// How deep each type nests, by id. This and `mentions_vague` are computed when a type is interned, because walking
-    /// its parts, which may be deep and shared, would be slow.
+    /// The nesting depth of each Go type, indexed by type id. Like `mentions_vague`, it is computed once, when the type
+    /// is interned, because walking a type's components, which may be deep and shared, would be slow.
     depths: Vec<usize>,
     mentions_vague: Vec<bool>,
     /// How deep the most deeply nested type so far is, which is the greatest of `depths`. Source whose types nest too
@@ -147,8 +147,9 @@ impl Types {
         id
     }
 
-    /// The greatest nesting depth among the types that `ty` is built from, which bounds how far a recursive walk over
-    /// `ty` goes. A walk stops at a named type, unless `ty` contains or embeds a value of that type.
+    /// The greatest nesting depth among the Go types that `ty` is built from, such as its element or its fields. It
+    /// bounds the recursion of any walk over `ty`. A named type's definition counts only where `ty` embeds it or
+    /// contains it by value, because walks stop at the name elsewhere.
     fn depth_of_parts(&self, ty: TypeId) -> usize {
         let depths: Vec<usize> = match &self.all[ty] {
             Type::Array(_, element) => vec![self.depths[self.underlying_id(*element)]],
@@ -323,8 +324,9 @@ impl Types {
                     continue;
                 }
                 match self.select_directly(&value, ty, name) {
-                    // A type from outside the module is embedded less deeply, and may have a method of the same name
-                    // that hides this one. The result is therefore unknown, and this method escapes.
+                    // The method was found in an embedded struct, but a type from outside the Go module is embedded
+                    // nearer the top. Its methods are not known, and one of the same name would take precedence. So the
+                    // result is unknown, and the method that was found counts as escaping to outside code.
                     Some((method @ Expr::Bound(..), ty)) if may_be_hidden => return (Expr::Foreign(vec![method]), ty),
                     Some(found) => return found,
                     None => {}

@@ -26,7 +26,8 @@ pub struct Build {
 
 /// What a binary shows about the files that it was built from.
 pub struct Evidence {
-    /// The files that have contributed code, relative to the module's root. Others may have been compiled too.
+    /// The Go source files that are known to have machine code in the binary, relative to the module's root. Files that
+    /// left no code may have been compiled too.
     pub files: HashSet<PathBuf>,
     /// The folder of the main package, if its files were listed as in `go build main.go`.
     pub listed: Option<PathBuf>,

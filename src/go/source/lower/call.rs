@@ -75,8 +75,8 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    /// Evaluates the function and the arguments of `call`, without emitting the call. Also returns the types of its
-    /// results.
+    /// Lowers the callee and the arguments of the Go call `call`, and returns the call without emitting it, with the
+    /// types of its results. `expected` is the number of results to assume if the callee's signature is not known.
     fn prepare(&mut self, call: &'a ast::Call, expected: usize) -> (Call, Vec<TypeId>) {
         let (callee, ty) = self.expression(&call.func);
         let written = written(&call.func).into();

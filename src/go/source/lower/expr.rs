@@ -238,7 +238,8 @@ impl<'a> Lowering<'a> {
 
     pub(super) fn binary(&mut self, operator: Operator, left: Typed, right: Typed) -> Typed {
         let types = &self.program.types;
-        // The type of a constant yields to that of the other operand, and a concrete type to an interface.
+        // Rank the two operands of a Go binary operator, to choose the type in which it is computed. A constant takes
+        // the other operand's type, and an interface type wins over a concrete one.
         let rank = |(value, ty): &Typed| match (value, types.get(*ty)) {
             (_, Type::Nil | Type::Untyped) => 0,
             (Expr::Const(_), Type::Bool | Type::String | Type::Int("int32") | Type::Float) => 1,

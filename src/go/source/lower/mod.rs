@@ -69,8 +69,8 @@ struct Lowering<'a> {
     dot_imports: Vec<Vec<usize>>,
     /// The functions whose signatures are known and whose bodies are still to be lowered.
     bodies: Vec<(FileId, &'a ast::FuncDecl, FuncId)>,
-    /// For each channel type, the source text of its element type where the channel type first appeared. It names the
-    /// messages of a channel whose `make` uses a named type.
+    /// For each Go channel type, its element type as the source first wrote it. After `type jobs chan job`, this gives
+    /// the name `job` to the messages of `make(jobs)`, which does not spell it out.
     written_elements: HashMap<TypeId, String>,
     context: Context<'a>,
     nesting: usize,

@@ -263,8 +263,9 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    /// Emits the parallel assignment of `values` to `targets`, as in `a, b = b, a`. A target that is `None` is a new
-    /// variable and is skipped. The values are returned so that the caller can declare it.
+    /// Emits Go's parallel assignment of `values` to `targets`, as in `a, b = b, a`. A target of `None` is a variable
+    /// that `:=` has yet to declare, and is skipped. The values are returned so that the caller can initialise such
+    /// variables.
     fn store(&mut self, mut targets: Vec<Option<Typed>>, mut values: Vec<Typed>) -> Vec<Typed> {
         if targets.len() > 1 && targets.iter().any(Option::is_some) {
             values = values.into_iter().map(|value| self.temporary(value)).collect();
@@ -348,8 +349,8 @@ impl<'a> Lowering<'a> {
         self.context.place(done);
     }
 
-    /// Lowers the clauses of a `switch` or `select`, each at its label. `enter` emits what comes before the body of the
-    /// clause with a given index.
+    /// Lowers the `case` bodies of a Go `switch` or `select`, each at its jump label in `clauses`, and each ending in a
+    /// jump to `done`. `enter` is called with a case's index, to emit any code that precedes its body.
     fn clauses(
         &mut self,
         name: Option<&'a str>,

@@ -14,8 +14,8 @@ use crate::go::source::ir::{Expr, Home, Member, Owner, VarId};
 const MAX_ELEMENTS: usize = 1 << 12;
 
 impl Machine<'_> {
-    /// Evaluates `expr` and unwraps the interface around its value, if any. Generic code passes its values in
-    /// interfaces.
+    /// Evaluates the Go expression `expr` and, if the value is boxed in an interface, unwraps it. The simulator boxes
+    /// the values of generic code too, so even a non-interface operand may need this.
     pub(super) fn plain(&mut self, expr: &Expr) -> Sure<Value> {
         self.eval(expr).map(Value::unboxed)
     }
@@ -267,7 +267,8 @@ impl Machine<'_> {
                 Some(index) => self.heap.entries(map)?[index].clone().map(|(_, value)| value).ok_or(Lost),
                 None => self.zero(element),
             },
-            // This must be a nil map, which gives the zero value. Indexing a nil slice would panic.
+            // A nil that the simulated Go program indexes is taken to be a nil map, which gives the zero value, since
+            // indexing a nil slice would panic.
             (Value::Nil, _) => self.zero(element),
             (Value::Slice(slice), index) => self.heap.read(&slice.element(index.unboxed().as_size()?)?),
             (Value::Aggregate(elements), index) => elements.get(index.unboxed().as_size()?).cloned().ok_or(Lost),

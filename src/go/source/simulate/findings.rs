@@ -103,8 +103,9 @@ impl<'a> Reach<'a> {
     }
 }
 
-/// The faults that a finished simulation shows, each with the step at which it occurs. For a panic, that step is taken
-/// out of the machine's log. `is_stuck` says that the run ended in a deadlock.
+/// The faults in a finished simulation of a Go program, each with the step at which it occurs: either a channel
+/// operation that panicked, which is removed from the end of `machine`'s log, or the waits of goroutines that are
+/// blocked for ever. `is_stuck` says that the run ended in a deadlock.
 pub(super) fn faults(machine: &mut Machine, is_stuck: bool) -> Vec<(FindingKind, LogEntry)> {
     if let Some(kind) = machine.fault {
         return Vec::from_iter(machine.log.pop().map(|last| (kind, last)));
@@ -113,8 +114,8 @@ pub(super) fn faults(machine: &mut Machine, is_stuck: bool) -> Vec<(FindingKind,
     blocked.into_iter().filter_map(|id| Some((FindingKind::BlockedForever, waiting(machine, id)?))).collect()
 }
 
-/// The goroutines that wait on something which no goroutine that can still run can reach. What `main` holds counts
-/// as reachable.
+/// The simulated goroutines that have leaked: each is blocked on a channel or lock that no goroutine which can still
+/// run can reach. Whatever `main` holds counts as reachable.
 fn abandoned(machine: &Machine) -> Vec<usize> {
     let objects = vec![false; machine.heap.objects.len()];
     let mut reach = Reach { heap: &machine.heap, objects, aggregates: FxHashSet::default(), pending: Vec::new() };

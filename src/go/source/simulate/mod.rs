@@ -181,8 +181,8 @@ impl<'a> Machine<'a> {
             match (&self.goroutines_that(|state| matches!(state, State::Outside))[..], self.next_alarm()) {
                 ([], None) => return !self.called_outside,
                 ([], Some(time)) => self.pass_time(time),
-                // No goroutine can move and no timer is due, so this call into unsimulated code is not waiting for
-                // anything that is simulated. Let it return.
+                // Exactly one goroutine is inside a library call that is not simulated. No other can move and no timer
+                // is pending, so the call cannot be waiting for anything that is simulated. Let it return.
                 (&[only], None) => {
                     self.current = only;
                     self.attempt(Machine::return_from_outside);

@@ -43,8 +43,9 @@ impl<'a> Catalogue<'a> {
             own: BTreeMap::new(),
         };
         roles.extend(catalogue.go_statements().into_iter().flat_map(|(point, _)| catalogue.entries(point)));
-        // A function that outside code keeps, such as an HTTP handler, may start a goroutine. That is unlikely for a
-        // method that the module also calls itself, so such a method is left out.
+        // A function that a library stores, such as an HTTP handler, may be run on a new goroutine, so it counts as a
+        // goroutine's entry point. That is unlikely for a method that the Go module also calls itself, so such a method
+        // is left out.
         let is_inner = |function: FuncId| calls.called[function] && program.functions[function].receiver.is_some();
         let is_handler = |&&function: &&FuncId| calls.communicates(function) && !is_inner(function);
         roles.extend(flow.kept.iter().filter(is_handler).map(|&function| Entry::Function(function)));
@@ -91,9 +92,9 @@ impl<'a> Catalogue<'a> {
         passed.cloned().unwrap_or_else(|| self.flow.channels(point, operand))
     }
 
-    /// The channels that the call at `point` passes to each parameter of `callee`, given those that the calling
-    /// function was passed, `outer`. With these, a helper that several callers share gets a separate automaton for each
-    /// caller's own channels.
+    /// Maps each parameter of `callee` to the channels that the call at `point` may pass in it. `outer` is the same map
+    /// for the calling function. This makes the analysis context-sensitive: a helper that several callers share is
+    /// analysed separately for each caller's channels.
     pub fn arguments(&self, point: Point, callee: FuncId, outer: &Arguments) -> Arguments {
         let (Instr::Call(call, _) | Instr::Defer(call)) = self.instr(point) else { return Arguments::new() };
         let params = &self.program.functions[callee].params;
@@ -104,8 +105,9 @@ impl<'a> Catalogue<'a> {
         passed.filter(|(_, channels)| !channels.is_empty() && channels != &[UNKNOWN]).collect()
     }
 
-    /// The channel operations or spawns of which the instruction at `point` performs one: for a `select`, one for each
-    /// case in order. `arguments` are the channels that its function was passed.
+    /// The channel operations or spawns that the Go instruction at `point` may perform. One execution performs one of
+    /// them: a `select` has one for each case, in order. `arguments` are the channels that were passed to the enclosing
+    /// function.
     pub fn at(&mut self, point: Point, arguments: &Arguments) -> Vec<OperationId> {
         let channels = |operand, expr| self.channels(point, operand, expr, arguments);
         let plain =

@@ -38,8 +38,9 @@ enum End {
 
 type Summary = Rc<Lts<SummaryLabel>>;
 
-/// A state of the automaton that is built for a Go function: at an instruction, or running deferred calls on the way
-/// out. Both come with the `defer` calls that have yet to run.
+/// A state of the automaton of a Go function's channel operations. `At` is before the instruction with that index, and
+/// `Leaving` is on the way out, while deferred calls run. Each variant also holds the deferred calls that have yet to
+/// run.
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum ControlState {
     At(usize, Deferred),
@@ -48,8 +49,8 @@ enum ControlState {
 
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 struct Deferred {
-    /// The indices of the `defer` instructions that have run. Only those are kept whose calls may perform a channel
-    /// operation, start a goroutine or `recover`.
+    /// The Go function's stack of deferred calls, as the indices of the `defer` instructions that pushed them. Only
+    /// calls that may perform a channel operation, start a goroutine or `recover` are kept.
     stack: Vec<usize>,
     /// Whether a loop has run the same `defer` again. The number and order of the deferred calls are then no longer
     /// tracked, which keeps the automaton finite.
@@ -296,7 +297,8 @@ impl<'a, 'b> Summariser<'a, 'b> {
         self.may_recover(point) || callees.any(|callee| calls.communicates(callee))
     }
 
-    /// Whether to allow for a panic that no call of `panic` raises, such as that of an index out of range.
+    /// Whether the automaton being built for a Go function, `draft`, needs edges for implicit panics, such as that of
+    /// an index out of range. It does if it was asked to include them, or if one of the `deferred` calls may `recover`.
     fn may_panic(&self, draft: &Draft, deferred: &Deferred) -> bool {
         draft.may_panic || deferred.stack.iter().any(|&pc| self.may_recover((draft.function, pc)))
     }

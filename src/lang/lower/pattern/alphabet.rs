@@ -15,9 +15,10 @@ const MAX_GUARDS: usize = u64::BITS as usize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Letter {
-    /// An index into [`Alphabet::events`].
+    /// Which event this letter of the automaton's alphabet stands for, as an index into `Alphabet::events`.
     pub event: usize,
-    /// The guards that are true: bit `n` stands for the event's guard `n`.
+    /// A bit set of the guards that are true at this occurrence of the event. If a pattern has both `f(n) [n > 0]` and
+    /// `f(n) [n > 9]`, bit 0 stands for the first guard and bit 1 for the second.
     pub passed: u64,
 }
 
@@ -26,16 +27,16 @@ pub struct Letter {
 pub struct Guarded {
     pub event: EventDeclaration,
     pub guards: Vec<Expr>,
-    /// For each name after the property's `slice on`, whether this event has a parameter of that name, and so supplies
-    /// that key.
+    /// For each key of the property, whether this event has a parameter of that name. The keys are the names after
+    /// `slice on`, such as `queue`, whose values select an instance of the automaton.
     binds: Vec<bool>,
 }
 
 pub struct Alphabet {
     pub events: Vec<Guarded>,
     letters: Vec<Letter>,
-    /// For each place where the pattern names an event, keyed by its offset in the source: the event's index, and the
-    /// bit of the guard that is written there, if any.
+    /// For each occurrence of an event in the regular expression, such as `f(n) [n > 0]`, keyed by its offset in the
+    /// source: the event's index, and a mask with the bit for that occurrence's guard, if it has one.
     mentions: HashMap<usize, Letter>,
 }
 
@@ -85,8 +86,9 @@ impl Alphabet {
         Ok(alphabet)
     }
 
-    /// Adds an event to the alphabet, with one letter for each possible combination of outcomes of its guards.
-    /// `mentions` are all the places where the pattern names that event.
+    /// Adds an event to the alphabet of a regular expression over events. It gets one letter for each possible
+    /// combination of truth values of its guards, so `f(n) [n > 0]` gives two. `mentions` are all the occurrences of
+    /// that event in the expression.
     fn add_event(&mut self, scope: Scope, mentions: &[(Pair, EventDeclaration)], slice: &[Name]) -> Parsed<()> {
         let Some((longest, event)) = mentions.iter().rev().max_by_key(|(_, event)| event.parameters.len()) else {
             return Ok(());
@@ -153,8 +155,8 @@ impl Alphabet {
         self.events.iter().any(|event| event.binds.contains(&true))
     }
 
-    /// Whether `event` has a parameter for every `slice on` key that any event of the pattern has one for, and so
-    /// identifies an instance of the automaton completely.
+    /// Whether the parameters of `event` identify an instance of the automaton completely. With `slice on list,
+    /// iterator`, they must include both names, except one that no event of the pattern has as a parameter.
     pub fn binds_all_names(&self, event: usize) -> bool {
         let own = &self.events[event].binds;
         self.events.iter().all(|other| other.binds.iter().zip(own).all(|(theirs, ours)| theirs <= ours))

@@ -43,8 +43,8 @@ pub struct Row {
 }
 
 impl Pattern<'_> {
-    /// The minimal DFA for `choice`, the body of the pattern. It is in an accepting state whenever the events so far
-    /// satisfy the property.
+    /// Builds the minimal DFA for a `never` or `must` pattern, a regular expression over events whose parse node is
+    /// `choice`. The DFA is in an accepting state whenever the events so far satisfy the property.
     pub(super) fn dfa(&self, choice: &Pair, matches: Matches) -> Parsed<Vec<Row>> {
         let matcher = self.minimal(&self.nfa(choice, matches)?)?;
         if matcher.is_final(INITIAL) && self.kind == Kind::Never {
@@ -70,8 +70,9 @@ impl Pattern<'_> {
     }
 
     fn dfa_for_never(&self, matcher: &Lts<Letter>, matches: Matches) -> Parsed<Vec<Row>> {
-        // The search is minimised as a Mealy machine, whose moves say whether they complete a match. That needs no
-        // states for the matches themselves.
+        // `matcher` recognises the forbidden sequences of events. It is turned into a Mealy machine, in which each
+        // transition says whether it completes a match, and then minimised. That form needs no separate states for
+        // having just matched.
         let search = Lts::reachable(INITIAL, |state, next| {
             for (letter, to) in matcher.moves(state) {
                 let is_match = matcher.is_final(to);
@@ -81,7 +82,8 @@ impl Pattern<'_> {
             true
         });
         let search = self.minimal(&search)?;
-        // In `states`, `None` stands for the single violation state, to which every move that completes a match leads.
+        // In `states`, `Some` is a state of the automaton that searches for the forbidden sequence of events. `None` is
+        // the one added state for a violation, to which every transition that completes a match leads.
         let mut states = IndexSet::from([Some(INITIAL)]);
         let mut rows = Vec::new();
         while let Some(&state) = states.get_index(rows.len()) {
@@ -102,9 +104,9 @@ impl Pattern<'_> {
     }
 
     fn dfa_for_must(&self, matcher: &Lts<Letter>) -> Parsed<Vec<Row>> {
-        // An instance of the automaton that has values for only some of the `slice on` keys sees only some of the
-        // events, and those are not meant to match the whole pattern. So an instance is checked only from its first
-        // event that supplies all the keys.
+        // With `slice on list, iterator`, an instance of the automaton that knows only its `list` sees only some of the
+        // events, and those are not meant to match the whole regular expression. So an instance is checked only from
+        // its first event that supplies all the keys.
         let waits_for_binding = self.alphabet.binds_names();
         let completes = |letter: &Letter| self.alphabet.binds_all_names(letter.event);
         if waits_for_binding && !self.alphabet.letters().iter().any(completes) {

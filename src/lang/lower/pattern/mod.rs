@@ -50,8 +50,9 @@ pub fn lower(scope: Scope, pair: &Pair, items: &[Pair], blank: Property) -> Pars
     };
     let pattern = Pattern { scope, kind, keyword, alphabet: Alphabet::of(scope, pair, &blank.slice)? };
     let states_for = |matches| pattern.write_states(&pattern.dfa(&part(pair, Rule::choice), matches)?);
-    // The automaton for overlapping matches can be too large where that for disjoint ones is not. Both find the first
-    // match, so the verdict is the same.
+    // A `never` pattern is a regular expression over events, and each match is a violation. If the automaton that also
+    // finds overlapping matches is too large, one that restarts after each match is tried. Both find the first match,
+    // so the verdict is the same.
     let states = match states_for(Matches::Overlapping) {
         Err(_) if kind == Kind::Never => states_for(Matches::Disjoint)?,
         states => states?,

@@ -16,9 +16,10 @@ struct NfaBuilder<'a> {
 }
 
 impl Pattern<'_> {
-    /// The NFA for `choice`, the body of the pattern. For `must` it accepts the sequences that match. For `never` it
-    /// accepts those that end in a match, and with disjoint matches also their continuations. It can read any sequence,
-    /// as it has a rejecting sink.
+    /// Builds the NFA for the regular expression over events whose parse node is `choice`. For a `must` pattern it
+    /// accepts the event sequences that match. For a `never` pattern it accepts those that end in a match, or with
+    /// `Matches::Disjoint` those that contain one. A rejecting sink state lets it read any sequence without getting
+    /// stuck.
     pub(super) fn nfa(&self, choice: &Pair, matches: Matches) -> Parsed<Lts<Letter>> {
         let mut nfa = NfaBuilder { pattern: self, builder: Builder::default() };
         let start = nfa.state()?;
@@ -37,8 +38,9 @@ impl Pattern<'_> {
     }
 }
 
-/// Each method for a part of the pattern adds that part's states after the state `from`, and returns the state at its
-/// end. None adds an edge back to `from`, so that the alternatives of a choice can share it.
+/// Builds an NFA from a regular expression over events. Each method for a subexpression adds that subexpression's
+/// states after the state `from`, and returns its end state. No method adds an edge back to `from`, so `a` and `b` in
+/// `a | b` can both start there.
 impl NfaBuilder<'_> {
     fn state(&mut self) -> Parsed<State> {
         if self.builder.state_count() == MAX_NFA_STATES {

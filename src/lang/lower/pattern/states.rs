@@ -15,19 +15,21 @@ const MAX_TRANSITIONS: usize = 2000;
 /// One combination of outcomes of an event's guards, and the state that it leads to.
 #[derive(Clone, Copy)]
 struct Case {
-    /// The guards that are true, as in [`Letter::passed`].
+    /// A bit set of the event's guards that are true in this case: bit `n` stands for guard number `n`.
     passed: u64,
     target: Target,
 }
 
-/// An entry of a decision list: the first rule whose `guards` all hold gives the next state.
+/// One arm of the if-else chain that picks an automaton's next state at an event. The first rule whose `guards` are all
+/// true gives the state, `target`.
 struct Rule {
     guards: Vec<usize>,
     target: Target,
 }
 
-/// Appends to `rules` a decision list that gives each of `cases`, a combination of guard outcomes, its target state.
-/// The guards in `held` are true in all the cases. A guard that makes no difference to the target is not tested.
+/// Turns a truth table into an if-else chain, which it appends to `rules`. Each of `cases` gives the automaton's next
+/// state for one combination of truth values of an event's guards. The guards in `held` are true in all the cases. A
+/// guard that makes no difference to the next state is not tested.
 fn decide(cases: &[Case], held: &[usize], rules: &mut Vec<Rule>) {
     let targets: HashMap<u64, Target> = cases.iter().map(|case| (case.passed, case.target)).collect();
     let asked = cases.iter().fold(0, |bits, case| bits | case.passed);
@@ -43,13 +45,14 @@ fn decide(cases: &[Case], held: &[usize], rules: &mut Vec<Rule>) {
     };
     let (passing, failing): (Vec<Case>, Vec<Case>) = cases.iter().partition(|case| case.passed >> guard & 1 == 1);
     decide(&passing, &[held, &[guard]].concat(), rules);
-    // The rules so far cover every case in which `guard` holds, so the remaining ones need not test that it fails.
+    // The rules form an if-else chain, and those just added cover every case in which `guard` is true. So the rules for
+    // the other cases need not test that it is false.
     decide(&failing, held, rules);
 }
 
-/// Builds one state's transitions for the event `guarded`, from the target that `cases` give for each combination of
-/// guard outcomes. `idle`, if given, is the state itself, which needs no branch, since an automaton that takes no
-/// branch stays where it is.
+/// Builds one automaton state's transitions for the event `guarded`. `cases` give the next state for each combination
+/// of truth values of the event's guards. `idle`, if given, is the current state: self-loops to it may be left out,
+/// since an automaton with no applicable transition stays where it is.
 fn transitions(guarded: &Guarded, cases: &[Case], idle: Option<Target>) -> Vec<Transition> {
     let mut rules = Vec::new();
     decide(cases, &[], &mut rules);
@@ -62,7 +65,8 @@ fn transitions(guarded: &Guarded, cases: &[Case], idle: Option<Target>) -> Vec<T
     };
     let unless_idle = |rule: &Rule| branch(rule.target).filter(|_| Some(rule.target) != idle);
     match &rules[..] {
-        // The last rule becomes a `failure` branch, so that a report can name the guard that was false.
+        // `rules` is an if-else chain. Its final `else` becomes the `failure` branch of the transition before it, which
+        // is taken when that guard is false. A violation report can then name the guard.
         [earlier @ .., rule, otherwise] if rule.guards.len() == 1 => {
             let last = Transition { success: unless_idle(rule), failure: unless_idle(otherwise), ..transition(rule) };
             earlier.iter().map(transition).chain([last]).collect()
@@ -91,8 +95,9 @@ impl Pattern<'_> {
             let accepting = dfa[state].accepting;
             let mut own = Vec::new();
             let targets: HashMap<Letter, Target> = dfa[state].moves.iter().copied().collect();
-            // Self-loops cost time, and are left out, except in a non-accepting state from which an accepting one can
-            // still be reached. There they let a report list the events that happened while the pattern was unfinished.
+            // Self-loops cost time at each event, so they are left out of the automaton. The exception is a
+            // non-accepting state from which an accepting one can still be reached: there they let a violation report
+            // list the events that happened while a match was incomplete.
             let idle = (accepting || is_trap(dfa, state)).then_some(Target::plain(state));
             for letters in self.alphabet.letters().chunk_by(|one, next| one.event == next.event) {
                 let case = |letter: &Letter| Some(Case { passed: letter.passed, target: *targets.get(letter)? });

@@ -113,9 +113,9 @@ impl<'a> Scene<'a> {
         events.iter().map(step).collect()
     }
 
-    /// Builds the violation for a goroutine that has done something, such as a send, that its source or the user's
-    /// choreography does not allow at this point. `running` is the goroutine on the stopped thread, which may be the
-    /// partner of the guilty one in a channel operation.
+    /// Builds the violation for a goroutine whose `action`, such as a send, is not allowed at this point by its source
+    /// code or by the message order that the user has specified. `running` is the goroutine on the stopped thread. In a
+    /// channel operation, that may be the guilty goroutine's partner.
     pub fn deviation(
         &self,
         request: &MoveUpcall,

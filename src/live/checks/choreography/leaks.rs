@@ -31,7 +31,8 @@ struct NewLeaks {
 }
 
 impl Choreography {
-    /// Whether it is time for the next periodic search for blocked goroutines in the address space `id`.
+    /// Whether it is time for the next periodic search for goroutines that are blocked for ever, in the address space
+    /// `id`.
     pub fn is_search_due(&self, id: SpaceId) -> bool {
         self.programs.get(&id).is_some_and(|program| program.next_search <= Instant::now())
     }
@@ -52,12 +53,14 @@ impl Choreography {
         }
         let space = &*process.space;
         let Some(program) = self.programs.get_mut(&process.id) else { return Ok(false) };
-        // A process that is being torn down has lost the registers of some threads.
+        // Skip the search in a process that is being torn down. The registers of some of its threads are gone, so the
+        // pointers that they held cannot be followed.
         if threads.is_empty() || space.end != SpaceEnd::NotYet || program.tables(space).is_err() {
             return Ok(false);
         }
         let found = find_leaks(program, space, &threads, occasion);
-        // Memory that has gone reads as if it held no pointers, so the result counts only if the memory is still there.
+        // Check that the process's memory is still there. If it died during the search for blocked goroutines, its
+        // memory seemed to hold no pointers, and the result must not be used.
         space.remote.memory.read_u64(Address::new(threads[0].sp))?;
         let found = found.unwrap_or_else(|error| {
             reporter.qualify(CHECK, Verdict::Unchecked, format!("blocked goroutines cannot be looked for: {error:#}"));
@@ -78,8 +81,8 @@ impl Choreography {
     }
 }
 
-/// The registers of a stopped thread that may point into the heap. A thread that is in a system call, or that
-/// `is_exiting`, keeps nothing alive through them.
+/// The roots that a stopped thread adds to the heap scan which finds goroutines that are blocked for ever. Its general
+/// and vector registers are left out if it is in a system call or `is_exiting`, since they then keep nothing alive.
 fn roots_of(tid: Pid, is_exiting: bool) -> Result<ThreadRoots> {
     let all = thread::registers(tid)?;
     let mut registers = Vec::new();

@@ -37,9 +37,8 @@ pub struct Choreography {
     /// The Go binary and source that were analysed while the process still ran, so that an attach need not pause it for
     /// that.
     read_ahead: Option<GoProgram>,
-    /// The kinds of goroutine activity that are counted for the live terminal view, or `None` in a run without the
-    /// view. Each is a role, such as `worker`, and the description of an action, such as a send. The number of a pair's
-    /// counter is its index plus one.
+    /// The pairs of a kind of goroutine and an action, such as `worker` and a send, that are counted for the live
+    /// terminal view. Pair `i` has counter number `i + 1`. This is `None` in a run without the view.
     traffic: Option<Interner<(String, String)>>,
 }
 
@@ -63,8 +62,8 @@ impl Choreography {
         Ok(())
     }
 
-    /// Reads the Go executable among the `modules`, and its source. Returns `None` for a program in another language,
-    /// unless it `is_named_by_user`, which makes that an error.
+    /// Reads the Go executable among the `modules`, and its source code. For a program in another language, returns an
+    /// error if it is the one that the user launched or attached to (`is_named_by_user`), and otherwise `None`.
     fn read(
         &mut self,
         modules: &Modules,
@@ -98,7 +97,8 @@ impl Choreography {
         Ok(())
     }
 
-    /// Goes on with the check in a `child` that has inherited the instrumentation of its `parent`.
+    /// After a fork, goes on checking goroutines in the `child`, which has inherited the probes of its `parent`. Does
+    /// nothing if the parent is not a Go program that is being checked.
     pub fn fork(&mut self, parent: SpaceId, child: SpaceId) {
         if let Some(program) = self.programs.get(&parent).cloned() {
             self.programs.insert(child, program);
@@ -196,8 +196,9 @@ impl Choreography {
         }
     }
 
-    /// Answers a probe on one of the runtime's own failures, or on its exit. `packed` is `g << 8 | alarm`, where `g` is
-    /// the address of the runtime's structure for the goroutine, and `alarm` an index into [`Alarm::ALL`].
+    /// Deals with a probe that has caught the Go runtime at a send on a closed `channel`, a second close, a deadlock or
+    /// the program's exit. `packed` is `g << 8 | alarm`, where `g` is the address of the goroutine's runtime structure,
+    /// and `alarm` says which of those happened, as an index into `Alarm::ALL`.
     pub fn on_alarm(
         &self,
         process: &Process,

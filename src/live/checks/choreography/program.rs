@@ -37,8 +37,9 @@ pub struct GoProgram {
 }
 
 impl GoProgram {
-    /// Reads a Go executable and its source. The process need not be stopped. The user's `--source` and the names in
-    /// their choreography are meant only for the program that `is_named_by_user`, and not for those that it starts.
+    /// Reads a Go executable and its source code. The process need not be stopped. `is_named_by_user` is false for a
+    /// program that was only started by the user's one. `--source` does not apply to such a program, and it may lack
+    /// the names in the user's specification of message order.
     pub fn read(
         executable: &LoadedModule,
         options: &ChoreographyOptions,

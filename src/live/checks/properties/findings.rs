@@ -22,7 +22,8 @@ pub fn name_callers(space: &Space, history: &mut [Move]) {
     for event in history {
         let Some(caller) = &mut event.caller else { continue };
         let mut frames = space.modules.frames_at(Address::new(caller.address), true);
-        // For an inlined call, the address lies in the copy itself, and the caller is the next frame out.
+        // If the event is the call of an inlined function, the recorded address lies inside the inlined body. The
+        // caller is then the next source-level frame out from that function.
         let mut sites = space.instrumentation.iter().flat_map(|instrumentation| instrumentation.sites.all());
         let copy = sites.find(|(_, trigger, site)| {
             site.address + 1 == Address::new(caller.address)
@@ -37,7 +38,8 @@ pub fn name_callers(space: &Space, history: &mut [Move]) {
 
 impl Properties {
     /// Deals with a possible violation that the generated code of an `automaton` has reported, and decides whether it
-    /// counts. The details are in the shard of the automaton's hash table that is at the address `shard`.
+    /// counts. That code has left the details at the address `shard`, in one shard of the hash table that holds the
+    /// automaton's state for each monitored object.
     pub fn on_finding(
         &self,
         process: &mut Process,

@@ -16,8 +16,8 @@ pub struct Properties {
     /// The automata of all properties. Each has the same number here and in the engine of every process.
     pub automata: Vec<Rc<Automaton>>,
     pub selection: Selection,
-    /// Whether any process has turned out to contain a trigger, such as the call of a certain function, keyed by the
-    /// automaton's number and the trigger. A trigger has no entry until it has been looked for.
+    /// For each automaton's number and each of its triggers, such as the call of a certain function, whether that
+    /// trigger has been found in any process. A trigger has no entry until it has been looked for.
     is_found: BTreeMap<(usize, Trigger), bool>,
 }
 

@@ -84,7 +84,8 @@ fn search(
         note(trigger, false);
         match sources::resolve(&mut search, trigger)? {
             Found::Somewhere => note(trigger, true),
-            // A static link leaves out the library functions that the program never calls.
+            // A function that is absent from a statically linked program counts as found, because the linker leaves out
+            // the library functions that are never called.
             Found::Nowhere if trigger.function().is_some() && libraries.is_linked_statically() => note(trigger, true),
             Found::Nowhere => results.missing.push(trigger.clone()),
             Found::Mismatch(Some(error), definer) => results.mismatches.push((error, definer)),
@@ -102,9 +103,9 @@ impl SearchResults {
         let property = &self.automaton.property;
         let modules = &space.modules.loaded;
         let required = |trigger| events_on(property, trigger).find(|event| !event.optional);
-        // A wrapper, such as a shell that starts the real program, lacks some of the required events, and may have
-        // unrelated functions with the same names as others. So only a program that has all of them is taken for the
-        // one that the property means.
+        // Take this for the program that the property was written for only if it has all the property's required
+        // events. A wrapper, such as a shell that starts the real program, lacks some, and may have unrelated functions
+        // with the names of others.
         let is_meant_program = self.missing.iter().all(|trigger| required(trigger).is_none());
         if self.missing.iter().any(|trigger| trigger.function().is_some()) && hides_its_functions(modules) {
             let program = modules[0].module.path().display();

@@ -29,9 +29,9 @@ fn is_batch(words: &[String]) -> bool {
     words.iter().any(|word| word.starts_with('-') && word.trim_start_matches('-').starts_with("batch"))
 }
 
-/// Adds to the user's command line `words` the options that connect to `address`, and after them the options in
-/// `first`. They all go before the user's own options, but after any wrapper such as `env` or `timeout`. `local_files`
-/// says that the debugger can open the target's files by their paths.
+/// Builds GDB's command line from the user's `words`, by adding the options that connect to `address` and then the
+/// options in `first`. These go before the user's own options, but after any wrapper such as `env` or `timeout`.
+/// `local_files` says that GDB can open the program's files directly by their paths.
 fn command_line(words: &[String], address: &str, local_files: bool, first: &[String]) -> Vec<String> {
     let is_gdb = |word: &String| Path::new(word).file_name().is_some_and(|name| name.to_string_lossy().contains("gdb"));
     let mut before_options = words.iter().take_while(|word| !["-ex", "-x", "-iex"].contains(&word.as_str()));
@@ -64,7 +64,8 @@ impl Debugger {
         let mut terminal = None;
         if let Some(device) = terminal::open().filter(|_| !is_batch(words)) {
             if !terminal::is_ours(&device, front) {
-                // The job stops, as any background job does that needs the terminal.
+                // The debugger needs the terminal, but `monitor` is a background job. So it stops with SIGTTIN, like
+                // any background job that reads the terminal.
                 front.stop(libc::SIGTTIN);
             }
             while !terminal::is_ours(&device, front) {

@@ -55,8 +55,9 @@ struct UnnoticedMove {
     /// The stack pointer of the thread that GDB should select. Our GDB hook is given this to find the thread by, since
     /// the stub does not know GDB's thread numbers.
     stack: u64,
-    /// The threads whose registers the debugger has read again since a checkpoint was restored. It is `None` once a
-    /// write has been refused as stale, after which a read no longer proves that the debugger is up to date.
+    /// The threads whose registers the debugger has read again since a checkpoint was restored. It is `None` once we
+    /// have refused a write that was based on values from before the restore. After that, a read no longer proves that
+    /// the debugger has dropped its old state.
     fresh: Option<Vec<Pid>>,
 }
 
@@ -108,9 +109,9 @@ impl Refresh {
         }
     }
 
-    /// Notes that a write by the debugger was refused because it has missed the restore of a checkpoint, and tells the
-    /// user the first time. GDB then reads the registers again. But it keeps its old frames, and tries to put back the
-    /// registers that it saved for a function call, so every thread counts as stale from now on.
+    /// Notes that we have refused a write because the debugger still has state from before a checkpoint was restored,
+    /// and tells the user the first time. Every thread counts as stale from now on: GDB rereads the registers after a
+    /// refusal, but keeps its old frames and any registers that it saved for a function call.
     pub fn on_refusal(&mut self) {
         let is_first = self.unnoticed.as_mut().and_then(|moved| moved.fresh.take()).is_some();
         if is_first && let Some(advice) = &self.advice {

@@ -66,24 +66,26 @@ impl Script {
         self.folder.as_ref().map(|folder| folder.path().join(name))
     }
 
-    /// Replaces the file `name` by one with `text`. Returns false if this script has no files.
+    /// Replaces the file `name`, in the temporary folder of commands for GDB, by one with `text`. Returns false if
+    /// there is no such folder, because this debugger cannot be sent commands.
     fn write(&self, name: &str, text: &str) -> Result<bool> {
         let Some(path) = self.path(name) else { return Ok(false) };
-        // The old file is removed and not overwritten, because GDB is still reading it if it has a `continue`.
+        // Remove the old file of commands rather than overwrite it. If one of those commands was `continue`, GDB is
+        // still in the middle of reading it.
         let _ = fs::remove_file(&path);
         fs::write(path, text).context("cannot write GDB's commands")?;
         Ok(true)
     }
 
-    /// The `-x` options for GDB's command line that set up the catchpoint which runs a property's commands. They also
-    /// run the commands of the first stop, which no catchpoint sees.
+    /// The `-x FILE` options for GDB's command line. The first file sets up a catchpoint that runs a property's `gdb`
+    /// commands at each stop. The second runs those of the initial stop, which no catchpoint sees.
     pub fn options(&self) -> Vec<String> {
         let files = [SET_UP, COMMANDS].into_iter().filter_map(|name| self.path(name));
         files.flat_map(|path| ["-x".into(), path.display().to_string()]).collect()
     }
 
-    /// Writes `commands` for GDB, or else shows them to the user. Returns whether GDB now has commands to run when it
-    /// is sent [`Script::SIGNAL`].
+    /// Writes a property's `gdb` `commands` to the file that GDB sources when a stop is reported with `Script::SIGNAL`.
+    /// Returns true if it wrote any. If this debugger cannot be sent commands, they are shown to the user instead.
     pub fn offer(&self, commands: &[String]) -> Result<bool> {
         if commands.is_empty() {
             return Ok(false);

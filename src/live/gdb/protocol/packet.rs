@@ -4,7 +4,7 @@
 //! or `-` as acknowledgements, and the byte 3 to interrupt the target.
 
 const INTERRUPT: u8 = 3;
-/// The length of what ends a packet: `#` and the checksum.
+/// The length of the end of a packet in GDB's remote protocol: `#` and two hexadecimal digits of checksum.
 const TRAILER: usize = 3;
 
 /// A packet of GDB's remote protocol that our stub answers itself or must take note of, rather than leave it all to the

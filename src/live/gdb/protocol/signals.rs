@@ -3,7 +3,7 @@
 use gdbstub::common::Signal;
 
 const UNKNOWN: u8 = 143;
-/// The protocol's numbers for Linux's signals 1 to 31.
+/// The numbers that GDB's remote protocol uses for Linux's signals 1 to 31.
 const CLASSIC: [u8; 31] = [
     1, 2, 3, 4, 5, 6, 10, 8, 9, 30, 11, 31, 13, 14, 15, UNKNOWN, 20, 19, 17, 18, 21, 22, 16, 24, 25, 26, 27, 28, 23,
     32, 12,

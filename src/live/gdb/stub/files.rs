@@ -15,8 +15,8 @@ use super::target::{StubTarget, refuse, supports};
 use crate::target::process::loader::{self, LoadedObject, Rendezvous};
 use crate::target::process::{Memory, Pid, maps, open_executable, proc};
 
-/// Copies up to `length` bytes of `whole`, from `offset` on, into `buffer`, and returns how many there were. The
-/// protocol transfers long answers in such parts.
+/// Copies up to `length` bytes of `whole`, from `offset` on, into `buffer`, and returns how many there were. GDB's
+/// remote protocol transfers long answers in such parts.
 pub fn copy_part(whole: &[u8], offset: u64, length: usize, buffer: &mut [u8]) -> usize {
     let rest = whole.get(offset as usize..).unwrap_or_default();
     let length = length.min(rest.len()).min(buffer.len());
@@ -98,7 +98,8 @@ impl ExecFile for StubTarget<'_> {
         let tid = self.live_thread();
         let (_, path) = open_executable(tid).map_err(refuse)?;
         let link = proc::path(tid, "exe");
-        // If the file has been rebuilt since the program started, only the link still leads to the one that runs.
+        // If the executable has been rebuilt since the program started, its path leads to the new file. Only
+        // `/proc/TID/exe` still leads to the one that runs.
         let path = if identity(&reach(tid, &path)) == identity(&link) { path } else { link };
         Ok(copy_part(path.as_os_str().as_bytes(), offset, length, buffer))
     }

@@ -50,7 +50,8 @@ pub struct Server<'a> {
     is_lldb: bool,
 }
 
-/// The signals that end a session when `monitor` gets them. If it launched the target, Ctrl-C is the target's instead.
+/// The signals that end a debugging session when `monitor` gets them. SIGINT is not among them if `monitor` launched
+/// the program, since Ctrl-C is then meant for that program.
 pub fn ending_signals(front: &FrontProcess) -> &'static [i32] {
     if front.has_launched() { &[libc::SIGTERM, libc::SIGHUP] } else { &[libc::SIGTERM, libc::SIGHUP, libc::SIGINT] }
 }
@@ -89,8 +90,8 @@ impl<'a> Server<'a> {
     pub fn serve(mut self) -> Result<SessionEnding> {
         let ending = self.exchange_packets()?;
         if self.running {
-            // The debugger left while the target ran. A pipe that stays silent takes the connection's place in the
-            // wait.
+            // The debugger has disconnected while the program ran, so stop the program. `wait` needs a descriptor to
+            // poll, and gets a pipe that never becomes readable in place of the closed connection.
             let (silent, _held_open) = std::io::pipe()?;
             self.target.debuggee.interrupt()?;
             while self.wait(silent.as_fd())? == Wake::Input {}

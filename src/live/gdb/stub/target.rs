@@ -29,13 +29,14 @@ pub struct StubTarget<'a> {
     pub files: HashMap<u32, File>,
     /// Whether the debugger has said that it can read a description of the registers.
     pub reads_xml: bool,
-    /// Whether the debugger has asked for that description.
+    /// Whether the debugger has asked for the XML description of the registers, with `qXfer:features:read`.
     pub has_description: bool,
     /// Whether the tracer launched the target. Quitting the debugger kills such a target, and detaches from any other.
     launched: bool,
     /// How the debugger wants each thread to go on at the next resumption.
     actions: HashMap<Pid, ResumeAction>,
-    /// The action for the threads that `actions` does not name.
+    /// Whether to continue, step or leave stopped the threads for which the debugger's resume request has no entry of
+    /// their own in `actions`.
     others: ResumeAction,
     refresh: Refresh,
 }
@@ -228,7 +229,8 @@ impl ThreadExtraInfo for StubTarget<'_> {
 }
 
 impl MultiThreadResume for StubTarget<'_> {
-    /// Does nothing. The server calls [`StubTarget::start`] instead, once the target has been given the terminal.
+    /// Does nothing, although `gdbstub` calls this to resume the program. Our server resumes it later with
+    /// `StubTarget::start`, once it has handed the terminal from the debugger to the program.
     fn resume(&mut self) -> Result<()> {
         Ok(())
     }

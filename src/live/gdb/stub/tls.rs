@@ -30,8 +30,9 @@ pub struct ThreadLocals {
 }
 
 impl ThreadLocals {
-    /// Answers a `qSymbol` packet. It notes the `value` of the symbol `name`, if that is one that was asked for, and
-    /// asks for the next.
+    /// Answers a `qSymbol` packet, in which GDB gives the address (`value`) of the symbol `name`. We ask in turn for
+    /// the glibc symbols that say where thread-local storage is, so the reply requests the next one, or is `OK` after
+    /// the last.
     pub fn exchange_symbols(&mut self, value: Option<u64>, name: &str) -> String {
         let answered = DESCRIPTORS.iter().position(|descriptor| hex(descriptor) == name);
         if let Some(index) = answered {

@@ -61,7 +61,8 @@ impl StoppedThread<'_> {
     }
 }
 
-/// The frame that a trampoline would have built for a thread with these registers.
+/// Builds the frame of saved registers from which the generated checks read an event's values, as a probe's trampoline
+/// would have built it for a thread with these `registers`.
 pub fn frame_of(registers: &Registers, vectors: Option<&ExtendedState>) -> LocalFrame {
     let mut frame = LocalFrame::default();
     for (number, value) in (0..).zip(ThreadRegisters::of(registers).general) {

@@ -52,8 +52,8 @@ impl StoppedThread<'_> {
         let here = ThreadPosition::of(&registers);
         self.thread.context.hooks.depart_from(here);
         let is_patched = self.space.is_patched(registers.pc());
-        // A signal diverts the thread from a probed address only if it has a handler or is fatal. After any other, the
-        // thread goes straight on from here.
+        // Work out whether a signal takes the thread away from a probed address before the instruction there runs. It
+        // does only if the signal has a handler or is fatal, and not if it is ignored or merely stops the process.
         let is_diverted = signal != 0
             && is_patched
             && !matches!(proc::status(self.tid)?.disposition(signal), Disposition::Ignored | Disposition::Stops);
@@ -77,8 +77,9 @@ impl StoppedThread<'_> {
         }
     }
 
-    /// If a probe has moved the instruction at `pc` into a trampoline, sets the thread's pc to the matching place
-    /// there. That is after the probe's checks if the thread has already run them.
+    /// If a probe has moved the instruction at `pc` into a trampoline, sets the thread's pc to the matching place in
+    /// the trampoline. If the thread has already run that probe's checks, it is put after them, so that the event is
+    /// not repeated.
     fn reenter_trampoline(&mut self, pc: Address) -> Result<()> {
         let Some(probes) = self.space.instrumentation.as_ref().map(|it| &it.probes) else { return Ok(()) };
         let Some(patcher) = probes.patcher().filter(|_| !probes.debugger.is_planted(pc)) else { return Ok(()) };
@@ -92,8 +93,9 @@ impl StoppedThread<'_> {
         Ok(())
     }
 
-    /// Moves an interrupted thread into a trampoline if a new patch has put a trapping byte at its pc. If the thread
-    /// blocks SIGTRAP, running into that would make the kernel reset the program's handler.
+    /// If a new patch has put a trapping byte, such as `int3`, at the pc of an interrupted thread, moves the thread
+    /// into the patch's trampoline. A trap while the thread blocks SIGTRAP would make the kernel reset the program's
+    /// handler.
     pub(super) fn step_off_patch(&mut self) -> Result<()> {
         let registers = thread::registers(self.tid)?;
         // Leave alone a thread that the tracer is already moving out of our code, since it may have run the checks at
@@ -108,9 +110,9 @@ impl StoppedThread<'_> {
         Ok(())
     }
 
-    /// Deals with a `PTRACE_SYSCALL` stop of a thread whose signal handler interrupted it at a probe. Once the handler
-    /// `has_returned`, the thread goes on without running that probe twice. The tracer stops waiting for that when
-    /// `stops_left` reaches 0.
+    /// Deals with a `PTRACE_SYSCALL` stop of a thread that is running a signal handler which interrupted it at a probe.
+    /// The tracer watches for the handler's `sigreturn` (`has_returned`), so that the probe does not run twice. It
+    /// gives up when `stops_left`, a countdown of such stops, reaches 0.
     pub fn on_call_in_handler(&mut self, stops_left: u32, has_returned: bool) -> Result<()> {
         let registers = thread::registers(self.tid)?;
         if has_returned {
@@ -149,7 +151,8 @@ impl StoppedThread<'_> {
         Ok(request(self.tid)?)
     }
 
-    /// Resumes a thread that we want nothing more of, with a `signal` or 0.
+    /// Resumes the thread with a `signal`, or 0 for none, once the tracer has finished with its stop. Its debug
+    /// registers are brought up to date first.
     pub fn go_on(&mut self, signal: i32) -> Result<()> {
         self.load_debug_registers()?;
         let (tid, memory) = (self.tid, &self.space.remote.memory);
@@ -178,8 +181,9 @@ impl StoppedThread<'_> {
         Ok(())
     }
 
-    /// Leaves the thread stopped at its trap. The trap is dealt with again after the next `wake_postponed`, or when a
-    /// fork in the process is over.
+    /// Leaves the thread stopped, with its breakpoint or watchpoint trap not yet handled. The event loop tries the trap
+    /// again when a fork in the process is over, or when `wake_postponed` is called after another thread's access to a
+    /// watched variable.
     pub fn postpone(&mut self) {
         self.postponed.push(self.tid);
     }

@@ -79,9 +79,9 @@ impl StoppedThread<'_> {
         Ok(None)
     }
 
-    /// For a thread at the program's `address`, or at a trampoline's copy of that instruction, returns the address if
-    /// the thread may be shown there. Otherwise moves the thread on and returns `None`. `hooks_done` says that the
-    /// probe there has already run.
+    /// Decides whether a signal handler or a debugger may see the thread where it is: at the program's `address`, or at
+    /// a trampoline's copy of that instruction. If so, returns `address`. Otherwise moves the thread on and returns
+    /// `None`. `hooks_done` says that the probe at `address` has already run.
     fn stop_or_advance(
         &mut self,
         registers: &Registers,
@@ -171,8 +171,9 @@ impl StoppedThread<'_> {
         set_state(self.tid, registers, &state)
     }
 
-    /// Lets a thread that is inside generated code finish its checks. A flag that is set in its `frame` of saved
-    /// registers makes it stop, at a system call, before it returns to the program.
+    /// Resumes a thread that is inside the generated code, so that it finishes checking the current event. This sets a
+    /// flag in its `frame` of saved registers, which makes it stop for the tracer, at a system call, before it returns
+    /// to the program.
     fn finish_steps(&mut self, frame: Address) -> Result<()> {
         self.space.remote.memory.write(frame + frame::STOP_REQUEST as u64, &[1])?;
         self.run_to_system_call()
@@ -198,8 +199,9 @@ impl StoppedThread<'_> {
             }
             Awaited::RepeatedCall => self.run_to_system_call(),
             _ if has_ended_injected_step => self.enter_next_injected_step(),
-            // Generated code makes real system calls too, to wait for a lock or around a trap to the tracer. The kernel
-            // has just skipped one of those, so it is made again.
+            // The tracer had the kernel skip this system call, expecting the dummy call that only serves to stop the
+            // thread. But it was a real one of the generated code's, as to wait for a lock or around a trap to the
+            // tracer, so it is made again.
             _ if self.space.locate(registers.pc()) == PcLocation::Step => {
                 thread::set_registers(self.tid, &registers.rewound_to_syscall())?;
                 self.thread.advance.awaits = Awaited::RepeatedCall;
@@ -209,9 +211,9 @@ impl StoppedThread<'_> {
         }
     }
 
-    /// Moves the thread past one instruction, or past a trampoline's whole call of the generated checks. A jump is
-    /// emulated, which leaves the thread stopped. For anything else the thread is resumed, as it always is for a
-    /// debugger's single step.
+    /// Moves the thread forward by one instruction, to get it out of the monitor's code. A trampoline's whole call of
+    /// the generated checks counts as one. A jump is emulated, and the thread stays stopped. Any other instruction, and
+    /// any single step for a debugger, is run by resuming the thread until its next stop.
     pub(super) fn advance(&mut self) -> Result<()> {
         let mut registers = thread::registers(self.tid)?;
         let pc = registers.pc();
@@ -281,8 +283,8 @@ impl StoppedThread<'_> {
         self.resume(|tid| thread::step(tid, 0))
     }
 
-    /// Takes the thread from the entry stop of a system call that the kernel is to skip for us, to an ordinary
-    /// `PTRACE_INTERRUPT` stop at the same pc.
+    /// The thread is at the entry of a system call that the tracer has told the kernel to skip, and that only served to
+    /// stop it. This turns that stop into an ordinary `PTRACE_INTERRUPT` stop at the same pc.
     fn leave_skipped_call(&mut self) -> Result<()> {
         thread::interrupt(self.tid)?;
         self.resume(|tid| thread::cont(tid, 0))

@@ -44,10 +44,9 @@ pub enum FaultOrigin {
 }
 
 impl StoppedThread<'_> {
-    /// Deals with a fault or a watchpoint hit that a probe's trampoline has caused by saving registers on the program's
-    /// stack, and returns true if this was one. For any other cause, a half-done save or restore of registers is undone
-    /// or finished, and `info` and `registers` are changed to match, so that the signal can be put down to the
-    /// program's instruction.
+    /// Handles a fault or a watchpoint hit that a probe's trampoline has caused by pushing registers on the program's
+    /// stack, and returns true if the signal in `info` was that. Otherwise the signal is the program's: any half-done
+    /// save or restore of registers is undone or finished, and `info` and `registers` are updated to match.
     pub fn on_fault_at_spill(&mut self, info: &mut SignalInfo, registers: &mut Registers) -> Result<bool> {
         let Some(patcher) = self.space.patcher() else { return Ok(false) };
         let pc = registers.pc();
@@ -136,9 +135,9 @@ impl StoppedThread<'_> {
     /// copied into a trampoline, the pc and `info` are changed to show its original address. If the monitor's own code
     /// has faulted, the checks are switched off instead.
     pub fn on_unexpected_fault(&mut self, mut info: SignalInfo, mut registers: Registers) -> Result<FaultOrigin> {
-        // `original` is the program's address of the faulting instruction. `stack_change` is `None` if the probe there
-        // has yet to run. Otherwise it undoes what the trampoline's copy of the instruction has done to the stack
-        // pointer so far.
+        // The faulting instruction may be a copy in a probe's trampoline, so `original` is its address in the program's
+        // own code. `stack_change` undoes what the copy has done to the stack pointer so far. It is `None` if the probe
+        // on the instruction has yet to run.
         let (original, stack_change) = match self.space.locate(registers.pc()) {
             PcLocation::Program => (registers.pc(), None),
             PcLocation::Trampoline(TrampolinePosition::At { original, hooks_done }) => {
@@ -162,7 +161,8 @@ impl StoppedThread<'_> {
             thread::set_registers(self.tid, &registers)?;
             self.thread.context.hooks.done_at = stack_change.map(|_| ThreadPosition::of(&registers));
         }
-        // A signal that the thread was holding comes again later.
+        // The fault is delivered first. A signal that the tracer was holding back for this thread is sent to it again
+        // later.
         self.thread.signals.requeue_held();
         self.thread.signals.held = Some(info);
         Ok(FaultOrigin::Program)
@@ -187,10 +187,12 @@ impl StoppedThread<'_> {
         if signals.held.is_some() {
             if signal >= FIRST_REAL_TIME_SIGNAL {
                 signals.requeued.push(info);
-                // Real-time signals queue, so they could keep coming. The rest can wait in the kernel.
+                // The tracer is already holding back one signal, and real-time signals queue, so more could keep
+                // coming. Block them, so that they wait in the kernel.
                 signals.block_all(self.tid)?;
             } else if !signals.taken().any(|taken| taken.signal() == signal) {
-                // Two standard signals of one number count as one.
+                // Keep this signal to be sent again later, only if none of its number is being held back already.
+                // Standard signals do not queue, so the kernel would have merged the two as well.
                 signals.requeued.push(info);
             }
             return Ok(());
@@ -214,7 +216,8 @@ impl StoppedThread<'_> {
 
     /// Puts back the program's handler of a `signal` that our own code has raised, if that made the kernel reset it.
     pub fn restore_handler(&mut self, signal: i32) -> Result<()> {
-        // A `vfork` child has handlers of its own.
+        // Skip a `vfork` child. It shares its parent's memory but has signal handlers of its own, and the ones that we
+        // have recorded are the parent's.
         if self.thread.process != self.space.owner {
             return Ok(());
         }

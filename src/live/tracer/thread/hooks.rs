@@ -37,9 +37,9 @@ pub struct HookProgress {
     /// The address of a SIGILL that may have come from one of our patches, since removed. The instruction is being
     /// tried again, and a second SIGILL there is the program's own.
     pub retried: Option<Address>,
-    /// The pc before and after the last instruction that the tracer single-stepped, in a process whose checks run in
-    /// the tracer. A probe at the second address can tell from the first whether a loop has led to it, which is no new
-    /// event.
+    /// The pc before and after the last instruction that the tracer single-stepped, in a process whose probes are plain
+    /// breakpoints. If the thread then hits a probe at the second address, the first shows whether a loop's backward
+    /// branch led there, which is not a new event.
     pub last_branch: Option<(Address, Address)>,
 }
 

@@ -93,7 +93,8 @@ pub struct Identity {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[expect(clippy::enum_variant_names, reason = "each says what the thread is followed to")]
 pub enum Followed {
-    /// The thread is in the C library's `fork`.
+    /// The thread is in the C library's `fork`, and the tracer is waiting for it to reach the system call that makes
+    /// the child.
     ToFork,
     /// The thread is about to make the system call of this number, such as `madvise`, which may affect our patches,
     /// mappings or traps.
@@ -121,12 +122,13 @@ pub struct Advance {
 pub enum Awaited {
     #[default]
     Nothing,
-    /// The entry of the thread's next system call, which the kernel then skips.
+    /// The tracer is waiting for the thread to enter its next system call. The kernel skips that call, which only
+    /// serves to stop the thread.
     SkippedCall,
     /// The exit of a system call that the tracer had the kernel skip, but that the generated code turned out to need,
     /// so that it is being made again.
     RepeatedCall,
-    /// The trap after one instruction.
+    /// The tracer is waiting for the SIGTRAP that ends a single step of the thread.
     SingleStep,
 }
 

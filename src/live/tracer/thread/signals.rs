@@ -46,8 +46,9 @@ impl Signals {
         }
     }
 
-    /// Sends the thread the intercepted signals in `requeued` again, with `tgkill`. Their `siginfo_t` go to the front
-    /// of `owed`, because they were intercepted before any signal of the same number that is still in there.
+    /// Sends the intercepted signals in `requeued` to the thread again, with `tgkill`. That loses their `siginfo_t`, so
+    /// each is kept in `owed` until its signal arrives. They go at the front, because they were intercepted before any
+    /// signal of the same number that is still in there.
     pub fn resend(&mut self, process: Pid, tid: Pid) -> Result<()> {
         for (index, info) in std::mem::take(&mut self.requeued).into_iter().enumerate() {
             self.owed.insert(index, info);
@@ -56,13 +57,14 @@ impl Signals {
         Ok(())
     }
 
-    /// Returns the `siginfo_t` to deliver for a signal that has `arrived`. If we have sent an intercepted signal of
-    /// that number again, it is that signal's original, so that signals of one number keep their order and their
-    /// details.
+    /// Returns the `siginfo_t` to deliver for a signal that has `arrived`. If the tracer earlier intercepted a signal
+    /// of that number and sent it again with `tgkill`, the result is that earlier signal's original `siginfo_t`. So
+    /// signals of one number keep their order and their details.
     pub fn next_in_line(&mut self, arrived: SignalInfo) -> SignalInfo {
         let Some(index) = self.owed.iter().position(|owed| owed.signal() == arrived.signal()) else { return arrived };
-        // A real-time signal from someone else has overtaken our copy, so it waits its turn and is delivered when the
-        // copy arrives. Other signals do not queue, so our copy may have merged with this one.
+        // If a real-time signal from someone else has overtaken the one that we sent again with `tgkill`, the two swap
+        // places: its `siginfo_t` is kept, and delivered when ours arrives. Standard signals do not queue, so ours may
+        // have merged with this one, and nothing is kept.
         if arrived.signal() >= FIRST_REAL_TIME_SIGNAL && !arrived.is_from_tracer() {
             self.owed.push(arrived);
         }
@@ -86,8 +88,9 @@ impl Signals {
         if !self.requeued.is_empty() || !self.owed.is_empty() {
             process::inject(tid, memory, Seccomp::Obey, |target| {
                 let numbers = self.requeued.iter().chain(&self.owed).fold(0, |all, it| all | signal_bit(it.signal()));
-                // First drain the kernel's queue of these signal numbers. It holds the copies that we sent with
-                // `tgkill`, which lack their `siginfo_t`, and later signals that must stay behind them.
+                // First drain the kernel's queue of the signal numbers that we are giving back. It holds the
+                // intercepted signals that we sent again with `tgkill`, which lack their original `siginfo_t`, and
+                // later signals that must stay behind them.
                 for signal in (1..=64).filter(|&signal| numbers & signal_bit(signal) != 0 && signal != libc::SIGSTOP) {
                     while proc::status(tid)?.pending & signal_bit(signal) != 0 {
                         target.take_signal(signal, |taken| {
@@ -141,7 +144,8 @@ impl Signals {
 
     /// The signals that the thread must get again whenever a checkpoint that is taken now is restored.
     pub fn for_checkpoint(&self) -> Vec<SignalInfo> {
-        // A fault happens again by itself, and Ctrl-C was meant for the debugger.
+        // A fault is not saved, since its instruction raises it again after a restore. Nor is a Ctrl-C that was meant
+        // for the debugger.
         let must_be_sent = |held: &SignalInfo| {
             let is_fault = FAULTS.contains(&held.signal()) && held.is_from_kernel();
             !is_fault && held.signal() != libc::SIGINT
@@ -149,9 +153,10 @@ impl Signals {
         self.held.filter(must_be_sent).into_iter().chain(self.requeued.iter().copied()).collect()
     }
 
-    /// The signal state to go on with after a checkpoint has been restored. The checkpoint's `saved` signals are to be
-    /// sent again. Two things outlast the restore: signals that we have already sent again are still on their way, and
-    /// the debugger will still answer for the signal of its last stop.
+    /// A thread's signal state after a checkpoint has been restored. The `saved` signals, which the tracer was holding
+    /// back at the checkpoint, are to be sent again. Two things are kept from before the restore: the details of
+    /// signals that we have sent and that have yet to arrive, and whether the debugger has yet to pass or discard the
+    /// signal of its last stop.
     pub fn after_restore(self, saved: &[SignalInfo]) -> Signals {
         Signals { requeued: saved.to_vec(), is_offered: self.is_offered, owed: self.owed, ..Signals::default() }
     }

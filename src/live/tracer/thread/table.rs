@@ -105,7 +105,8 @@ impl Threads {
 
 /// The error for a thread that is not in the table. If we still trace it, that is a bug.
 fn missing_thread(tid: Pid) -> anyhow::Error {
-    // The leader's id passes to the thread that calls `exec` before that is reported.
+    // A traced thread that is stopped after an `exec` is no bug. The kernel gives it the id of the thread-group leader
+    // before it reports the `exec`, so that id may not be in our table.
     if is_live_tracee(tid) && thread::signal_info(tid).is_ok_and(|stop| stop.code() >> 8 != libc::PTRACE_EVENT_EXEC) {
         return anyhow!("thread {tid} is missing from the tracer's tables; this is a bug in monitor");
     }

@@ -39,7 +39,8 @@ pub fn kernel_stores(process: &mut Process, tid: Pid) -> Result<Vec<AccessEvent>
         return Ok(events);
     }
     for (index, variable) in changed {
-        // The change may be that of another thread, whose stop we have yet to deal with.
+        // The watched variable may have been changed by another thread, whose ptrace stop we have yet to deal with, and
+        // not by this thread's system call. It then gets no event here.
         let (contents, storers) = races::pending_stores(process, tid, &variable)?;
         if !storers.is_empty() || is_filled_by_another(process, &registers, &variable.range) {
             continue;

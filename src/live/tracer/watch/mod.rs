@@ -35,19 +35,19 @@ pub struct Hits {
 /// Whether the watchpoint trap of the thread `tid` must be dealt with later, because another thread's access to a
 /// watched variable has to be checked first.
 pub fn must_wait(process: &mut Process, tid: Pid, registers: &Registers) -> Result<bool> {
-    // Wait while another thread runs the checks for its own access, unless this thread is inside generated code. It may
-    // then hold a lock that those checks need.
+    // This thread's watchpoint trap waits while another thread is running the checks for its own access to a watched
+    // variable. It must not wait if it is inside generated code, where it may hold a lock that those checks need.
     let waits_for_steps = process.space.locate(registers.pc()) != PcLocation::Step
         && process.own_threads().any(|other| other.injected.is_some() && other.tid != tid)
         && thread::watch_hits(tid)?.contains(&true);
     Ok(waits_for_steps || races::must_wait_for_earlier_store(process, tid, registers)?)
 }
 
-/// Reads and clears the hits in a thread's debug registers. Returns `None` if no watchpoint of ours has caused its
-/// trap.
+/// Reads and clears the watchpoint hits in a thread's debug registers. Returns `None` if no watchpoint of ours has
+/// caused its trap.
 ///
-/// An automaton is added to `losses` if it needs the old or new value of a store, and a race between threads has made
-/// that unknown. It stays there even if an error follows.
+/// If racing threads have made the old or new value of a store unknown, each automaton that needs that value is added
+/// to `losses`, the checks that must be given up. `losses` is valid even if an error is returned.
 pub fn take_hits(
     process: &mut Process,
     tid: Pid,
@@ -91,7 +91,8 @@ pub fn take_hits(
             let contents = variable.read(&process.space.remote)?;
             let new = first_word(&contents);
             process.instrumented()?.watches.variables[index].note(new, contents);
-            // The processor cannot watch reads alone, so the instruction says which kind of access this was.
+            // An x86 watchpoint cannot trap on reads alone, so the decoded instruction says whether this access was a
+            // read. If it could not be decoded, an unchanged value counts as one.
             if access.as_ref().map_or(old == new, |(_, access)| access.reads) {
                 hits.events.push(AccessEvent { event: variable.event, old, new });
             }

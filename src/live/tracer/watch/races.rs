@@ -29,8 +29,8 @@ pub struct Outcome {
     pub is_locked: bool,
     /// Whether other threads have also stored to the variable, and their watchpoint traps have yet to be dealt with.
     pub is_raced: bool,
-    /// If this store cannot have been the first of the racing stores, the threads whose stores can. Their events must
-    /// be checked before this one.
+    /// When several threads have stored to a watched variable at once, and this store cannot have been the first, the
+    /// threads whose stores can have been. Their `write` events must be checked before this one.
     earlier: Vec<Pid>,
 }
 
@@ -89,7 +89,8 @@ impl OrderSearch<'_> {
     }
 }
 
-/// Whether the thread `tid`, which is at a debug trap, has to let another thread's store have its event first.
+/// Whether the watchpoint trap of the thread `tid` must be postponed, because another thread stored to the same
+/// variable earlier, and that `write` event has to be checked first.
 pub fn must_wait_for_earlier_store(process: &mut Process, tid: Pid, registers: &Registers) -> Result<bool> {
     let Some(instrumentation) = &process.space.instrumentation else { return Ok(false) };
     if process.own_threads().all(|other| other.tid == tid) {
@@ -100,7 +101,8 @@ pub fn must_wait_for_earlier_store(process: &mut Process, tid: Pid, registers: &
         return Ok(false);
     };
     let earlier = outcome_of_store(process, tid, registers, &variable)?.earlier;
-    // Waiting for a thread that is waiting itself could last for ever.
+    // Wait for another thread's earlier store only if that thread's trap is not postponed too. Otherwise the two could
+    // wait for each other for ever.
     Ok(earlier.iter().any(|other| !process.schedule.postponed.contains(other)))
 }
 
@@ -116,9 +118,9 @@ pub fn outcome_of_store(
     let own = store_before(process.space, registers, variable);
     let is_locked = own.is_locked;
     let alone = |old, new, now| Outcome { old, new: Some(new), now, is_locked, is_raced: false, earlier: Vec::new() };
-    // Looking for racing stores costs time for each thread, so it is skipped if this store is not locked and explains
-    // the variable's present value. That is not enough for a variable with atomic updates, where a compare-and-swap
-    // that fails leaves no trace in memory.
+    // Looking for other threads' racing stores costs time for each thread. So it is skipped if this store is not a
+    // locked instruction and explains the variable's present value. It is not skipped for a variable that has had
+    // atomic updates, since a failed compare-and-swap leaves no trace in memory.
     let is_plain = !is_locked && !variable.is_lock_free && own.result(old) == Some(first_word(&now));
     // A store that is not atomic needs no search for racing stores either. A correct program makes it under a mutex,
     // which the stopped thread still holds.
@@ -167,8 +169,9 @@ fn has_stored(process: &Process, tid: Pid, variable: &Variable) -> bool {
 /// Pauses the threads that may be storing to a `variable`. Returns its contents, and the threads other than `tid` whose
 /// stores are in those contents but have had no event yet.
 pub fn pending_stores(process: &mut Process, tid: Pid, variable: &Variable) -> Result<(Vec<u8>, Vec<Pid>)> {
-    // A thread that sleeps has no trap on its way, and is left in peace. If it wakes and stores, the loop goes round
-    // again, and by then it is stopped.
+    // Only threads that are awake are paused, since a sleeping one cannot have a watchpoint trap pending. If one wakes
+    // and stores to the variable, the loop below sees the change and goes round again, and by then that thread is
+    // stopped.
     let is_awake = |tid| proc::status(tid).is_ok_and(|status| status.state != 'S');
     let mut before = None;
     for _ in 0..=process.threads.len() {

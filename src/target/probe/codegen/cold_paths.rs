@@ -17,12 +17,12 @@ use crate::target::probe::frame;
 use crate::target::probe::stacks::directory::{self, StackDirectory};
 use crate::target::probe::stopped::{BETWEEN, Spill, TrampolinePosition};
 
-/// The points at which a probe's register save and restore branches off to its rarely taken paths, and at which those
-/// come back. The rare paths are emitted later, behind the trampoline's main code.
+/// The jumps and labels that join a trampoline's main code to its rarely taken paths, such as the one that skips the
+/// checks when the tracer has died. They are kept because the rare paths are emitted later, behind the main code.
 pub struct ColdPaths {
     pub directory: StackDirectory,
-    /// What the thread has pushed when it takes the jump `to_dead` or `to_search`: rax and r15 are on the program's
-    /// stack, and the status flags are packed in ax.
+    /// What a trampoline has saved by the time that it takes the jump `to_dead` or `to_search` to a rare path: rax and
+    /// r15 are on the program's stack, and the status flags are packed in ax.
     pub spill: Spill,
     pub live: LiveState,
     /// The jump that is taken when the tracer process has died. It leads to code that skips the probe's checks.
@@ -30,14 +30,14 @@ pub struct ColdPaths {
     /// The jump that is taken when the process has several threads. It leads to code that looks up the stack on which
     /// this thread runs the probe's checks.
     pub to_search: Fixup,
-    /// The jump that is taken after the probe's checks have run, if the tracer has asked the thread to stop, or if the
-    /// thread is on the stack that several threads share, and must unlock it.
+    /// The jump to a rare path that follows a probe's checks. It is taken if the tracer has asked the thread to stop,
+    /// or if the checks ran on the fallback stack that threads share, which must now be unlocked.
     pub to_attention: Fixup,
-    /// The address at which the main path goes on once the thread has found its stack for the checks, and r15 points to
-    /// the register save area on that stack.
+    /// Each thread runs a probe's checks on a separate stack. This is the address in the trampoline at which a thread
+    /// goes on once it has looked up that stack, with r15 pointing to the register save area there.
     pub found: Address,
-    /// The address at which the main path restores the flags and the registers that it restores last: rax, rcx, r11,
-    /// r15 and rsp.
+    /// The address, near the end of a trampoline's code for one probe, at which it restores the program's flags and the
+    /// last of its registers: rax, rcx, r11, r15 and rsp.
     pub last_registers: Address,
     /// The address just past the code that restores the registers, where the thread has the program's state again.
     pub end: Address,
@@ -66,8 +66,9 @@ impl ColdPaths {
         self.lock_shared_stack(out, spill)
     }
 
-    /// Emits the lookup of the thread pointer in the hash table that gives each thread its stack for the checks. A hit
-    /// is cached under the thread's rsp for the next time, and a miss falls through to the code that follows.
+    /// Emits code that looks up the thread pointer in a hash table, to find the separate stack on which this thread
+    /// runs a probe's checks. On a hit, the code caches that stack under a hash of rsp for the next time. On a miss, it
+    /// falls through.
     fn search_table(&self, out: &mut Emitter, spill: Spill) -> Result<()> {
         out.assemble(|a| {
             a.rdfsbase(rax)?;
@@ -99,9 +100,9 @@ impl ColdPaths {
         Ok(())
     }
 
-    /// Emits a spin loop that locks the fallback stack, which threads without their own stack for the checks share. The
-    /// lock word is the slot for rsp in that stack's register save area, and the thread takes it by storing its rsp
-    /// there with `cmpxchg`.
+    /// Emits a spin lock for the fallback stack, on which threads run a probe's checks if they have no separate stack
+    /// of their own. The lock word is where that stack keeps the saved rsp, so one `cmpxchg` both takes the lock and
+    /// saves rsp.
     fn lock_shared_stack(&self, out: &mut Emitter, spill: Spill) -> Result<()> {
         let retry = out.here();
         out.assemble(|a| {
@@ -121,11 +122,11 @@ impl ColdPaths {
         self.enter_frame(out)
     }
 
-    /// Emits the fast path of the search for the thread's stack for the checks: it tries the one that was last used by
-    /// a thread with a nearby rsp. Returns which registers are on the program's stack after a miss.
+    /// Emits the fast path for finding the separate stack on which a thread runs a probe's checks. The code guesses the
+    /// stack from a cache that is indexed by a hash of rsp, and confirms the guess against the thread pointer. Reading
+    /// that with `rdfsbase` is slow, and the guess lets the processor run ahead meanwhile.
     ///
-    /// `rdfsbase` is slow, and everything after the search waits for the stack's address. With this guess the processor
-    /// can run ahead, since `rdfsbase` only confirms it.
+    /// Returns what the code has left pushed on the program's stack if the guess is wrong.
     fn try_hint(&self, out: &mut Emitter) -> Result<Spill> {
         let spill = self.spill.push(out, self.spill.gap, &SPILLED[..if self.live.flags { 3 } else { 2 }])?;
         out.assemble(|a| {
@@ -147,8 +148,9 @@ impl ColdPaths {
         Ok(spill)
     }
 
-    /// Emits the end of a successful search for the thread's stack for the checks, whose address is now in r15. The
-    /// code pops the two extra words that the search had pushed, and jumps back to the main path.
+    /// Emits the code that runs once a thread has looked up the separate stack on which it runs a probe's checks, and
+    /// has that stack's address in r15. The code pops the two words that the lookup had pushed, and jumps back to the
+    /// trampoline's main path.
     fn enter_frame(&self, out: &mut Emitter) -> Result<()> {
         out.begin(TrampolinePosition::Framed { on_fault: None });
         out.assemble(|a| a.pop(rcx).and_then(|()| a.pop(rax)))?;
@@ -186,8 +188,9 @@ impl ColdPaths {
         out.fill(to_own, self.last_registers)?;
         out.assemble(|a| {
             restore_last_registers(a, self.live)?;
-            // One `xchg` both restores rsp and unlocks the shared stack: the slot for the saved rsp is also the lock
-            // word, and it means "free" when it holds the save area's own address.
+            // One `xchg` both restores the program's rsp and unlocks the fallback stack on which threads take turns to
+            // run checks. The word that holds the saved rsp is also the lock, and it means "free" when it holds the
+            // address of that stack's register save area, which is what rsp is now.
             a.xchg(rsp + frame::register(RSP), rsp)
         })?;
         out.begin(BETWEEN);
@@ -196,10 +199,11 @@ impl ColdPaths {
     }
 }
 
-/// Emits the code that hashes the program's stack pointer into rax. The result indexes the cache that guesses which
-/// stack this thread uses for the checks.
+/// Emits code that hashes the program's stack pointer into rax. The hash indexes a cache from which a trampoline
+/// guesses the separate stack on which this thread runs a probe's checks.
 fn hint_index(a: &mut CodeAssembler, spill: Spill) -> Result<(), IcedError> {
-    /// The low bits of the stack pointer that the hash ignores. The smallest stack of a goroutine is 2 KiB.
+    /// The number of low bits of rsp that are dropped before it is hashed, so that nearby addresses on one stack hash
+    /// alike. The smallest stack, a goroutine's, is 2 KiB.
     const SAME_STACK_BITS: u32 = 11;
     a.lea(rax, rsp + spill.depth())?;
     a.shr(rax, SAME_STACK_BITS)?;

@@ -14,12 +14,12 @@ use crate::target::probe::stopped::{CodeMap, TrampolinePosition};
 /// How much longer `mov rax, imm64; call rax` is than a direct call.
 const FAR_CALL_EXTRA: u64 = 7;
 
-/// A 32-bit offset at the end of an instruction that has yet to be filled in. The number is the length of the code up
-/// to the end of that instruction.
+/// A forward reference in generated code: an instruction whose last four bytes, a relative offset, have yet to be
+/// filled in. The number is the position in the code buffer at which that instruction ends.
 #[derive(Clone, Copy)]
 pub struct Fixup(usize);
 
-/// The conditions of the trampoline's own jumps, as the processor numbers them.
+/// The x86 condition codes, the `cc` of `Jcc`, that the generated code uses for its own conditional jumps.
 #[derive(Clone, Copy)]
 pub enum JumpCondition {
     Equal = 4,
@@ -28,10 +28,11 @@ pub enum JumpCondition {
 
 pub struct Emitter {
     pub code: Vec<u8>,
-    /// The code's address, and for each instruction so far, the state that a thread would be in if it were stopped
-    /// there.
+    /// The address range of the generated code, and for each instruction in it, how the tracer can recover the
+    /// program's own registers if a thread stops there.
     map: CodeMap,
-    /// The program's addresses that the code refers to by 32-bit offsets. The code must be placed within reach of them.
+    /// The addresses in the monitored program that the generated code refers to by 32-bit relative offsets. The code
+    /// must be placed within 2 GiB of them.
     pub references: Vec<Address>,
     /// The number of bytes by which the code could grow if it were generated for another address, where a direct call
     /// might be out of range and need a longer form.
@@ -39,7 +40,7 @@ pub struct Emitter {
 }
 
 impl Emitter {
-    /// Starts on code that will be at the address `base`.
+    /// Creates an empty buffer for machine code that will run at the address `base`.
     pub fn new(base: Address) -> Self {
         let map = CodeMap {
             range: base..base,
@@ -59,8 +60,8 @@ impl Emitter {
         self.base() + self.code.len() as u64
     }
 
-    /// Records `position` as the state of a thread that is stopped at the next instruction, and at that one only. An
-    /// earlier record for the same instruction is kept.
+    /// Records `position` for the next instruction to be emitted, and for that one only. It tells the tracer how to
+    /// recover the program's registers if a thread stops there. An earlier record for the same instruction is kept.
     pub fn mark(&mut self, position: TrampolinePosition) {
         self.mark_at(self.here(), position);
     }
@@ -69,8 +70,9 @@ impl Emitter {
         self.map.marks.entry(address).or_insert(position);
     }
 
-    /// Records `position` as the state of a thread that is stopped at any instruction from here up to the next call of
-    /// `begin`. A record that `mark` makes for a single instruction takes precedence.
+    /// Records `position` for all the instructions that are emitted from now until the next call of `begin`. It tells
+    /// the tracer how to recover the program's registers if a thread stops at one of them. A record that `mark` makes
+    /// for a single instruction takes precedence.
     pub fn begin(&mut self, position: TrampolinePosition) {
         self.begin_at(self.here(), position);
     }
@@ -79,8 +81,9 @@ impl Emitter {
         self.map.spans.insert(address, position);
     }
 
-    /// Records that the register-saving code which began at `start` has, by this address, found its save area and put
-    /// rax, r15, rsp and the flags there. The tracer can then do that part in a thread's place.
+    /// Records that the trampoline's code from `start` up to here only finds a register save area and puts rax, r15,
+    /// rsp and the flags in it. For a thread that is stopped at `start`, the tracer can then do that work itself, and
+    /// resume the thread here.
     pub fn mark_frame_entry(&mut self, start: Address) {
         self.map.frame_entries.insert(start, self.here());
     }
@@ -148,7 +151,8 @@ impl Emitter {
         self.fill(fixup, function)
     }
 
-    /// Copies the instruction `bytes` from `address` unchanged, except that a RIP-relative operand keeps its meaning.
+    /// Emits a relocated copy of the instruction `bytes`, whose original is at `address`. If it has a RIP-relative
+    /// operand, the displacement is adjusted so that it still refers to the same memory.
     pub fn copy(&mut self, bytes: &[u8], address: Address) -> Result<()> {
         let mut decoder = decoder(bytes, address);
         let instruction = decoder.decode();

@@ -3,12 +3,12 @@
 use anyhow::Result;
 use iced_x86::code_asm::*;
 
-/// The code of a function `pause(lock, nanoseconds)`, which executes `pause`, and then sleeps unless `nanoseconds` is
-/// 0.
+/// Assembles `pause(lock, nanoseconds)`, the function with which generated code backs off while it waits for a spin
+/// lock. It executes the `pause` instruction, and then sleeps for `nanoseconds`, unless that is 0 or the byte at the
+/// address `may_syscall` is 0.
 ///
-/// It sleeps only if the byte at the address `may_syscall` is set. It sleeps in `futex`, which even strict seccomp
-/// policies allow, for as long as the lock word is 1. Nobody wakes it before the time is up, so that an unlock can be a
-/// plain store.
+/// It sleeps in `futex`, which even strict seccomp policies allow, and only if the lock word is 1. Nobody wakes it
+/// before the time is up, so that an unlock can be a plain store.
 pub fn pause_stub(may_syscall: u64) -> Result<Vec<u8>> {
     let a = &mut CodeAssembler::new(64)?;
     let mut done = a.create_label();
@@ -18,7 +18,8 @@ pub fn pause_stub(may_syscall: u64) -> Result<Vec<u8>> {
     a.mov(rax, may_syscall)?;
     a.cmp(byte_ptr(rax), 0)?;
     a.je(done)?;
-    // The two pushes make a `timespec`.
+    // The two pushes build the timeout for the `futex` call on the stack: a `timespec` of 0 seconds and rsi
+    // nanoseconds.
     a.push(rsi)?;
     a.push(0)?;
     a.mov(r10, rsp)?;

@@ -39,8 +39,9 @@ const SAVED_FIRST: u16 = 1 << RAX | 1 << R15 | 1 << RSP;
 /// The mask of rcx and r11, which a trampoline always saves, because the `syscall` with which it stops for the tracer
 /// changes them. It also uses them to read the operand of an indirect jump.
 const SCRATCH: u16 = 1 << RCX | 1 << R11;
-/// The words that a trampoline pushes on the program's stack before it switches to its own, in order. The last two are
-/// pushed only when it has to look up that stack among those of several threads.
+/// The registers that a trampoline pushes on the program's stack, in order, before it switches to a separate stack to
+/// run a probe's checks. The flags and rcx are pushed only in a multithreaded process, where the thread has to look up
+/// that stack.
 pub const SPILLED: [SpillSlot; 4] =
     [SpillSlot::Register(RAX), SpillSlot::Register(R15), SpillSlot::Flags, SpillSlot::Register(RCX)];
 
@@ -50,7 +51,7 @@ const MXCSR_STATUS: i32 = 0x3F;
 /// The offset, in the register save area, of four scratch bytes through which MXCSR is loaded and compared.
 const SPARE: i32 = frame::MXCSR + 4;
 
-/// The destination of the probed jump, for those of the probe's generated functions that need to know it.
+/// Where a probed jump instruction leads. A trampoline passes this address to the checks at the probe that ask for it.
 #[derive(Clone, Copy)]
 pub enum Destination<'a> {
     Known(Address),
@@ -153,7 +154,8 @@ fn move_spill_to_frame(a: &mut CodeAssembler, spill: Spill, live: LiveState) -> 
 
 /// Emits the code that restores the flags from ax, where `lahf; seto al` has packed them.
 pub fn restore_flags(a: &mut CodeAssembler) -> Result<(), IcedError> {
-    // The comparison overflows exactly if `seto` gave 1.
+    // This restores the overflow flag, which `seto` saved in al: the comparison overflows exactly if al is 1. `sahf`
+    // then restores the other flags from ah.
     a.cmp(al, -127)?;
     a.sahf()
 }
@@ -174,8 +176,8 @@ fn restore_general(a: &mut CodeAssembler, mask: u16) -> Result<(), IcedError> {
     Ok(())
 }
 
-/// The registers and values that the generated functions at one probe read or change, taken together, so that one save
-/// and restore serves them all. The masks are as in [`Step`].
+/// What a trampoline must save and restore around all the JIT-compiled functions that it calls at one probe: the union
+/// of the registers that each reads or changes. The masks have a bit for each register, as in [`Step`].
 struct StepNeeds {
     reads: u16,
     changes: u16,
@@ -235,7 +237,8 @@ impl StepNeeds {
         Ok(load)
     }
 
-    /// Emits the code that saves the thread pointer and the vector registers, and that sets the default MXCSR.
+    /// Emits the code that saves the thread pointer and the XMM registers, if a probe's checks need them. If any XMM
+    /// register is saved, the code also saves MXCSR and sets it to its default.
     fn save_rest(&self, a: &mut CodeAssembler) -> Result<(), IcedError> {
         if self.thread_pointer {
             if has_rdfsbase() {

@@ -8,8 +8,8 @@ use super::emitter::Emitter;
 use super::general_register;
 use crate::target::probe::stopped::{BETWEEN, Spill, SpillSlot, TrampolinePosition};
 
-/// The register from which the word `slot` is pushed on the stack, and into which it is popped. The status flags go
-/// through rax.
+/// The register through which a trampoline pushes and pops the value that `slot` names. That is the register itself for
+/// a general register, and rax for the status flags.
 fn register_of(slot: SpillSlot) -> AsmRegister64 {
     match slot {
         SpillSlot::Register(number) => general_register(number),
@@ -18,9 +18,9 @@ fn register_of(slot: SpillSlot) -> AsmRegister64 {
 }
 
 impl Spill {
-    /// Emits the code that pushes more registers on the program's stack, until all of `slots` are there, `gap` bytes
-    /// below the program's rsp. `slots` must start with the words that are pushed already. Returns the description of
-    /// what is then on the stack.
+    /// Emits code that saves more registers on the program's stack. `slots` is the whole list that is to be there
+    /// afterwards, and must start with those that are pushed already. The pushes begin `gap` bytes below the program's
+    /// rsp, to spare the red zone. Returns the updated record of what is pushed.
     pub(super) fn push(mut self, out: &mut Emitter, gap: i32, slots: &'static [SpillSlot]) -> Result<Spill> {
         out.begin(TrampolinePosition::Spilled(self));
         if gap != self.gap {

@@ -22,8 +22,9 @@ use crate::target::probe::decode::{FlowKind, InstructionAddresses, LiveState};
 use crate::target::probe::plan::{Moved, Window};
 use crate::target::probe::{INT3, JUMP, ProbeKind, StackDirectory, Step, TrampolinePosition};
 
-/// The prefix that pads a punned jump, one whose offset overlaps the bytes after the function, in order to shift that
-/// offset. It is a segment override, which changes nothing about a jump.
+/// The DS segment override prefix, which has no effect on a `jmp`, and so can pad one. Where a probe's jump is too long
+/// for the end of a function, its offset overlaps the bytes that follow. Padding changes which bytes those are, and so
+/// where the jump can lead.
 const IDLE_PREFIX: u8 = 0x3E;
 
 /// The two addresses at which a thread can enter a trampoline to run one relocated instruction: before the checks that
@@ -34,9 +35,9 @@ pub struct EntryPoints {
     pub after_hooks: Address,
 }
 
-/// The entry points that trampolines need for branches that jump straight from one relocated instruction to another.
-/// For each original destination address, it has the distinct lists of probe functions that such branches must run on
-/// arrival.
+/// The extra entry points that trampolines need because a relocated branch jumps straight to another relocated
+/// instruction. The key is that instruction's original address. Each list is the probe functions that one entry point
+/// calls first, since a loop's back edge may have to skip some of them.
 pub type LinkTargets<'a> = HashMap<Address, Vec<&'a [Step]>>;
 
 /// Collects the destinations of the branches in `group` that must jump straight to a relocated instruction. Each window
@@ -52,8 +53,9 @@ pub fn link_targets(group: &[Window]) -> LinkTargets<'_> {
     wanted
 }
 
-/// Fills in the jumps by which the trampolines in `group` branch to each other's relocated instructions. Each goes to
-/// the entry point that first runs the probe functions which that branch requires.
+/// Resolves the jumps from one trampoline in `group` to an instruction that has been relocated into another, or into
+/// the same one. Each jump goes to the entry point that calls the right probe functions for it before it runs that
+/// instruction.
 pub fn link(group: &mut [TrampolineCode]) -> Result<()> {
     let mut entries: HashMap<Address, Vec<LinkEntry>> = HashMap::new();
     for &entry in group.iter().flat_map(|code| &code.link_entries) {
@@ -165,9 +167,9 @@ impl<'a> TrampolineCode<'a> {
         Ok(())
     }
 
-    /// Finds or emits an entry point that calls just the probe functions in `steps`, and then runs the relocated
-    /// instruction `moved`. `entries` are that instruction's usual entry points, which serve if `steps` is all of its
-    /// functions or none.
+    /// Returns the address of a trampoline entry point that calls only the probe functions in `steps`, and then runs
+    /// the relocated instruction `moved`. If `steps` is all of that instruction's probe functions, or none, one of its
+    /// two usual `entries` serves. Otherwise new code is emitted.
     fn side_entry(&mut self, moved: &Moved, steps: &[Step], entries: EntryPoints) -> Result<Address> {
         let EntryPoints { before_hooks, after_hooks } = entries;
         if steps == moved.requirement.steps {
@@ -183,8 +185,8 @@ impl<'a> TrampolineCode<'a> {
         Ok(entry)
     }
 
-    /// Emits the calls of the probe functions in `steps` that come before the relocated instruction `moved`. A function
-    /// that reads a jump's destination is called only if the jump is taken.
+    /// Emits the calls of `steps`, the JIT-compiled checks that run before the relocated instruction `moved`. If that
+    /// instruction is a conditional jump, the checks that ask for its destination are called only when it is taken.
     fn hooks(&mut self, moved: &Moved, steps: &[Step]) -> Result<()> {
         let instruction = &moved.instruction;
         let known = Destination::Known(instruction.branch_target());
@@ -198,8 +200,9 @@ impl<'a> TrampolineCode<'a> {
             }
             FlowKind::IndirectJump => self.call_steps(moved, steps, Destination::OperandOf(instruction)),
             FlowKind::Conditional if !when_taken.is_empty() && (moved.jumps_out || !moved.falls_out) => {
-                // The condition is tested here, and again by the relocated jump itself. That way both outcomes meet at
-                // one address after the probe's calls, where the tracer can resume a thread.
+                // Some checks must run only if the program's conditional jump is taken, so its condition is tested
+                // here, and again by the relocated jump itself. That way, taken or not, the thread reaches one address
+                // after the checks, at which the tracer can also resume it.
                 let taken = self.out.jump_like(instruction, self.window.bytes_of(instruction));
                 self.call_steps(moved, &always, known)?;
                 let done = self.out.jump();
@@ -221,9 +224,9 @@ impl<'a> TrampolineCode<'a> {
         self.out.instruction(jump)
     }
 
-    /// Emits the relocated copy of the instruction `moved`, or code with the same effect. If the instruction falls
-    /// through past the end of its function, that counts as a jump, so the probe functions that read a jump's
-    /// destination are called after it.
+    /// Emits the relocated copy of the instruction `moved`, or code with the same effect. Falling through past the end
+    /// of a function counts as a jump out of it, so after such an instruction this also calls the checks that ask for a
+    /// jump's destination.
     fn instruction(&mut self, moved: &'a Moved) -> Result<()> {
         let instruction = &moved.instruction;
         let bytes = self.window.bytes_of(instruction);
@@ -233,7 +236,8 @@ impl<'a> TrampolineCode<'a> {
                 let fixup = self.out.jump_like(instruction, bytes);
                 self.aim(fixup, moved)?;
             }
-            // Unwinders, and callees that look at their return address, must see the original one:
+            // A relocated call must push the return address that the original call would have, since unwinders and some
+            // callees look at it:
             //   push [rip + 1f]; jmp callee; 1: .quad original
             flow @ (FlowKind::Call | FlowKind::IndirectCall) => {
                 let return_address = self.out.with_fixup(&[0xFF, 0x35]);
@@ -242,7 +246,8 @@ impl<'a> TrampolineCode<'a> {
                 } else {
                     self.out.jump_to_callee(instruction)?;
                 }
-                // The trap stops speculative execution from running on into the data.
+                // This `int3` stops speculative execution from running past the jump into the return address that is
+                // stored next.
                 self.out.code.push(INT3);
                 self.out.fill(return_address, self.out.here())?;
                 self.out.code.extend(instruction.end().to_le_bytes());
@@ -251,8 +256,8 @@ impl<'a> TrampolineCode<'a> {
         }
         if moved.falls_out {
             let steps: Vec<_> = moved.requirement.steps.iter().copied().filter(|step| step.reads_destination).collect();
-            // These calls come after the instruction, so the liveness that was computed before it no longer holds. The
-            // flags and the whole red zone are preserved.
+            // These checks run after the relocated instruction, so the liveness that was computed for the point before
+            // it does not hold. The trampoline therefore preserves the flags and the whole red zone.
             let moved = Moved { live: LiveState::ALL, ..moved.clone() };
             self.call_steps(&moved, &steps, Destination::Known(instruction.end()))?;
         }
@@ -264,8 +269,9 @@ impl<'a> TrampolineCode<'a> {
         self.aim(fixup, branch)
     }
 
-    /// Makes the jump at `fixup` lead where the program's `branch` did. If the branch must go straight to a relocated
-    /// copy of its destination, the jump is left for [`link`] to fill in.
+    /// Fills in `fixup`, the offset of the jump that stands for the program's `branch` in a trampoline. If the branch
+    /// must go straight to a relocated copy of its destination, whose address may not be known yet, the offset is left
+    /// for [`link`] to fill in.
     fn aim(&mut self, fixup: Fixup, branch: &'a Moved) -> Result<()> {
         match branch.linked_to() {
             Some((original, steps)) => self.links.push(LinkedBranch { fixup, original, steps }),

@@ -27,8 +27,8 @@ const ONLY_TRAP: i32 = 40;
 const THIRD_ARGUMENT: i32 = 48;
 const FRAME_SIZE: i32 = 56;
 
-/// The position-independent code through which a probe in the target makes an upcall, a call to the tracer by way of a
-/// trap, with offsets into that code. It changes only rax, rcx, rdx, rsi, rdi, r8 to r11 and the flags.
+/// A position-independent stub through which generated code in the traced process calls the tracer, by executing
+/// `int3`, and the offsets of its labels. It changes only rax, rcx, rdx, rsi, rdi, r8 to r11 and the flags.
 #[derive(Clone, Debug)]
 pub struct UpcallStub {
     /// The machine code. It starts with a function of three arguments that traps to the tracer, and returns what the
@@ -82,8 +82,9 @@ fn assemble(alive: u64, may_syscall: u64) -> Result<UpcallStub, IcedError> {
     })
 }
 
-/// Emits the code that opens the stack frame, saves the program's action and mask for SIGTRAP in it, and unblocks the
-/// signal. The code keeps rdi, rsi and rdx.
+/// Emits the code that runs before an `int3` that calls the tracer. The kernel resets SIGTRAP's action if the trap
+/// finds the signal blocked or ignored, so the code opens a stack frame, saves the program's action and signal mask
+/// there, and unblocks SIGTRAP. It preserves rdi, rsi and rdx.
 fn unblock_trap(a: &mut CodeAssembler, may_syscall: u64) -> Result<(), IcedError> {
     let mut done = a.create_label();
     a.sub(rsp, FRAME_SIZE)?;
@@ -131,8 +132,8 @@ fn guarded_trap(a: &mut CodeAssembler, may_syscall: u64) -> Result<CodeLabel, Ic
     Ok(trap)
 }
 
-/// Emits the system call `number(first, new, old, 8)`. `new` and `old` are offsets in the stack frame, or `None` for a
-/// null pointer.
+/// Emits a call of `rt_sigaction` or `rt_sigprocmask`, as `number` says, with the arguments `(first, new, old, 8)`.
+/// `new` and `old` are given as offsets from rsp, or as `None` for a null pointer.
 fn signal_call(
     a: &mut CodeAssembler,
     number: i64,

@@ -5,7 +5,7 @@ use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind, Register};
 use super::InstructionAddresses;
 use crate::base::address::Address;
 
-/// What an instruction does to the flow of control, as far as moving it is concerned.
+/// How an instruction affects the flow of control. This decides whether and how it can be relocated to a trampoline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FlowKind {
     /// The instruction goes on to the next one.

@@ -45,7 +45,8 @@ pub struct Listing {
 impl Listing {
     pub fn new(body: &Body) -> Self {
         let (function, rest) = body.code.split_at(body.length.min(body.code.len()));
-        // The bytes before the abort handler of a restartable sequence are a signature, and need not be an instruction.
+        // Disassembly starts afresh at the abort handler of each `rseq(2)` restartable sequence, because the bytes
+        // before such a handler are a signature, and need not be an instruction.
         let handlers = body.sequences.iter().map(|sequence| (sequence.abort - body.address) as usize);
         let mut cuts: Vec<_> = handlers.filter(|&offset| offset < function.len()).chain([0, function.len()]).collect();
         cuts.sort_unstable();
@@ -77,7 +78,7 @@ impl Listing {
         listing
     }
 
-    /// The instruction that has a byte at `address`.
+    /// The index of the instruction whose bytes include `address`.
     pub fn holding(&self, address: Address) -> Option<usize> {
         let index = self.instructions.partition_point(|it| it.end() <= address);
         self.instructions.get(index).filter(|it| it.start() <= address).map(|_| index)
@@ -96,7 +97,7 @@ impl Listing {
         self.sources.get(&target).map_or(&[], Vec::as_slice)
     }
 
-    /// Whether a branch leads into the middle of the instruction.
+    /// Whether some branch jumps into the middle of the instruction at `index`, as when it skips a `lock` prefix.
     pub fn is_split(&self, index: usize) -> bool {
         self.split.contains(&index)
     }
@@ -124,8 +125,8 @@ impl Listing {
         LiveState { red_zone: self.live_red_zone(index), flags: self.has_live_flags(index) }
     }
 
-    /// Whether the program may read the status flags that it has before the instruction. It does not if the next few
-    /// instructions run straight to one that sets them all, and none reads any.
+    /// Whether the status flags may be live just before the instruction at `index`. They are dead only if the next few
+    /// instructions, with no branch among them, overwrite all the flags before any is read.
     fn has_live_flags(&self, index: usize) -> bool {
         use Mnemonic::{Add, And, Cmp, Neg, Or, Sub, Test, Xor};
         const MOST_LOOKED_AT: usize = 16;
@@ -142,8 +143,8 @@ impl Listing {
 
     /// The number of bytes below rsp that may be in use before the instruction. At a function's entry there are none.
     fn live_red_zone(&self, index: usize) -> i32 {
-        /// The bytes to keep at a return, where unwind tables still find the callee-saved registers in the slots that
-        /// they were popped from.
+        /// The bytes below rsp that a probe on a `ret` must not overwrite. The callee-saved registers have been popped
+        /// by then, but the unwind tables still tell an unwinder to read them from there.
         const POPPED_REGISTERS: i32 = 64;
         let is_entry = index == 0 || index == 1 && self.instructions[0].mnemonic() == Mnemonic::Endbr64;
         if self.body.is_function && is_entry {
@@ -160,7 +161,7 @@ impl Listing {
         index >= self.own && self.instructions[index].mnemonic() == Mnemonic::Int3
     }
 
-    /// The original bytes of a run of instructions, which must not be empty.
+    /// The unpatched machine code of the instructions whose indices are in `run`, which must not be empty.
     pub fn bytes(&self, run: Range<usize>) -> &[u8] {
         let offset = |address: Address| (address - self.body.address) as usize;
         &self.body.code[offset(self.instructions[run.start].start())..offset(self.instructions[run.end - 1].end())]
@@ -179,10 +180,9 @@ impl Listing {
         index + 1 == self.own && self.flow(index).falls_through()
     }
 
-    /// Whether the code starts with an `endbr64` whose probes can be put on the next instruction instead, so that the
-    /// `endbr64` need not be overwritten. That instruction must run exactly when the `endbr64` does. A jump out of this
-    /// code rules that out, because it may lead to the function's cold part, which could come back to either of the
-    /// two.
+    /// Whether the function starts with an `endbr64` whose probes can go on the second instruction instead, so that the
+    /// `endbr64` need not be overwritten. The two must always run together. So neither may be the target of a jump, and
+    /// no jump may leave the function, since its `.cold` part could jump back to either.
     pub fn has_separable_endbr(&self) -> bool {
         self.own > 1
             && self.instructions[0].mnemonic() == Mnemonic::Endbr64

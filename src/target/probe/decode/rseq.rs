@@ -12,7 +12,7 @@ use iced_x86::{Instruction, Mnemonic, OpKind};
 use super::decoder;
 use crate::base::address::Address;
 
-/// The size and the alignment of a descriptor, which is a `struct rseq_cs`:
+/// The size and the alignment of a `struct rseq_cs`, which describes one restartable sequence to the kernel:
 ///
 /// ```text
 /// | flags << 32 | version | start of the sequence | its length | address of the abort handler |
@@ -53,8 +53,9 @@ pub fn restartable_sequences(
         let is_sequence = version_and_flags & !(KNOWN_FLAGS << 32) == 0
             && function.contains(&start)
             && (1..=function.end - start).contains(&length);
-        // The store that registers the `struct rseq_cs` ends where the sequence starts. That instruction's length is
-        // unknown, so the range takes in just its last byte.
+        // The range that must not be relocated also covers the store that points the kernel to the `struct rseq_cs`,
+        // which ends where the restartable sequence starts. That instruction's length is unknown, so the range takes in
+        // just its last byte.
         is_sequence.then(|| RestartableSequence { critical: start - 1..start + length, abort: Address::new(abort) })
     };
     if memchr::memmem::find(code, &USUAL_SIGNATURE.to_le_bytes()).is_some() {

@@ -25,8 +25,9 @@ pub struct Arena {
 }
 
 impl Arena {
-    /// Takes memory that meets `constraint`, mapping a new chunk if need be. Returns `None` if no suitable address is
-    /// free, and fails if the target refuses to map those that are.
+    /// Allocates executable memory in the traced process for a trampoline, at an address that meets `constraint`, and
+    /// maps more if need be. Returns `None` if no suitable address is free, and fails if the process refuses to map
+    /// those that are.
     pub fn allocate(
         &mut self,
         target: &mut dyn PatchTarget,

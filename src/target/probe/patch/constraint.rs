@@ -15,18 +15,18 @@ use crate::base::address::Address;
 use crate::target::arch::PAGE_SIZE;
 use crate::target::probe::plan::{OffsetByte, Window};
 
-/// The one-byte opcodes that trap: `int3`, and those that are invalid in 64-bit mode. Where a probe's jump overwrites
-/// the start of an instruction, that byte of the jump's offset must be one of these.
+/// The one-byte opcodes that trap: `int3`, and those that are invalid in 64-bit mode. Where the offset of a probe's
+/// `jmp` overwrites the start of an instruction, that byte must be one of these, in case a thread branches to it.
 ///
-/// As the offset's top byte, each selects a band of 16 MiB for the trampoline. They are listed in the order in which
-/// the bands are tried: first the only one below the code, then those that leave a heap above the code the most room
-/// while they stay within 2 GiB of the first.
+/// As the offset's top byte, each opcode confines the trampoline to one 16 MiB range. They are in order of preference:
+/// 0xCC, the only one that leads below the code, and then those that leave a heap above the code the most room while
+/// staying within 2 GiB of 0xCC's range.
 const TRAPS: [u8; 14] = [0xCC, 0x3F, 0x37, 0x2F, 0x27, 0x1F, 0x1E, 0x17, 0x16, 0x0E, 0x07, 0x06, 0x61, 0x60];
 
 pub const USER_SPACE: Range<Address> = Address::new(0x1_0000)..Address::new(0x7FFF_FFFF_F000);
-/// The size of a mapping for trampolines. A byte of a jump's offset may have to be an opcode that traps, and this size
-/// lets jumps from megabytes of code each find an address in the mapping whose third offset byte is one. Untouched
-/// pages cost nothing.
+/// The size of one mapping for trampolines. It is large because the jump to a trampoline may be allowed only a few
+/// values, the opcodes that trap, in the third byte of its offset. With 1 MiB, jumps from megabytes of code can each
+/// still find such an address in the mapping. Untouched pages cost nothing.
 const CHUNK: u64 = 1 << 20;
 const SMALLEST_CHUNK: u64 = 1 << 16;
 
@@ -87,8 +87,9 @@ impl AddressConstraint {
             else {
                 return Some(address);
             };
-            // Skip to the next address whose jump offset could be allowed: raise the highest disallowed byte to its
-            // next allowed value, or carry into the byte above, and clear the bytes below.
+            // Only some values are allowed in each byte of the offset of the jump to the trampoline. Skip to the next
+            // address that could do: raise the highest disallowed byte to its next allowed value, or carry into the
+            // byte above, and clear the bytes below.
             let next = self.next_allowed(wrong, bytes[wrong]);
             let unit = 1 << (8 * wrong);
             address += next * unit - u64::from(offset) % (unit << 8);
@@ -96,9 +97,9 @@ impl AddressConstraint {
         None
     }
 
-    /// The conditions to try when mapping new memory for trampolines: stricter ones, best first, and at last these
-    /// conditions themselves. The stricter ones require every byte of the jump's offset to be an opcode that traps,
-    /// because memory that suits such a jump suits nearly all jumps from the same module.
+    /// The placement constraints to try, best first, when new memory must be mapped for a trampoline. The last is
+    /// `self`. Those before it are stricter: every byte in the offset of the jump to the trampoline must be an opcode
+    /// that traps. Memory at such an address will also suit nearly all later probes in the same executable or library.
     pub fn preferences(&self) -> impl Iterator<Item = Self> {
         let band = |top: u8| {
             let start = i64::from(top as i8) << 24;
@@ -119,8 +120,8 @@ impl AddressConstraint {
         let gap = gap.start.checked_add(PAGE_SIZE - 1)?.align_down(PAGE_SIZE)..gap.end.align_down(PAGE_SIZE);
         let address = self.first_in(&gap)?;
         let start = address.align_down(PAGE_SIZE);
-        // A punned jump takes the top of its offset from the bytes after its function. The address that results suits
-        // no other jump, so a small mapping will do.
+        // If the jump's offset overlaps the bytes after its function, those bytes dictate the trampoline's address. No
+        // other probe is likely to be able to use memory there, so a small mapping will do.
         let size = if self.is_punned() { SMALLEST_CHUNK } else { CHUNK };
         let end = (start + size).max((address + self.size).align_up(PAGE_SIZE)).min(gap.end);
         (end - start >= SMALLEST_CHUNK).then_some((start..end, address))

@@ -27,13 +27,15 @@ pub struct Trampoline {
     pub patch: Vec<u8>,
     /// For each relocated instruction, in order, the addresses at which a thread can enter the trampoline to run it.
     pub entries: Vec<EntryPoints>,
-    /// The byte of code at `before_hooks` of each of the `entries`. An `int3` replaces it to drive threads out of the
-    /// trampoline when that is out of date, and this copy lets it be put back.
+    /// For each relocated instruction, the trampoline's first byte of code for it. When the trampoline is out of date,
+    /// an `int3` replaces that byte to catch threads that are still running there, and this copy lets the byte be put
+    /// back.
     pub first_bytes: Vec<u8>,
 }
 
 impl Trampoline {
-    /// The entry points of the moved instruction whose own address is `original`.
+    /// The addresses at which a thread can enter this trampoline to run the instruction that was relocated from
+    /// `original`, either with or without its probes.
     pub fn entries_for(&self, original: Address) -> Option<EntryPoints> {
         self.window.starts().position(|start| start == original).map(|index| self.entries[index])
     }

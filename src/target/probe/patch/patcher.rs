@@ -37,8 +37,8 @@ pub struct Patcher {
     /// The address map of every piece of generated code that has ever been written to the target, by its start address.
     /// Old ones are kept, because a thread may still be running in them.
     pub(super) code: BTreeMap<Address, Arc<CodeMap>>,
-    /// For each instruction in a trampoline that has been single-stepped, the address of the copy that was made for
-    /// that: the instruction, followed by a stop for the tracer.
+    /// The copies that were made for displaced single-stepping. The address of an instruction in a trampoline maps to
+    /// that of its copy, which is followed by code that stops the thread for the tracer.
     displaced: HashMap<Address, Address>,
     /// For each `endbr64` at a function's entry whose probes were put on the next instruction, so that it need not be
     /// overwritten, the address of that next instruction.
@@ -67,8 +67,9 @@ impl Patcher {
         }
     }
 
-    /// Writes the patches again where the program has got its original code back, as it does by dropping a page with
-    /// `madvise`. Says whether any patch was missing, for that reason or another.
+    /// Writes the probes' jumps and breakpoints again wherever the program's original code has come back, as happens
+    /// when it drops a page with `madvise`. Returns whether any probe was missing, even one that could not be rewritten
+    /// because the program has modified that code.
     pub fn repair(&self, target: &mut dyn PatchTarget) -> Result<bool> {
         let mut is_any_missing = false;
         let mut reverted = Vec::new();
@@ -132,8 +133,9 @@ impl Patcher {
         Some(self.code_at(pc)?.position(pc))
     }
 
-    /// If a trampoline starts to save the registers at `pc`, the address at which that code has found its save area and
-    /// put the first registers there. The tracer can do that part for a thread, and resume it at this address.
+    /// If `pc` is where a trampoline starts to save the program's registers, returns the address just after the first
+    /// stage of that, which finds a save area and puts rax, r15, rsp and the flags in it. The tracer can do that stage
+    /// for a stopped thread, and resume it at the returned address.
     pub fn frame_entry(&self, pc: Address) -> Option<Address> {
         self.code_at(pc)?.frame_entries.get(&pc).copied()
     }
@@ -158,7 +160,8 @@ impl Patcher {
         nearest.any(|(_, trampoline)| address < trampoline.window.borrowed().end)
     }
 
-    /// Replaces the patches in `bytes`, which were read from `address`, by the original code.
+    /// Hides the probes in `bytes`, which were read from the traced process at `address`: their jumps and breakpoints
+    /// are replaced by the program's original code.
     pub fn show_original(&self, address: Address, bytes: &mut [u8]) {
         for trampoline in self.overlapping(address..address.saturating_add(bytes.len() as u64)) {
             for (patched, &original) in Address::each_in(trampoline.window.patched()).zip(&trampoline.window.original) {

@@ -63,9 +63,9 @@ pub fn replace(target: &mut dyn PatchTarget, old: &[&Trampoline], new: &[&Trampo
     outcome
 }
 
-/// The addresses that must get an `int3` first when probes are rewritten in running code. They are the loops' back
-/// edges that are to skip a probe at their destination, each preceded by the start of the old probe that overwrites it.
-/// If the destination trapped before them, a thread that is only looping would seem to arrive afresh.
+/// The addresses that must get an `int3` before all others when probes are rewritten in running code. They are the loop
+/// back edges that must not trigger the probe at the loop's head. If the head trapped first, a thread that is only
+/// looping would count as a new event. A back edge that lies under an old probe is preceded by that probe's address.
 fn loop_branches(old: &[&Trampoline], new: &[&Trampoline]) -> Vec<Address> {
     let heads: BTreeMap<_, _> =
         old.iter().flat_map(|it| it.window.starts().map(|start| (start, it.window.address))).collect();
@@ -107,7 +107,8 @@ impl Rewrite<'_> {
             let (address, _) = run[0];
             self.write(address, &bytes)?;
         }
-        // A jump's offset must be whole before its first byte goes in.
+        // The first byte of each probe's jump is written in a second pass, so that no thread can run the jump before
+        // the bytes of its offset are all in place.
         for is_head in [false, true] {
             self.target.serialise();
             for (address, byte) in starts.clone().rev().filter(|(_, byte)| byte.is_head == is_head) {
@@ -117,8 +118,9 @@ impl Rewrite<'_> {
         Ok(())
     }
 
-    /// Undoes the writes in reverse, which passes through the same safe states. A failure ends that silently, because
-    /// the error that led here is the one to report.
+    /// Undoes the writes to the program's code in reverse order, so that running threads see only states that were safe
+    /// on the way in. If a write fails, this stops silently, because the error that caused the rollback is the one to
+    /// report.
     fn roll_back(&mut self) {
         for (address, bytes) in self.undo.iter().rev() {
             self.target.serialise();

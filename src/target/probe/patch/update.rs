@@ -19,8 +19,9 @@ use crate::target::probe::{Body, Hook, INT3, PatchTarget, ProbeEngine, Retry};
 #[derive(Clone, PartialEq)]
 struct PatchRequest {
     hooks: Vec<Hook>,
-    /// The jumps from this code back to a function's entry that must skip the probes there, because they are not calls.
-    /// Each is the jump's address, and the address in the entry's trampoline that it is to lead to instead.
+    /// The jumps back to a function's entry, as from its `.cold` part, that are not calls and so must skip the probes
+    /// at that entry. Each pair is the jump's address, and the address just past those probes in the entry's
+    /// trampoline, where it is to go instead.
     bypasses: Vec<(Address, Address)>,
     /// The addresses in or just after this code, such as a debugger's breakpoints, that a probe's jump must neither
     /// overwrite nor use as part of its offset.
@@ -39,8 +40,9 @@ pub(super) struct PatchedBody {
     failed_choices: usize,
     /// The trampolines to which the jumps and breakpoints in this code lead at present.
     current: Trampolines,
-    /// All the trampolines that have ever been made for this code, so that they can be used again. Those that jump to
-    /// each other form a group, and the key is the first address in the program that the group replaces.
+    /// Every trampoline that has been generated for this function, so that it can be reused if the same probes are
+    /// wanted again. Trampolines that jump into each other are stored together, under the lowest address in the program
+    /// that they replace.
     made: HashMap<Address, Vec<Vec<Arc<Trampoline>>>>,
 }
 
@@ -65,12 +67,13 @@ struct Borrower {
 }
 
 impl Patcher {
-    /// Installs the probes `hooks` in the code `body`, in place of those that it had. No jump will overwrite an address
-    /// in `avoid`, where a debugger has breakpoints. Other threads may be running, but their traps must not be handled
-    /// until this returns.
+    /// Installs the probes `hooks` in the function `body`, in place of those that it had. No probe's jump will
+    /// overwrite an address in `avoid`, where a debugger has breakpoints. Other threads may be running, but their traps
+    /// must not be handled until this returns.
     ///
-    /// `retries` are the jumps from `body` back to a function's entry, which must skip the probes there. If there are
-    /// any, call this again whenever the probes at those entries have been set.
+    /// `retries` are the jumps from `body` back to a function's entry, as from its `.cold` part. They are not calls, so
+    /// they are redirected past the probes at that entry. If there are any, call this again whenever those probes have
+    /// been set.
     pub fn set(
         &mut self,
         target: &mut dyn PatchTarget,
@@ -107,8 +110,9 @@ impl Patcher {
         outcome
     }
 
-    /// Patches each function in `borrowers` anew, so that no jump of its probes uses bytes of the following code as
-    /// part of its offset. The one at the lowest address goes first.
+    /// Each function in `borrowers` ends in a probe's jump that did not fit, and so uses the first bytes of the next
+    /// function as the end of its offset. This patches each again without such a jump, lowest address first, so that
+    /// those bytes can change.
     fn stop_borrowing(&mut self, target: &mut dyn PatchTarget, borrowers: &[Borrower]) -> Result<()> {
         for borrower in borrowers.iter().rev() {
             let mut request = borrower.request.clone();
@@ -118,8 +122,9 @@ impl Patcher {
         Ok(())
     }
 
-    /// The functions just before the address range `lender` that have a probe whose jump uses bytes of that range as
-    /// part of its offset, or bytes of another such function. The nearest comes first.
+    /// A probe's jump that does not fit at the end of a function borrows the next bytes as the end of its offset. This
+    /// finds the functions that borrow bytes from the address range `lender`, or in turn from such a borrower. The
+    /// nearest comes first.
     fn borrowers_of(&self, mut lender: Range<Address>) -> Vec<Borrower> {
         let mut borrowers = Vec::new();
         for (&address, patched) in self.bodies.range(..lender.start).rev() {
@@ -133,8 +138,9 @@ impl Patcher {
                     });
                     lender.start = address;
                 }
-                // The offset of a probe's jump may extend right across a function of one or two bytes, so the search
-                // goes on to the function before such a short one.
+                // A probe's jump that does not fit in its function uses the following bytes as the end of its offset.
+                // Those can span a whole function of one or two bytes, so the search for such jumps goes on past a
+                // function that short.
                 _ if address + Pun::MOST_BORROWED as u64 > lender.start => {}
                 _ => break,
             }
@@ -142,8 +148,9 @@ impl Patcher {
         borrowers
     }
 
-    /// Installs the probes of `request` in `body`. The caller must deal with the jumps in preceding functions that use
-    /// the first bytes of `body` as part of their offsets.
+    /// Installs the probes of `request` in the function `body` alone. A probe's jump at the end of the preceding
+    /// function may be using the first bytes of `body` as the end of its offset, and the caller must remove that jump
+    /// first.
     fn set_one(&mut self, target: &mut dyn PatchTarget, body: &Body, request: PatchRequest) -> Result<()> {
         let mut patched = match self.bodies.remove(&body.address) {
             Some(patched) if patched.listing.body == *body => patched,
@@ -185,8 +192,9 @@ impl Patcher {
         let old = difference(&patched.current, &wanted);
         let new = difference(&wanted, &patched.current);
         let moved = new.iter().flat_map(|trampoline| &trampoline.window.moved).map(|moved| &moved.instruction);
-        // An address at which the program has a trapping instruction of its own is not recorded. Otherwise that trap
-        // would later be mistaken for one from a probe that has just been removed.
+        // Record where the new probes put traps, so that a trap that is reported after its probe was removed is still
+        // recognised. The program's own trapping instructions, such as `int3`, are left out, or their traps would be
+        // mistaken for a probe's.
         let without_own_trap = moved.filter(|it| FlowKind::of(it) != FlowKind::Trap || it.mnemonic() == Mnemonic::Hlt);
         self.trapped.extend(without_own_trap.map(|instruction| instruction.start()));
         rewrite::replace(target, &old, &new)?;
@@ -205,8 +213,9 @@ impl Patcher {
         self.update_evictions(target, patched, &requirements)
     }
 
-    /// Chooses the runs of instructions to relocate, and finds or writes their trampolines. Each time that there is no
-    /// free memory where the jumps could lead, it plans again with fewer jumps and more breakpoints.
+    /// Chooses which of the function's instructions to overwrite for its probes, and finds or writes the trampolines
+    /// that will run them instead. If there is no free memory where the jumps to those trampolines could lead, it
+    /// chooses again, with fewer jumps and more breakpoints.
     fn prepare(
         &mut self,
         target: &mut dyn PatchTarget,
@@ -275,9 +284,9 @@ impl Patcher {
         Ok(Some(provided))
     }
 
-    /// Drives threads out of the function's outdated trampolines. It puts an `int3` before each relocated instruction
-    /// whose probes do not meet `requirements`, and takes it away where they do again. If no probes are wanted any
-    /// more, any trampoline will do, and none gets an `int3`.
+    /// Makes threads leave the function's old trampolines, where they could miss a probe that is now wanted. In each
+    /// trampoline, it puts an `int3` before every relocated instruction whose probes fall short of `requirements`, and
+    /// removes it where they suffice again. If no probes are wanted any more, no `int3` is needed.
     fn update_evictions(
         &mut self,
         target: &mut dyn PatchTarget,
@@ -306,9 +315,9 @@ impl Patcher {
     }
 }
 
-/// The ways to fit a jump into fewer than five bytes at the end of a function, by letting its offset run on into the
-/// bytes that follow. There is one for each number of padding prefixes. If those bytes cannot be relied on, each is
-/// `None`, so that the later choices keep their indices.
+/// The ways to fit a probe's jump into fewer than five bytes at the end of a function, by letting its offset overlap
+/// the bytes that follow. There is one for each number of no-op prefixes before the jump. If the following bytes are
+/// unreadable or in `avoid`, each is `None`, because the caller remembers failed strategies by their index.
 fn puns(target: &mut dyn PatchTarget, listing: &Listing, avoid: &[Address]) -> Vec<Option<Jumps>> {
     let end = listing.instructions.last().map_or(listing.body.address, |last| last.end());
     let mut following = [0; Pun::MOST_BORROWED];

@@ -15,16 +15,17 @@ use crate::target::probe::decode::{FlowKind, InstructionAddresses, Listing, dest
 use crate::target::probe::{JUMP_LENGTH, ProbeKind};
 
 const MAX_WINDOW_BYTES: usize = 256;
-/// The most runs of instructions that the planner tries to relocate in order to fit one probe's jump. This includes the
-/// runs that it tries for branches into the overwritten bytes, which must be relocated too.
+/// The search budget for placing one probe's five-byte jump: the most ranges of instructions that are tried as the ones
+/// to overwrite. Ranges that are tried for branches into the overwritten bytes, which must be relocated too, count as
+/// well.
 const ATTEMPTS: usize = 200;
 /// A branch into the bytes that a probe's jump overwrites must be relocated too, under a jump of its own, which may
 /// overwrite the target of yet another branch. This is the longest such chain.
 const MAX_DEPTH: usize = 4;
 
-/// The cost of merging an already planned run of relocated instructions into a new run. The planner picks the cheapest
-/// run for each probe's jump to overwrite. Costs are in rough proportion to the added run time, and a plain instruction
-/// costs 1.
+/// A probe's jump overwrites whichever range of instructions is cheapest to relocate, at a cost of 1 for a plain
+/// instruction, in rough proportion to the added run time. This is the cost of absorbing a range that was already
+/// chosen for another jump.
 const MERGE_COST: usize = 2;
 const ENDBR_COST: usize = 4;
 /// The planner's cost for relocating a call to a trampoline. It is high because the call is imitated with a push and a
@@ -41,13 +42,14 @@ const HIDDEN_ENTRY_COST: usize = 1000;
 /// jumps could lead, planning is repeated with a more restrictive choice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Jumps {
-    /// Any five-byte jump. Where the end of the function has no room for one, also this punned jump, whose offset runs
-    /// on into the bytes after the function.
+    /// Any five-byte jump is allowed. At the end of a function, where five bytes do not fit, the jump's offset may also
+    /// overlap the bytes after the function, in the way that the `Pun` describes.
     Punned(Pun),
     /// Any jump whose five bytes all fit in the function and its padding.
     Any,
-    /// Only jumps whose last byte does not fall on the start of an instruction. That byte, the top of the offset, then
-    /// need not be an opcode that traps, so the trampoline can be close by.
+    /// A probe's five-byte jump is allowed only if its last byte does not overwrite the start of an instruction. There,
+    /// that byte would have to be an opcode that traps, and as the top byte of the offset it would force the trampoline
+    /// to be far away.
     Near,
     /// No jumps, so that every probe is a breakpoint. The text gives the reason, for the user.
     Forbidden(&'static str),
@@ -71,8 +73,8 @@ pub fn windows(listing: &Listing, requirements: &Requirements, avoid: &[Address]
         windows.push(planner.window(start..end, ProbeKind::Jump, requirements));
     }
     for (index, reason) in refusals {
-        // No jump could be fitted for this instruction, but the jump for a later one may have covered it after all. If
-        // not, it gets a breakpoint.
+        // No jump to a trampoline could be fitted over this probed instruction, but the jump for a later probe may
+        // overwrite it anyway, so that it is relocated after all. If not, its probe becomes a breakpoint.
         if planner.run_holding(index).is_none() {
             windows.push(planner.window(index..index + 1, ProbeKind::Breakpoint(reason), requirements));
         }
@@ -81,7 +83,8 @@ pub fn windows(listing: &Listing, requirements: &Requirements, avoid: &[Address]
     windows
 }
 
-/// A run of instructions, by their indices.
+/// A range of consecutive instructions in a function, by their indices in its disassembly. It is what one probe's jump
+/// may overwrite.
 type Run = Range<usize>;
 /// The reason why a probe cannot be a jump, and has to be a breakpoint, in words for the user.
 type Refusal = &'static str;
@@ -99,10 +102,11 @@ struct Planner<'a> {
     /// The runs of instructions that have been chosen so far to be replaced by a jump to a trampoline. The index of
     /// each run's first instruction maps to the index after its last.
     runs: BTreeMap<usize, usize>,
-    /// The changes to `runs`, so that a failed attempt to fit a jump can be rolled back. Each is a key of that map with
-    /// the value that it had before, if any.
+    /// The changes to `runs`, the map of the instruction ranges that probes' jumps will overwrite, so that a failed
+    /// attempt to place a jump can be rolled back. Each is a key of that map with the value that it had before, if any.
     undo_log: Vec<(usize, Option<usize>)>,
-    /// The remaining search budget for the present probe: how many more runs of instructions may be tried for its jump.
+    /// The remaining search budget for the present probe: how many more ranges of instructions may be tried as the ones
+    /// that its jump overwrites.
     attempts: usize,
 }
 
@@ -111,8 +115,9 @@ impl Planner<'_> {
         self.runs.range(..=index).next_back().map(|(&start, &end)| start..end).filter(|run| run.contains(&index))
     }
 
-    /// Chooses a run of instructions around `index` to replace by a jump to a trampoline, or fails and changes nothing.
-    /// Branches into that run need jumps of their own, and `depth` limits that recursion.
+    /// Chooses consecutive instructions, including the one at `index`, to overwrite with a jump to a trampoline, or
+    /// fails and changes nothing. A branch into the overwritten bytes must be relocated under a jump of its own, and
+    /// `depth` limits that recursion.
     fn cover(&mut self, index: usize, depth: usize) -> Result<(), Refusal> {
         if let Jumps::Forbidden(reason) = self.jumps {
             return Err(reason);
@@ -174,15 +179,17 @@ impl Planner<'_> {
         let end = self.listing.instructions.len();
         let runs = (0..=index).rev().map(move |start| start..end);
         let short = runs.take_while(|run| (self.listing.bytes(run.clone()).len() as u64) < JUMP_LENGTH);
-        // The jump's prefixes and opcode must all lie within the first overwritten instruction, because the byte at the
-        // start of any later instruction has to be an opcode that traps.
+        // The probe's jump may be padded with no-op prefixes. Those and its opcode must all lie within the first
+        // instruction that it overwrites. A thread may branch to the start of any later one, so the byte there has to
+        // be an opcode that traps.
         short.filter(
             |run| matches!(self.jumps, Jumps::Punned(pun) if pun.prefixes < self.listing.instructions[run.start].len()),
         )
     }
 
-    /// Plans a jump over the instructions in `run`, and further jumps over each branch that leads into the middle of
-    /// them. If one of those cannot be fitted, all of it is rolled back, and this returns false.
+    /// Tries to plan a jump to a trampoline that overwrites the instructions whose indices are in `run`. Each branch
+    /// into the middle of them must then be relocated too, under a jump of its own. If one of those jumps does not fit,
+    /// this undoes its changes to the plan and returns false.
     fn try_run(&mut self, run: Run, depth: usize) -> bool {
         let checkpoint = self.undo_log.len();
         let swallowed = self.runs.extract_if(run.clone(), |_, _| true);
@@ -238,8 +245,8 @@ impl Planner<'_> {
         Ok(cost)
     }
 
-    /// The extra cost of overwriting the instruction `index`, in the middle of `run`, that comes from the branches and
-    /// jump tables which may lead straight to it.
+    /// A probe's jump is to overwrite the instructions in `run`, and the one at `index` is not the first of them. This
+    /// is the extra cost that arises because branches or jump tables may lead straight to that instruction.
     fn interior_cost(&self, index: usize, run: &Run) -> Result<usize, Refusal> {
         let listing = self.listing;
         let sources = listing.sources(index);
@@ -251,8 +258,9 @@ impl Planner<'_> {
         let starts_block = !is_nop(index) && before.is_some_and(|before| listing.flow(before).is_dead_end());
         let is_reached = before.is_some_and(|before| (before + 1..=index).any(|it| !listing.sources(it).is_empty()));
         let hidden = match (starts_block, is_reached, listing.has_indirect_jump) {
-            // This may be a case of a `switch`, which may run far more often than the probed instruction, and would
-            // trap each time if a jump overwrote it. A breakpoint for the probe costs less.
+            // Nothing visible leads to this instruction, and the function has an indirect jump, so it may be a `case`
+            // of a `switch`. That may run far more often than the probed instruction, and would trap each time if the
+            // probe's jump overwrote it. A breakpoint for the probe costs less.
             (true, false, true) => return Err("a jump table may lead into the bytes that a jump would cover"),
             (true, false, false) | (true, true, true) => HIDDEN_ENTRY_COST,
             _ => 0,

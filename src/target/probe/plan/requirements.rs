@@ -13,8 +13,8 @@ use crate::target::probe::{Hook, Step};
 pub struct Requirement {
     /// The generated functions of the probes on this instruction, which are called in order before it runs.
     pub steps: Vec<Step>,
-    /// Set for a loop's back edge that must skip some of the probes at its destination. It lists the generated
-    /// functions there that the branch still calls.
+    /// Set if this instruction is a loop's back edge that must not trigger all the probes at the loop's head, as when
+    /// the head is also the function's entry. It lists the probe functions there that the branch still calls.
     pub looping: Option<Vec<Step>>,
     /// Set for a jump back to a function's entry that is not a call, a [`Retry`](crate::target::probe::Retry). It is
     /// the address to jump to instead: the one in the entry's trampoline just after the probes.
@@ -22,9 +22,9 @@ pub struct Requirement {
 }
 
 impl Requirement {
-    /// Whether a trampoline that was built for this requirement can stay in use when `wanted` is required, neither
-    /// losing an event nor making one up. It must call at least the wanted probe functions, and treat a branch in the
-    /// same way.
+    /// Whether trampoline code that was generated for one instruction under `self` can stay in use now that `wanted` is
+    /// required there, without losing an event or making one up. It must call at least the wanted probe functions. If
+    /// the instruction is a branch, it must also skip the same probes at its destination.
     pub fn serves_for(&self, wanted: &Self) -> bool {
         self.looping == wanted.looping
             && self.bypass == wanted.bypass

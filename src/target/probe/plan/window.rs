@@ -9,7 +9,7 @@ use crate::base::address::Address;
 use crate::target::probe::decode::{InstructionAddresses, LiveState, destination};
 use crate::target::probe::{JUMP_LENGTH, ProbeKind, Step};
 
-/// An instruction of the program's that runs in a trampoline instead.
+/// One of the program's instructions that is relocated to a trampoline, because a probe overwrites it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Moved {
     pub instruction: Instruction,

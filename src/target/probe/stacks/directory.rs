@@ -23,8 +23,9 @@ use crate::target::probe::frame;
 
 pub const SOLE: usize = 0;
 pub const SHARED: usize = 1;
-/// The index of a word that holds `u64::MAX`, which is no thread's pointer. A tombstone in the hash table of per-thread
-/// stacks points to a sham entry that has this word as its key, so that a lookup passes over it with no special case.
+/// The index of a word that holds `u64::MAX`, in the table that maps thread pointers to the stacks on which checks run.
+/// A deleted entry of that hash table is made to have this word as its key. No thread pointer equals it, so a lookup
+/// passes over the entry with no special case.
 pub const NO_POINTER: usize = 2;
 pub const FIRST_HINT: usize = 8;
 pub const HINT_BITS: u32 = 13;
@@ -58,8 +59,9 @@ impl StackDirectory {
         self.words + 8 * word as u64
     }
 
-    /// The distance in bytes from the futex at `alive` to word number `word` of the table of stacks, so that a
-    /// trampoline can reach both from one base register.
+    /// The distance in bytes from the futex that shows whether the tracer is alive to word number `word` of the table
+    /// in which threads look up their stacks for running checks. A trampoline can then reach both from one base
+    /// register.
     pub(crate) fn offset_of(&self, word: usize) -> i32 {
         self.address_of(word).wrapping_sub(self.alive) as i32
     }

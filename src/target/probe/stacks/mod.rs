@@ -25,16 +25,15 @@ use crate::target::arch::register::RSP;
 /// pages that are touched take up memory.
 const SIZE: u64 = 64 << 10;
 const FRAME_ROOM: u64 = (frame::FULL_SIZE as u64).next_multiple_of(64);
-/// The most stack that one JIT-compiled function of a property may take. A chain of calls has at most two such
-/// functions, and the rest of the 64 KiB stack on which checks run is for the small functions that all properties
-/// share.
+/// The largest stack frame that one JIT-compiled function of a property may have. Checks run on a separate stack of 64
+/// KiB, which must hold two such frames at once, and those of the small helper functions that they call.
 pub const LARGEST_FUNCTION_FRAME: u64 = 28 << 10;
-/// The most stacks in one mapping. This keeps a mapping smaller than a huge page, which would make all of it take up
-/// memory.
+/// The most per-thread stacks for running checks that are allocated with one `mmap`. This keeps the mapping smaller
+/// than a huge page, with which even its untouched parts would take up memory.
 const MOST_PER_MAPPING: u64 = 16;
 const FEWEST_PER_MAPPING: u64 = 8;
-/// The number of free stacks that are not given to threads when no more can be mapped, so that the tracer can borrow
-/// them.
+/// Each thread gets a separate stack for running checks. When no more of those can be mapped, this many are held back,
+/// so that the tracer can still borrow one.
 const KEPT_FOR_TRACER: usize = 2;
 
 /// The allocator of one address space's side stacks, the separate stacks on which threads run a probe's checks. In
@@ -43,24 +42,26 @@ const KEPT_FOR_TRACER: usize = 2;
 #[derive(Clone)]
 pub struct SideStacks {
     directory: StackDirectory,
-    /// The mappings that hold the stacks.
+    /// The address ranges that have been mapped in the traced process to hold the separate stacks on which checks run.
     regions: Vec<Range<Address>>,
     free: Vec<Address>,
-    /// The stack that is used while the process is single-threaded.
+    /// The stack on which a probe's checks run while the process is single-threaded, so that no lookup is needed.
     sole: Address,
     /// The fallback stack for the threads that have no stack of their own for running checks. They take turns on it
     /// under a spin lock.
     shared: Address,
     for_calls: Address,
-    /// The threads that have a stack of their own, by thread pointer.
+    /// The threads that have been given a separate stack of their own for running checks, by thread pointer.
     listed: HashMap<Address, ListedStack>,
 }
 
-/// A stack that has been given to one thread, and entered in the hash table in which trampolines look it up.
+/// A stack that has been given to one thread for running a probe's checks, and entered in the hash table in which
+/// trampolines look it up by thread pointer.
 #[derive(Clone, Copy)]
 struct ListedStack {
     frame: Address,
-    /// The index of the hash table's word that holds this stack's address, `frame`.
+    /// The index of this stack's entry in the hash table in which trampolines look up their thread's stack. That entry
+    /// holds the address `frame`.
     slot: usize,
 }
 
@@ -80,8 +81,9 @@ impl SideStacks {
         Ok(stacks)
     }
 
-    /// Takes every stack back from its thread, and initialises `words`, which must be all zeroes, as a new lookup table
-    /// for the trampolines. The child of a fork needs this.
+    /// Starts the allocation of the stacks on which checks run afresh, as the child of a fork needs: no thread has one
+    /// afterwards. `words`, which must be all zeroes, is set up as the new table in which trampolines look up their
+    /// thread's stack.
     pub fn restart(&mut self, target: &mut dyn PatchTarget, words: &[AtomicU64]) -> Result<()> {
         self.listed.clear();
         self.free = self.regions.iter().flat_map(frames_in).collect();
@@ -117,8 +119,9 @@ impl SideStacks {
         words[SOLE].store(if is_single_threaded { self.sole.get() } else { 0 }, Release);
     }
 
-    /// Gives the thread with the thread pointer `pointer` a stack of its own. If there is no room for one, the thread
-    /// uses the shared stack. No other thread may have the same pointer.
+    /// Gives the thread with the thread pointer `pointer` a separate stack for running checks, and enters it in the
+    /// lookup table `words`. If there is no room for one, the thread uses a fallback stack that threads share. No other
+    /// thread may have the same pointer.
     pub fn list(&mut self, target: &mut dyn PatchTarget, words: &[AtomicU64], pointer: Address) -> Result<()> {
         if self.listed.contains_key(&pointer) {
             return Ok(());
@@ -136,7 +139,8 @@ impl SideStacks {
         Ok(())
     }
 
-    /// Takes back the stack of the thread with the thread pointer `pointer`. The thread must not be running on it.
+    /// Frees the separate stack on which the thread with the thread pointer `pointer` runs checks, and removes it from
+    /// the lookup table `words`. The thread must not be running on it.
     pub fn unlist(&mut self, words: &[AtomicU64], pointer: Address) {
         let Some(ListedStack { frame, mut slot }) = self.listed.remove(&pointer) else { return };
         let tombstone = self.directory.tombstone();
@@ -146,16 +150,16 @@ impl SideStacks {
             words[slot].store(0, Release);
             slot -= 1;
         }
-        // Clear the cached lookups that lead to this stack. Only the thread that owned it writes such entries, so no
-        // new one can appear meanwhile.
+        // Trampolines cache the stack on which their thread runs checks, so clear the cache entries that point to the
+        // stack being freed. Only the thread that owned it writes such entries, so no new one can appear meanwhile.
         for hint in words[FIRST_HINT..FIRST_SLOT].iter().filter(|hint| hint.load(Acquire) == frame.get()) {
             hint.store(0, Release);
         }
         self.free.push(frame);
     }
 
-    /// Takes a free stack for the caller's use, without entering it in the table in which trampolines look up stacks.
-    /// [`SideStacks::give_back`] returns it.
+    /// Takes one of the free stacks for running checks, and returns the address of the register save area at its top.
+    /// It is not entered in the table in which trampolines look up stacks. [`SideStacks::give_back`] frees it again.
     pub fn borrow(&mut self, target: &mut dyn PatchTarget) -> Result<Address> {
         if self.free.is_empty() {
             self.grow_a_little(target)?;
@@ -167,7 +171,7 @@ impl SideStacks {
         self.free.push(frame);
     }
 
-    /// Maps `count` more stacks.
+    /// Maps `count` more stacks for running checks in the traced process, and adds them to the free list.
     pub fn grow(&mut self, target: &mut dyn PatchTarget, count: u64) -> Result<()> {
         let start = target.map_stacks(count * SIZE)?;
         let region = start..start + count * SIZE;
@@ -180,7 +184,7 @@ impl SideStacks {
         self.grow(target, (self.listed.len() as u64).clamp(FEWEST_PER_MAPPING, MOST_PER_MAPPING))
     }
 
-    /// The mappings that hold the stacks.
+    /// The address ranges that have been mapped in the traced process to hold the separate stacks on which checks run.
     pub fn regions(&self) -> impl Iterator<Item = Range<Address>> {
         self.regions.iter().cloned()
     }

@@ -9,8 +9,9 @@ use crate::target::arch::register::general_from_iced;
 use crate::target::probe::decode::{InstructionAddresses, decoder};
 
 impl ThreadRegisters {
-    /// Carries out the instruction that `code` starts with, if it changes only the pc or is a plain `ret`, and says
-    /// whether it did. Under a shadow stack, a `ret` must really run. `read` reads a word of the thread's memory.
+    /// Emulates the instruction that `code` starts with on a stopped thread's registers, if it is a jump, a no-op or a
+    /// plain `ret`, and says whether it did. With a hardware shadow stack, a `ret` is not emulated, since it must
+    /// really run. `read` reads a word of the thread's memory.
     pub fn emulate(&mut self, code: &[u8], has_shadow_stack: bool, read: impl Fn(Address) -> Result<u64>) -> bool {
         let instruction = decoder(code, self.pc).decode();
         let destination = match instruction.code() {

@@ -40,7 +40,8 @@ pub struct Spill {
 }
 
 impl Spill {
-    /// The state of a thread that has spilled nothing yet.
+    /// The record for a trampoline that has pushed no register on the program's stack yet. `resume` is where the tracer
+    /// can restart a thread that it finds at that point.
     pub(crate) fn none(resume: Address) -> Spill {
         Spill { resume, gap: 0, slots: &[], has_flags_in_ax: false }
     }
@@ -50,7 +51,8 @@ impl Spill {
         self.gap + 8 * self.slots.len() as i32
     }
 
-    /// Gives `thread` the program's registers back, and sets its pc to `resume`. `read` reads a word of its memory.
+    /// Undoes a trampoline's pushes for a stopped `thread`: reloads the pushed registers and the flags, restores rsp,
+    /// and sets the pc to `self.resume`. `read` reads a word of the thread's memory.
     pub fn undo(&self, thread: &mut ThreadRegisters, read: impl Fn(Address) -> Result<u64>) -> Result<()> {
         if self.has_flags_in_ax {
             thread.unpack_flags(thread.general[usize::from(RAX)]);

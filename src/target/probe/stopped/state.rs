@@ -15,7 +15,8 @@ pub(super) const OVERFLOW: u64 = 1 << 11;
 /// The status flags that `lahf` copies: all but the overflow flag.
 const LOW_STATUS: u64 = 0xD5;
 
-/// The registers of a stopped thread that a trampoline changes.
+/// The general registers, the pc and the flags of a stopped thread. The tracer edits these to finish or undo a
+/// trampoline's work in the thread's place.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ThreadRegisters {
     /// The general registers, by DWARF number.
@@ -61,10 +62,10 @@ impl ThreadRegisters {
         self.flags = self.flags & !(LOW_STATUS | OVERFLOW) | packed >> 8 & LOW_STATUS | overflow;
     }
 
-    /// Does, on a stopped thread's registers, the first part of a trampoline's register save, up to the address
-    /// `framed`. It uses the save area at `frame`, which the tracer chooses, and not the program's stack. Returns the
-    /// first bytes of that area, which the caller must write. They include the flag that makes the thread stop once the
-    /// probe's checks have run.
+    /// Emulates, for a stopped thread, the first stage of a trampoline's register save, and sets the pc to `framed`,
+    /// where that stage ends. The registers go to a save area at the address `frame`, so the program's stack is not
+    /// touched. Returns the bytes that the caller must write at `frame`. They include a flag that makes the thread stop
+    /// again once the probe's checks have run.
     pub fn enter_frame(&mut self, framed: Address, frame: Address, thread_pointer: Address) -> Vec<u8> {
         let stop_request = 1 << (8 * (frame::STOP_REQUEST - frame::FLAGS));
         let words = self.general.into_iter().chain([self.packed_flags() | stop_request, thread_pointer.get()]);

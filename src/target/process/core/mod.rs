@@ -30,8 +30,8 @@ type ProgramHeader = ProgramHeader64<LittleEndian>;
 /// the number of bytes.
 pub type Reader<'a> = dyn Fn(Address, &mut [u8]) -> Result<usize> + 'a;
 
-/// Creates an empty temporary file of mode 0600 that can be renamed to `path`. This way nothing is ever written through
-/// a link or to a device.
+/// Creates an empty temporary file of mode 0600 for a core dump, which is to be renamed to `path` when it is complete.
+/// This way nothing is ever written through a link or to a device.
 pub fn draft(path: &Path) -> Result<NamedTempFile> {
     ensure!(path.symlink_metadata().ok().is_none_or(|old| old.is_file()), "it is there, and is not a plain file");
     let folder = std::path::absolute(path)?.parent().context("it names no file")?.to_owned();
@@ -96,8 +96,8 @@ fn runs_to_store(entry: &SmapsEntry, page_map: &PageMap) -> Result<Vec<Range<Add
     Ok(if mapping.offset == 0 { vec![first_page] } else { Vec::new() })
 }
 
-/// Copies the target's memory in `run` to `file` at `offset`. A run of zeroes is left as a hole in the file, and so are
-/// the pages past the end of a mapped file, which cannot be read.
+/// Copies the address range `run` of the target's memory into the core file at `offset`. If it is all zeroes, it is
+/// left as a hole in the file. So are the pages past the end of a mapped file, which cannot be read.
 fn copy(read: &Reader, run: Range<Address>, file: &File, offset: u64) -> Result<()> {
     let mut bytes = vec![0; (run.end - run.start) as usize];
     let length = match read(run.start, &mut bytes) {

@@ -96,7 +96,7 @@ fn process_info(tid: Pid) -> Result<Vec<u8>> {
     Ok(structure(SIZE, &[(PR_PID, &pid.as_raw().to_le_bytes()), (PR_FNAME, &name), (PR_PSARGS, &command)]))
 }
 
-/// The table of mapped files:
+/// The body of a core file's `NT_FILE` note, which lists the mapped files:
 ///
 /// ```text
 /// count | page size | start, end and offset in pages of each mapping | the path of each mapping, ending in NUL

@@ -77,8 +77,9 @@ impl FrontProcess {
     /// Stops the front process, the `monitor` that the shell started, with the `signal` that stopped the launched
     /// program, so that the shell sees its job stop.
     pub fn stop(&self, signal: i32) {
-        // The process that the shell started ignores a stop signal from the terminal. If that one is still pending, a
-        // second copy would merge with it and be ignored too, so SIGSTOP is sent instead.
+        // The tracer's parent, which the shell waits for, discards a stop signal that comes from the terminal, such as
+        // Ctrl-Z's `SIGTSTP`. If that signal is still pending there, the one sent here would merge with it and be
+        // discarded too, so `SIGSTOP` is sent instead.
         let would_merge = proc::status(self.pid()).is_ok_and(|front| front.shared_pending & signal_bit(signal) != 0);
         self.signal(if would_merge { libc::SIGSTOP } else { signal });
     }

@@ -59,8 +59,8 @@ pub fn split(tracer: impl FnOnce(FrontProcess) -> i32) -> Result<i32> {
     for signal in NOT_RELAYED {
         handled.remove(signal);
     }
-    // `SIGHUP` is not blocked and relayed if it is being ignored. A blocked signal is queued even if it is ignored,
-    // which would defeat `nohup`.
+    // If `SIGHUP` is being ignored, it is left out of the signals that are blocked and relayed to the tracer. A blocked
+    // signal is queued even if it is ignored, which would defeat `nohup`.
     if startup::is_ignored(Signal::SIGHUP) {
         handled.remove(Signal::SIGHUP);
     }
@@ -113,8 +113,9 @@ fn run_front(tracer: Pid, socket: &UnixStream, handled: &SigSet, mut sentinel: S
     }
 }
 
-/// Prepares the new child to be the tracer. Returns a descriptor for those of the `relayed` signals that are sent to
-/// the tracer itself.
+/// Sets up the newly forked child that is to be the tracer: its own process group, its signal mask and its limit on
+/// open files. Returns a signalfd for the `relayed` signals, for when one is sent straight to the tracer rather than
+/// passed on by its parent.
 fn set_up_tracer(socket: &UnixStream, relayed: &SigSet) -> Result<SignalFd> {
     unistd::setpgid(Pid::this(), Pid::this())?;
     SigSet::from_iter([Signal::SIGCHLD, Signal::SIGPIPE, Signal::SIGXFSZ]).thread_block()?;

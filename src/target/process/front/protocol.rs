@@ -10,13 +10,15 @@ use crate::target::process::Pid;
 /// A message from the tracer to its parent, the front process that the user started. On their socket it is one byte for
 /// the kind, and then the payload, if any.
 pub enum ToFront {
-    /// The tracer has launched the target, which handles job control from now on.
+    /// The tracer has launched the program to monitor. From now on Ctrl-Z is for that program to handle, so the
+    /// tracer's parent must not stop at it by itself.
     Launched,
     /// The tracer has detached from the target that it launched.
     Detached,
     /// The tracer asks for what has been typed at the terminal.
     ReadKeys,
-    /// The run is over with this exit status, though the tracer goes on.
+    /// Monitoring is over, and the tracer's parent is to exit with this status. The tracer itself stays alive in the
+    /// background.
     Finished(u8),
     /// The tracer could not start, for this reason. The text has no length field, and runs until the socket closes.
     SetupFailed(String),
@@ -63,7 +65,8 @@ impl ToFront {
     }
 }
 
-/// What the front process tells the tracer. On the socket each message is six bytes:
+/// A message to the tracer from its parent, the front process that the user started: a signal that the parent has
+/// received, or a typed key. On their socket each message is six bytes:
 ///
 /// ```text
 ///             0          1          2 to 5
@@ -72,8 +75,8 @@ impl ToFront {
 /// ```
 #[derive(Clone, Copy)]
 pub enum ToTracer {
-    /// The front process has received a signal. The fields are those of
-    /// [`FrontMessage::Signal`](super::FrontMessage::Signal).
+    /// The tracer's parent has received `signal` from `sender`. `to_group` says whether it was sent to the parent's
+    /// whole process group, as by Ctrl-C.
     Signal { signal: i32, to_group: bool, sender: Pid },
     /// This byte was typed at the terminal.
     Key(u8),

@@ -26,8 +26,8 @@ pub enum Ending {
     SetupFailed(String),
 }
 
-/// Whether the tracer has launched a program into this process's group, and whether it still traces it. That decides
-/// whether a job-control signal stops this process at once.
+/// Whether the tracer has launched a program, and whether it still traces it. That decides whether the tracer's parent,
+/// which is in the same shell job as the program, stops at once at a signal such as `SIGTSTP`.
 #[derive(Clone, Copy)]
 enum LaunchedTarget {
     None,

@@ -14,7 +14,7 @@ use nix::sys::signal::{SigSet, Signal};
 struct Startup {
     mask: SigSet,
     ignored: SigSet,
-    /// For each of stdin, stdout and stderr, whether it was closed.
+    /// For each of stdin, stdout and stderr, whether it was closed when `monitor` started.
     closed: [bool; 3],
     /// The soft and the hard limit on open files.
     open_files: Option<(u64, u64)>,
@@ -22,7 +22,8 @@ struct Startup {
 
 static STARTUP: OnceLock<Startup> = OnceLock::new();
 
-// SAFETY: the constructor makes only system calls, which need nothing of Rust's runtime.
+// SAFETY: this entry in `.init_array` runs `record` before `main`. That makes only system calls, which need nothing of
+// Rust's runtime.
 #[used]
 #[unsafe(link_section = ".init_array")]
 static CONSTRUCTOR: extern "C" fn() = record;

@@ -19,7 +19,8 @@ struct Job {
     modes: Termios,
 }
 
-/// The terminal while a debugger runs. Dropping this value gives the terminal back to the target.
+/// The controlling terminal while a debugger and the monitored program take turns as its foreground job, each with its
+/// own terminal modes. Dropping this value gives the terminal back to the program.
 pub struct Terminal {
     device: File,
     program: Job,
@@ -62,7 +63,8 @@ impl Terminal {
     }
 
     pub fn give_to_debugger(&mut self) {
-        // The program may have put another group of its own in the foreground.
+        // The monitored program may have made another of its process groups the terminal's foreground job, as a shell
+        // does. That is then the group to give the terminal back to later.
         if let Ok(group) = tcgetpgrp(&self.device)
             && proc::status(group).is_ok_and(|leader| leader.tracer == Some(Pid::this()))
         {
@@ -99,7 +101,8 @@ fn pass(device: &File, from: &mut Job, to: &Job) {
 impl Drop for Terminal {
     fn drop(&mut self) {
         self.give_to_program();
-        // Continue the target, as `fg` does. Once detached, it may have been stopped for reading from the background.
+        // Send the monitored program `SIGCONT`, as `fg` does. If it was detached while the debugger had the terminal,
+        // the kernel may have stopped it for reading from the background.
         if tcgetpgrp(&self.device) == Ok(self.program.group) {
             let _ = killpg(self.program.group, Signal::SIGCONT);
         }

@@ -6,12 +6,14 @@ use super::Injector;
 use crate::base::address::Address;
 use crate::target::process::{Registers, SYSCALL_LENGTH, thread};
 
-/// A stub and a stack that the tracer has put in the target, with which a function can be called.
+/// A piece of code and a stack that the tracer has put in the traced process, so that it can make a stopped thread call
+/// a function and stop again when that returns.
 #[derive(Clone, Copy)]
 pub struct CallStub {
     /// The address of the stub, which calls the function in rax, and then makes a system call with the result in rdi.
     pub entry: Address,
-    /// The address behind the stub's `syscall` instruction.
+    /// The address just past the `syscall` instruction in the calling stub. A thread that stops with this pc has
+    /// returned from the called function.
     pub end: Address,
     /// The stack pointer for the call.
     pub stack: Address,
@@ -35,8 +37,9 @@ impl Injector<'_> {
         })
     }
 
-    /// Runs the thread from the registers `entry` to the `syscall` instruction that ends at `end`, and returns its
-    /// registers there. The vector registers are put back afterwards.
+    /// Runs an injected call of `function`: gives the thread the registers `entry`, and runs it to the `syscall`
+    /// instruction that ends at `end`, which marks the function's return. Returns the thread's registers there. Its
+    /// vector registers are put back afterwards.
     fn run_function(&mut self, function: Address, entry: &Registers, end: Address) -> Result<Registers> {
         let tid = self.tid;
         let extended = thread::extended_state(tid)?;

@@ -35,11 +35,13 @@ pub struct Injector<'a> {
     /// Whether the thread was interrupted in a call such as `ppoll`, whose own signal mask is still in force.
     has_temporary_mask: bool,
     rseq: Option<SavedRseq>,
-    /// The stack below this address is in use by neither the program nor an injected call.
+    /// The address below which the arguments of injected calls can be put on the stack. Neither the program nor an
+    /// injected call that is under way uses the memory there.
     pub(super) free_stack: Address,
     /// The task that the last injected `clone` has made.
     pub(super) spawned: Option<Pid>,
-    /// Whether the thread has been resumed, and so must be restored.
+    /// Whether the thread has been resumed to run an injected call, so that its registers and signal mask must be
+    /// restored afterwards.
     has_run: bool,
     /// Whether a group stop, as from Ctrl-Z, hit the thread during the injected calls. That stop has to be reported
     /// again afterwards.
@@ -59,12 +61,14 @@ struct SavedRseq {
     value: u64,
 }
 
-/// Lends `work` the stopped thread `tid`, and then puts everything back, even if `work` failed or panicked.
+/// Lets `work` inject system calls and function calls into the stopped thread `tid`, and then restores the thread, even
+/// if `work` failed or panicked.
 ///
-/// A thread that was stopped for a signal is stopped for that signal afterwards. Any other stop becomes an interrupt
-/// stop. From an exec, fork or clone event, the thread first finishes that call. A vfork event, an exit event and the
-/// entry to a system call that is not being skipped are refused. If the thread dies,
-/// [`is_gone`](crate::target::process::is_gone) holds for the error, and the event loop hears of the thread's end.
+/// A thread in a signal-delivery stop is in that stop again afterwards, and any other ends up in a `PTRACE_INTERRUPT`
+/// stop. At an exec, fork or clone event, the thread first finishes that system call. This fails at a vfork or exit
+/// event, and at the entry to a system call that is not being skipped. If the thread dies,
+/// [`is_gone`](crate::target::process::is_gone) holds for the error, and the tracer's event loop still hears of the
+/// thread's end.
 pub fn inject<T>(
     tid: Pid,
     memory: &Memory,
@@ -144,8 +148,8 @@ impl<'a> Injector<'a> {
         self.tid
     }
 
-    /// The thread's own registers, changed so that it runs from `rip`, outside any system call and without
-    /// single-stepping.
+    /// The registers that the thread had before the injected calls, changed so that it runs from `pc`, outside any
+    /// system call, and with the trap and direction flags clear.
     pub(super) fn registers_at(&self, pc: Address) -> Registers {
         Registers {
             rip: pc.get(),
@@ -155,8 +159,8 @@ impl<'a> Injector<'a> {
         }
     }
 
-    /// Gives the thread `registers`, and runs it with `resume` to the entry of a system call. The first time, this also
-    /// blocks all signals but those that a fault would raise.
+    /// Starts an injected call: gives the thread `registers`, and runs it with the ptrace request `resume` to the entry
+    /// of a system call. The first time, this also blocks all signals but those that a fault would raise.
     pub(super) fn start(&mut self, registers: &Registers, resume: Resume) -> Result<()> {
         ensure!(!self.is_dying, Errno::ESRCH);
         let mut requeued = 0;
@@ -270,9 +274,9 @@ impl<'a> Injector<'a> {
         Ok(thread::set_signal_info(self.tid, &self.stop)?)
     }
 
-    /// Restores a thread that was in a call such as `ppoll`. Only the call itself can set up its temporary and its
-    /// saved signal mask, so the thread enters the call again, with an interrupt pending. If the thread was found at a
-    /// signal stop, that signal has gone back to its queue, and is reported a second time.
+    /// After injected calls, restores a thread that had been interrupted in a call with a temporary signal mask, such
+    /// as `ppoll`. Only the call itself can set that mask up, so the thread enters the call again and is interrupted at
+    /// once. If the thread had been stopped for a signal, that signal is pending again, and is reported a second time.
     fn repeat_interrupted_call(&mut self) -> Result<()> {
         self.start(&self.registers.rewound_to_syscall(), thread::syscall)?;
         thread::set_signal_mask(self.tid, self.mask)?;

@@ -13,7 +13,8 @@ use crate::base::address::Address;
 /// Emulates `mlockall` with `flags` in the target, but leaves out the tracer's own mappings in `ours`, which alone
 /// would exceed `RLIMIT_MEMLOCK`. Returns whether the call would have succeeded without them.
 pub fn lock_all_but(target: &mut Injector, flags: i32, ours: &[Range<Address>]) -> Result<bool> {
-    /// The vsyscall page is listed above this address, but does not count as the process's own.
+    /// Mappings from this address up are the kernel's, such as the vsyscall page. `/proc/TID/maps` lists that page, but
+    /// `mlockall` does not count it as the process's memory.
     const GATE: Address = Address::new(1 << 63);
     let mappings = target.memory.maps()?;
     let counted = mappings.iter().filter(|mapping| mapping.start < GATE);

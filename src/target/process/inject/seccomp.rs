@@ -20,9 +20,10 @@ use crate::target::process::{PAGE_SIZE, Pid, WaitStatus};
 /// What to do about a thread's seccomp filters during an injection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Seccomp {
-    /// The filters stay in force.
+    /// The thread's seccomp filters also apply to the system calls that the tracer injects.
     Obey,
-    /// The filters are suspended, which is possible only if [`can_suspend_seccomp`] says so.
+    /// The thread's seccomp filters are suspended while the tracer injects system calls. That is possible only if
+    /// [`can_suspend_seccomp`] says so.
     Suspend,
 }
 
@@ -92,8 +93,8 @@ pub fn own_filters_allow_injection() -> bool {
     extern "C" fn end_at_once(_: *mut libc::c_void) -> i32 {
         0
     }
-    // SAFETY: the child makes only system calls, on mappings and a descriptor of its own, and never returns. Its
-    // thread has a page for a stack, and touches nothing else.
+    // SAFETY: the forked child makes only system calls, on mappings and a descriptor of its own, and never returns. The
+    // thread that it clones gets a fresh page as its stack, and touches no other memory.
     unsafe {
         match fork() {
             Ok(ForkResult::Parent { child }) => reap(child) == Ok(WaitStatus::Exited(0)),
@@ -111,7 +112,8 @@ pub fn own_filters_allow_injection() -> bool {
                     && libc::mmap(page, size, code, PRIVATE | libc::MAP_FIXED_NOREPLACE, -1, 0) == page
                     && libc::close(fd) == 0;
                 if is_allowed {
-                    // A filter may make the following calls fail, but must not kill the child for them.
+                    // The tracer can cope if a seccomp filter makes the following calls fail, so their results are
+                    // ignored. This only tests that the filter does not kill the caller for them.
                     libc::madvise(page, size, libc::MADV_HUGEPAGE);
                     libc::mlock2(page, size, 0);
                     libc::munlock(page, size);

@@ -26,7 +26,7 @@ use crate::target::process::{Errno, PAGE_SIZE, ProtFlags, proc};
 pub struct SharedMemory {
     local: MmapRaw,
     address: Address,
-    /// The value must stay on its thread, because the mutex belongs to the thread that locked it.
+    /// Makes this type `!Send`, because the robust mutex in the shared pages belongs to the thread that locked it.
     not_send: PhantomData<*const ()>,
 }
 

@@ -27,7 +27,8 @@ impl Injector<'_> {
         self.leave_signal_stop(0)
     }
 
-    /// Adds a signal to the thread's queue with all the details in `info`, which no system call could send along.
+    /// Makes a signal pending for the thread with exactly the `siginfo_t` in `info`. No system call could send all
+    /// those details, so this sets them with ptrace at a signal-delivery stop.
     pub fn queue_signal(&mut self, info: &SignalInfo) -> Result<()> {
         self.receive(CARRIER, CARRIER)?;
         thread::set_signal_info(self.tid, info)?;
@@ -35,8 +36,8 @@ impl Injector<'_> {
         self.leave_signal_stop(info.signal())
     }
 
-    /// Brings the thread to the signal-delivery stop for `signal`. If that signal is pending already, `sent` is 0.
-    /// Otherwise `sent` is the same signal, and is sent now.
+    /// Runs the thread to ptrace's signal-delivery stop for `signal`. Pass 0 as `sent` if that signal is pending
+    /// already. Otherwise pass `signal` again, and it is sent now.
     fn receive(&mut self, signal: i32, sent: i32) -> Result<()> {
         self.start(&self.registers_at(self.instruction), thread::skip_syscall)?;
         thread::set_registers(self.tid, &self.registers_at(self.instruction))?;

@@ -48,7 +48,8 @@ impl Injector<'_> {
         self.free_stack = address;
     }
 
-    /// Puts `word` on the free part of the stack, aligned as a return address is, while `work` uses its address.
+    /// Puts `word` on the unused part of the stopped thread's stack, aligned as a return address is, and calls `work`
+    /// with its address. The old contents are restored afterwards.
     pub(crate) fn with_stack_word<T>(
         &mut self,
         word: u64,
@@ -57,8 +58,9 @@ impl Injector<'_> {
         self.with_stack_bytes(&word.to_le_bytes(), work)
     }
 
-    /// Puts `bytes` on the free part of the stack while `work` uses their address, and then restores what was there.
-    /// If `work` does the same, its bytes go below these.
+    /// Puts `bytes` on the unused part of the stopped thread's stack, as an argument for an injected call, and calls
+    /// `work` with their address. The old contents are restored afterwards. Calls can nest, with the inner one's bytes
+    /// further down.
     pub(crate) fn with_stack_bytes<T>(
         &mut self,
         bytes: &[u8],
@@ -125,8 +127,8 @@ impl Injector<'_> {
         Ok(NewTask { tid, own_id })
     }
 
-    /// Lends `work` a new thread that has a copy of the process's descriptors. That thread can close a descriptor to
-    /// make room for another, and the program does not notice.
+    /// Clones a temporary thread in the target with a private copy of the descriptor table, and lets `work` inject
+    /// calls into it. That thread can close a descriptor to make room for another, and the program does not notice.
     pub(crate) fn with_own_descriptors<T>(&mut self, work: impl FnOnce(&mut Injector) -> Result<T>) -> Result<T> {
         let helper = self.spawn(libc::SYS_clone, &[HELPER_THREAD as u64, 0, 0, 0, 0])?.tid;
         let result = inject(helper, self.memory, Seccomp::Obey, |target| {

@@ -52,17 +52,19 @@ impl Memory {
         Files::open(tid).map(RefCell::new).map(Memory)
     }
 
-    /// The thread through which the address space was opened. Once that thread has ended, the mappings cannot be
-    /// listed, and under `proc_mem.force_override=ptrace` code cannot be written. [`Memory::reopen`] changes the
-    /// thread.
+    /// The thread in whose `/proc` folder the `mem` and `maps` files were opened. Once that thread has ended, the
+    /// mappings cannot be listed, and with the kernel option `proc_mem.force_override=ptrace` code cannot be written.
+    /// [`Memory::reopen`] switches to another thread.
     pub fn thread(&self) -> Pid {
         self.0.borrow().tid
     }
 
-    /// Opens the address space again through `tid`, which is another of its threads.
+    /// Opens the process's memory files again, in the `/proc` folder of `tid`, which is another of its threads. This is
+    /// needed when the thread that they were opened through has ended.
     pub fn reopen(&self, tid: Pid) -> nix::Result<()> {
         let files = Files::open(tid)?;
-        // Some kernels open the files even of a thread that no longer has any memory, so check that they work.
+        // Some kernels let the `/proc` files of a thread be opened even if it no longer has an address space, so read
+        // the mappings to check that they work.
         files.mappings()?;
         self.0.replace(files);
         Ok(())

@@ -49,7 +49,8 @@ struct Segment {
     alignment: u64,
 }
 
-/// The program's first segment of the type `wanted`, with the address that the program's file gives it.
+/// Finds the executable's first ELF program header of the type `wanted`, such as `PT_TLS`, in the target's memory. The
+/// segment's address is the one in the file, without the load bias.
 fn segment(memory: &Memory, auxv: &Auxv, wanted: u32) -> nix::Result<Option<Segment>> {
     let (Some(table), Some(count)) = (auxv.get(libc::AT_PHDR), auxv.get(libc::AT_PHNUM)) else { return Ok(None) };
     for index in 0..count {
@@ -104,7 +105,8 @@ impl Rendezvous {
         })
     }
 
-    /// The objects of every namespace, with the program first. If a corrupt list loops, each entry is still read once.
+    /// The executable and the shared libraries that are loaded, in every `dlmopen` namespace, with the executable
+    /// first. If a corrupt `link_map` list loops, each entry is still read only once.
     pub fn objects(&self, memory: &Memory) -> nix::Result<Vec<LoadedObject>> {
         let mut objects = Vec::new();
         let mut seen = HashSet::from([Address::ZERO]);

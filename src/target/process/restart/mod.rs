@@ -44,7 +44,8 @@ fn restart_interrupted_call(tid: Pid) -> nix::Result<bool> {
     Ok(restarts)
 }
 
-/// Whether `call` is one of those that fail with `EINTR` even when no handler runs, and can safely be made again.
+/// Whether the system call in the registers `call` is one that fails with `EINTR` even when no signal handler runs,
+/// such as `epoll_wait`, and can safely be made again.
 #[expect(non_upper_case_globals, reason = "libc's names")]
 fn can_restart(tid: Pid, call: &Registers) -> bool {
     match call.orig_rax as i64 {
@@ -58,18 +59,18 @@ fn can_restart(tid: Pid, call: &Registers) -> bool {
     }
 }
 
-/// Sees one thread's interrupted system call through to the result that it would have had without the tracer. It
-/// *follows* the call: the thread makes further *attempts* until the timeout is over or all the data has been moved.
+/// Hides from one thread that the tracer has interrupted its system call. The thread is made to retry the call until
+/// the timeout is over or all the data has been moved, and so gets the result that it would have had untraced.
 ///
-/// At every stop, call [`stopped`](Self::stopped) first. If the tracer caused the stop, call `repair` next. Then
-/// continue the thread with [`resume`](Self::resume). While no call is followed, `stopped` and `resume` make no extra
-/// ptrace request at a trap. An attempt ends in a [`WaitStatus::Syscall`], which also takes the place of an interrupt
-/// stop. Between `stopped` and `resume` the thread has the program's registers, so it can be stepped, injected into or
-/// detached.
+/// At every ptrace stop, call [`stopped`](Self::stopped) first, then `repair` if the tracer caused the stop, and
+/// continue the thread with [`resume`](Self::resume). In between, the thread has the program's registers, so it can be
+/// stepped, injected into or detached. Each retry ends in a [`WaitStatus::Syscall`] stop, which also takes the place of
+/// a requested interrupt stop. While no call is being retried, a breakpoint costs no extra ptrace request.
 #[derive(Default)]
 pub struct SyscallRestarter {
     call: Option<Box<FollowedCall>>,
-    /// The number of the last call that the kernel went on with through `restart_syscall`, which hides that number.
+    /// The number of the last interrupted system call that the kernel continued through `restart_syscall`. It is kept
+    /// because from then on the thread's registers show only the number of `restart_syscall`.
     resumed: Option<u64>,
     /// Whether the interrupted system call that the tracer was retrying has really ended at this stop. Its byte count
     /// may then be short because of an error or the end of a file, which must not be taken for a new interruption.
@@ -138,8 +139,9 @@ impl SyscallRestarter {
         Ok(())
     }
 
-    /// Repairs the system call that this stop has interrupted, if any. Call this at a stop that the program would not
-    /// have had by itself: an interrupt, or a signal that it ignores or that the tracer suppresses.
+    /// If this ptrace stop has interrupted a system call, arranges for the rest of the call to be retried when the
+    /// thread resumes. Call this at a stop that the program would not have had by itself: a `PTRACE_INTERRUPT`, or a
+    /// signal that the program ignores or that the tracer suppresses.
     pub fn repair(&mut self, tid: Pid, memory: &Memory) -> nix::Result<()> {
         if self.has_finished {
             return Ok(());
@@ -163,8 +165,9 @@ impl SyscallRestarter {
         self.call.as_ref().is_some_and(|call| matches!(call.remainder, Remainder::Transfer(_)))
     }
 
-    /// Registers with which the stopped thread can go on at any later time, as after a checkpoint is restored. A timed
-    /// wait then starts afresh.
+    /// The stopped thread's registers, in a form that can be restored at any later time, as for a checkpoint. If the
+    /// thread is in a wait with a timeout, they make that system call start afresh, since the kernel's record of the
+    /// time left cannot be saved.
     pub fn repeatable_registers(&self, tid: Pid) -> anyhow::Result<Registers> {
         anyhow::ensure!(!self.is_mid_transfer(), "thread {tid} is halfway through a transfer");
         let mut registers = thread::registers(tid)?;

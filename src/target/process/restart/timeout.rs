@@ -22,7 +22,7 @@ pub struct TimedWait {
 /// Where a system call takes its timeout from.
 #[derive(Clone, Copy)]
 enum Timeout {
-    /// The fourth argument is a number of milliseconds.
+    /// The timeout is the system call's fourth argument, in milliseconds.
     Milliseconds,
     /// The argument with this index points to a `timespec`.
     Timespec(usize),

@@ -51,7 +51,8 @@ impl Transfer {
         let fd = call.rdi as i32;
         let can_be_cut_short = match transfer.call {
             PieceCall::Descriptor { flags, .. } if flags as i32 & MSG_DONTWAIT != 0 => false,
-            // A signal cuts short a copy between files, but never a plain write to a file.
+            // A signal can cut short a `sendfile` between files, but never a plain write to a regular file. A short
+            // count from such a write is therefore not the tracer's doing, and is left as it is.
             PieceCall::Descriptor { .. } if proc::descriptor(tid, fd).is_some_and(|file| file.is_file()) => false,
             PieceCall::Descriptor { .. } | PieceCall::File => {
                 is_endless(tid, fd) || !proc::descriptor_is_nonblocking(tid, fd)
@@ -120,7 +121,8 @@ impl Transfer {
         self.pieces.is_empty()
     }
 
-    /// Takes the `moved` bytes off the front of the transfer.
+    /// Removes the first `moved` bytes, which have now been read or written, from the buffers that the interrupted
+    /// system call has left to do.
     pub fn advance(&mut self, mut moved: u64) {
         while let Some(Piece { address, length }) = self.pieces.pop_front() {
             if moved < length {

@@ -101,8 +101,8 @@ impl Descriptors {
                     target.syscall(libc::SYS_close, &[opened])?;
                 }
             }
-            // Other processes write to the standard output and error too, and share their position, so that is left
-            // alone.
+            // A file's position is rolled back to the snapshot's, except for stdout and stderr. Other processes write
+            // to those too, and share their position.
             let is_shared_output =
                 kept.is_some() && [1, 2].iter().filter_map(|fd| self.0.get(fd)).any(|it| it.is_like(saved));
             if saved.is_stored() && !is_shared_output && kept.map_or(0, |kept| kept.position) != saved.position {

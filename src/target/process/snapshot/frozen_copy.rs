@@ -13,15 +13,15 @@ use crate::base::address::Address;
 use crate::target::process::tracing::wait::reap;
 use crate::target::process::{Errno, Memory, Pid, proc, thread};
 
-/// The forked copy that holds a snapshot's memory. It never runs the program's code, and is killed when this is
-/// dropped.
+/// A forked copy of the traced process, which keeps its memory as it was at a snapshot. The copy never runs the
+/// program's code, and is killed when this value is dropped.
 pub struct FrozenCopy {
     pub pid: Pid,
     pub memory: Memory,
 }
 
-/// The ptrace options with which a task dies with the tracer, and makes no stop on its way out. Its child inherits
-/// them.
+/// The ptrace options for the helper processes that are forked for a snapshot. Such a process is killed if the tracer
+/// dies, and makes no ptrace stop when it exits. Its child inherits the options.
 const TIED: Options =
     Options::PTRACE_O_EXITKILL.union(Options::PTRACE_O_TRACECLONE).union(Options::PTRACE_O_TRACESYSGOOD);
 
@@ -39,7 +39,8 @@ impl FrozenCopy {
             let flags = libc::CLONE_VM | libc::CLONE_FILES;
             let intermediate = target.spawn(libc::SYS_clone, &[flags as u64, 0, 0, 0, 0])?;
             let copy = FrozenCopy::fork_from(intermediate.tid, memory);
-            // Killing the intermediate process orphans the forked copy. If the program descends from the tracer, the
+            // The snapshot's copy of the program was forked by an intermediate process, and killing that leaves the
+            // copy an orphan, which the program's `wait` cannot find. If the program descends from the tracer, the
             // tracer adopts the copy as a subreaper, since not every `init` reaps orphans.
             let _ = set_child_subreaper(true);
             destroy(intermediate.tid);

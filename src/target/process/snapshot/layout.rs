@@ -16,8 +16,8 @@ pub fn overlapping<'a, T>(items: &'a [T], range: &Range<Address>, mapping: impl 
     &rest[..rest.partition_point(|item| mapping(item).start < range.end)]
 }
 
-/// The parts of the mappings `these` where `those` do not map the same thing at the same address. The kernel's mappings
-/// and the main stack are left out.
+/// The difference between two lists of memory mappings: the address ranges of `these` at which `those` do not map the
+/// same thing. The kernel's mappings, such as the vDSO, and the main stack are left out.
 fn lacking<'a>(these: &'a [Mapping], those: &[Mapping]) -> Vec<(&'a Mapping, Range<Address>)> {
     let source = |it: &Mapping| (it.shared, it.device, it.inode, (it.inode != 0).then(|| it.start - it.offset));
     let mut parts = Vec::new();

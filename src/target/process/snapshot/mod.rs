@@ -27,7 +27,8 @@ use super::memory::pages::{self, LARGEST_SEARCHED, PageMap, SmapsEntry};
 use super::{Errno, Injector, Memory, PAGE_SIZE, Pid, Registers, Seccomp, inject, proc, signal_bit};
 use crate::base::address::Address;
 
-/// The state of a process at one moment.
+/// A checkpoint of a stopped process, to which it can later be rolled back: its memory, its threads, its mappings and
+/// its open files.
 pub struct Snapshot {
     copy: FrozenCopy,
     regions: Vec<SmapsEntry>,
@@ -85,9 +86,9 @@ fn require_copyable(region: &SmapsEntry) -> Result<()> {
 }
 
 impl Snapshot {
-    /// Saves a process. `threads` are all its threads, each with the registers that a restore is to give it. They must
-    /// be stopped, and under no seccomp filter of the program's own. The shared mappings that start at the addresses in
-    /// `exempt` are the caller's to save.
+    /// Takes a checkpoint of a process. `threads` are all its threads, each with the registers that a restore is to
+    /// give it. They must be stopped, and under no seccomp filter of the program's own. `exempt` has the start
+    /// addresses of shared mappings, which a fork does not copy, that the caller saves by itself.
     pub fn take(threads: &[(Pid, Registers)], memory: &Memory, exempt: &[Address]) -> Result<Snapshot> {
         let &(worker, _) = threads.first().context("the program has no thread left")?;
         let regions = pages::smaps(worker)?;

@@ -16,7 +16,8 @@ use crate::target::process::{Memory, Pid, proc, thread};
 pub struct Restoration<'a> {
     snapshot: &'a Snapshot,
     memory: &'a Memory,
-    /// The thread that makes the injected calls for the whole process.
+    /// The thread into which the tracer injects the system calls that restore process-wide state, such as mappings and
+    /// descriptors.
     worker: Pid,
     /// For each thread of the snapshot, its id now. That may be a new id if the thread had ended and had to be created
     /// again.
@@ -27,9 +28,11 @@ pub struct Restoration<'a> {
 
 impl Snapshot {
     /// Prepares to roll the process back to this snapshot, or fails with the reason why that is impossible. `living`
-    /// are all the process's threads, which must be stopped. A thread that has ended since may come back under a new id
-    /// only if the saved memory does not hold its old one. The program does not use the memory in `ignored`, so that is
-    /// not searched.
+    /// are all the process's threads, which must be stopped.
+    ///
+    /// A thread that has ended since is created again. It may get a new thread id only if a search of the snapshot's
+    /// memory does not find the old one, as it would in a held lock. The ranges in `ignored` are not the program's, and
+    /// are not searched.
     pub fn prepare<'a>(
         &'a self,
         living: &[Pid],
@@ -68,8 +71,9 @@ impl Snapshot {
         Ok(Restoration { snapshot: self, memory, worker: kept.first().copied().unwrap_or(tids[0]), tids, surplus })
     }
 
-    /// Whether the saved memory may hold the id of `thread`, as a lock that the thread owns does. The C library's own
-    /// record of the id does not count, because a restore corrects that one.
+    /// Whether the snapshot's memory may hold the thread id of `thread`, as a mutex that the thread owns does. If so,
+    /// the thread cannot be recreated under another id. The C library's own record of the id does not count, because a
+    /// restore corrects that one.
     fn mentions(&self, thread: &SavedThread, ignored: &[Range<Address>]) -> Result<bool> {
         /// The bits of a futex word that hold its owner's id. The bits above them are flags.
         const ID_BITS: u32 = 0x3fff_ffff;

@@ -60,7 +60,8 @@ impl SavedThread {
         })
     }
 
-    /// The lowest address on the thread's stack whose contents matter to it.
+    /// The lowest address on the thread's stack that may have been in use at the snapshot: its stack pointer, less the
+    /// red zone.
     pub fn lowest_live_address(&self) -> Address {
         self.registers.stack_pointer() - RED_ZONE
     }
@@ -95,9 +96,9 @@ impl SavedThread {
         })
     }
 
-    /// Readies the thread `tid` for the restore of the memory. It leaves its system call, and gives up a registration
-    /// for restartable sequences that is newer than the snapshot, as the kernel would write to memory that is about to
-    /// go.
+    /// Prepares the thread `tid` for the rollback of the process's memory to a snapshot. The thread abandons the system
+    /// call that it is in. If it has registered with `rseq(2)` since the snapshot, it also unregisters, or the kernel
+    /// would go on writing to memory that is about to be replaced.
     pub fn clear(&self, tid: Pid, memory: &Memory) -> Result<()> {
         abandon_syscall(tid)?;
         match thread::rseq(tid).filter(|&present| Some(present) != self.rseq) {

@@ -13,7 +13,8 @@ const X87_STATUS: usize = 2;
 const X87_TAGS: usize = 4;
 const X87_STACK: usize = 32;
 const XMM: usize = 160;
-/// The offset of the mask that has a bit for each component whose registers are in use.
+/// The offset in the XSAVE area of `XSTATE_BV`, the mask with a bit for each group of registers, such as SSE or AVX,
+/// that is in use.
 const COMPONENTS_IN_USE: usize = 512;
 
 // The numbers of XSAVE's components, each of which is one group of registers.
@@ -41,18 +42,19 @@ const VECTORS: &str = r#"<vector id="v4f" type="ieee_single" count="4"/><vector 
 
 /// Where ptrace has the value of a register.
 enum RegisterSource {
-    /// In this field of the general registers.
+    /// The register's value is in the field of ptrace's general registers that this function selects.
     General(fn(&mut Registers) -> &mut u64),
-    /// In these bytes of the XSAVE area, which belong to `component`.
+    /// The register's value is the `length` bytes at `offset` in the XSAVE area. They belong to XSAVE's state component
+    /// number `component`.
     Extended { component: u32, offset: usize, length: usize },
-    /// In the x87 tag word, which needs converting: XSAVE keeps one bit for each x87 register, and the debugger wants
-    /// two.
+    /// The register is the x87 tag word, which needs converting: XSAVE keeps one bit for each x87 register, and the
+    /// debugger wants two.
     X87Tags,
 }
 
 struct Register {
     name: String,
-    /// The register's type in the target description.
+    /// The register's type, such as `vec128`, in the XML target description that is sent to GDB.
     kind: &'static str,
     size: usize,
     source: RegisterSource,
@@ -61,7 +63,7 @@ struct Register {
 /// A group of registers in the target description, which GDB knows by its name.
 struct Feature {
     name: &'static str,
-    /// The XML that defines the types of the registers.
+    /// The XML that defines the types of this group's registers, for the target description that is sent to GDB.
     types: &'static str,
     registers: Vec<Register>,
 }
@@ -120,8 +122,8 @@ fn avx512() -> Vec<Register> {
     registers
 }
 
-/// The number of the first [`FEATURES`] that GDB assumes, in this order, for a Linux program of which it has no
-/// description.
+/// How many of the register groups at the start of [`FEATURES`] GDB expects, in this order, from a Linux x86-64 program
+/// if it has not read an XML target description.
 const ASSUMED_FEATURES: usize = 4;
 
 static FEATURES: LazyLock<Vec<Feature>> = LazyLock::new(|| {
@@ -181,7 +183,8 @@ impl Register {
             if let Some(place) = state.bytes_mut().get_mut(offset..offset + bytes.len()) {
                 place.copy_from_slice(bytes);
             }
-            // The kernel resets a component that is not marked as in use.
+            // Set this group of registers' bit in XSAVE's mask of components in use. Otherwise the kernel would reset
+            // those registers, and drop the value that was just written.
             if let Some(in_use) = state.bytes_mut().get_mut(COMPONENTS_IN_USE) {
                 *in_use |= 1 << component;
             }
@@ -219,7 +222,8 @@ fn full_tags(area: &[u8]) -> u16 {
     (0..8).map(|physical| tag(physical) << (2 * physical)).sum()
 }
 
-/// The bytes of all the registers of one thread, in the order of the target description.
+/// The values of all the registers of one thread, laid out as GDB's remote protocol sends them: in the order of the XML
+/// target description.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct RegisterFile(Vec<u8>);
 
@@ -237,7 +241,7 @@ impl RegisterFile {
         &self.0
     }
 
-    /// The program counter, which follows the general registers.
+    /// The value of rip, which comes just after the general registers in GDB's order of registers.
     pub fn program_counter(&self) -> Address {
         let (words, _) = self.0.as_chunks();
         Address::new(words.get(GENERAL_COUNT).copied().map_or(0, u64::from_le_bytes))
@@ -249,8 +253,8 @@ impl RegisterFile {
         Ok(RegisterFile(all().flat_map(|register| register.get(&mut general, &state)).collect()))
     }
 
-    /// Keeps only the registers that a debugger expects if it has not read the description. It would refuse a longer
-    /// packet.
+    /// Drops the registers that GDB knows of only from the XML target description. A GDB that has not read that
+    /// description would refuse a register packet that included them.
     pub fn keep_assumed(&mut self) {
         let assumed = FEATURES.iter().take(ASSUMED_FEATURES).flat_map(|feature| &feature.registers);
         self.0.truncate(assumed.map(|register| register.size).sum());

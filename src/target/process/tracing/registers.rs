@@ -58,7 +58,8 @@ impl ExtendedState {
     const DEFAULT_MXCSR: u32 = 0x1F80;
     /// The offset of xmm0.
     const XMM: usize = 160;
-    /// ptrace names each set of registers by the type of its note in a core file.
+    /// The register set for which `PTRACE_GETREGSET` gives the XSAVE area. ptrace names each set by the type of its ELF
+    /// note in a core file.
     const XSAVE_NOTE: usize = object::elf::NT_X86_XSTATE.0 as usize;
     const LEGACY_NOTE: usize = object::elf::NT_PRFPREG.0 as usize;
 
@@ -70,7 +71,8 @@ impl ExtendedState {
         &mut self.0
     }
 
-    /// A copy of this state in which every floating-point exception is masked, as steps expect.
+    /// A copy of this state with the default MXCSR, which masks every floating-point exception. The JIT-compiled checks
+    /// expect that when the tracer makes a thread call them.
     pub fn with_exceptions_masked(&self) -> ExtendedState {
         let mut masked = self.clone();
         masked.0[Self::MXCSR..][..4].copy_from_slice(&Self::DEFAULT_MXCSR.to_le_bytes());

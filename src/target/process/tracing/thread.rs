@@ -8,7 +8,8 @@ use crate::base::address::Address;
 use crate::target::process::fault_injection::before_request;
 use crate::target::process::{Errno, Pid, SignalInfo};
 
-/// A request that resumes a thread with a signal, such as [`cont`] or [`syscall`].
+/// A function that resumes a stopped thread with a ptrace request, such as [`cont`] or [`syscall`]. It takes the
+/// thread's id and the signal to deliver, or 0.
 pub type Resume = fn(Pid, i32) -> nix::Result<()>;
 
 /// Makes a ptrace request whose only argument is a signal. nix's wrappers cannot pass real-time signals.

@@ -93,7 +93,8 @@ fn waitpid(which: Pid, flags: i32) -> nix::Result<(Pid, i32)> {
     Ok((Pid::from_raw(tid), raw))
 }
 
-/// Collects a status of `which`, if one is ready. A stop out of which the thread has since been killed is passed over.
+/// Collects a wait status of the thread `which`, or of any thread for `ANY`, without blocking. A ptrace stop is skipped
+/// if the thread has been killed since, so that the stop's details can no longer be read.
 pub fn take_status(which: Pid) -> nix::Result<Option<(Pid, WaitStatus)>> {
     loop {
         match waitpid(which, libc::WNOHANG) {
@@ -188,7 +189,8 @@ fn collect_stop(tid: Pid) -> nix::Result<()> {
     Ok(())
 }
 
-/// Calls `look` after each `SIGCHLD` until it finds a status, or until the thread `tid` can no longer have one.
+/// Blocks until `look`, which polls for a wait status of the thread `tid`, finds one. It is called again after each
+/// `SIGCHLD`. Fails with `ESRCH` once the thread is a zombie or no longer traced, and so will report nothing more.
 fn wait_until(tid: Pid, look: impl Fn() -> nix::Result<Option<WaitStatus>>) -> nix::Result<WaitStatus> {
     let child_signal = SigSet::from(Signal::SIGCHLD);
     let mut check_at = Instant::now() + ZOMBIE_CHECK;
@@ -202,8 +204,8 @@ fn wait_until(tid: Pid, look: impl Fn() -> nix::Result<Option<WaitStatus>>) -> n
             }
             check_at = Instant::now() + ZOMBIE_CHECK;
         }
-        // SAFETY: both pointers outlive the call. The event loop looks for statuses before it sleeps, so it does not
-        // miss the signal that is taken here.
+        // SAFETY: both pointers outlive the call. Consuming a `SIGCHLD` here hides no stop from the tracer's event
+        // loop, because that polls `waitpid` before it sleeps.
         unsafe {
             libc::sigtimedwait(child_signal.as_ref(), std::ptr::null_mut(), TimeSpec::from(ZOMBIE_CHECK).as_ref())
         };

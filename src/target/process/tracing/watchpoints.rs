@@ -46,7 +46,8 @@ impl Watch {
         (address == end).then_some(watches)
     }
 
-    /// The bits of DR7 that put this watch in `slot`.
+    /// The bits of DR7 that enable this hardware watchpoint, with its length and kind, in debug register number `slot`,
+    /// from 0 to 3.
     fn control_bits(&self, slot: usize) -> nix::Result<u64> {
         let length = [1, 2, 8, 4].iter().position(|&length| length == self.length).ok_or(Errno::EINVAL)? as u64;
         let kind = match self.kind {
@@ -64,9 +65,11 @@ fn debug_register(number: usize) -> ptrace::AddressType {
     (offset_of!(libc::user, u_debugreg) + 8 * number) as _
 }
 
-/// Replaces the watches of a thread. A new thread starts with none, and a detach does not clear them.
+/// Replaces all four hardware watchpoints of a thread with those in `slots`. A new thread starts with none, and a
+/// detach does not clear them.
 pub fn set_watches(tid: Pid, slots: &[Option<Watch>; 4]) -> nix::Result<()> {
-    // The kernel checks the alignment of a new address against the slot's present length, so DR7 is cleared first.
+    // The kernel checks the alignment of a new watchpoint address against the length that DR7 now has for that debug
+    // register, so DR7 is cleared first.
     ptrace::write_user(tid, debug_register(DEBUG_CONTROL), 0)?;
     let mut control = 0;
     for (slot, watch) in slots.iter().enumerate() {

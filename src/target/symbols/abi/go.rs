@@ -4,15 +4,16 @@ use super::layout::Layout;
 use super::{Allocator, Passing, locate_all};
 use crate::target::symbols::{Convention, Location};
 
-/// Assigns a register to each scalar in an object. Returns `None` if the object goes on the stack: it is empty, holds
-/// an array of several elements, or needs more registers than are left.
+/// Assigns a register to each scalar in a Go argument or result. Returns `None` if Go passes the value on the stack: it
+/// is empty, holds an array of several elements, or needs more registers than are left.
 fn in_registers(allocator: &mut Allocator, layout: &Layout) -> Option<Location> {
     let fits = layout.longest_array.unwrap_or(0) <= 1 && !layout.scalars.is_empty();
     fits.then(|| allocator.registers(&layout.scalars, layout.size)).flatten()
 }
 
-/// Applies Go's convention. The stack area that the caller reserves holds the stack arguments, then the stack results,
-/// and then room for the callee to spill its register arguments.
+/// Works out where Go's calling convention puts a function's `parameters` and `results`. The caller reserves a stack
+/// area, which holds the stack arguments, then the stack results, and then room for the callee to spill its register
+/// arguments.
 pub fn passing(parameters: &[Layout], results: &[Layout]) -> Passing {
     let mut allocator = Allocator::arguments(Convention::Go);
     let mut spilled = Allocator::arguments(Convention::Go);

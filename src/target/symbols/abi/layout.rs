@@ -55,7 +55,8 @@ impl Layout {
         layout.size = die.size_of(0)?;
         match die.tag() {
             gimli::DW_TAG_array_type if die.flag(gimli::DW_AT_GNU_vector) => {
-                // How a wider vector is passed depends on the processor that the code was compiled for.
+                // How a SIMD vector of more than 16 bytes is passed depends on the processor that the code was compiled
+                // for.
                 layout.unknown = layout.size > 16;
                 layout.add_scalars(layout.size, Class::Float);
             }

@@ -30,14 +30,14 @@ impl Convention {
         }
     }
 
-    /// The location of the `n`th integer or pointer argument at a function's entry. Beyond the registers, it supposes
-    /// that no argument of another kind is on the stack.
+    /// The location of the `n`th integer or pointer argument at a function's entry. If the argument registers have run
+    /// out, it is on the stack, and its offset there assumes that only integers and pointers are passed on the stack.
     pub fn integer_argument(self, n: usize) -> Location {
         nth(self.integer_registers(), n)
     }
 
-    /// The location of the `n`th floating-point argument at a function's entry. Beyond the registers, it supposes that
-    /// no argument of another kind is on the stack.
+    /// The location of the `n`th floating-point argument at a function's entry. If the argument registers have run out,
+    /// it is on the stack, and its offset there assumes that only floating-point numbers are passed on the stack.
     pub fn float_argument(self, n: usize) -> Location {
         nth(self.float_registers(), n)
     }
@@ -84,7 +84,8 @@ pub fn passing(function: &Die, parameters: &[Die], results: &[Die]) -> Result<Pa
     Ok(match function.unit.language {
         Language::Go => go::passing(&parameters, &results),
         Language::Rust => {
-            // DWARF does not say which functions are `extern "C"`, though those without a mangled name nearly all are.
+            // A Rust function uses Rust's own calling convention unless it is `extern "C"`. DWARF does not say which
+            // functions are, but nearly all that lack a mangled name are.
             if function.linkage_name()?.is_some_and(is_mangled) {
                 rust::passing(&parameters, results.first())
             } else {
@@ -95,7 +96,7 @@ pub fn passing(function: &Die, parameters: &[Die], results: &[Die]) -> Result<Pa
     })
 }
 
-/// A range of an object's bytes that is passed in one register.
+/// A range of bytes of an argument or result that is passed in one register, such as either half of a 16-byte struct.
 #[derive(Clone, Copy)]
 struct Part {
     offset: u64,
@@ -121,7 +122,8 @@ impl Allocator {
         Allocator { integers: &register::SYSTEM_V_RESULTS, floats: &register::SYSTEM_V_FLOAT_RESULTS, stack: 0 }
     }
 
-    /// Assigns a register to each of the `parts` of an object of `size` bytes. If too few are left, it assigns none.
+    /// Assigns the next free register to each of `parts`, the byte ranges into which an argument or result of `size`
+    /// bytes is split. If too few registers are left, it takes none and returns `None`.
     fn registers(&mut self, parts: &[Part], size: u64) -> Option<Location> {
         let mut left = self.clone();
         let mut take = |part: &Part| {
@@ -144,7 +146,8 @@ impl Allocator {
         self.registers(&[Part { offset: 0, size: 8, class }], 8).unwrap_or_else(|| self.stack(8, 8))
     }
 
-    /// Assigns a pointer argument, and returns the location of the object that it points to.
+    /// Takes the next argument register or stack slot for a hidden pointer, as for a struct that is passed by
+    /// reference. Returns the location of the value that it points to.
     fn by_reference(&mut self) -> Location {
         self.word(Class::Integer).dereferenced()
     }
@@ -182,8 +185,8 @@ fn assemble(parts: Vec<(Part, Location)>, size: u64) -> Location {
     }
 }
 
-/// Locates each parameter in turn with `locate`. Once that returns `None`, the rest are unknown too, since it is not
-/// known which registers are still free.
+/// Finds where each of a function's `parameters` is passed, by calling `locate` on them from left to right. Once that
+/// returns `None`, the remaining ones are unknown too, since it is not known which argument registers are still free.
 fn locate_all(parameters: &[Layout], locate: impl FnMut(&Layout) -> Option<Location>) -> Vec<Location> {
     let mut locations: Vec<_> = parameters.iter().map_while(locate).collect();
     locations.resize(parameters.len(), Location::OptimisedOut);

@@ -15,8 +15,9 @@ enum Mode {
     Indirect,
 }
 
-/// How Rust passes an object, or `None` if that is not certain. An object of one or two scalars is passed as those. Any
-/// other is passed as a word if it fits in one, and by reference if it is larger than `by_value` bytes.
+/// How Rust's calling convention passes a value with this `layout`, or `None` if that is not certain. A value of one or
+/// two scalars is passed as those scalars. Any other is passed as one word if it fits in one, and by reference if it is
+/// larger than `by_value` bytes.
 fn mode(layout: &Layout, by_value: u64) -> Option<Mode> {
     let is_plain = !layout.overlaps && layout.longest_array.is_none() && !layout.packed;
     match layout.size {
@@ -26,7 +27,7 @@ fn mode(layout: &Layout, by_value: u64) -> Option<Mode> {
         _ if layout.alignment > 8 => None,
         _ if is_plain && layout.scalars.len() <= 2 => Some(Mode::Direct(layout.scalars.clone())),
         size if size > 16 => Some(Mode::Indirect),
-        // An enum may be passed as a scalar, as a pair or as neither, and DWARF does not say which.
+        // A Rust enum may be passed as one scalar, as two scalars or in some other way, and DWARF does not say which.
         _ if layout.overlaps => None,
         size @ ..=8 => Some(Mode::Direct(vec![Part { offset: 0, size, class: Class::Integer }])),
         size => (size > by_value).then_some(Mode::Indirect),

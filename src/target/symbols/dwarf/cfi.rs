@@ -61,8 +61,8 @@ pub fn debug_frame(elf: &Elf) -> Option<FrameTable<DebugFrame<Reader>>> {
 }
 
 impl<S: UnwindSection<Reader>> FrameTable<S> {
-    /// Indexes the entries of `section`. It stops at the first damaged one, and code that the later entries cover then
-    /// counts as having no frame information.
+    /// Indexes the frame description entries (FDEs) of the unwind `section` by address. It stops at the first damaged
+    /// one, and the code that later FDEs cover then counts as having no unwind information.
     fn new(section: S, bases: BaseAddresses, elf: &Elf) -> Self {
         let mut entries = Vec::new();
         let code = elf.code();

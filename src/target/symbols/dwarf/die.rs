@@ -101,8 +101,9 @@ impl<'a> Die<'a> {
         Ok(children)
     }
 
-    /// Follows the links from a concrete or inlined copy to its abstract origin, and from that to its declaration.
-    /// Returns the first entry for which `stop` holds, or else the last.
+    /// Walks from this DWARF entry to those that it inherits attributes from: from a concrete or inlined instance to
+    /// its abstract origin, and from a definition to its declaration. Returns the first entry for which `stop` holds,
+    /// or else the last.
     fn follow(&self, stop: impl Fn(&Die) -> bool) -> Result<Die<'a>> {
         let links = [gimli::DW_AT_abstract_origin, gimli::DW_AT_specification, gimli::DW_AT_signature];
         let mut die = self.clone();
@@ -116,14 +117,14 @@ impl<'a> Die<'a> {
         bail!("entries refer to each other in a circle")
     }
 
-    /// The entry that has the attribute `name`: this one, or the origin or declaration from which it inherits. If none
-    /// has the attribute, the result lacks it too.
+    /// The DWARF entry that has the attribute `name`: this one, or the abstract origin or declaration from which it
+    /// inherits attributes. If none has the attribute, the entry that is returned lacks it too.
     pub fn holder(&self, name: DwAt) -> Result<Die<'a>> {
         self.follow(|die| die.has(name))
     }
 
-    /// The abstract origin, which all copies of a function or variable share. An entry that is no copy is its own
-    /// origin.
+    /// The entry's abstract origin (`DW_AT_abstract_origin`): the DWARF entry that all inlined and out-of-line
+    /// instances of a function or variable share. An entry without one is returned itself.
     pub fn origin(&self) -> Result<Die<'a>> {
         self.follow(|die| !die.has(gimli::DW_AT_abstract_origin))
     }
@@ -177,7 +178,7 @@ impl<'a> Die<'a> {
         Ok(LineAndColumn { line, column: self.inherited_number(gimli::DW_AT_decl_column)? })
     }
 
-    /// The position of the call that this inlined copy replaces.
+    /// The source line and column of the call that this `DW_TAG_inlined_subroutine` entry stands for.
     pub fn call_position(&self) -> LineAndColumn {
         LineAndColumn { line: self.number(gimli::DW_AT_call_line), column: self.number(gimli::DW_AT_call_column) }
     }
@@ -224,7 +225,8 @@ impl<'a> Die<'a> {
         }
         let is_mangled = |symbol: &String| symbol.starts_with("_Z") || symbol.starts_with("_R");
         let symbol = self.linkage_name()?;
-        // Rust's `#[no_mangle]` functions have a path, and no linkage name.
+        // The DWARF of a `#[no_mangle]` Rust function puts it in its module's namespace, but gives it no linkage name.
+        // Its symbol is its bare name, so that must match too.
         let is_bare = symbol.is_none() && self.unit.language == Language::Rust && self.flag(gimli::DW_AT_external);
         Ok(symbol.filter(is_mangled).is_some_and(|symbol| pattern.matches_symbol(symbol.as_bytes()))
             || is_bare && self.name()?.as_deref() == Some(pattern.text)
@@ -260,7 +262,8 @@ impl<'a> Die<'a> {
         Ok(entry.filter(|&entry| self.info.is_code(entry)))
     }
 
-    /// The unit whose source declares this entry. With link-time optimisation, the code is described in another unit.
+    /// The compilation unit whose source declares this DWARF entry. With link-time optimisation, that differs from the
+    /// unit that describes the entry's machine code.
     pub fn source_unit(&self) -> Result<UnitId> {
         Ok(UnitId(self.origin()?.id.unit as usize))
     }

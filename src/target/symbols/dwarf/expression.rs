@@ -40,8 +40,9 @@ struct Evaluator<'a> {
     /// Set once an operation such as `DW_OP_stack_value` or `DW_OP_reg0` has said that the variable, or its current
     /// `DW_OP_piece`, is a value and not in memory.
     value: Option<Location>,
-    /// Whether a typed DWARF operation, such as `DW_OP_convert`, has brought in an integer type or some other type.
-    /// Arithmetic whose result depends on the type, such as division, is then refused.
+    /// Set once a typed DWARF operation, such as `DW_OP_convert`, has been evaluated, to say whether the type was an
+    /// integer. Values are modelled as untyped 64-bit words, so after an integer type, arithmetic that depends on the
+    /// type (such as division) is refused. After any other type, all arithmetic is.
     typed: Option<Typed>,
 }
 
@@ -95,8 +96,8 @@ impl ExpressionContext<'_> {
     }
 }
 
-/// Appends one `DW_OP_piece` of a variable, `size` bytes long, to `pieces`. A computed value has only eight bytes, so
-/// the rest of a wider piece in a vector register is marked as optimised out.
+/// Appends one `DW_OP_piece` of a variable, `size` bytes long, to `pieces`. Only eight bytes of a register or computed
+/// value can be read, so the rest of a wider piece, as in a vector register, is marked as optimised out.
 fn push_piece(pieces: &mut Vec<(u64, Location)>, size: u64, piece: Location) {
     match piece {
         Location::Pieces(inner) if inner.iter().map(|(size, _)| size).sum::<u64>() == size => pieces.extend(inner),
@@ -208,8 +209,8 @@ impl Evaluator<'_> {
         Some(())
     }
 
-    /// Handles the operand of a typed DWARF operation. If `base_type` is an integer type, it sign- or zero-extends
-    /// `term` to 64 bits. It also records in `self.typed` whether the type was an integer.
+    /// Handles `term`, the symbolic operand of a typed DWARF operation such as `DW_OP_convert`. If `base_type` is an
+    /// integer type, the operand is sign- or zero-extended to 64 bits. `self.typed` records whether it was one.
     fn typed(&mut self, term: Term, base_type: UnitOffset) -> Option<Term> {
         if base_type.0 == 0 {
             return Some(term);

@@ -77,7 +77,8 @@ impl DebugInfo {
                 gimli::DW_TAG_variable | gimli::DW_TAG_constant => nodes.get(parent as usize).is_none_or(|node| {
                     !matches!(node.tag, gimli::DW_TAG_subprogram | gimli::DW_TAG_inlined_subroutine)
                 }),
-                // Before DWARF 5, a static member is declared as a member.
+                // Before DWARF 5, a static data member of a C++ class is a `DW_TAG_member` with `DW_AT_declaration`. It
+                // is indexed as a global variable is, and ordinary fields are not.
                 gimli::DW_TAG_member => {
                     abbreviation.attributes().iter().any(|it| it.name() == gimli::DW_AT_declaration)
                 }
@@ -112,8 +113,8 @@ impl DebugInfo {
         Ok(nodes)
     }
 
-    /// Whether `key` occurs anywhere in the raw DWARF. This search is far quicker than indexing the units, and most
-    /// modules lack most names.
+    /// Whether the identifier `key` occurs anywhere in the raw bytes of the DWARF sections. This search is far quicker
+    /// than indexing the compilation units by name, and most libraries do not have the name that is looked up.
     fn mentions(&self, key: &[u8]) -> bool {
         let finder = memmem::Finder::new(key);
         self.units.chunk_by(|a, b| Rc::ptr_eq(&a.sections, &b.sections)).any(|units| {

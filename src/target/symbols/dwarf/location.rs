@@ -38,8 +38,9 @@ impl ProgramPoint {
 impl Die<'_> {
     /// The location that this variable or constant has at `point`.
     pub fn location(&self, point: ProgramPoint, context: &ExpressionContext) -> Result<Location> {
-        // The location of a function's static, or the value of a parameter that is constant in every copy, is in the
-        // abstract origin.
+        // Two attributes may be in the variable's abstract origin instead of its own DWARF entry: the location of a
+        // function's `static`, and the value of a parameter that is the same constant in every instance of the
+        // function.
         let located = self.holder(gimli::DW_AT_location)?;
         if located.has(gimli::DW_AT_location) && !self.has(gimli::DW_AT_const_value) {
             let location = located.evaluate(gimli::DW_AT_location, point, context)?;
@@ -86,8 +87,8 @@ impl Die<'_> {
         Ok(self.select(list, point)?.map(|(range, _)| range))
     }
 
-    /// Whether DWARF gives the variable one slot in the frame for its whole life. Such a location claims to hold even
-    /// before the code has filled the slot.
+    /// Whether DWARF gives the variable one fixed stack slot for its whole life, and not a location list. Such a
+    /// location claims to hold even before the code has stored the variable there.
     pub fn has_fixed_slot(&self) -> bool {
         let Some(expression) = self.attribute(gimli::DW_AT_location).and_then(|it| it.exprloc_value()) else {
             return false;
@@ -165,8 +166,8 @@ impl Die<'_> {
     fn views(&self) -> Option<Reader> {
         let offset = self.attribute(gimli::DW_AT_GNU_locviews)?.offset_value()?;
         let mut views = self.unit.sections.locations[usize::from(self.unit.unit.header.version() >= 5)].clone();
-        // In a split unit, GCC counts the offset from the end of the section's header. Before DWARF 5 there is no
-        // header.
+        // In split DWARF (a `.dwo` file), GCC counts the offset of a variable's location views from the end of the
+        // header of the location-list section. Before DWARF 5, that section has no header.
         if self.unit.skeleton.is_some() {
             views.skip(self.unit.unit.loclists_base.0).ok()?;
         }

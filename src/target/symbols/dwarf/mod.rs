@@ -188,7 +188,8 @@ impl Unit {
         self.unit.unit_ref(&self.sections.dwarf)
     }
 
-    /// The part of the unit that has its line table and address ranges: its skeleton if it is split, or else itself.
+    /// The part of the compilation unit that has its line table and address ranges. With split DWARF, that is the
+    /// skeleton unit in the linked binary, and not the unit in the `.dwo` file.
     fn linked(&self) -> gimli::UnitRef<'_, Reader> {
         self.skeleton.as_ref().map_or(self.reader(), |(sections, unit)| unit.unit_ref(&sections.dwarf))
     }
@@ -215,8 +216,9 @@ impl Unit {
         self.producer.split(' ').all(|flag| flag != "-fno-var-tracking")
     }
 
-    /// If this unit is a skeleton, replaces it by the full unit from its `.dwo` file or from `package`, and returns the
-    /// type units that come with that. A skeleton whose file is gone stays, and describes nothing but lines.
+    /// If this is a split-DWARF skeleton unit, replaces it by the full unit from its `.dwo` file or from the `.dwp`
+    /// `package`, and returns the type units that come with that. If the file is gone, the skeleton stays, and provides
+    /// only a line table.
     fn join_split(&mut self, package: Option<&DwarfPackage<Reader>>, locator: &Locator) -> Result<Vec<Unit>> {
         let (Some(id), Some(name)) = (self.unit.dwo_id, self.unit.dwo_name()?) else { return Ok(Vec::new()) };
         let name = self.reader().attr_string(name)?;
@@ -243,8 +245,9 @@ impl Unit {
 }
 
 impl DebugInfo {
-    /// Loads the units of `elf`, which is at `path` and has the `.debug_info` section. `code` is where the module has
-    /// instructions. Returns `None` if a `dwz` file is needed and missing, since that has the names and types.
+    /// Loads the DWARF units of `elf`, which is at `path` and has a `.debug_info` section. `code` has the address
+    /// ranges of the module's instructions. Returns `None` if `dwz` moved part of the DWARF to a supplementary file
+    /// that is missing, since that file has the names and types.
     pub fn load(elf: &Elf, path: &Path, locator: &Locator, code: Vec<Range<FileAddress>>) -> Result<Option<DebugInfo>> {
         let supplement = match locator.supplement(elf, path) {
             Supplement::NotNeeded => None,
@@ -293,8 +296,8 @@ impl DebugInfo {
         Ok(Some(DebugInfo { signatures, units, main, supplement, code, unit_ranges: OnceCell::new() }))
     }
 
-    /// Whether the module has instructions at `address`. The entries of discarded functions point elsewhere, often to
-    /// zero.
+    /// Whether the executable or library has instructions at `address`. The DWARF of a function that the linker
+    /// discarded gives an address that has none, often zero.
     fn is_code(&self, address: FileAddress) -> bool {
         address != FileAddress::ZERO && self.code.iter().any(|code| code.contains(&address))
     }
@@ -304,7 +307,8 @@ impl DebugInfo {
         Ok(Die { info: self, unit, id, entry: unit.unit.entry(UnitOffset(id.offset as usize))? })
     }
 
-    /// The entry that a reference leads to. `value` is an attribute of an entry in the unit with the index `from`.
+    /// The DWARF entry that the reference attribute `value` points to. `from` is the index of the compilation unit that
+    /// has the attribute.
     fn target(&self, from: usize, value: AttributeValue<Reader>) -> Result<DieId> {
         let within = |units: Range<usize>, offset: DebugInfoOffset| {
             let start = |unit: &Unit| unit.linked().header.debug_info_offset();

@@ -72,8 +72,8 @@ impl DebugInfo {
     }
 }
 
-/// Looks `address` up in ranges that are `sorted` by their start. Only the ranges with the latest start at or before it
-/// are considered, and the values of those that contain it are returned.
+/// Looks `address` up in a table of address ranges and values, `sorted` by start. It finds the greatest start that is
+/// at or below `address`, and returns the values of the ranges that have that start and contain `address`.
 fn starting_last<T: Copy>(
     sorted: &[(std::ops::Range<FileAddress>, T)],
     address: FileAddress,
@@ -139,7 +139,7 @@ impl<'a> Die<'a> {
         let mut parameters = Vec::new();
         let mut results = Vec::new();
         for parameter in self.parameters()? {
-            // Go marks its results with this attribute.
+            // Go's DWARF lists a function's results among its parameters, and marks them with this attribute.
             if parameter.inherited_flag(gimli::DW_AT_variable_parameter)? {
                 results.push(parameter);
             } else {
@@ -152,9 +152,9 @@ impl<'a> Die<'a> {
         Ok(Signature { parameters, results })
     }
 
-    /// Whether this inlined copy is only the tail of a function, and so stands for no call. GCC splits a function in
-    /// two, and often inlines the tail back into the head. That looks like a recursive call, except that its position
-    /// is that of the function's own name.
+    /// Whether this inlined copy is an artefact of GCC's function splitting, and so is no call in the source. GCC
+    /// splits the tail off a function (`f.part.0`), and often inlines it back into the head. That looks like a
+    /// recursive call, except that DWARF places the call at the function's own name.
     pub fn is_rejoined_part(&self) -> Result<bool> {
         if self.tag() != gimli::DW_TAG_inlined_subroutine || !self.unit.is_from_gcc() {
             return Ok(false);
@@ -165,9 +165,9 @@ impl<'a> Die<'a> {
         if parent.declaration()?.id == self.declaration()?.id {
             return Ok(call == name || call.line.unwrap_or(0) == 0);
         }
-        // GCC may have split the caller at this point too, and then the inlined tail of a split function is not nested
-        // in its own head. It is recognised by a call position at the callee's name. But a real call has that position
-        // too if one macro defines both caller and callee, so that case is ruled out.
+        // GCC may inline the split-off tail of a function `f` (`f.part.0`) where it is not nested in the rest of `f`,
+        // if it split the caller at that point too. DWARF then places the "call" at the name in `f`'s definition. A
+        // real call is placed there too if one macro defines both caller and callee, so that case is ruled out.
         let caller = parent.name_position()?;
         Ok(call == name
             && caller != name
@@ -186,8 +186,8 @@ impl<'a> Die<'a> {
             if self.unit.is_from_gcc() && producer.contains(" -") {
                 return Ok(producer.split(' ').rfind(|flag| flag.starts_with("-O")).is_some_and(|flag| flag != "-O0"));
             }
-            // Without the compiler's options, judge by the code: unoptimised code keeps nearly every parameter in a
-            // frame slot.
+            // The DWARF does not record the compiler's options, so guess from the functions whether they were
+            // optimised. Unoptimised code keeps nearly every parameter in a fixed stack slot.
             let mut in_slots = 0;
             let mut elsewhere = 0;
             for function in self.info.concrete_functions(self.id.unit as usize)?.take(SAMPLE) {

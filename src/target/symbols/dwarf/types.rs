@@ -117,7 +117,8 @@ impl<'a> Die<'a> {
         let length = |range: Die| {
             range.number(gimli::DW_AT_count).or_else(|| range.number(gimli::DW_AT_upper_bound)?.checked_add(1))
         };
-        // In C, an array of no elements stands for one of any length.
+        // In C, a zero-length array such as `char data[0]` stands for one of any length, so its length counts as
+        // unknown.
         Ok(ranges
             .map(|range| length(range).filter(|&length| length > 0 || self.unit.language != Language::C))
             .collect())
@@ -227,8 +228,8 @@ impl<'a> Die<'a> {
         Ok(bytes.map(|bytes| bytes.wrapping_mul(8).wrapping_add(bits)))
     }
 
-    /// The members of this struct, with those of its bases and anonymous members. Its own come first, since they hide
-    /// the others.
+    /// The members of this struct, including those of its base classes and of its anonymous structs and unions. The
+    /// struct's own members come first, since they hide inherited ones of the same name.
     fn members(&self, depth: usize) -> Result<Vec<Member>> {
         ensure!(depth < DEEPEST, "a record holds itself");
         let mut members = Vec::new();

@@ -44,7 +44,7 @@ impl Deref for Bytes {
 
 // SAFETY: the storage is never changed, and stays where it is for as long as any clone of the `Rc` lives.
 unsafe impl gimli::StableDeref for Bytes {}
-// SAFETY: clones share the storage.
+// SAFETY: a clone shares the same `Rc`, and so dereferences to the same bytes.
 unsafe impl gimli::CloneStableDeref for Bytes {}
 
 pub fn owned(bytes: Vec<u8>) -> Reader {

@@ -106,8 +106,8 @@ pub fn embedded_symbols(elf: &Elf) -> Vec<Symbol> {
 
 fn read(file: &Elf, symbols: object::read::elf::ElfSymbolIterator64<object::LittleEndian>) -> Vec<Symbol> {
     let code = file.code();
-    // GNU ld lists the hidden symbols that it has made local under a file with no name. Other linkers keep their hidden
-    // visibility.
+    // A hidden symbol that the linker has made local must not be taken for a `static` one. GNU ld lists such symbols
+    // after an `STT_FILE` symbol with an empty name, whereas other linkers keep their hidden visibility.
     let mut is_in_source_file = true;
     let convert = |symbol: object::read::elf::ElfSymbol64<object::LittleEndian>| {
         if symbol.elf_symbol().st_type() == elf::STT_FILE {

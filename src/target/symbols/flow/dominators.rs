@@ -72,7 +72,8 @@ impl Dominators {
         Some(a)
     }
 
-    /// The predecessors of `head`, divided by whether they are in the loop that it heads.
+    /// The control-flow predecessors of the loop header `head`, divided into those inside the loop (its back edges) and
+    /// those that enter it from outside.
     pub fn ways_into(&self, head: usize) -> WaysIn {
         let (inside, outside) =
             self.predecessors[head].iter().partition(|&&from| self.common(from, head) == Some(head));

@@ -46,8 +46,8 @@ impl Loops {
         let mut order = Vec::new();
         let mut numbers = vec![None; flow.len()];
         let mut ends = vec![0; flow.len()];
-        // Only the unwinder leads to an exception's landing pad, so any node that is left over starts a search of its
-        // own.
+        // Search the control-flow graph from the function's entry, and then from each instruction that is still
+        // unvisited. No branch leads to an exception's landing pad, for example: only the unwinder does.
         for root in flow.entry.into_iter().chain(0..flow.len()) {
             let mut pending = vec![(root, false)];
             while let Some((node, is_done)) = pending.pop() {

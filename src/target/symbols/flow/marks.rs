@@ -10,21 +10,20 @@ use super::region::Region;
 use crate::base::address::FileAddress;
 use crate::target::symbols::dwarf::{Die, ProgramPoint, Row, SourcePosition};
 
-/// The source positions of the statements just before and after a mark, the line-table row with which GCC shows where
-/// an inlined call begins. A duplicate of the mark has the same neighbours, unless it begins or ends a basic block, so
-/// they help to tell which call it belongs to.
+/// The source positions of the two statements on either side of a line-table row that marks the start of an inlined
+/// call. When GCC duplicates such a row, the duplicate lies between the same statements, unless it begins or ends a
+/// basic block. That helps to tell which inlined call it belongs to.
 #[derive(Clone, Copy)]
 struct Neighbours {
     before: Option<SourcePosition>,
     after: Option<SourcePosition>,
 }
 
-/// Finds the duplicates of GCC's entry marks, the line-table rows that show where an inlined call begins. `copies` are
-/// all the inlined copies of one function within another, and `known` are the marks that their DWARF entries name. Each
-/// mark, known or found, comes with the index of its copy.
+/// Finds the extra starts that inlined calls get when GCC unrolls a loop or threads a jump. A call's DWARF entry names
+/// only one start, but the line table has a row for each, at the source position of the callee's name.
 ///
-/// When GCC unrolls a loop or threads a jump it duplicates a mark, and the copy's DWARF entry can name only one. The
-/// line table has them all: each is a statement at the source position of the function's name.
+/// `copies` are the DWARF entries of all the inlined calls of one function within another, and `known` are the starts
+/// that those entries name. Each start, in `known` and in the result, is paired with an index into `copies`.
 pub fn duplicated_marks(copies: &[Die], known: &[(usize, ProgramPoint)]) -> Result<Vec<(usize, ProgramPoint)>> {
     let Some(first) = known.first().map(|&(copy, _)| &copies[copy]) else { return Ok(Vec::new()) };
     let function = first.outermost()?;
@@ -38,8 +37,8 @@ pub fn duplicated_marks(copies: &[Die], known: &[(usize, ProgramPoint)]) -> Resu
             first.info.rows_within(first.unit, &range)?.iter().filter(|row| row.is_statement).collect();
         let position = |at: usize| statements.get(at).map(|row| row.position());
         for (at, row) in statements.iter().enumerate().filter(|(_, row)| is_at_name(row)) {
-            // The row that marks the start of an inlined call is recognised by having the source position of the
-            // function's name. In a function that a macro defines, every statement has that position, so give up.
+            // GCC marks the start of an inlined call with a line-table row at the source position of the callee's name.
+            // If a macro defines the callee, all its statements have that position and look like starts, so give up.
             if position(at + 1) == position(at) && !known.iter().any(|(_, point)| *point == statements[at + 1].point())
             {
                 return Ok(Vec::new());
@@ -60,8 +59,9 @@ pub fn duplicated_marks(copies: &[Die], known: &[(usize, ProgramPoint)]) -> Resu
             originals.push((copy, neighbours, copies[copy].ranges()?));
         }
     }
-    // Assign each duplicated entry mark (a line-table row at which an inlined call begins) to an inlined copy. Prefer
-    // the copy whose original mark lies between the same two statements, and then the one whose code follows soonest.
+    // GCC has duplicated the line-table rows at which some inlined calls begin, and does not say which call each
+    // duplicate belongs to. Prefer the call whose original row lies between the same two statements, and then the one
+    // whose code follows soonest.
     let owner = |(mark, neighbours): (ProgramPoint, Neighbours)| {
         let likeliest = originals.iter().min_by_key(|(_, own, ranges)| {
             let ahead = ranges.iter().filter(|range| mark.address < range.end);
@@ -75,10 +75,10 @@ pub fn duplicated_marks(copies: &[Die], known: &[(usize, ProgramPoint)]) -> Resu
 }
 
 impl Region<'_> {
-    /// Whether the inlined call that GCC's line table says begins at `mark` may have lost its code to another call that
-    /// begins at the same address. When GCC lets two paths share one copy of the code, the mark that ends one path
-    /// falls on the mark that begins the shared copy. `everywhere` and `marks` are the code and the marked instructions
-    /// of all the function's inlined copies.
+    /// Whether GCC seems to have merged this inlined call with another of the same function, so that a probe cannot
+    /// tell them apart. The sign is that both are said to begin at the address of `mark`, where two paths join, and
+    /// only the other has any store, call or branch. `everywhere` is the code of all the inlined calls of that function
+    /// in this caller, and `marks` are the instructions at which they begin.
     pub fn shares_mark(&self, mark: ProgramPoint, everywhere: &Region, marks: &[usize]) -> bool {
         let flow = self.flow;
         let Some(node) = flow.node_at(mark.address) else { return false };
@@ -90,10 +90,10 @@ impl Region<'_> {
             && self.effects.is_empty()
     }
 
-    /// The branches that lead to the address of `mark`, where GCC's line table says that this inlined call or line
-    /// begins, but that do not start it, so a probe must ignore them. A mark at the end of a basic block has the
-    /// address of the next block, which other paths may lead to as well. `everywhere` and `marks` are the code and the
-    /// marked instructions of all its copies.
+    /// The branches that a probe at `mark` must ignore, because they reach its address without starting this inlined
+    /// call or source line. `mark` is where GCC's line table says that the call or line begins. If that is the very end
+    /// of a basic block, its address is that of the next block, which other paths may jump to. `everywhere` is the code
+    /// of all the inlined calls of the same function, and `marks` are their starts.
     pub fn branches_past(&self, mark: ProgramPoint, everywhere: &Region, marks: &[usize]) -> Vec<Range<FileAddress>> {
         let flow = self.flow;
         let Some(node) = flow.node_at(mark.address).filter(|&node| flow.is_target(node) && flow.is_fallen_into(node))
@@ -102,9 +102,9 @@ impl Region<'_> {
         };
         let has_code = |node| flow.block(node).any(|node| self.holds(node));
         let ends_block = has_code(node - 1) && !has_code(node) && flow.instruction(node - 1).is_straight();
-        // Suppose that GCC marks the start of an inlined call, and a jump follows before that call has stored, called
-        // or branched. The jump then leads to code that several calls share, and the call must not be counted again
-        // there.
+        // Detects an inlined call that would be counted twice. GCC's line table says that the call begins, but before
+        // any store, call or branch, it jumps to code that it shares with other inlined calls. A probe in that shared
+        // code must ignore the jump.
         let is_already_marked = |&branch: &usize| {
             let block = flow.block(branch);
             let latest = marks.iter().filter(|mark| block.contains(mark)).max();

@@ -32,17 +32,17 @@ impl Cause {
     }
 }
 
-/// Evidence that probes cannot count the runs of an inlined call or a source line: the optimisation to blame, and the
-/// instructions that a run may reach without passing any probed start.
+/// Evidence that probes cannot count how often an inlined call or a source line executes. It has the optimisation to
+/// blame, such as unrolling, and the instructions at which the call or line may execute without hitting a probe.
 pub struct Miscount {
     pub cause: Cause,
     pub nodes: Vec<usize>,
 }
 
 impl Miscount {
-    /// Flags all `sites`, the probe points of an inlined call or line, as unreliable, so that a check which reaches one
-    /// stops with the message `why`. It first adds a site at each instruction in `self.nodes`, so that a run which
-    /// bypasses the other sites is noticed too.
+    /// Marks all `sites`, the probed instructions of an inlined call or source line, as unable to count its executions,
+    /// so that monitoring stops with the message `why` when one is hit. It first adds probes at `self.nodes`, the
+    /// instructions that can execute without hitting any of `sites`.
     pub fn obstruct(&self, sites: &mut Vec<Site>, flow: &FlowGraph, why: &str) {
         for address in self.nodes.iter().map(|&node| flow.address(node)) {
             if let Some(model) = sites.first().filter(|_| sites.iter().all(|site| site.address != address)) {
@@ -55,8 +55,8 @@ impl Miscount {
     }
 }
 
-/// A key that is equal for the copies of one instruction which unrolling or block duplication made: its source
-/// position, its inlined call and its kind of operation.
+/// A key for recognising the duplicates of one machine instruction that loop unrolling or block duplication made.
+/// Duplicates have the same source position and kind of operation, and belong to the same inlined call.
 #[derive(PartialEq, Eq, Hash)]
 pub struct Fingerprint {
     origin: Origin,
@@ -78,8 +78,8 @@ impl FlowGraph<'_> {
         self.operation(node) != Operation::Bookkeeping && self.position(node).line != 0
     }
 
-    /// Whether the loop `index` does several of the source's iterations at once: it calls nothing, and works largely on
-    /// vectors.
+    /// Whether the loop with this `index` seems to have been vectorised: it calls nothing, and consists largely of SIMD
+    /// instructions.
     fn is_vectorised(&self, index: usize) -> bool {
         let loops = self.loops();
         let direct = loops.all[index].body.iter().copied().filter(|&node| loops.around(node).next() == Some(index));
@@ -109,8 +109,8 @@ impl FlowGraph<'_> {
 }
 
 impl Region<'_> {
-    /// The instructions of this inlined call or line that are in none of its own loops, and so run at most once each
-    /// time it runs. Compiler bookkeeping, such as spills, is left out.
+    /// The instructions of this inlined call or source line that execute at most once each time it does, because they
+    /// are in no loop within it. Compiler bookkeeping, such as spills, is left out.
     fn outside_own_loops(&self) -> impl Iterator<Item = usize> {
         let is_direct = |node: usize| self.flow.loops().around(node).next() == self.outer_loop(node);
         self.nodes.iter().copied().filter(move |&node| self.flow.is_significant(node) && is_direct(node))
@@ -120,23 +120,23 @@ impl Region<'_> {
         self.outer_loop(node).is_some_and(|outer_loop| self.flow.is_vectorised(outer_loop))
     }
 
-    /// Whether this inlined call or line was vectorised at the probe point `site`. One hit of the probe would then
-    /// stand for several source-level runs, one in each SIMD lane.
+    /// Whether the compiler vectorised this inlined call or source line at the probed instruction `site`. One hit of
+    /// the probe would then stand for several executions in the source, one in each SIMD lane.
     pub fn is_vectorised_at(&self, site: &Site) -> bool {
         let flow = self.flow;
         let Some(node) = flow.node_at(site.address) else { return false };
-        // A short loop may have been vectorised and then unrolled completely, which leaves no loop to examine. The sign
-        // is SIMD code where the inlined call's parameters have lost their DWARF locations: SIMD code within a single
-        // call keeps them.
+        // A short loop around an inlined call may have been vectorised and then unrolled completely, which leaves no
+        // loop to examine. The sign is that the call has SIMD instructions and its parameters have no DWARF locations.
+        // If the SIMD code did the work of only one call, they would still have them.
         let has_lost_values = site.parameters.iter().any(|(_, parameter)| !parameter.location.is_complete());
         let works_on_vectors =
             |node| self.holds(node) && flow.is_significant(node) && flow.instruction(node).is_packed();
         self.is_in_vectorised_loop(node) || has_lost_values && flow.block(node).any(works_on_vectors)
     }
 
-    /// Looks for paths into this inlined call that probes would miss. Returns the first of its branches and calls that
-    /// can run without passing any of `marks`, the instructions at which GCC says that a call begins. `everywhere` is
-    /// the code of all the inlined copies that those marks belong to.
+    /// Finds where control can enter this inlined call without hitting a probe. The probes are at `marks`, the
+    /// instructions at which GCC says that an inlined call of this function begins, and `everywhere` is the code of all
+    /// those calls. Returns the callee's first branch or call instruction on each path that avoids the probes.
     pub fn unmarked_effects(&self, everywhere: &Region, marks: &[usize]) -> Vec<usize> {
         let flow = self.flow;
         let decides = |node| self.holds(node) && matches!(flow.operation(node), Operation::Branch | Operation::Call);
@@ -151,9 +151,10 @@ impl Region<'_> {
         if found.is_empty() {
             return found;
         }
-        // Drop the instructions that also run after a point where GCC marked an inlined call's start: they are only a
-        // tail that the call shares with other code. But keep a branch with which such a call begins, since another
-        // path to it is a call that GCC did not mark.
+        // `found` has the instructions of an inlined call that can be reached without passing its probe. Drop those
+        // that can also follow the probe: they are only a tail that the compiler shares between the call and other
+        // code. But keep a conditional branch with which the callee begins, since any other path to that is a call
+        // which the probe misses.
         let continued = everywhere.continuation(marks);
         let beginnings = flow.reached(marks.iter().copied(), |node| flow.has_effect(node));
         let begins = |node: &usize| flow.operation(*node) == Operation::Branch && beginnings.contains(node);
@@ -161,10 +162,10 @@ impl Region<'_> {
         found
     }
 
-    /// Looks for inlined calls whose branches were decided at compile time, which leaves only some computations and no
-    /// mark of the call's start in GCC's line table. Returns the computations of this copy that duplicate those of a
-    /// marked call, on a path that passes none of `marks`. `everywhere` is the code of all the inlined copies that the
-    /// marks belong to.
+    /// Finds executions of this inlined call that probes would miss because GCC decided the callee's branches at
+    /// compile time, which leaves some arithmetic and no record of where the call begins. `marks` are the recorded
+    /// starts, and `everywhere` is the code, of all the inlined calls of this function. Returns the instructions that
+    /// can be reached without passing any of `marks`, yet duplicate one that follows them.
     pub fn unmarked_remains(&self, everywhere: &Region, marks: &[usize]) -> Vec<usize> {
         let flow = self.flow;
         if !self.effects.iter().any(|&node| flow.operation(node) == Operation::Branch) {
@@ -177,8 +178,8 @@ impl Region<'_> {
         }
         let continued = everywhere.continuation(marks);
         let marked = flow.multiplicities(self.nodes.iter().copied().filter(|node| continued.contains(node)));
-        // The compiler may also have hoisted a computation above the start of its own inlined call. If the marked start
-        // of a call lies ahead, the computation is no evidence of a missed call.
+        // An instruction of an inlined call that executes before the call's probe may only have been hoisted above it.
+        // So if such a probe lies ahead, the instruction is no evidence that a call goes uncounted.
         let is_early = |node| {
             let ahead = flow.after(node, |next| flow.operation(next) == Operation::Call);
             ahead.iter().any(|next| marks.contains(next))
@@ -188,7 +189,8 @@ impl Region<'_> {
     }
 
     /// Looks for evidence, such as vectorisation or unrolling, that probes at the instructions `entries` would miss
-    /// some runs of this inlined call or line. `entries` are the starts that were inferred from its code.
+    /// some executions of this inlined call or source line. `entries` are where its control flow suggests that it
+    /// begins.
     pub fn miscount(&self, entries: &[usize]) -> Option<Miscount> {
         let found = |cause, nodes: Vec<usize>| (!nodes.is_empty()).then_some(Miscount { cause, nodes });
         let nodes: Vec<_> = self.outside_own_loops().collect();
@@ -201,9 +203,9 @@ impl Region<'_> {
             .or_else(|| found(Cause::Duplicated, first_nodes().filter(|&it| self.is_repeated(it, entries)).collect()))
     }
 
-    /// Those of the instructions `nodes` that can run without control first passing one of `entries`, the probed starts
-    /// of this inlined call or line: on a path from the function's start, or in a loop that has no such start. At most
-    /// one instruction of each basic block is returned.
+    /// Those of `nodes`, the instructions of an inlined call or source line, that can execute without hitting its
+    /// probes, which are at the instructions `entries`. Either a path from the function's entry avoids the probes, or
+    /// the instruction is in a loop that has none. At most one instruction of each basic block is returned.
     fn bypassing(&self, nodes: &[usize], entries: &[usize]) -> Vec<usize> {
         let flow = self.flow;
         let before_entry: HashSet<_> = flow.reached(flow.entry, |node| entries.contains(&node)).into_iter().collect();
@@ -215,8 +217,9 @@ impl Region<'_> {
             if entries.iter().any(|entry| block.contains(entry)) || found.last().is_some_and(|it| block.contains(it)) {
                 continue;
             }
-            // A computation that runs before any probed start of the inlined call or line shows a missed run only if it
-            // is duplicated in another basic block. If it exists only once, the compiler has merely moved it.
+            // An arithmetic instruction or load that executes before any probe of its inlined call or source line may
+            // only have been moved there by the compiler. It shows an uncounted execution only if another basic block
+            // has a duplicate of it.
             let duplicates_here = block.filter(|&other| flow.fingerprint(other) == flow.fingerprint(node)).count();
             let has_duplicate = counts.get(&flow.fingerprint(node)).is_some_and(|&count| count > duplicates_here);
             let is_in_loop_without_entry =
@@ -228,9 +231,9 @@ impl Region<'_> {
         found
     }
 
-    /// Those of the instructions `nodes` that seem to start a run of this inlined call or line which probes at
-    /// `entries` would miss. Each duplicates its first store, call or branch, and can follow unrelated code with none
-    /// of `entries` in between.
+    /// Finds where this inlined call or source line seems to begin again without hitting a probe, as in an unrolled
+    /// loop. The probes are at the instructions `entries`. Returns those of the instructions `nodes` that duplicate the
+    /// first store, call or branch after a probe, and that can follow unrelated code with no probe in between.
     fn restarting(&self, nodes: &[usize], entries: &[usize]) -> Vec<usize> {
         let flow = self.flow;
         let first_effect =
@@ -243,9 +246,9 @@ impl Region<'_> {
             return found;
         }
         let (Some(&first), Some(&last)) = (self.nodes.first(), self.nodes.last()) else { return Vec::new() };
-        // Find the outside instructions that separate two runs of the inlined call or line. The compiler may schedule
-        // any unrelated computation into the middle of a run, so that is not enough. A store, call or branch is, and so
-        // is a computation that is itself duplicated, since it belongs to an unrolled loop.
+        // Find the instructions of other code which show that one execution of the inlined call or source line has
+        // ended. Arithmetic alone does not show it, since the compiler interleaves that freely. A store, call or branch
+        // does, and so does arithmetic that is itself duplicated, since it belongs to an unrolled loop.
         let others = || (first..last).filter(|&node| !self.holds(node) && flow.is_significant(node));
         let counts = flow.multiplicities(others());
         let separators = others().filter(|&node| flow.has_effect(node) || counts[&flow.fingerprint(node)] > 1);
@@ -254,9 +257,9 @@ impl Region<'_> {
         found
     }
 
-    /// Whether the basic block around `node` holds more unrolled runs of this inlined call or line than it has probed
-    /// starts (`entries`). Repeated instructions alone do not prove that: one statement may need several alike, and a
-    /// loop inside the call or line may have been unrolled.
+    /// Whether loop unrolling has put more copies of this inlined call or source line in the basic block of `node` than
+    /// there are probes to count them. The probes are at the instructions `entries`. Repeated instructions alone do not
+    /// prove it: one statement may need several alike, or the unrolled loop may be inside the call or line.
     fn is_repeated(&self, node: usize, entries: &[usize]) -> bool {
         let flow = self.flow;
         let block = self.flow.block(node);
@@ -266,8 +269,9 @@ impl Region<'_> {
         let is_excess = |count: &usize| *count > executions;
         let own_excess = own.values().filter(|it| is_excess(it)).count();
         let other_excess = others.values().filter(|it| is_excess(it)).count();
-        // If a store, call or branch appears only once in another basic block where the inlined call or line starts,
-        // then one run makes it once. Extra copies of it in this block must be extra runs.
+        // Use the other probed basic blocks of this inlined call or source line as a yardstick. If a store, call or
+        // branch appears once in such a block, then each execution makes it once, and extra copies in this block mean
+        // extra executions.
         let is_single_elsewhere = |fingerprint: &Fingerprint| {
             let count = |entry| flow.block(entry).filter(|&node| flow.fingerprint(node) == *fingerprint).count();
             fingerprint.operation.has_effect() && entries.iter().any(|&entry| count(entry) == 1)

@@ -17,12 +17,13 @@ use crate::base::address::FileAddress;
 use crate::target::arch::{ControlFlow, Operation};
 use crate::target::symbols::{Location, Site};
 
-/// The DWARF locations of the variables at one address in an inlined call or a source line. Comparing them at two
-/// duplicates of an instruction shows which loop was unrolled: one inside the call or line, or one around it.
+/// The DWARF locations of the variables at one address in an inlined call or a source line. They show what kind of loop
+/// the compiler unrolled. If only the call's own locals differ between two duplicates of an instruction, the loop is
+/// inside one call. If its parameters differ, the duplicates are separate calls.
 #[derive(Default)]
 pub struct Variables {
-    /// The locations of the variables that come from outside: an inlined call's parameters or, for a source line, the
-    /// variables declared on earlier lines.
+    /// The DWARF locations of the inputs of an inlined call or a source line: the call's parameters, or the variables
+    /// that are declared on earlier lines.
     pub given: Vec<Location>,
     /// The locations of the variables that the inlined function or the source line itself declares, such as the counter
     /// of a loop inside it.
@@ -35,8 +36,8 @@ pub struct Variables {
 struct Identity {
     origin: Origin,
     is_branch: bool,
-    /// The target of a call or an unconditional jump, which is zero for an indirect call. `None` for a store or any
-    /// other branch.
+    /// The target address, if the instruction is a call or an unconditional jump. It is zero for an indirect call, and
+    /// `None` for a store or any other kind of branch.
     callee: Option<FileAddress>,
 }
 
@@ -55,8 +56,8 @@ pub struct Region<'a> {
     own_loops: RefCell<HashMap<usize, bool>>,
 }
 
-/// The instructions at which an inlined call or a source line starts to run. Each run passes exactly one of them,
-/// unless `miscount` has evidence that an optimisation broke that rule.
+/// The instructions at which to probe an inlined call or a source line in optimised code. Each execution of the call or
+/// line passes exactly one of them, unless `miscount` names an optimisation, such as unrolling, that breaks this rule.
 pub struct Entries {
     pub nodes: Vec<usize>,
     pub miscount: Option<Miscount>,
@@ -92,8 +93,8 @@ impl Region<'_> {
         self.nodes.binary_search(&node).is_ok()
     }
 
-    /// The innermost loop around the instruction `node` that also has code from outside this inlined call or line. Each
-    /// iteration of such a loop may run the call or line afresh.
+    /// The index of the innermost loop that contains the instruction `node` and is not wholly within this inlined call
+    /// or source line. For `for (...) f();` with `f` inlined, it is the `for` loop, and not a loop in `f`.
     pub fn outer_loop(&self, node: usize) -> Option<usize> {
         let loops = self.flow.loops();
         loops.around(node).find(|&index| {
@@ -103,15 +104,16 @@ impl Region<'_> {
         })
     }
 
-    /// The outermost loop around the instruction `node` that lies wholly within this inlined call or line. All its
-    /// iterations belong to a single run of the call or line.
+    /// The index of the outermost loop that contains the instruction `node` and lies wholly within this inlined call or
+    /// source line, such as a loop in the inlined function's body. All its iterations belong to one execution of the
+    /// call or line.
     pub fn own_loop(&self, node: usize) -> Option<usize> {
         let outer_loop = self.outer_loop(node);
         self.flow.loops().around(node).take_while(|&index| Some(index) != outer_loop).last()
     }
 
-    /// The control-flow predecessors of the instruction `node`, divided into those that repeat a loop within this
-    /// inlined call or line, and those that come from outside that loop.
+    /// The control-flow predecessors of the instruction `node`, divided into two groups: those in a loop around `node`
+    /// that lies wholly within this inlined call or source line, and all the others.
     fn ways_into(&self, node: usize) -> WaysIn {
         let loops = self.flow.loops();
         let own = self.own_loop(node);
@@ -120,12 +122,12 @@ impl Region<'_> {
         WaysIn { inside, outside }
     }
 
-    /// The instructions to probe so as to see each run of this inlined call or line that starts at `entry`, but no
-    /// further iteration of a loop inside it.
+    /// Chooses the instructions to probe for an inlined call or source line that begins at `entry`. If it begins with a
+    /// loop, the loop's iterations must not count as new executions.
     ///
-    /// That is normally `entry` itself, since a probe can ignore the branches that repeat a loop. It cannot ignore a
-    /// loop that falls through into `entry`, and then the probes go on the jumps into the loop. Returns `None` if that
-    /// loop is also entered in another way, such as by a conditional branch.
+    /// The answer is normally `entry` itself, since a probe can ignore the branches back to it. But it cannot ignore an
+    /// iteration that falls through into `entry`, and the probes then go on the jumps that enter the loop. Returns
+    /// `None` if the loop is also entered in another way, such as by a conditional branch.
     fn probe_points(&self, entry: usize) -> Option<Vec<usize>> {
         let WaysIn { inside, outside } = self.ways_into(entry);
         if inside.iter().all(|&from| self.flow.targets(from) == [entry]) {
@@ -134,16 +136,17 @@ impl Region<'_> {
         outside.iter().all(|&from| self.flow.instruction(from).is_direct_jump()).then_some(outside)
     }
 
-    /// The instructions that control can reach from `starts`, up to the first branch or call that is not part of this
-    /// inlined call or line. They can belong to a run of it that is already under way.
+    /// The instructions that can belong to an execution of this inlined call or source line which has reached one of
+    /// the instructions `starts`. They are all that control can reach from there, up to the first branch or call that
+    /// belongs to other code.
     pub fn continuation(&self, starts: &[usize]) -> HashSet<usize> {
         let ends = |node| !self.holds(node) && matches!(self.flow.operation(node), Operation::Branch | Operation::Call);
         self.flow.reached(starts.iter().copied(), ends).into_iter().collect()
     }
 
-    /// Splits the instructions of this inlined call or line into those that stayed in the loop around it, and those
-    /// that the compiler hoisted or sank out of that loop. One that has a duplicate in the loop counts as having
-    /// stayed, since it belongs to an iteration that was peeled off or left over.
+    /// Splits the instructions of this inlined call or source line into those that stayed in the enclosing loop, and
+    /// those that the compiler hoisted or sank out of it. An instruction outside the loop that has a duplicate inside
+    /// counts as having stayed, since it belongs to a peeled or remainder iteration.
     fn partition_by_loop(&self) -> (Vec<usize>, Vec<usize>) {
         let flow = self.flow;
         let loops = self.flow.loops();
@@ -151,9 +154,9 @@ impl Region<'_> {
         if anchors.is_empty() {
             anchors = self.nodes.clone();
         }
-        // For each loop, and for the whole function (`None`), collect the instructions of this inlined call or line
-        // that are in more deeply nested loops. They are kept as fingerprints, which are equal for duplicates of one
-        // instruction.
+        // To find the instructions that were moved out of a loop, first record for each loop, and for the whole
+        // function (`None`), which instructions of this inlined call or source line are in loops nested inside it. Each
+        // is kept as a fingerprint, a key that is equal for duplicates of one instruction.
         let mut nested: HashMap<Option<usize>, HashSet<_>> = HashMap::new();
         for &node in &anchors {
             let mut level = self.outer_loop(node);
@@ -169,26 +172,28 @@ impl Region<'_> {
         })
     }
 
-    /// The instructions that control can reach after `node`, up to and including the first on each path that is not
-    /// part of this inlined call or line.
+    /// The instructions that control can reach after `node` without leaving the code of this inlined call or source
+    /// line, and the first instruction outside that code on each path.
     fn stretch_after(&self, node: usize) -> Vec<usize> {
         self.flow.after(node, |next| !self.holds(next) && !self.flow.is_padding(next))
     }
 
-    /// The instructions that can follow `node` within the same run of this inlined call or line. The search stops at a
-    /// store, call or branch of other code, but passes plain computation, which the compiler interleaves freely.
+    /// The instructions that can follow `node` within one execution of this inlined call or source line. The search
+    /// stops at a store, call or branch that belongs to other code. It passes other code's arithmetic and loads, which
+    /// the compiler interleaves freely.
     fn execution_after(&self, node: usize) -> Vec<usize> {
         self.flow.after(node, |next| !self.holds(next) && self.flow.has_effect(next))
     }
 
-    /// Whether the instruction `node` is in a loop within this inlined call or line, so that a single run of the call
-    /// or line can pass it several times.
+    /// Whether the instruction `node` is in a loop that lies within this inlined call or source line, so that one
+    /// execution of the call or line can pass it several times.
     fn loops_at(&self, node: usize) -> bool {
         self.own_loop(node).is_some() || self.stretch_after(node).contains(&node)
     }
 
-    /// The address ranges of the branches to `entry` that only repeat a loop within this inlined call or line, and that
-    /// a probe at `entry` must therefore ignore. Any other branch to it starts a new run of the call or line.
+    /// The branch instructions that go back to `entry` only to repeat a loop within this inlined call or source line,
+    /// as when the inlined function begins with `while`. A probe at `entry` must ignore them, or it would count each
+    /// iteration as a new execution. Each is given as its address range.
     pub fn loops_to(&self, entry: FileAddress) -> Vec<Range<FileAddress>> {
         let instruction = |node: usize| self.flow.instruction(node);
         if let Some(node) = self.flow.node_at(entry).filter(|&node| self.flow.is_target(node))
@@ -209,9 +214,10 @@ impl Region<'_> {
         back.into_iter().map(|node| self.flow.range(node)).collect()
     }
 
-    /// Returns `site`, the probe point at the instruction `entry`, unless a loop within this inlined call or line falls
-    /// through into `entry`. It then returns a copy of `site` at each jump into that loop, so that iterations are not
-    /// counted. A jump changes no register, so the variables' locations hold there too.
+    /// Keeps `site`, the probe at the first instruction (`entry`) of an inlined call or source line, from counting the
+    /// iterations of a loop that begins there. If an iteration falls through into `entry`, it returns a copy of `site`
+    /// at each jump that enters the loop, and otherwise `site` itself. A jump changes no register, so the variables'
+    /// locations hold at the jump too.
     pub fn at_probe_points(&self, entry: usize, site: Site) -> Vec<Site> {
         match self.probe_points(entry) {
             Some(jumps) if jumps != [entry] => {
@@ -222,8 +228,8 @@ impl Region<'_> {
         }
     }
 
-    /// The instructions of this inlined call or line that the compiler hoisted or sank out of the loop around it. Those
-    /// that merely finish a run which began in the loop, on its way out, do not count.
+    /// The instructions of this inlined call or source line that the compiler hoisted or sank out of the enclosing
+    /// loop. Those on the loop's exit path that merely finish the last iteration's work do not count.
     pub fn displaced(&self) -> Vec<usize> {
         let (kept, mut moved) = self.partition_by_loop();
         if !moved.is_empty() {
@@ -233,15 +239,16 @@ impl Region<'_> {
         moved
     }
 
-    /// Infers from the control flow at which instructions this inlined call or line starts to run, and whether probes
-    /// there would count its runs correctly. `variables` gives the DWARF locations of the variables at an address.
+    /// Infers from the control flow at which instructions this inlined call or source line begins, and whether probes
+    /// there would be hit exactly once for each execution. `variables` gives the DWARF locations of the variables at an
+    /// address.
     pub fn entries(&self, variables: impl Fn(FileAddress) -> Result<Variables>) -> Result<Entries> {
         let (kept, _) = self.partition_by_loop();
         let kept = self.flow.region_of(kept);
         let mut nodes = Vec::new();
         for start in kept.starts(variables)? {
-            // If the inlined call or line begins with a loop of its own, it starts at every instruction by which
-            // control enters that loop.
+            // If the inlined function or the source line begins with a loop, then every instruction at which control
+            // enters that loop is a place to probe.
             match kept.own_loop(start).map(|index| &self.flow.loops().all[index].body) {
                 Some(body) => nodes.extend(body.iter().filter(|&&node| !kept.ways_into(node).outside.is_empty())),
                 None => nodes.push(start),
@@ -249,8 +256,9 @@ impl Region<'_> {
         }
         nodes.sort_unstable();
         nodes.dedup();
-        // A branch that was hoisted out of a loop (loop unswitching) chooses among versions of the loop. Some versions
-        // may have no code for this inlined call or line, so its runs cannot be counted.
+        // Look for a branch or call of this inlined call or source line that was moved out of the enclosing loop. In
+        // loop unswitching, such a branch chooses among versions of the loop. Some versions may have no code for the
+        // call or line, so no probe could count its executions.
         let mut moved = self.displaced();
         moved.retain(|&node| matches!(self.flow.operation(node), Operation::Branch | Operation::Call));
         let mut miscount =
@@ -261,8 +269,9 @@ impl Region<'_> {
         Ok(Entries { nodes, miscount })
     }
 
-    /// The instructions at which the runs of this inlined call or line start. Optimisers move plain computation freely,
-    /// but keep stores, calls and branches in order, so a run is recognised by the first of those.
+    /// The instructions at which this inlined call or source line begins to execute. There are several if it was
+    /// duplicated. Optimisers move arithmetic freely, but keep stores, calls and branches in order, so each beginning
+    /// is found from the first of those.
     fn starts(&self, variables: impl Fn(FileAddress) -> Result<Variables>) -> Result<Vec<usize>> {
         let mut firsts = self.first_reached(&self.effects);
         Ok(match firsts.first() {
@@ -304,8 +313,9 @@ impl Region<'_> {
         }
     }
 
-    /// Those of the instructions `nodes` that control reaches before any of the others, on some path from the
-    /// function's entry. One that can follow another within a single run of this inlined call or line is left out.
+    /// Those of the instructions `nodes` that can be the first to execute, on some path from the function's entry. An
+    /// instruction is left out if it can follow another of `nodes` within one execution of this inlined call or source
+    /// line.
     fn first_reached(&self, nodes: &[usize]) -> Vec<usize> {
         let is_one = |node: usize| nodes.binary_search(&node).is_ok();
         let mut span = nodes.first().zip(nodes.last()).map_or(0..0, |(first, last)| first + 1..last + 1);
@@ -320,14 +330,16 @@ impl Region<'_> {
                 firsts.push(first);
             }
         }
-        // Fall back on the instruction with the lowest address. That is right for straight-line code, which needs no
-        // search, and for an exception's landing pad, which a search from the function's entry does not reach.
+        // If the search did not show which instruction executes first, take the one with the lowest address. That is
+        // right for straight-line code, which is not searched, and for an exception's landing pad, which no path from
+        // the function's entry reaches.
         if firsts.is_empty() { nodes.iter().take(1).copied().collect() } else { firsts }
     }
 
-    /// Whether `duplicate`, which looks like the first store, call or branch of this inlined call or line, starts a
-    /// separate run of it, as in an unrolled loop. If not, it is another instruction of the same statement, or another
-    /// iteration of a loop inside. `firsts` are the instructions already known to start a run.
+    /// Whether the instruction `duplicate` begins a separate execution of this inlined call or source line, as when the
+    /// loop around the call was unrolled. It looks like the call's first store, call or branch, but might instead be
+    /// part of the same statement, or come from an unrolled loop inside the callee. `firsts` are the instructions
+    /// already known to begin an execution.
     fn starts_anew(
         &self,
         duplicate: usize,
@@ -335,8 +347,8 @@ impl Region<'_> {
         variables: impl Fn(FileAddress) -> Result<Variables>,
     ) -> Result<bool> {
         let flow = self.flow;
-        // If the line table has no columns, as in Go, different stores, calls or branches on one line look like
-        // duplicates of each other, so a look-alike proves nothing.
+        // Duplicated instructions are recognised by their source line and column. If the line table has no columns, as
+        // in Go, different stores, calls or branches on one line look alike, so a match is no evidence of unrolling.
         if flow.position(duplicate).column == 0 || self.loops_at(duplicate) {
             return Ok(false);
         }
@@ -364,9 +376,9 @@ impl Region<'_> {
             || !flow.after(earlier, goes_on).contains(&duplicate))
     }
 
-    /// Whether `effect`, a store, call or branch, has look-alikes because a macro expands to several, and not because
-    /// the compiler duplicated code. All the statements of a macro have one source position. Duplication would multiply
-    /// them all alike, so the sign of a macro is that another kind of effect at that position is rarer.
+    /// Whether `effect`, a store, call or branch, only seems to have been duplicated by the compiler, because it comes
+    /// from a macro and all of a macro's statements have one source position. Unrolling would multiply every
+    /// instruction at that position alike. So two stores but only one call there, for example, indicate a macro.
     fn is_repeated_by_macro(&self, effect: usize) -> bool {
         let own = self.flow.identity(effect);
         let kinds: Vec<_> =
@@ -376,9 +388,9 @@ impl Region<'_> {
         kinds.iter().any(|kind| count(kind) < own)
     }
 
-    /// Walks back from `effect`, a store, call or branch, to the first instruction of this inlined call or line in the
-    /// straight-line code before it. If unrolling has `repeated` the call or line, the walk stops at code of a later
-    /// source line, which is the end of the previous run.
+    /// Finds the first instruction of this inlined call or source line, by walking back through straight-line code from
+    /// `effect`, its first store, call or branch. `repeated` says that unrolling made several copies of the call or
+    /// line. The walk then stops at code from a later source line, which is the end of the previous copy.
     fn lead_up_to(&self, effect: usize, repeated: bool) -> usize {
         let flow = self.flow;
         let is_joined = |&node: &usize| {

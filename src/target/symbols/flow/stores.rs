@@ -13,9 +13,10 @@ use crate::target::symbols::dwarf::{ProgramPoint, SourcePosition};
 use crate::target::symbols::{Location, Operator, Site, Term};
 
 impl Region<'_> {
-    /// Keeps the probe point `site` ahead of the stores that follow it in the source. GCC may schedule such a store
-    /// before `mark`, where its line table says that this inlined call or line begins, and `site` then moves back to
-    /// the first one in the basic block. `marks` are all the marked starts of this call or line.
+    /// Moves the probe `site` earlier if GCC has scheduled a store ahead of it that comes after it in the source, so
+    /// that the probe does not see that store's result too soon. The probe goes to the first such store in its basic
+    /// block. `mark` is its present position, and `marks` are all the points at which GCC's line table says that this
+    /// inlined call or source line begins.
     pub fn precede_stores(&self, site: &mut Site, mark: ProgramPoint, marks: &[ProgramPoint]) {
         let flow = self.flow;
         let Some(node) = flow.node_at(mark.address) else { return };
@@ -31,13 +32,14 @@ impl Region<'_> {
             }
         }
         site.address = flow.address(first);
-        // The loop branches that the probe was to ignore lead to its old address. None leads to the new, earlier one.
+        // The probe has moved to an earlier instruction. The loop back edges that it had to ignore lead to its old
+        // address, so it no longer sees them.
         site.loops_from.clear();
     }
 
-    /// If the optimiser has moved or merged the stores of this inlined call or line, sets `stale_memory` in all its
-    /// probe points, `sites`, since memory there may not match the source. `subject` names the call or line and
-    /// `function` the function around it, for the message.
+    /// If the optimiser has moved or merged the stores of this inlined call or source line, memory at its probes may
+    /// not be as the source implies. This then gives each of those probes, `sites`, an error message for a property
+    /// that reads memory there. The message names `subject`, such as "line 7", and the enclosing `function`.
     pub fn note_moved_stores(&self, sites: &mut [Site], subject: &str, function: &str) {
         let entries: Vec<_> = sites.iter().filter_map(|site| self.flow.node_at(site.address)).collect();
         if self.has_moved_stores(&entries) {
@@ -49,9 +51,9 @@ impl Region<'_> {
         }
     }
 
-    /// Whether some store of this inlined call or line is not made once in each run, after one of the probed starts,
-    /// `entries`. The optimiser may have moved it before the start or out of a loop, or merged the stores of several
-    /// runs into one.
+    /// Whether the optimiser has moved a store of this inlined call or source line ahead of its probes, which are at
+    /// the instructions `entries`, or out of their loop. It also counts if the stores of several executions were merged
+    /// into one.
     fn has_moved_stores(&self, entries: &[usize]) -> bool {
         let flow = self.flow;
         let stores: Vec<_> =
@@ -60,9 +62,9 @@ impl Region<'_> {
             return false;
         }
         let before_entry = flow.reached(flow.entry, |node| entries.contains(&node));
-        // A store was merged if it has fewer copies than the inlined call or line has starts. GCC often marks a start
-        // on each of several paths that then join, so its starts and stores are compared only within one basic block.
-        // Other compilers' are compared within one loop.
+        // If an inlined call or source line has more probes than copies of one of its stores, as after unrolling, the
+        // optimiser has merged stores. With GCC the two are counted within one basic block, since its line table often
+        // starts a call on each of several paths that then join. With other compilers they are counted within one loop.
         let is_from_gcc = flow.function.as_ref().is_some_and(|function| function.unit.is_from_gcc());
         let are_together = |one: usize, other: usize| {
             if is_from_gcc { flow.block(one).contains(&other) } else { self.outer_loop(one) == self.outer_loop(other) }
@@ -110,19 +112,20 @@ impl FlowGraph<'_> {
             .any(|[one, next]| (one.file, one.line) == (file, line) && next.file == file && next.line > line)
     }
 
-    /// Finds which run of a statement makes `store`. `marks` are the points at which GCC's line table says that the
-    /// statement begins, and only those in the store's basic block can be the answer. Where a loop was unrolled, the
-    /// copies of the store in the block are shared out evenly among those marks.
+    /// Finds where the source statement that makes the instruction `store` begins, within the store's basic block. The
+    /// candidates are `marks`, the points at which GCC's line table says that the statement begins. An unrolled loop
+    /// has several, and the copies of the store are shared out evenly among them: of four stores and two marks, the
+    /// first two stores belong to the first mark.
     fn mark_of(&self, store: usize, marks: &[ProgramPoint]) -> Option<ProgramPoint> {
         let block = self.block(store);
         let node_of = |mark: &ProgramPoint| self.node_at(mark.address);
         let mut inside: Vec<_> = marks.iter().filter(|it| node_of(it).is_some_and(|it| block.contains(&it))).collect();
         inside.sort();
         let nodes: Vec<_> = marks.iter().filter_map(node_of).collect();
-        // If every path into this basic block has already passed a start of the statement, the block's first stores may
-        // belong to that earlier run of it, and not to one that starts in the block.
-        let needs_no_mark = || self.reached(self.entry, |node| nodes.contains(&node)).contains(&block.start);
-        if inside.is_empty() || !self.ends_in_its_block(store) && !needs_no_mark() {
+        // Whether control can reach this basic block without the store's source statement having begun. If it cannot,
+        // the block's first stores may finish an execution of the statement that began in an earlier block.
+        let can_bypass_marks = || self.reached(self.entry, |node| nodes.contains(&node)).contains(&block.start);
+        if inside.is_empty() || !self.ends_in_its_block(store) && !can_bypass_marks() {
             return None;
         }
         let duplicates: Vec<_> = block.filter(|&other| self.fingerprint(other) == self.fingerprint(store)).collect();
@@ -131,8 +134,8 @@ impl FlowGraph<'_> {
     }
 }
 
-/// Translates `location`, which holds just after `instruction`, into the location that gives the same value just before
-/// it.
+/// Given a variable's `location` just after `instruction`, returns a location that yields the same value just before
+/// it. This lets a probe move to an earlier instruction.
 fn location_before(instruction: &Instruction, location: &Location) -> Location {
     match location {
         Location::Memory(address) if !stores_to(instruction, address) => {

@@ -55,7 +55,8 @@ impl GoData {
         input.slice().get(..length as usize)
     }
 
-    /// The name of the type that `descriptor` describes. Names are stored as offsets from the address `types`.
+    /// The name of the Go type whose runtime type descriptor is at `descriptor`. The descriptor stores the name as an
+    /// offset from `types`, the start of the binary's type data.
     pub fn type_name(&self, types: FileAddress, descriptor: FileAddress) -> Option<String> {
         let offset = number(self.elf.bytes(descriptor.checked_add(NAME)?)?, 0, 4)?;
         let name = self.name(types.checked_add(offset)?)?;

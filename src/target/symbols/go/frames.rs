@@ -18,9 +18,11 @@ const ABSENT: u64 = u32::MAX as u64;
 #[derive(Clone, Debug)]
 pub struct GoFrame {
     pub function: String,
-    /// The distance from the stack pointer up to the return address.
+    /// The size of the Go function's stack frame in bytes: the distance from the stack pointer up to the return
+    /// address.
     pub size: u64,
-    /// Whether the function starts a stack or switches to another, so that it has no caller to find.
+    /// Whether a stack trace must end at this frame, because its Go function is the first on its stack or switches to
+    /// another stack.
     pub is_outermost: bool,
     /// Where the frame holds pointers, according to Go's stack maps. Those are right only if the instruction is a call,
     /// and an assembly function has none.
@@ -72,7 +74,8 @@ impl<'a> GoFunction<'a> {
         Some(slots.into_iter().collect())
     }
 
-    /// The entry of the function that this wrapper of a `go` or `defer` statement calls, if that is always the same.
+    /// Go compiles a `go f(x)` or `defer f(x)` statement to a wrapper function that makes the call. For such a wrapper,
+    /// this is the entry address of `f`, if the callee is always the same.
     pub fn wrapped(&self) -> Option<FileAddress> {
         self.table.text.checked_add(number(self.data(FUNCDATA_WRAPPED)?, 0, 4)?)
     }
@@ -125,7 +128,8 @@ impl<'a> GoFunction<'a> {
     }
 
     fn pointers(&self, index: u64, size: u64) -> Option<GoPointers> {
-        // The locals end at the saved frame pointer, and the arguments start behind the return address.
+        // In a Go stack frame of `size` bytes, the locals end just below the saved frame pointer, and the arguments
+        // start just above the return address. Both offsets are from the stack pointer.
         let locals_end = size.saturating_sub(8);
         let arguments = size + 8;
         let (_, live_arguments) = self.bitmap(FUNCDATA_ARGUMENT_MAPS, index)?;

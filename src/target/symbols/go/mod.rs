@@ -23,7 +23,8 @@ const MAGIC_1_18: u64 = 0xffff_fff0;
 const MAGIC_1_20: u64 = 0xffff_fff1;
 const PCDATA_INLINE_INDEX: usize = 2;
 const FUNCDATA_INLINE_TREE: usize = 3;
-/// The most inlined calls that are followed outwards. A damaged table can have a cycle.
+/// The deepest nesting of inlined calls that is followed in a Go function's inline tree. In a damaged binary, the links
+/// from callee to caller can form a cycle.
 const DEEPEST_INLINING: usize = 100;
 
 // The offsets of the 32-bit fields of a function's record, `runtime._func`.
@@ -43,7 +44,8 @@ pub struct FunctionTable {
     unit_files: Reader,
     files: Reader,
     file_count: usize,
-    /// The encoded tables that give a value, such as a line number, to each instruction of a function.
+    /// Go's pc-value tables. Each is a compact encoding of a value, such as a line number, for every instruction of one
+    /// function.
     values: Reader,
     functions: Reader,
     count: usize,
@@ -55,8 +57,8 @@ pub struct FunctionTable {
     function_data: Reader,
     /// The `funcID` that marks a function as a compiler-made wrapper. It differs between releases.
     wrapper_id: OnceCell<Option<u8>>,
-    /// Whether the table has the format of Go 1.20, which added a field to each function and changed the records of
-    /// inlined calls.
+    /// Whether the function table (`pclntab`) has the format of Go 1.20 and later, which added a field to each
+    /// function's record and changed the records of inlined calls.
     pub since_1_20: bool,
 }
 
@@ -185,7 +187,8 @@ impl<'a> GoFunction<'a> {
         if self.table.since_1_20 { 44 } else { 40 }
     }
 
-    /// Whether the function starts a stack or switches to another, so that it has no caller to find.
+    /// Whether a stack trace must end at this Go function, because it is the first on its stack or switches to another
+    /// stack.
     pub fn is_outermost(&self) -> bool {
         const TOP_FRAME_OR_WRITES_SP: u8 = 3;
         self.record.get(self.header_size() - 3).is_some_and(|flags| flags & TOP_FRAME_OR_WRITES_SP != 0)
@@ -224,14 +227,16 @@ impl<'a> GoFunction<'a> {
         Some(InlinedCall { name: self.table.name(number(record, name, 4)), caller, is_wrapper })
     }
 
-    /// The inlined call `index` and the calls around it, innermost first, each with its index.
+    /// The inlined call at `index` in this Go function's inline tree, followed by the inlined calls that enclose it,
+    /// innermost first. Each comes with its own index.
     pub fn inlined_calls(&self, index: Option<usize>) -> impl Iterator<Item = (usize, InlinedCall<'a>)> {
         let numbered = |index: Option<usize>| Some((index?, self.inlined_call(index?)?));
         std::iter::successors(numbered(index), move |(_, call)| numbered(self.inline_index(call.caller)))
             .take(DEEPEST_INLINING)
     }
 
-    /// Each range of inlined instructions, with the index of the innermost call that it belongs to.
+    /// Each address range of this Go function that holds inlined code, with the index in the function's inline tree of
+    /// the innermost call that it belongs to.
     fn inlined_runs(&self) -> impl Iterator<Item = (Range<FileAddress>, usize)> + use<'a> {
         self.runs(self.inline_indices()).filter_map(|(range, index)| Some((range, index.try_into().ok()?)))
     }
@@ -242,7 +247,8 @@ impl<'a> GoFunction<'a> {
         (0..count).map_while(|index| Some((index, self.inlined_call(index)?)))
     }
 
-    /// The callee's name and the code of each inlined call whose name passes `wanted`. Calls of wrappers are left out.
+    /// The calls inlined in this Go function whose callee's name passes `wanted`, each as that name and the address
+    /// ranges of the inlined code. Calls of compiler-made wrappers are left out.
     pub fn inlined_copies(&self, wanted: impl Fn(&[u8]) -> bool) -> Vec<(String, Vec<Range<FileAddress>>)> {
         let copies = self.calls().filter(|(_, call)| !call.is_wrapper && wanted(call.name)).map(|(copy, call)| {
             let runs = self.inlined_runs();

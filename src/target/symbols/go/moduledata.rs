@@ -9,9 +9,9 @@ use crate::base::address::FileAddress;
 use crate::target::arch::decode;
 use crate::target::symbols::elf::number;
 
-/// The offset of the field `text` in Go's `runtime.moduledata`. The other fields' offsets are read from that struct's
-/// type descriptor, but the descriptor is found by reading the runtime's code, which needs `text` first. This offset is
-/// checked against the descriptor afterwards.
+/// The offset of the field `text`, the start of the code, in Go's `runtime.moduledata`. The offsets of other fields are
+/// read from that struct's type descriptor. This one is hard-coded, because finding the descriptor means decoding the
+/// runtime's code, which needs `text`. It is checked against the descriptor afterwards.
 pub const TEXT: u64 = 176;
 
 /// Finds the addresses of Go's function table (`pclntab`) and of `runtime.firstmoduledata`. External linking merges the

@@ -11,7 +11,7 @@ use crate::target::symbols::Extent;
 use crate::target::symbols::elf::symbol_table;
 use crate::target::symbols::elf::symbol_table::Callee;
 
-/// The most instructions that are followed to see whether a register is read.
+/// The most instructions that are visited in the search for a later read of a register's value.
 const SEARCH_LIMIT: usize = 2000;
 
 /// The functions of the C and C++ libraries that compilers know not to return.
@@ -32,8 +32,8 @@ const NEVER_RETURNING: [&str; 14] = [
     "_ZSt9terminatev",
 ];
 
-/// What the code from some address on does with the value in a register. A later variant is stronger evidence that the
-/// value matters.
+/// What the machine code from some address on does with the value that is in a register there, as in a liveness
+/// analysis. The variants are in order of increasing evidence that the value is live.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum RegisterUse {
     /// The value is overwritten before anything could use it.
@@ -136,9 +136,9 @@ impl Module {
         })
     }
 
-    /// Follows every path from the address `start`, without entering calls, to see what becomes of the value in
-    /// `register`. Returns the strongest evidence that the value matters: from being read, down to being overwritten
-    /// unused.
+    /// A liveness analysis for one register. Follows every path from the address `start`, without entering calls, and
+    /// returns the strongest evidence that the value in `register` is used: at best it is read, and at worst it is
+    /// overwritten unused.
     pub(in crate::target::symbols) fn use_of(&self, register: Register, start: FileAddress) -> RegisterUse {
         let mut pending = vec![start];
         let mut seen = HashSet::new();
@@ -152,7 +152,8 @@ impl Module {
                 .iter()
                 .any(|access| matches!(access, Access::Read | Access::ConditionalRead | Access::ReadWrite))
             {
-                // Compilers push a dead rax to align the stack.
+                // Compilers emit `push rax` merely to align the stack, so that is no evidence that the value in rax is
+                // used.
                 if register != RAX || !instruction.is_alignment_push() {
                     return RegisterUse::Read;
                 }

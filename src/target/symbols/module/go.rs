@@ -12,8 +12,8 @@ impl Module {
         self.go_function(address)?.frame(address)
     }
 
-    /// The offsets from the stack pointer of all the words that hold a pointer at some call that the Go function at
-    /// `address` makes.
+    /// The stack slots of the Go function at `address` that can hold a pointer, as offsets from the stack pointer. A
+    /// slot counts if any of the function's stack maps, which describe its frame at calls, marks it.
     pub fn go_pointer_slots(&self, address: FileAddress) -> Option<Vec<u64>> {
         self.go_function(address)?.pointer_slots(address)
     }
@@ -33,7 +33,8 @@ impl Module {
         Some(self.go_function(address)?.range())
     }
 
-    /// The entry of the function that the wrapper of a `go` or `defer` statement calls, if that is always the same.
+    /// Go compiles a `go f(x)` or `defer f(x)` statement to a `wrapper` function that makes the call. This is the entry
+    /// address of `f`, if the callee is always the same.
     pub fn go_wrapped(&self, wrapper: FileAddress) -> Option<FileAddress> {
         self.go_function(wrapper)?.wrapped()
     }

@@ -62,8 +62,8 @@ pub struct Module {
     /// calls which LLVM merged.
     pub(super) merged: RefCell<HashMap<u32, Rc<[MergedCode]>>>,
     pub(super) types: RefCell<HashMap<TypeId, Rc<Type>>>,
-    /// The answers of [`Module::exports`]. They are kept because each process of a script or a build asks the same
-    /// questions of the same libraries.
+    /// Caches [`Module::exports`]: for each function name, whether other modules can call it. A monitored script or
+    /// build starts many processes, and each needs the same names looked up in the same libraries.
     exported: RefCell<HashMap<String, bool>>,
     undescribed: OnceCell<Box<Module>>,
 }
@@ -135,8 +135,8 @@ impl Module {
         }
     }
 
-    /// This module as if it had no DWARF, which saves the time to read that. The probe points that are found through it
-    /// have no types and leave out inlined calls, but are valid for the original module too.
+    /// A view of this executable or library that ignores its DWARF, to save the time of reading it. The instructions to
+    /// probe that are found through the view are valid, but have no type information and leave out inlined calls.
     pub fn undescribed(&self) -> &Module {
         self.undescribed.get_or_init(|| {
             let unread = Module::unread(self.elf.clone(), self.locator.clone(), None);
@@ -207,7 +207,8 @@ impl Module {
     pub fn frame_is_empty(&self, address: FileAddress) -> Option<bool> {
         match self.go_function(address) {
             Some(function) => Some(function.frame_size(address)? == 0),
-            // Linkers describe the frame of a PLT by an expression, or not at all.
+            // A PLT stub has pushed nothing on the stack. Its unwind information is no help: linkers give a DWARF
+            // expression for it, or nothing at all.
             None if self.stub_at(address).is_some_and(|stub| stub.kind == ExtentKind::Stub) => Some(true),
             None => Some(self.frame_rules(address)?.cfa.as_register_offset() == Some((RSP, 8))),
         }

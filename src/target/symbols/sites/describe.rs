@@ -42,8 +42,8 @@ pub fn bare_site(module: &Module, address: FileAddress, kind: SiteKind) -> Site 
     }
 }
 
-/// The frame base and the like that DWARF expressions refer to at `point` in `scope`, which is a function or an inlined
-/// copy.
+/// Gathers what a DWARF location expression needs, such as the frame base and the canonical frame address, to be
+/// evaluated at `point`. `scope` is the function or inlined call that contains that point.
 pub fn expression_context(module: &Module, scope: &Die, point: ProgramPoint) -> Result<ExpressionContext<'static>> {
     let function = scope.outermost()?;
     let at_entry = function.entry_address()? == Some(point.address);
@@ -75,8 +75,8 @@ fn frame_is_pending(module: &Module, function: &Die, address: FileAddress) -> Re
     Ok(instructions.any(|instruction| instruction.may_make_frame()))
 }
 
-/// Fills in the probe point `site` from DWARF, with the name, parameters, result type and statics of `scope`, as they
-/// are at `point`. `scope` is a function or an inlined copy.
+/// Fills in `site`, the description of a probed instruction, from the DWARF entry `scope` of its function or inlined
+/// call. It adds the name, parameters, result type and statics, with their locations at `point`.
 pub fn describe_scope(module: &Module, site: &mut Site, scope: &Die, point: ProgramPoint) -> Result<()> {
     let context = expression_context(module, scope, point)?;
     let Signature { parameters, results } = scope.signature()?;

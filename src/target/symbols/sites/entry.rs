@@ -25,8 +25,8 @@ use crate::target::symbols::{Convention, Location, Object, Site, SiteKind, Term}
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Trust {
     Standard,
-    /// The function is local and optimised, so LLVM may have dropped a parameter or the result. Unlike GCC, it does not
-    /// rename a function when it does that.
+    /// The function is local to its module and LLVM optimised it, so a parameter or the result may have been dropped.
+    /// GCC renames a function when it does that, but LLVM does not.
     Doubtful,
     /// The function's parameters are known not to be where the calling convention puts them, as in a clone such as
     /// `f.isra.0`.
@@ -36,7 +36,8 @@ enum Trust {
 /// Whether a location from DWARF can be right before the prologue has run, because it uses only what the caller passed.
 fn holds_at_entry(location: &Location, convention: Convention) -> bool {
     let in_callers_frame = |term: &Term| match term.as_register_offset() {
-        // Go's callers also reserve the slots to which register arguments are spilled, and those are still empty.
+        // At a function's entry, a stack slot above the return address holds an argument. That is not certain in Go,
+        // whose callers also reserve slots there, still empty, for spilling the register arguments.
         Some((RSP, offset)) => offset >= 8 && convention == Convention::SystemV,
         _ => true,
     };
@@ -69,9 +70,9 @@ pub fn entry_site(module: &Module, address: FileAddress, declared: Option<&Die>)
     let own = module.function_starting_at(address)?;
     let mut site = bare_site(module, address, SiteKind::Entry);
     site.loops_from = own_ranges(module, address, own.as_ref())?;
-    // A helper that jumps back to the function's entry may only be retrying the same call, as in glibc's `free`. Look
-    // for such retries only if the function has no debug information or is exported, as in a library. Otherwise the
-    // jump is a tail call that the user wrote.
+    // A helper that jumps back to the function's entry may only be retrying the same call, as in glibc's `free`, and
+    // must not count as a new call. Such retries are looked for only in what seems to be a library function: one that
+    // is exported or has no debug information. In other code, the jump is a tail call that the user wrote.
     if go.is_none() && (own.is_none() || symbols().any(|symbol| module.exports(symbol.name()))) {
         site.loops_from.extend(retries_of(module, address));
     }
@@ -103,8 +104,8 @@ pub fn entry_site(module: &Module, address: FileAddress, declared: Option<&Die>)
     Ok(site)
 }
 
-/// The code from which a branch to `entry` is a loop and not a call. That is the function's code with its cold parts,
-/// but without the tail calls that it makes to itself.
+/// The address ranges from which a jump to the function's `entry` is a loop, and must not be counted as a call. They
+/// are the function's own code, including its `.cold` parts, less the tail calls that it makes to itself.
 pub fn own_ranges(module: &Module, entry: FileAddress, function: Option<&Die>) -> Result<Vec<Range<FileAddress>>> {
     let Some(function) = function else { return Ok(ranges_by_symbol(module, entry)) };
     // An unoptimised function that starts with a push cannot loop to its entry, or it would push again in each
@@ -149,7 +150,8 @@ fn is_from_llvm(function: &Die) -> bool {
     !function.unit.is_from_gcc() && function.unit.language != Language::Go
 }
 
-/// Whether the callers of `function` may pass garbage for a parameter that it does not use, as optimising LLVM's do.
+/// Whether the callers of `function` may pass garbage for a parameter that it does not use, as they may in code that
+/// LLVM optimised.
 fn drops_unused(function: &Die) -> Result<bool> {
     Ok(is_from_llvm(function) && function.is_optimised()?)
 }
@@ -220,7 +222,8 @@ fn locate_values(module: &Module, site: &mut Site, function: &Die, trust: Trust,
         };
         let follows_convention = match trust {
             _ if expected == Location::OptimisedOut => false,
-            // LLVM's callers pass anything at all for a parameter, or a part of one, that they know to be unused.
+            // In code that LLVM optimised, callers may pass garbage for a parameter, or a part of one, that the callee
+            // does not use. So the calling convention's location is trusted only if the callee's code seems to use it.
             Trust::Standard if drops_unused => {
                 is_used(if is_located { RegisterUse::ReachesCall } else { RegisterUse::Read })
             }
@@ -253,8 +256,9 @@ fn locate_values(module: &Module, site: &mut Site, function: &Die, trust: Trust,
     Ok(())
 }
 
-/// Whether LLVM's callers really fill `slot`, the stack slot that the convention gives to `parameter`. They need not if
-/// the function never uses the value that it is passed, and only assigns to the parameter.
+/// Whether the callers of `function`, which LLVM optimised, really store `parameter` in `slot`, the stack slot that the
+/// calling convention gives it. They need not if the function never reads the value passed, and only assigns to the
+/// parameter.
 fn is_passed_in_slot(
     module: &Module,
     function: &Die,
@@ -317,14 +321,15 @@ fn is_result_used(module: &Module, entry: FileAddress, register: Register) -> Re
     let mut is_called = false;
     for call in module.callers(entry) {
         is_called = true;
-        // A tail call hands the result on to its own caller.
+        // A caller that makes a tail call does not read the callee's result, but returns it to its own caller.
         let is_tail_call = call.control_flow() != ControlFlow::Call;
         let register_use = if is_tail_call { RegisterUse::ReachesReturn } else { module.use_of(register, call.end()) };
         let is_used = match register_use {
             RegisterUse::Read => true,
             RegisterUse::ReachesReturn => returns_in(module, call.address(), register)?,
-            // The result is still untouched at the caller's next call. A floating-point result may be that call's
-            // argument, since xmm0 serves for both, whereas an integer result would have had to move.
+            // The caller leaves the result in its register until its next call. A floating-point result may be an
+            // argument of that call, since xmm0 holds both results and first arguments. An integer result would have
+            // had to be moved out of rax.
             RegisterUse::ReachesCall => register >= XMM0,
             RegisterUse::Ignored => false,
         };

@@ -38,9 +38,9 @@ fn differ_only_in_local_names(one: &Die, one_body: &[Token], other: &Die, other_
     Ok(one_body.iter().zip(other_body).all(are_alike))
 }
 
-/// Among the DWARF entries `dies`, the one that defines the function at the address `entry` but itself gives no
-/// address, if there is exactly one. GCC gives no address to a function that it merged with an identical one, even if
-/// it kept some code for it.
+/// Finds the DWARF entry of the function at the address `entry` by name, when no entry has that address. GCC omits the
+/// address of a function that it merged with an identical one, even if it kept some code for it. Returns `None` unless
+/// exactly one of `dies` fits.
 pub fn codeless_definition<'a>(
     module: &Module,
     entry: FileAddress,
@@ -99,9 +99,9 @@ pub fn folded_with(module: &Module, entry: FileAddress, pattern: &NamePattern, o
     others.iter().filter(|other| ours.iter().all(|our| our.id != other.id)).map(Die::source_name).collect()
 }
 
-/// The other functions that GCC merged with `function` before it inlined anything, so that calls of one are described
-/// as calls of the other. The function that was dropped keeps a DWARF entry with no code. So does a function that was
-/// never needed, and therefore the two bodies must be alike in the source too.
+/// The functions that GCC found identical to `function` and merged with it before inlining, so that DWARF describes
+/// calls of one as calls of the other. The function that was dropped keeps a DWARF entry with no code. An unused
+/// function has such an entry too, so the source text of the two bodies is also compared.
 pub fn early_folded<'a>(module: &Module, function: &Die<'a>) -> Result<Vec<Die<'a>>> {
     let mut candidates = function.codeless_neighbours()?;
     if candidates.iter().any(|other| other.id == function.id) {

@@ -150,8 +150,8 @@ fn thunk_sites(module: &Module, pattern: &NamePattern, dies: &[Die]) -> Result<V
         {
             continue;
         }
-        // If DWARF describes this thunk under the function's own name, it is already probed as one of the function's
-        // bodies.
+        // If DWARF gives this C++ thunk the name of the virtual function that it stands for, the search by that name
+        // has already found it. A second probe would count its calls twice.
         if module.function_starting_at(symbol.address)?.is_some_and(|own| dies.iter().any(|die| die.id == own.id)) {
             continue;
         }

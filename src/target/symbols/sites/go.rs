@@ -39,9 +39,9 @@ fn is_closure(name: &str) -> bool {
 }
 
 impl GoFunction<'_> {
-    /// Whether this is a compiler-made wrapper that only adapts calls for another function of the same name, such as a
-    /// generic function's shared body. The wrapper of a `go` or `defer` statement does not count: it has that
-    /// statement's source position, and can be named like a closure.
+    /// Whether Go's compiler made this function only to pass calls on to another of the same name, as one instance of a
+    /// generic function does to the body that all instances share. The wrapper for a `go` or `defer` statement does not
+    /// count: it has that statement's source position, and can be named like a closure.
     fn is_wrapper(&self) -> bool {
         self.has_wrapper_id() && (self.raw_name().contains(&b'[') || self.is_generated())
     }
@@ -71,13 +71,13 @@ impl GoFunction<'_> {
     }
 }
 
-/// Adds to `sites`, the instructions to probe, the entries of the Go functions that `pattern` matches. `sites` already
-/// has the inlined copies that DWARF describes. Those that DWARF lacks are added too: all of them in a stripped
-/// program, and in some releases those within wrappers.
+/// Adds to `sites`, the instructions to probe, the entry of each Go function that `pattern` matches. `sites` already
+/// has the inlined calls that DWARF describes. Inlined calls that only Go's function table records are added too: all
+/// of them in a stripped program and, in some releases of Go, those inside compiler-made wrappers.
 pub fn add_go_sites(module: &Module, pattern: &NamePattern, sites: &mut Vec<Site>) -> Result<()> {
     let Some(table) = module.go() else {
-        // Without Go's table, a Go function would be found by its symbol and taken for a C function, whose arguments
-        // and stack work differently. So that is refused.
+        // Go's function table (`pclntab`) cannot be read here. A Go function could still be found by its symbol, but
+        // would be taken for a C function, whose arguments and stack work differently. So that is an error.
         let mut symbols = module.table().symbols.iter().filter(|symbol| symbol.is_function());
         let path = module.path().display();
         ensure!(
@@ -94,8 +94,9 @@ pub fn add_go_sites(module: &Module, pattern: &NamePattern, sites: &mut Vec<Site
             if !function.is_wrapper() {
                 entries.push(with_source_positions(entry_site(module, function.entry, None)?, function));
             } else if !function.is_generated() && copies.is_empty() && !passes_call_on(module, function, pattern) {
-                // This wrapper for one instance of a generic function calls no shared body. Go 1.20 can inline the body
-                // into it and leave no record of that, so the wrapper itself is probed.
+                // Each instance of a generic Go function is normally a wrapper that calls a body shared with other
+                // instances, and that body is probed. This wrapper makes no such call: Go 1.20 can inline the body and
+                // leave no record of it. So the wrapper itself is probed.
                 entries.push(entry_site(module, function.entry, None)?);
             }
         }
@@ -115,7 +116,8 @@ pub fn add_go_sites(module: &Module, pattern: &NamePattern, sites: &mut Vec<Site
     Ok(())
 }
 
-/// Whether `wrapper` calls, or jumps to, another function that `pattern` matches.
+/// Whether the compiler-made Go function `wrapper` calls, or jumps to, another function whose name matches `pattern`.
+/// The call is then counted there.
 fn passes_call_on(module: &Module, wrapper: GoFunction, pattern: &NamePattern) -> bool {
     let mut callees = module.instructions(wrapper.range()).filter_map(|it| module.go_function(it.target()?));
     callees.any(|callee| callee.entry != wrapper.entry && pattern.matches_go(callee.raw_name()))
@@ -140,16 +142,16 @@ pub fn is_go_wrapper_copy(module: &Module, copy: &Die) -> Result<bool> {
         return Ok(false);
     };
     let name = copy.name()?.unwrap_or_default();
-    // Go 1.20's function table leaves type arguments out of its names, so the wrapper for an instance of a generic
-    // function is recognised by its DWARF name. That has real types in its brackets, where the shared body has
-    // `go.shape.` types.
+    // Recognise the wrapper that Go makes for each instance of a generic function by its DWARF name, since Go 1.20's
+    // function table omits type arguments. A wrapper has real types in brackets, as in `Map[int]`, whereas the body
+    // that instances share has `go.shape.` types.
     let is_instance = name.contains('[') && !name.contains("go.shape.");
     Ok(is_instance || function.calls().any(|(_, call)| call.is_wrapper && call.name == name.as_bytes()))
 }
 
-/// The parameters of an inlined `copy` of a Go function, rearranged into the positions that they have at its
-/// out-of-line `entry`. Go's DWARF leaves blank and unnamed parameters out of every inlined copy, so those are filled
-/// in as optimised out.
+/// The parameters of `copy`, the probe at an inlined call of a Go function, put in the same order as at `entry`, the
+/// probe at the function's out-of-line code. Go's DWARF leaves blank (`_`) and unnamed parameters out of every inlined
+/// call, so those are filled in as optimised out.
 fn in_order_of(entry: &Site, copy: &Site) -> Vec<(String, Object)> {
     let own = |(name, object): &(String, Object)| {
         let found = copy.parameters.iter().find(|(other, _)| other == name).cloned();
@@ -158,9 +160,10 @@ fn in_order_of(entry: &Site, copy: &Site) -> Vec<(String, Object)> {
     entry.parameters.iter().map(own).collect()
 }
 
-/// The index of the first of a Go function's `parameters` that follows one which DWARF omits, judging by the argument
-/// registers that were skipped. Older releases of Go omit blank (`_`) parameters, and a generic function's hidden
-/// dictionary. `unlisted` is the number of omitted integer arguments that are expected, and so are no gap.
+/// Detects a parameter that a Go function's DWARF omits, by noticing that the listed `parameters` skip an argument
+/// register. Returns the index of the first parameter after the gap. Older releases of Go omit blank (`_`) parameters,
+/// and a generic function's hidden dictionary argument. Up to `unlisted` skipped integer registers are expected, and
+/// are not reported.
 fn first_after_gap(parameters: &[(String, Object)], mut unlisted: usize) -> Option<usize> {
     let mut integers = 0;
     let mut floats = 0;

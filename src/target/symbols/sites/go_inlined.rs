@@ -35,9 +35,9 @@ impl CopyEntry {
         !self.loops_from.is_empty()
     }
 
-    /// Completes `site`, a probe point at the start of this inlined Go call, with the loop branches that it must not
-    /// count as calls. If iterations cannot be told from calls, it also sets the `obstacle` that explains this to the
-    /// user.
+    /// Tells `site`, the probe at the start of this inlined Go call, which branches only repeat a loop in the callee
+    /// and must not count as calls. If iterations cannot be told from calls, it also gives the probe an error message
+    /// that says so.
     pub fn complete(&self, site: Site) -> Site {
         let why = || format!("an inlined call of `{}` cannot be told from a round of its loop", site.function);
         Site { loops_from: self.loops_from.clone(), obstacle: self.is_ambiguous.then(why), ..site }
@@ -48,8 +48,8 @@ impl CopyEntry {
 pub fn go_copy_entry(module: &Module, name: &str, region: &Region) -> CopyEntry {
     let flow = region.flow;
     let mut computations = Vec::from_iter(region.nodes.iter().copied().filter(|&node| is_significant(flow, node)));
-    // Go 1.27 hoists invariant computations out of loops, so only the inlined call's computations in the most deeply
-    // nested loop are trusted to show where it runs.
+    // Go 1.27 hoists loop-invariant computations, so an inlined call's instructions may lie outside the loop that makes
+    // the call. Only those in the most deeply nested loop are trusted to show where to probe it.
     let depth = |node: &usize| flow.loops().around(*node).count();
     let deepest = computations.iter().map(depth).max();
     computations.retain(|node| Some(depth(node)) == deepest);
@@ -58,8 +58,8 @@ pub fn go_copy_entry(module: &Module, name: &str, region: &Region) -> CopyEntry 
     let tree = Dominators::new(&Vec::from_iter((0..flow.len()).map(|node| go_successors(module, flow, node))));
     let first = anchors.iter().fold(anchors[0], |first, &node| tree.common(first, node).unwrap_or(first));
     let mark = go_mark(module, name, flow, anchors[0]);
-    // Go moves an inlined callee that has no side effects to where its result is used. The `nop` that marks the call
-    // stays where the call was, so probe that instead.
+    // Go's compiler moves the code of an inlined call that has no side effects to where its result is used. But it
+    // leaves a `nop` where the call was in the source, so probe that instead.
     if let Some(mark) = mark.filter(|mark| region.effects.is_empty() && !flow.block(first).contains(mark)) {
         return CopyEntry { nodes: vec![mark], ..CopyEntry::default() };
     }
@@ -69,8 +69,9 @@ pub fn go_copy_entry(module: &Module, name: &str, region: &Region) -> CopyEntry 
         let body = tree.loop_body(head);
         if body.contains(&first) {
             let is_callers = |&node: &usize| Some(node) == mark || is_significant(flow, node) && !region.holds(node);
-            // Decide whether this loop belongs to the inlined callee or to its caller. One that has no exit is taken
-            // for the caller's `for {}`, which may have no instruction of its own to show whose it is.
+            // An inlined call begins inside this loop. Decide whether the loop is the callee's, and so part of one
+            // call, or the caller's. A loop with no exit is taken for the caller's `for {}`, which may have no
+            // instruction of its own to show that.
             let has_exit = body.iter().any(|&node| flow.successors(node).any(|next| !body.contains(&next)));
             if !has_exit || body.iter().any(is_callers) {
                 break;
@@ -122,9 +123,9 @@ fn is_significant(flow: &FlowGraph, node: usize) -> bool {
     flow.operation(node) != Operation::Bookkeeping && !is_reload && !is_choice
 }
 
-/// Chooses where to probe an inlined Go call that begins with the loop whose header is `head`, so that iterations are
-/// not counted as calls. A probe can tell a branch to its address from other ways of getting there, so either all calls
-/// or all iterations must reach `head` by a branch.
+/// Chooses where to probe an inlined Go call that begins with a loop, whose header is the instruction `head`, so that
+/// iterations are not counted as calls. If the loop is entered only by jumps, those are probed. Otherwise `head` is
+/// probed and ignores the loop's back edges, which works only if all of them are branches and none falls through.
 fn loop_entry(flow: &FlowGraph, tree: &Dominators, head: usize) -> CopyEntry {
     let WaysIn { inside: iterations, outside: calls } = tree.ways_into(head);
     let is_jump = |&node: &usize| flow.instruction(node).control_flow() == ControlFlow::Jump;

@@ -87,8 +87,9 @@ fn copy_site(module: &Module, copy: &Die, region: &Region, point: ProgramPoint) 
     Ok(site)
 }
 
-/// The probe points of the inlined call `copy`, when GCC's debug information says where it begins: at `marks`. `region`
-/// is the call's code, and `marked` covers all the inlined calls of that function in this caller.
+/// The instructions to probe for the inlined call `copy`, when GCC's debug information gives the points at which it
+/// begins, `marks`. `region` is this call's code. `marked` has the code and the starts of all the inlined calls of the
+/// same function in this caller.
 fn marked_sites(
     module: &Module,
     copy: &Die,
@@ -136,9 +137,9 @@ fn inferred_sites(module: &Module, copy: &Die, region: &Region, marked: &Marked)
         sites.extend(region.at_probe_points(entry, site));
     }
     let miscount = entries.miscount.or_else(|| {
-        // GCC normally marks where an inlined call starts, but drops the mark along with its basic block, as when it
-        // turns a branch into a conditional move. The call then cannot be counted: what is left of it has no store,
-        // call or branch, or is only a tail that it shares with a marked call.
+        // GCC normally records where an inlined call begins, but loses that record if it removes the basic block, as
+        // when it turns a branch into a conditional move. Such a call cannot be counted if its remaining code has no
+        // store, call or branch, or is only a tail shared with another inlined call whose start is recorded.
         let is_shared = || {
             let continued = marked.everywhere.continuation(&marked.nodes);
             entries.nodes.iter().any(|entry| continued.contains(entry))
@@ -155,9 +156,9 @@ fn inferred_sites(module: &Module, copy: &Die, region: &Region, marked: &Marked)
     Ok(sites)
 }
 
-/// Chooses the probe point for the instruction `entry`, which is one of the `entries` at which the inlined call `copy`
-/// starts. It may be a few instructions later, where more parameters have locations. `is_in_loop` says that `entry` is
-/// in a loop within the inlined function.
+/// Chooses where to probe the inlined call `copy`, which begins at the instruction `entry`. The probe may go a few
+/// instructions later, if more parameters have DWARF locations there. `entries` are all the instructions at which the
+/// call begins, as after unrolling. `is_in_loop` says that `entry` is in a loop within the inlined function.
 fn best_site(
     module: &Module,
     copy: &Die,
@@ -189,9 +190,9 @@ fn parameter_locations(module: &Module, copy: &Die, point: ProgramPoint) -> Resu
     copy.signature()?.parameters.iter().map(|parameter| parameter.location(point, &context)).collect()
 }
 
-/// The first address from `entry` on at which the most parameters of the inlined call `copy` have DWARF locations. The
-/// compiler interleaves the call's first instructions with those that compute its arguments. Any address will do for
-/// the probe, until the callee stores, calls, branches or assigns to a parameter.
+/// Picks the address, at or after `entry`, at which a probe can read the most parameters of the inlined call `copy`.
+/// The compiler interleaves the callee's first instructions with those that compute its arguments, so some have no
+/// DWARF location at first. The search ends when the callee stores, calls, branches or assigns to a parameter.
 fn best_described(
     module: &Module,
     copy: &Die,
@@ -246,8 +247,9 @@ fn best_described(
     Ok(best)
 }
 
-/// The address after the stores with which an inlined `copy`, entered at `entry`, first puts its parameters in their
-/// frame slots. Only the stores before any other effect count. Without such stores, it is `entry`.
+/// The address just after the instructions with which the inlined call `copy`, which begins at `entry`, spills its
+/// parameters to their stack slots. Only spills before the first branch, call or store outside the stack frame count.
+/// If there are none, it is `entry`.
 fn address_after_spills(module: &Module, copy: &Die, entry: FileAddress) -> Result<FileAddress> {
     let Some(range) = copy.ranges()?.into_iter().find(|range| range.contains(&entry)) else { return Ok(entry) };
     let point = ProgramPoint::last(entry);
@@ -282,9 +284,9 @@ fn address_after_spills(module: &Module, copy: &Die, entry: FileAddress) -> Resu
     Ok(after)
 }
 
-/// For each parameter of the inlined `copy`, the address from which its DWARF location describes the call that starts
-/// at the instruction `entry`, one of the copy's starts, `entries`. In an unrolled loop, a parameter keeps its location
-/// from the previous call until its new value is computed.
+/// For each parameter of the inlined call `copy`, the address from which its DWARF location can be trusted. In an
+/// unrolled loop, a parameter's location still gives the previous iteration's argument until the new one is computed.
+/// `entries` are the first instructions of all the unrolled calls, and `entry` is that of the one to probe.
 fn described_from(copy: &Die, region: &Region, entry: usize, entries: &[usize]) -> Result<Vec<FileAddress>> {
     let flow = region.flow;
     let previous = region.nodes.iter().rfind(|&&node| node < entry && flow.is_significant(node));

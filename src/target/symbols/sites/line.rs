@@ -37,14 +37,14 @@ struct LineCode {
 /// One point in the machine code at which a source line starts to run, and so is to be probed.
 struct LineStart {
     point: ProgramPoint,
-    /// The code whose branches to `point` only repeat a loop within the source line, and must not be counted as a new
-    /// run of the line.
+    /// The address ranges from which a branch to `point` only repeats a loop within the source line, as in a one-line
+    /// `for`. A probe must not count such a branch as a new execution of the line.
     loops_from: Vec<Range<FileAddress>>,
 }
 
 impl LineStart {
-    /// A start of a source line just before the instruction at `address`. Branches to it from `loops_from` only repeat
-    /// a loop within the line.
+    /// Says that a source line is to be probed just before the instruction at `address`. The probe ignores branches
+    /// from the address ranges `loops_from`, which only repeat a loop within the line.
     fn at(address: FileAddress, loops_from: Vec<Range<FileAddress>>) -> LineStart {
         LineStart { point: ProgramPoint::last(address), loops_from }
     }
@@ -64,9 +64,9 @@ fn normalised(path: &str) -> PathBuf {
     parts
 }
 
-/// Finds whose statement the line-table `row`, in the source `file`, is: `function`'s own, or that of the innermost
-/// call inlined in it. A statement without code of its own shares its address with what follows, which may belong to a
-/// caller or to a callee, so the address alone does not tell.
+/// Finds the function that the line-table `row` of the source `file` belongs to: `function` itself, or the innermost
+/// call inlined in it. The row's address is not enough to tell. A statement that compiled to no code has the address of
+/// the next instruction, which may be in a caller or a callee.
 fn scope_of<'a>(function: Die<'a>, row: &Row, file: &str) -> Result<Die<'a>> {
     let mut best = None;
     for scope in [function.clone()].into_iter().chain(function.inlined_copies()?) {
@@ -76,8 +76,9 @@ fn scope_of<'a>(function: Die<'a>, row: &Row, file: &str) -> Result<Die<'a>> {
         if !holds && ranges.iter().all(|range| range.end != address) && scope.entry_address()? != Some(address) {
             continue;
         }
-        // Prefer the function that is declared closest above the row's line. That is needed only for GCC, the one
-        // compiler that emits rows for statements without code, whose addresses do not show which function they are in.
+        // Among the function and its inlined callees, prefer the one whose declaration is closest above the row's
+        // source line. Only GCC needs this: it alone emits line-table rows for statements without code, whose addresses
+        // do not show which function they are in.
         let declared = scope.inherited_number(gimli::DW_AT_decl_line)?.filter(|_| function.unit.is_from_gcc());
         let declared = declared.filter(|&declared| declared <= row.line.into());
         let rank = (if scope.declared_in()? == Some(file) { declared } else { None }, holds);
@@ -106,8 +107,8 @@ pub fn find_line(module: &Module, file: &str, line: u32) -> Result<Vec<Site>> {
         let rows = info.rows(unit)?.iter().filter(|row| row.line == line);
         for row in rows.filter(|row| wanted.get(row.file as usize) == Some(&true)) {
             let line_scope = match info.function_at(row.address)? {
-                // Several units can describe the one copy of an inline function that the linker kept. Only one of them
-                // is used.
+                // Several compilation units can describe a C++ inline function, of which the linker kept one copy. Use
+                // only one unit's line table, so that the line is not probed twice.
                 Some(function) if function.id.unit as usize != index => continue,
                 Some(function) => LineScope::Described(scope_of(function, row, &files[row.file as usize])?.id),
                 None => LineScope::Bare(module.extent(row.address).map(|extent| extent.range.start)),
@@ -163,8 +164,9 @@ fn line_sites(module: &Module, scope: &Die, line: u32, code: &LineCode) -> Resul
             let start = LineStart::at(first.address, rest_of_line(scope, first)?);
             return Ok(vec![line_site(module, scope, line, start)?]);
         }
-        // No statement of the line begins here. GCC's line table flags the start of every statement, as any unoptimised
-        // one does, so this code was moved here or continues an earlier line, and is not probed.
+        // The source line has instructions in this function, but no line-table row for them is flagged `is_stmt`. GCC,
+        // and any compiler that is not optimising, flags the start of every statement. So this code was moved here or
+        // continues an earlier line, and is not probed.
         None if scope.unit.is_from_gcc() || !scope.is_optimised()? => return Ok(Vec::new()),
         _ => {}
     }
@@ -219,8 +221,9 @@ fn marked_line_sites(module: &Module, scope: &Die, line: u32, code: &LineCode, r
     Ok(sites)
 }
 
-/// The probe points of a source line that a compiler other than GCC optimised, inferred from the control flow of
-/// `region`, which is the line's code. Also returns any evidence that they would miscount the line's runs.
+/// The instructions to probe for a source line that a compiler other than GCC optimised. They are inferred from the
+/// control flow of `region`, which is the line's code. Also returns any evidence, such as unrolling, that the probes
+/// would not be hit once for each execution of the line.
 fn inferred_line_sites(
     module: &Module,
     scope: &Die,
@@ -269,9 +272,10 @@ fn stripped_go_line(module: &Module, is_wanted: impl Fn(&str) -> bool, line: u32
     starts.into_values().collect()
 }
 
-/// The calls that were inlined on the source `line`, in the compilation unit with the index `unit`. Their code may be
-/// all that the line has. `files` says which of the unit's files are wanted. Empty if the unit is unoptimised or from
-/// GCC, whose line table marks every statement anyway.
+/// The inlined calls that are made on the source `line`, in the compilation unit with the index `unit`. They matter
+/// because the line may have no instructions besides theirs. `files` says, by file number, which source files to
+/// consider. Empty if the unit is unoptimised or from GCC, since its line table then has a row for every statement
+/// anyway.
 fn inlined_calls<'a>(info: &'a DebugInfo, unit: usize, line: u32, files: &[bool]) -> Result<Vec<Die<'a>>> {
     let mut calls = Vec::new();
     for function in info.concrete_functions(unit)? {
@@ -291,10 +295,10 @@ fn inlined_calls<'a>(info: &'a DebugInfo, unit: usize, line: u32, files: &[bool]
     Ok(calls)
 }
 
-/// Finds where a source line starts in code that GCC optimised, given the line-table `rows` that begin its statements.
-/// GCC emits a row for every copy of every statement, and the line starts with its leftmost statement. But the
-/// statements of a macro share one position, so a row that follows another with no other line in between is not a
-/// start.
+/// Finds where to probe a source line that GCC optimised, given the line-table `rows` that begin its statements. Each
+/// row of the leftmost statement is a candidate, and there are several if the code was duplicated. But all the
+/// statements of a macro have one column, so a row is skipped if control comes to it from another candidate without
+/// leaving the line.
 fn marked_starts(scope: &Die, flow: &FlowGraph, rows: &[Row]) -> Result<Vec<LineStart>> {
     let leftmost = rows.iter().map(|row| row.column).min();
     let marks: Vec<_> = rows.iter().filter(|row| Some(row.column) == leftmost).collect();
@@ -308,8 +312,9 @@ fn marked_starts(scope: &Die, flow: &FlowGraph, rows: &[Row]) -> Result<Vec<Line
     };
     let mut continuations = BTreeSet::new();
     for mark in &marks {
-        // Whether a row shows that control has left this source line. Rows from another file, or from above this
-        // function, are taken for code that the line has inlined, and do not count.
+        // Whether a line-table row shows that control has left the source line to be probed. A row in another file, or
+        // above this function's declaration, is assumed to be from a function that the line calls inline, and does not
+        // count.
         let is_other_line =
             |row: &Row| row.file == mark.file && row.line != mark.line && u64::from(row.line) >= first_line;
         let rest = || statements_at(mark.address).filter(|row| row.view > mark.view);
@@ -337,8 +342,8 @@ fn line_from<'a>(scope: &Die<'a>, first: &Row) -> Result<impl Iterator<Item = &'
     Ok(following.take_while(|row| (row.file, row.line) == (first.file, first.line)))
 }
 
-/// The address ranges of a source line's other statements that directly follow its line-table row `first`. A branch
-/// from there back to `first` is a loop within the line, and not a new run of it.
+/// The address ranges of the code that directly follows the line-table row `first` and is on the same source line. A
+/// branch from there back to `first`, as in a one-line `for` loop, must not count as a new execution of the line.
 fn rest_of_line(scope: &Die, first: &Row) -> Result<Vec<Range<FileAddress>>> {
     let line = line_from(scope, first)?;
     Ok(line.filter(|row| row.column != first.column && row.address < row.end).map(|row| row.address..row.end).collect())

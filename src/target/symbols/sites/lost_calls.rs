@@ -23,7 +23,7 @@ struct Call {
 }
 
 /// Finds the functions among the DWARF entries `dies` whose recursive call the optimiser turned into a loop, where no
-/// probe can see it. Their probe points in `sites` get an `obstacle`, the message with which a check stops there.
+/// probe can see it. Their probes in `sites` are given an error message, with which monitoring stops if one is hit.
 pub fn obstruct_lost_recursion(module: &Module, dies: &[Die], sites: &mut [Site]) -> Result<()> {
     let mut functions = BTreeMap::<_, Vec<_>>::new();
     for die in dies {

@@ -25,9 +25,9 @@ const LONG_COMPUTATION: usize = 3;
 /// The line and column of each call that some code makes or has inlined, by the callee's name.
 type Calls = HashMap<String, Vec<(u32, u32)>>;
 
-/// Finds where Clang may have inlined a C function among `dies` and then merged the copy with other code, leaving no
-/// debug information for it. Such calls cannot be counted, so each place gets a probe point that only stops the check
-/// with an explanation.
+/// Finds where Clang may have inlined one of the C functions `dies` and then merged its code with other code, leaving
+/// no debug information for the call. Such calls cannot be counted, so each place gets a probe that only stops
+/// monitoring with an explanation.
 pub fn merged_copies(module: &Module, dies: &[Die]) -> Result<Vec<Site>> {
     let mut sites = Vec::new();
     let mut units = BTreeSet::new();
@@ -78,10 +78,11 @@ fn merged_code(module: &Module, die: &Die) -> Result<Rc<[MergedCode]>> {
     Ok(module.merged.borrow_mut().entry(die.id.unit).or_insert(found.into()).clone())
 }
 
-/// The names of the functions that the source of `scope` calls but that its machine code neither calls nor is described
-/// as inlining, with the functions that those may have inlined in turn. `all_calls` are the calls of the out-of-line
-/// function around `scope`, `outline` has the unit's macros and function bodies, and `inlined` names the functions that
-/// have an inlined copy in the unit.
+/// The names of the functions whose calls have vanished from the function `scope`: its source calls them, but it has
+/// neither a call instruction nor an inlined copy in DWARF for them. Their own callees are included, since those may
+/// have been inlined too. `all_calls` are the calls in the out-of-line function that contains `scope`, `outline` has
+/// the compilation unit's macros and function bodies, and `inlined` names the functions that are inlined anywhere in
+/// the unit.
 fn lost_names(
     module: &Module,
     scope: &Die,
@@ -92,8 +93,8 @@ fn lost_names(
     let calls = calls_by_callee(module, scope)?;
     let body = module.sources.body_tokens(scope)?;
     let positions = |name: &str| calls.get(name).map_or(&[][..], Vec::as_slice);
-    // LLVM gives line 0 to a call into which it has merged several. That is still a call instruction or an inlined copy
-    // in DWARF, so the callee's calls are not reported as missing.
+    // When LLVM merges several calls of a function into one, it gives the result line 0, which matches no call in the
+    // source. But a probe can still see that call, so the function is not reported as having lost any.
     let is_kept = |name: &str| all_calls.get(name).is_some_and(|all| all.iter().any(|&(line, _)| line == 0));
     // What looks like a call in the text of a macro or of a callee may be dead code, or no call at all. It counts as
     // missing from the machine code only if the function is known to be inlined somewhere, or has no symbol.
@@ -113,8 +114,9 @@ fn lost_names(
             continue;
         }
         lost.insert(mention.name.to_owned());
-        // The functions that a missing callee calls are missing with it. But a call from a macro with several
-        // definitions, such as one for debugging, was probably never compiled, so its callee is not followed.
+        // If a call in the source has left no trace in the machine code, the calls that its callee makes may have
+        // vanished with it. But a call from a macro with several definitions, such as a debugging macro, was probably
+        // never compiled, so its callee is not searched.
         if !mention.is_conditional && followed.insert(mention.name) {
             pending.extend(outline.mentions_of(mention.name).into_iter().filter(|it| is_inlinable(it.name)));
         }

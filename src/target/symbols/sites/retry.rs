@@ -137,7 +137,8 @@ fn has_other_references(module: &Module, function: &Range<FileAddress>, known: &
         branches::possible_references(module.bytes_in(section), section.start, target, is_fixed)
             .any(|address| module.extent(address).is_some_and(|extent| module.instructions(extent.range).any(refers)))
     };
-    // A search for the address's bytes finds pointers, relocations and the dynamic symbol table alike.
+    // Search the loaded segments for the function's address, as eight bytes. That finds function pointers, relocations
+    // and entries of the dynamic symbol table alike.
     let in_data =
         |range: &Range<FileAddress>| memchr::memmem::find(module.bytes_in(range), &target.to_le_bytes()).is_some();
     module.elf.segments.iter().any(|segment| in_data(&segment.addresses)) || module.elf.code().iter().any(in_code)

@@ -14,8 +14,9 @@ use crate::target::symbols::names::NamePattern;
 /// with one of the program's, which is then preferred.
 const STANDARD_CRATES: [&str; 3] = ["std::", "core::", "alloc::"];
 
-/// The whole path of the one Rust function that ends in `name`. A single word is never completed, since `free`
-/// means the C library's function and not some type's method.
+/// Expands a shortened Rust function name, such as `Account::deposit`, to the full path of the one function that ends
+/// in it, such as `bank::Account::deposit`. A single word is never expanded, since `free` means the C library's
+/// function and not some type's method.
 pub fn complete_rust_path(module: &Module, name: &str) -> Result<Option<String>> {
     if !name.contains("::") {
         return Ok(None);
@@ -26,7 +27,7 @@ pub fn complete_rust_path(module: &Module, name: &str) -> Result<Option<String>>
         prefixes.borrow_mut().extend(pattern.rust_prefixes(symbol.raw_name()));
     }
     if let Some(info) = module.debug_info()? {
-        // A function that was inlined everywhere has no symbol.
+        // Search the DWARF for matching Rust functions too, since one that was inlined everywhere has no symbol.
         info.find(&FUNCTIONS, pattern.key(), |die| {
             if die.unit.language == Language::Rust
                 && let Some(symbol) = die.linkage_name()?

@@ -113,9 +113,9 @@ pub fn entry_forwards(module: &Module, entry: FileAddress) -> bool {
     always_forwards(module, &symbols, entry, &ranges, false)
 }
 
-/// Whether an inlined `copy` of a C++ function must not be counted as a call of its own: it resumes a coroutine, passes
-/// the call on to another variant of a constructor or destructor, or lies within the variant or thunk that was really
-/// called.
+/// Whether the inlined C++ function `copy` only continues a call that is counted elsewhere. That is so if it resumes a
+/// coroutine, if it forwards to another ABI variant of the same constructor or destructor (as `D1` may to `D2`), or if
+/// it was inlined into such a variant or into a thunk.
 pub fn copy_continues_call(module: &Module, copy: &Die) -> Result<bool> {
     if resumes_coroutine(copy)? {
         return Ok(true);
@@ -132,9 +132,10 @@ pub fn copy_continues_call(module: &Module, copy: &Die) -> Result<bool> {
     Ok(is_inner_variant(copy, &symbol, entry)? || always_forwards(module, &[&symbol], entry, &copy.ranges()?, true))
 }
 
-/// Whether every path from `entry` through the code in `ranges` passes the call on to another body of the C++ function
-/// that has these `symbols`, as a thunk or a destructor variant may. A destructor that destroys another object of its
-/// class calls such a body too, but only on some paths.
+/// Whether the code in `ranges` always forwards its call to another body of the same C++ function, as a thunk does, or
+/// as the deleting destructor (`D0`) calls the complete one (`D1`). The code begins at `entry` and has these `symbols`.
+/// Every path must forward: a destructor that destroys another object of its class calls such a body too, but only on
+/// some paths.
 fn always_forwards(
     module: &Module,
     symbols: &[&str],
@@ -220,9 +221,9 @@ fn is_inner_variant(copy: &Die, symbol: &str, entry: FileAddress) -> Result<bool
     if parent.tag() == gimli::DW_TAG_subprogram {
         return Ok(without_suffix(&outer).ends_with("D0Ev"));
     }
-    // GCC gives every inlined variant of a destructor the same symbol (`D4`), so the line table must tell a nested
-    // variant from a recursive call. A recursive call follows a statement in the body. A nested variant starts straight
-    // after the outer one's first row, which is at the destructor's name.
+    // GCC gives all the inlined ABI variants of a destructor the same symbol (`D4`), so one variant calling another
+    // looks like recursion. The line table tells them apart. A recursive call follows a statement of the destructor's
+    // body, whereas a nested variant directly follows the row for the destructor's name.
     let Some(view) = copy.number(gimli::DW_AT_GNU_entry_view) else { return Ok(false) };
     let rows = copy.info.rows_within(copy.unit, &(FileAddress::ZERO..entry.saturating_add(1)))?;
     let previous = rows.iter().rfind(|row| row.is_statement && row.point() < ProgramPoint { address: entry, view });

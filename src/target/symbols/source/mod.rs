@@ -123,7 +123,8 @@ impl Iterator for Tokens<'_> {
                 [b'#', ..] => (directive_length(rest), false),
                 [b'/', b'*', ..] => (through(b"*/"), false),
                 [first, ..] if first.is_ascii_whitespace() => (1, false),
-                // An apostrophe that matches none of these patterns starts one of Rust's lifetimes, and not a literal.
+                // A string or character literal: `"text"`, `'\n'` or `'x'`. Any other apostrophe starts a Rust
+                // lifetime, such as `'a`.
                 [b'"', ..] | [b'\'', b'\\', ..] | [b'\'', _, b'\'', ..] => (quoted_length(rest), true),
                 _ => (rest.iter().take_while(|&&byte| is_word(byte)).count().max(1), true),
             };

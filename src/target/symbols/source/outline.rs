@@ -110,7 +110,8 @@ impl Outline {
                     _ => {}
                 }
                 previous = token.text;
-            // Both arms of an `#if` may open a brace that is closed once, so a brace in the margin ends any body.
+            // A `}` in the first column always ends the C function's body. Counting braces is not enough, because both
+            // arms of an `#if` may open a brace that is closed only once.
             } else if token.text == "}" && (braces == 1 || token.column == 1) {
                 if let Some(name) = name.take() {
                     self.functions.entry(name).or_default().append(&mut body);
@@ -160,9 +161,9 @@ impl Outline {
         mentions
     }
 
-    /// The names of the functions that the C source `tokens`, and the macros that they use, may call. If one of those
-    /// macros calls its parameter, any name that stands alone as an argument counts as called. A macro that is
-    /// `#define`d more than `most_definitions` times is skipped.
+    /// The names of the functions that the C source `tokens` may call, directly or through macros. If a macro calls its
+    /// parameter, as `#define APPLY(f) f()` does, every bare name that is passed as an argument counts as called. A
+    /// macro that is defined more than `most_definitions` times is not expanded.
     fn expand<'a>(&'a self, tokens: &'a [Token], most_definitions: usize) -> HashSet<&'a str> {
         let mut called = HashSet::new();
         let mut passed = Vec::new();

@@ -68,8 +68,9 @@ impl Advance<'_> {
         e.place(next);
     }
 
-    /// Appends a transition to the state `target` to the object's history, which reports show. The edge's hit counter
-    /// is raised only the first time, however many assertions one event breaks.
+    /// Logs a transition to the state `target` in the monitored object's list of recent transitions, which reports
+    /// show. One event can break several assertions and so log several transitions, but only the first adds to an
+    /// edge's hit count.
     fn note_move(&self, candidate: &Candidate, transition: &BoundTransition, target: usize) {
         let e = self.step.table.e;
         record_move(

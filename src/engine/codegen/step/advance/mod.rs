@@ -35,11 +35,11 @@ pub struct Advance<'a> {
 /// It may have no entry in the hash table yet.
 struct Candidate<'a> {
     state: usize,
-    /// The address of the instance whose state and variables the guards read: this object's own, or the one that it
-    /// will be cloned from if it takes a transition.
+    /// The address of the state and variables that the guards read. If the monitored object is not in the hash table
+    /// yet, it is the template or other instance that the object will be cloned from.
     source: Value,
-    /// What the hash table now holds under this object's key: `source` itself, an instance that is kept only because
-    /// its violation was reported, or zero for nothing.
+    /// The hash table's present entry for the monitored object, or zero if it has none. It equals `source` if the
+    /// object is live. Any other entry is left over from a violation, and is kept only to prevent a second report.
     existing: Value,
     /// Emits code that gives the address of this object's key values. It is a closure so that the work is done only on
     /// the path that creates an instance.
@@ -60,8 +60,9 @@ impl<'a> Advance<'a> {
         Advance { step, shard, inputs, offers, moved: step.table.e.variable(0) }
     }
 
-    /// Emits a switch on the current state of the instance at `source`, with the event's transitions out of each state.
-    /// `existing` is the hash table's present entry for the key, or zero, and `binding` emits the key's address.
+    /// Emits a switch on a monitored object's current state, with the event's transitions out of each state. `source`
+    /// is the address of the object's state, or of the one that a new object starts from. `existing` is its entry in
+    /// the hash table, or zero, and `binding` emits the address of its key.
     pub fn emit(&self, source: Value, existing: Value, binding: &dyn Fn() -> Value) {
         let e = self.step.table.e;
         let mut states: Vec<_> = self.offers.iter().map(|offer| offer.transition.state).collect();
@@ -118,8 +119,9 @@ impl<'a> Advance<'a> {
         }
     }
 
-    /// Emits the guard and the branches of one transition. `reads_variables` says whether this guard or an earlier one
-    /// reads a property variable, whose value could be wrong if events were missed before an attach.
+    /// Emits one transition: the test of its guard, and the actions and the change of state for a true and for a false
+    /// guard. `reads_variables` says whether this guard or an earlier one reads a property variable, whose value could
+    /// be wrong if events were missed before an attach.
     fn try_transition(&self, candidate: &Candidate, offer: &Offer, reads_variables: bool) {
         let e = self.step.table.e;
         let transition = offer.transition;
@@ -154,9 +156,9 @@ impl<'a> Advance<'a> {
         e.jump_if(e.and(e.ne(candidate.existing, 0), e.ne(candidate.existing, candidate.source)), candidate.done);
     }
 
-    /// Makes sure that the monitored object has its own instance in the hash table, and puts its address in
-    /// `candidate.instance`. A new one is cloned from `candidate.source`, and replaces any entry left by an earlier
-    /// violation.
+    /// Objects are added to the hash table lazily, at their first transition. This adds the current one if need be, as
+    /// a clone of `candidate.source`, and puts its address in `candidate.instance`. It replaces any entry left over
+    /// from an earlier violation.
     fn materialise(&self, candidate: &Candidate) {
         let e = self.step.table.e;
         let helpers = self.step.helpers;
@@ -254,7 +256,8 @@ impl<'a> Advance<'a> {
         }
     }
 
-    /// Has the tracer place the probes of the events of `state`, if any are missing, before this thread continues.
+    /// Probes are placed on demand. If an event that `state` waits for has none yet, the emitted code has the tracer
+    /// place it before this thread continues.
     fn arm(&self, state: usize) {
         let e = self.step.table.e;
         let runtime = self.step.table.library.runtime;
@@ -264,9 +267,9 @@ impl<'a> Advance<'a> {
         });
     }
 
-    /// Has the tracer place the probes for the initial state's events after an instance has ended. Only a property with
-    /// one global instance needs this. In any other a new object can appear at any time, so those probes are always in
-    /// place.
+    /// Has the tracer place any missing probes for the initial state's events, once the state machine has ended and is
+    /// to start over. Only a property with one global state machine needs this. With one per object, a new object can
+    /// appear at any time, so those probes are never removed.
     fn arm_initial_state(&self) {
         if self.step.table.layout.is_single() {
             self.arm(0);

@@ -13,9 +13,9 @@ use crate::engine::layout::upcall::{DISCARD_INSTANCE, Upcall};
 use crate::engine::layout::value::tag;
 
 impl Advance<'_> {
-    /// The address and the value of the *tombstone* which records that an instance with the key of `instance` has
-    /// ended. A later object with that key was seen from its start, so events missed before an attach cannot excuse its
-    /// violation. A hash collision may overwrite a tombstone, which only brings that doubt back.
+    /// After an attach, a violation is excused if the object may be older than the attach. So an object that ends
+    /// leaves a *tombstone*, which shows that the next one with its key is new. This gives the address and the value of
+    /// the tombstone for the key of `instance`. A hash collision may overwrite one, which only brings the doubt back.
     pub(super) fn tombstone(&self, instance: Value) -> Option<(Value, Value)> {
         let table = self.step.table;
         let e = self.step.table.e;
@@ -24,8 +24,9 @@ impl Advance<'_> {
         Some((e.add(e.shl(e.shr(hash, 64 - TOMBSTONE_BITS), 3), tombstones), e.xor(hash, u64::MAX)))
     }
 
-    /// The address and the value of the cache entry which says that the tracer has already dismissed a violation like
-    /// the current one, as possibly due to events missed before an attach. The value is `(cause + 1) << 8 | failure`.
+    /// The tracer may dismiss a violation as due to events missed before an attach. Generated code caches that verdict,
+    /// so that a program which frees a million old blocks stops only once. This gives the address of the cache entry
+    /// for the current violation, and the value that means "dismissed": `(cause + 1) << 8 | failure`.
     fn excuse(&self) -> Option<(Value, Value)> {
         let e = self.step.table.e;
         let shard = self.shard.private;
