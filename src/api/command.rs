@@ -3,6 +3,7 @@
 //! The tracer forks, takes over signals, and waits for any child of its process. None of that is safe beside the other
 //! threads of a test program, so it runs in a child process, and its JSON report is read back.
 
+use std::env;
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::fs::{self, File};
@@ -15,6 +16,7 @@ use super::property::PropertyOrigin;
 use super::{Error, Property, Report, Verdict};
 use crate::base::report as private;
 use crate::check::verdicts::rules::ENDED_EARLY;
+use crate::lang::stock::CHOREOGRAPHY;
 
 /// The statuses with which `monitor`, like a shell, says that it cannot execute the program or cannot find it.
 const CANNOT_EXECUTE: [i32; 2] = [126, 127];
@@ -44,6 +46,7 @@ pub struct Command {
     directory: Option<PathBuf>,
     stdin: Vec<u8>,
     keeps_going: bool,
+    checks_choreography: bool,
 }
 
 /// What [`Command::run`] has found, and what the program did.
@@ -85,12 +88,20 @@ impl Command {
             directory: None,
             stdin: Vec::new(),
             keeps_going: false,
+            checks_choreography: false,
         }
     }
 
-    /// Adds a property to check. Only a Go program can do without one: it is checked for stuck goroutines.
+    /// Adds a property to check. Only a Go program can do without one: it then gets [`Command::choreography`].
     pub fn property(&mut self, property: &Property) -> &mut Command {
         self.properties.push(property.origin.clone());
+        self
+    }
+
+    /// Also checks a Go program for goroutines that are blocked for ever, or that do what its source does not allow, as
+    /// `--prop choreography` does.
+    pub fn choreography(&mut self) -> &mut Command {
+        self.checks_choreography = true;
         self
     }
 
@@ -149,6 +160,17 @@ impl Command {
         self.run_in(folder.path()).map_err(Error::new)
     }
 
+    /// The path of the `monitor` executable as the caller means it. The child may get another working directory and
+    /// another `PATH`, so neither is left to decide.
+    fn locate_monitor(&self) -> std::io::Result<PathBuf> {
+        if self.monitor.components().count() > 1 {
+            return std::path::absolute(&self.monitor);
+        }
+        let folders = env::var_os("PATH").unwrap_or_default();
+        let found = env::split_paths(&folders).map(|folder| folder.join(&self.monitor)).find(|path| path.is_file());
+        found.map_or_else(|| Ok(self.monitor.clone()), std::path::absolute)
+    }
+
     /// Runs the program, with the properties, the report and the three standard streams as files in `folder`. Pipes
     /// would keep this waiting for any background process that the program leaves behind.
     fn run_in(&self, folder: &Path) -> Result<Output> {
@@ -156,11 +178,10 @@ impl Command {
             ["report.json", "stdin", "stdout", "stderr"].map(|name| folder.join(name));
         fs::write(&stdin_path, &self.stdin).context("cannot write the program's input")?;
 
-        // A relative path to `monitor` is meant from the caller's working directory. It is made absolute, because the
-        // child may be started in another directory.
-        let has_folder = self.monitor.components().count() > 1;
-        let monitor = if has_folder { std::path::absolute(&self.monitor)? } else { self.monitor.clone() };
-        let mut command = process::Command::new(monitor);
+        let mut command = process::Command::new(self.locate_monitor()?);
+        if self.checks_choreography {
+            command.args(["--prop", CHOREOGRAPHY]);
+        }
         command.args(["--quiet", "--on-violation", if self.keeps_going { "continue" } else { "stop" }]);
         command.arg("--report").arg(&report_path);
         let property_folders = Vec::from_iter((0..self.properties.len()).map(|index| folder.join(format!("{index}/"))));

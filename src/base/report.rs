@@ -142,7 +142,8 @@ impl Violation {
 /// evaluated, such as a division by zero.
 #[derive(Clone, Debug)]
 pub struct Cause {
-    /// The event at which the expression was evaluated, such as `queue_push` or `after fopen`.
+    /// The event at which the guard or other expression that caused the violation was evaluated, such as `queue_push`
+    /// or `after fopen`.
     pub event: String,
     /// The expression as the property writes it.
     pub expression: String,

@@ -42,7 +42,7 @@ pub struct Compare {
     /// The values of each integer, both ends included
     #[arg(long, value_name = "LOW..HIGH", default_value = "-8..7", value_parser = range, allow_hyphen_values = true)]
     range: Interval,
-    /// How the inputs are searched
+    /// How to search for an input on which the specs differ
     #[arg(long, default_value = "auto")]
     method: Method,
     /// Say `unknown` after this long

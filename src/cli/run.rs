@@ -16,8 +16,9 @@ use crate::base::report::Verdict;
 use crate::check::verdicts::Verdicts;
 use crate::go::choreography::Contract;
 use crate::lang::ir::Property;
+use crate::lang::stock::CHOREOGRAPHY;
 use crate::live::gdb::Endpoint;
-use crate::live::{self, CHOREOGRAPHY, ChoreographyOptions, OnViolation, Options, Recording, Subject};
+use crate::live::{self, ChoreographyOptions, OnViolation, Options, Recording, Subject};
 use crate::output::report;
 use crate::output::view::{Keyboard, SavedTerminal};
 use crate::target::probe;
@@ -35,7 +36,7 @@ pub fn check(run: Run) -> Result<i32> {
     let files: Vec<String> = run.checks.properties.iter().filter(|name| *name != CHOREOGRAPHY).cloned().collect();
     ensure!(
         run.record.is_none() || !files.is_empty(),
-        "--record needs --prop: it holds the events of properties, and not those of a Go program's choreography"
+        "--record needs --prop with a file or a stock name: it does not hold the events of a Go program's choreography"
     );
     let inputs =
         files.iter().map(Path::new).chain(run.choreography.as_deref()).chain(run.program.first().map(Path::new));
@@ -98,7 +99,10 @@ fn choreography_options(run: &Run) -> Result<Option<ChoreographyOptions>> {
     let refusal = if run.checks.properties.is_empty() {
         format!("only a Go program has a property of its own; {}", ask_for_property())
     } else if is_named {
-        format!("only a Go program has a choreography; for a property file of that name, write ./{CHOREOGRAPHY}")
+        format!(
+            "only a Go program has a choreography, so start that itself and not a wrapper; \
+             for a property file of that name, write ./{CHOREOGRAPHY}"
+        )
     } else if run.choreography.is_some() || run.source.is_some() {
         "--choreography and --source are only for a Go program".to_owned()
     } else {

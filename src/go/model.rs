@@ -159,8 +159,9 @@ pub struct Operation {
     /// Whether the operation is `defer close(c)` or `go close(c)`, which the compiler moves into a wrapper function.
     pub wrapped: bool,
     /// If this operation stands for just one outcome of the receive `v, ok := <-c`, the value of `ok`. A receive is
-    /// split into its two outcomes where `ok` is tested at once, as by a `range`, but only in the goroutine automata
-    /// that leave out implicit panics. Every other operation has `None`.
+    /// split into its two outcomes where `ok` is tested at once, as by a `range`. The source is analysed twice, with
+    /// and without the panics that any call might raise, and only the second analysis splits receives. Every other
+    /// operation has `None`.
     pub ok: Option<bool>,
 }
 

@@ -110,6 +110,9 @@ fn read_text(file: std::io::Result<File>, name: &str, kind: &str) -> anyhow::Res
 }
 
 fn not_found(name: &str) -> anyhow::Error {
+    if name == stock::CHOREOGRAPHY {
+        return anyhow!("`{name}` is a check of a running Go program, and can be named only at a launch or an attach");
+    }
     let stock: Vec<&str> = stock::all().map(|stock| stock.name).collect();
     let directory = Path::new(name).parent().unwrap_or(Path::new(""));
     let files = Path::new(".").join(directory).read_dir().into_iter().flatten().flatten();

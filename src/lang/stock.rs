@@ -1,5 +1,8 @@
 //! The properties of `properties/`, embedded in the binary.
 
+/// The name by which `--prop` selects the built-in check of a Go program's goroutines. That check has no property text.
+pub const CHOREOGRAPHY: &str = "choreography";
+
 /// A property that is built into the binary, and can be named in place of a file.
 #[derive(Clone, Copy, Debug)]
 pub struct Stock {

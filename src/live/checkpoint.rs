@@ -209,14 +209,22 @@ impl SavedThread {
             ..Thread::new(tid, process.space.owner, process.id)
         };
         let latest = process.threads.remove(tid).unwrap_or_else(fresh);
-        let restored = Thread {
+        // Every field is named, so that a new one does not compile until someone has decided what a restore does to it.
+        process.threads.insert(Thread {
+            tid,
+            process: process.space.owner,
+            space: process.id,
             motion: latest.motion,
             debug_registers: latest.debug_registers,
             context: self.context.clone(),
             signals: latest.signals.after_restore(&self.signals),
-            ..fresh()
-        };
-        process.threads.insert(restored);
+            undisturbed: Default::default(),
+            advance: Default::default(),
+            violations: Default::default(),
+            injected: None,
+            stepping: None,
+            actions: Vec::new(),
+        });
     }
 }
 

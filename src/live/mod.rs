@@ -33,7 +33,6 @@ mod sources;
 mod supervisor;
 mod tracer;
 
-pub use self::checks::CHOREOGRAPHY;
 pub use self::options::{ChoreographyOptions, OnViolation, Options, Subject};
 pub use self::recorder::Recording;
 pub use self::supervisor::run;

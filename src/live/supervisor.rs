@@ -242,7 +242,10 @@ impl Supervisor {
     fn wind_up(&mut self, mut failure: Option<anyhow::Error>) -> Option<anyhow::Error> {
         self.events.run.observers.close_view();
         let ended = match self.events.run.ending.take() {
-            Some(Ending::Kill) => self.events.kill_all(),
+            Some(Ending::Kill) => {
+                let searched = debug::search_goroutines_before_end(&mut self.events);
+                searched.and(self.events.kill_all())
+            }
             Some(Ending::Failure(error)) => {
                 failure = Some(error);
                 self.events.release_after_failure()
@@ -250,7 +253,7 @@ impl Supervisor {
             None if failure.is_some() => self.events.release_after_failure(),
             Some(Ending::Detach) | None => {
                 doubt_survivors(&mut self.events.run);
-                let searched = debug::search_goroutines_before_detach(&mut self.events);
+                let searched = debug::search_goroutines_before_end(&mut self.events);
                 searched.and(self.events.release_all())
             }
         };

@@ -23,6 +23,9 @@ fn the_examples_run_in_silence() {
     if env::var_os("IS_EXAMPLE_RUN").is_some() {
         example::check_events().unwrap();
         example::check_a_program().unwrap();
+        // The program's PATH does not decide where `monitor` is found.
+        let heap = Property::stock("heap").unwrap();
+        propmon::Command::new("/bin/true").property(&heap).env("PATH", "/nowhere").run().unwrap();
         return;
     }
     let path = format!("{}:{}", Path::new(monitor_path()).parent().unwrap().display(), env::var("PATH").unwrap());

@@ -45,6 +45,29 @@ fn each_check_has_its_own_verdict() {
 }
 
 #[test]
+fn a_run_that_a_property_ends_still_looks_for_blocked_goroutines() {
+    for folder in folders() {
+        folder.write("awake.prop", "never { time.Sleep() }");
+        for mode in ["--on-violation stop", "--gdb 'gdb -nx -batch'"] {
+            let ended = folder.monitor(&format!("{mode} --prop awake.prop --prop choreography -- ./prog running"));
+            ended.expect(66, &["blocked-forever"]);
+            assert_eq!(results(&folder)[0], json!([["choreography", "violated"], ["awake", "violated"]]));
+        }
+    }
+}
+
+#[test]
+fn the_library_can_ask_for_it_beside_a_property() {
+    for folder in folders() {
+        let once = propmon::Property::from_file(folder.path("once.prop")).unwrap();
+        let mut command = propmon::Command::new(folder.path("prog"));
+        command.monitor(folder.monitor_path()).arg("exit").property(&once);
+        command.run().unwrap().report.assert_satisfied();
+        assert_eq!(command.choreography().run().unwrap().report.verdict(), propmon::Verdict::Violated);
+    }
+}
+
+#[test]
 fn a_property_alone_leaves_the_choreography_unchecked() {
     for folder in folders() {
         folder.monitor("--prop once.prop -- ./prog exit").expect(3, &[]);
@@ -79,4 +102,5 @@ fn the_name_is_refused_where_it_cannot_mean_the_check() {
     folder.write("choreography", AT_MOST_ONCE);
     folder.monitor("--prop choreography -- true").expect(125, &["only a Go program", "./choreography"]);
     folder.monitor("--prop choreography --prop ./choreography -- true").expect(125, &["rename the property"]);
+    Folder::new().run("lint choreography").expect(2, &["only at a launch or an attach"]);
 }

@@ -14,7 +14,7 @@ use anyhow::Result;
 
 pub use self::choreography::{AlarmOutcome, Choreography};
 pub use self::properties::{Properties, Selection, name_callers};
-pub use self::verdicts::{CHOREOGRAPHY, Reporter};
+pub use self::verdicts::Reporter;
 use super::instrument::{CheckId, Instrumentation, Loss, Plan, Setup, Space, describe_probes};
 use super::options::Options;
 use super::sources;

@@ -9,11 +9,9 @@ use crate::base::diagnostic::{Diagnostic, one_line_message};
 use crate::base::report::{Summary, Verdict};
 use crate::check::verdicts::Verdicts;
 use crate::check::verdicts::rules::EXCUSED;
+use crate::lang::stock::CHOREOGRAPHY;
 use crate::live::instrument::CheckId;
 use crate::output::report::{self, Terminal};
-
-/// The name under which the built-in check of a Go program's goroutines and channels appears in reports.
-pub const CHOREOGRAPHY: &str = "choreography";
 
 /// Collects the verdict of each check in a run, and remembers the messages that the user has been shown, so that none
 /// is repeated.

@@ -9,6 +9,7 @@ use crate::lang::ir::DebuggerAction;
 use crate::live::dispatch::{Cause, Dispatcher, Incident};
 use crate::live::event_loop::EventLoop;
 use crate::live::gdb::DebuggerStop;
+use crate::live::instrument::CheckId;
 use crate::live::options::OnViolation;
 use crate::live::tracer::{SpaceId, Thread, ignoring_death};
 use crate::target::process::Pid;
@@ -34,11 +35,13 @@ pub fn search_goroutines(run: &mut Dispatcher, incident: Incident) -> Result<Inc
     Ok(if stops { Incident { cause: Cause::Violation, ..incident } } else { incident })
 }
 
-/// Takes a last look for blocked goroutines in every monitored Go program, before the tracer detaches.
-pub fn search_goroutines_before_detach(events: &mut EventLoop) -> Result<()> {
+/// Takes a last look for blocked goroutines in every monitored Go program, before the run kills it or detaches.
+/// Without this, a run that another check ends would call the choreography satisfied on an old search.
+pub fn search_goroutines_before_end(events: &mut EventLoop) -> Result<()> {
     let run = &events.run;
     let Some(choreography) = &run.checks.choreography else { return Ok(()) };
-    if run.options.on_violation == OnViolation::Stop && run.checks.reporter.verdicts.report().has(Verdict::Violated) {
+    let is_violated = run.checks.reporter.summary(CheckId::Choreography).verdict == Verdict::Violated;
+    if run.options.on_violation == OnViolation::Stop && is_violated {
         return Ok(());
     }
     let mut ids = run.tracer.space_ids();

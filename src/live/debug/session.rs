@@ -3,11 +3,13 @@
 use anyhow::Result;
 
 use super::debuggee::Handoff;
-use super::halted::present;
+use super::halted::{present, search_goroutines_before_end};
+use crate::base::report::Verdict;
 use crate::lang::ir::{Action, DebuggerAction, Property};
 use crate::live::dispatch::{Cause, DebuggedState, Debugging, Dispatcher, Incident};
 use crate::live::event_loop::EventLoop;
 use crate::live::gdb::{Session, SessionEnding};
+use crate::live::instrument::CheckId;
 use crate::live::tracer::SpaceId;
 
 /// Hands a process that has halted, as for a violation or a crash, to the debugger of a `session`. Returns when the
@@ -35,6 +37,11 @@ pub fn debug(events: &mut EventLoop, incident: Incident, mut session: Session) -
     run.observers.close_view();
     let last = run.debugging.take();
     undo_debuggers_changes(run, last.as_ref().map_or(incident.space, |last| last.space));
+    let is_left = matches!(ending, Ok(SessionEnding::Kill | SessionEnding::Detach | SessionEnding::Disconnected));
+    if is_left && run.ending.is_none() && is_choreography_cut_short(run) {
+        search_goroutines_before_end(events)?;
+    }
+    let run = &mut events.run;
     match ending {
         _ if last.is_some_and(|last| last.target == DebuggedState::Lost) => {}
         _ if run.ending.is_some() => return Ok(()),
@@ -49,6 +56,14 @@ pub fn debug(events: &mut EventLoop, incident: Incident, mut session: Session) -
         events.run.front.take_back_job_control();
     }
     session.close()
+}
+
+/// Whether a property's violation is ending the run while the check of a Go program's goroutines has found nothing yet.
+fn is_choreography_cut_short(run: &Dispatcher) -> bool {
+    let reporter = &run.checks.reporter;
+    run.checks.choreography.is_some()
+        && reporter.summary(CheckId::Choreography).verdict != Verdict::Violated
+        && reporter.verdicts.report().has(Verdict::Violated)
 }
 
 fn has_gdb_actions(property: &Property) -> bool {

@@ -12,7 +12,7 @@ use crate::check::trace::{Argument, Scalar};
 use crate::engine::bound::MAX_TEXT;
 
 /// The tagged JSON form of recorded values that plain JSON cannot hold: a NaN or an infinity, a string that is not
-/// UTF-8 or would read as an address, and an undefined value.
+/// UTF-8, a string such as `"0x10"` that a replay would take for an address, and an undefined value.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Special {

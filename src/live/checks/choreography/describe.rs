@@ -8,7 +8,7 @@ use crate::base::report::{self, own_frames};
 use crate::base::report::{Channel, GoFinding, Holder, Move, StackFrame, Violation, ViolationKind};
 use crate::go::runtime::{Goroutine, GoroutineEvent, Leak, Snapshot, WaitKind};
 use crate::go::steps::{MoveUpcall, Tracker};
-use crate::live::checks::verdicts::CHOREOGRAPHY;
+use crate::lang::stock::CHOREOGRAPHY;
 use crate::live::instrument::Space;
 use crate::live::remote::{ExecutionMode, Modules};
 

@@ -23,7 +23,8 @@ pub struct Outcome {
     pub old: u64,
     /// The value that the store left, or `None` if the stores of other threads have made that impossible to tell.
     pub new: Option<u64>,
-    /// The variable's bytes as they are now, perhaps after later stores.
+    /// The watched variable's bytes when the tracer read them. Other threads may have overwritten the trapped store's
+    /// value by then.
     pub now: Vec<u8>,
     /// Whether the store was made by a locked instruction, such as `lock cmpxchg`.
     pub is_locked: bool,
