@@ -79,6 +79,17 @@ fn a_thread_that_is_being_started_during_the_attach_is_traced_too() {
 }
 
 #[test]
+fn a_fork_that_is_under_way_during_the_attach_gets_a_whole_copy() {
+    let folder = Folder::new();
+    let target = ready(folder.build("tracer/forker"), &["./forker"]);
+    for _ in 0..100 {
+        let ended = folder.monitor(&format!("--prop rule.prop --duration 0.01 --pid {}", target.pid()));
+        assert!(!ended.has_status(0).errors.contains("forked without"), "{ended:?}");
+    }
+    target.finish().expect(0, &[]);
+}
+
+#[test]
 fn an_attach_does_not_wait_for_a_leader_that_is_halfway_through_its_exit() {
     let folder = Folder::new();
     let mut target = ready(folder.build("tracer/slow_exit"), &["./slow_exit"]);

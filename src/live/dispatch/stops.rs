@@ -75,7 +75,7 @@ impl Dispatcher {
         match stopped.thread.context.followed {
             _ if stopped.thread.advance.awaits_system_call() => stopped.on_awaited_call()?,
             Some(Followed::ToCall(number)) => self.on_followed_call(tid, number)?,
-            Some(Followed::ToFork) => {
+            Some(Followed::ToFork | Followed::OutOfFork) => {
                 let waits_for_locks = self.tracer.on_call_before_fork(tid)?;
                 if waits_for_locks {
                     return Ok(());

@@ -42,8 +42,9 @@ impl EventLoop {
         process.identify_threads(&process.threads.ids_in(id))?;
         process.space.handlers.read(&process.space.remote)?;
         run.begin_track(id, ProcessStart::Attach, None)?;
+        run.checks.update_modules(&mut run.tracer.process(id)?, true)?;
+        run.tracer.follow_forks_under_way(id)?;
         let mut process = run.tracer.process(id)?;
-        run.checks.update_modules(&mut process, true)?;
         if run.options.debug {
             let tid = process.space.remote.worker.get();
             run.raise(tid, Cause::Start)?;

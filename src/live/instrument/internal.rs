@@ -1,5 +1,7 @@
 //! The probes that the tracer places for itself, in the loader and the C library.
 
+use std::ops::Range;
+
 use super::handlers::RAISED_BY_CHECKS;
 use crate::base::address::Address;
 use crate::check::bind::program::LoadedModule;
@@ -55,6 +57,12 @@ impl InternalProbe {
     /// library. The tracer learns of libraries by probing that function.
     pub fn can_follow_loader(modules: &Modules) -> bool {
         find(modules, &[]).iter().any(|(probe, ..)| *probe == InternalProbe::Loader)
+    }
+
+    /// The code of each C library function in `modules` that has the probe on forks at its entry.
+    pub fn fork_functions(modules: &Modules) -> Vec<Range<Address>> {
+        let entries = find(modules, &[]).into_iter().filter(|(probe, ..)| *probe == InternalProbe::Fork);
+        entries.filter_map(|(.., entry)| Some(modules.extent_at(entry)?.range)).collect()
     }
 }
 

@@ -142,13 +142,18 @@ impl Modules {
     /// The frames of a stopped thread, innermost first. `is_past` says that the instruction to blame is the one before
     /// the pc, as after a watchpoint's trap.
     pub fn backtrace(&self, remote: &Remote, registers: &Registers, is_past: bool) -> Vec<StackFrame> {
+        let frames = self.unwind(remote, registers).into_iter().enumerate();
+        frames
+            .flat_map(|(depth, (pc, is_return_address))| self.frames_at(pc, is_return_address || depth == 0 && is_past))
+            .collect()
+    }
+
+    /// The address in each frame of a stopped thread's stack, innermost first, with whether it is a return address.
+    pub fn unwind(&self, remote: &Remote, registers: &Registers) -> Vec<(Address, bool)> {
         let module_at = |address| self.at(address).map(|loaded| (loaded.module.clone(), loaded.bias));
         let stack =
             symbols::unwind(&registers.dwarf_order(), &module_at, &|address| remote.memory.read_u64(address).ok());
-        let frames = stack.iter().enumerate();
-        frames
-            .flat_map(|(depth, frame)| self.frames_at(frame.pc, frame.is_return_address || depth == 0 && is_past))
-            .collect()
+        stack.into_iter().map(|frame| (frame.pc, frame.is_return_address)).collect()
     }
 }
 

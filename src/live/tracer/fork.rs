@@ -3,14 +3,16 @@
 //! Another thread may be halfway through a step when the kernel copies memory. So a probe on `fork` has its thread
 //! followed to the system call, where it waits until the tracer holds all the engine's locks.
 
+use std::ops::Range;
+
 use anyhow::Result;
 
 use super::process::Fork;
-use super::thread::{SpaceId, Thread};
+use super::thread::{Followed, SpaceId, Thread};
 use super::{Tracer, ignoring_death};
 use crate::base::address::Address;
-use crate::live::instrument::{Instrumentation, Space};
-use crate::target::process::{self, Pid, WaitStatus, thread};
+use crate::live::instrument::{Instrumentation, InternalProbe, PcLocation, Space};
+use crate::target::process::{self, Pid, Registers, WaitStatus, thread};
 
 const FORKS: [i64; 3] = [libc::SYS_clone, libc::SYS_clone3, libc::SYS_fork];
 /// The kernel's own error for a system call that it will start again.
@@ -23,11 +25,48 @@ pub struct Forked {
     pub problem: Option<String>,
 }
 
+/// Whether a thread with these `registers` is in one of the `functions`, or in something that one of them has called.
+fn is_inside(space: &Space, registers: &Registers, functions: &[Range<Address>]) -> bool {
+    let frames = space.modules.unwind(&space.remote, registers);
+    frames.iter().any(|(pc, _)| functions.iter().any(|function| function.contains(pc)))
+}
+
 impl Tracer {
+    /// Follows the threads that an attach has halted inside the C library's `fork`. They are past the probe at its
+    /// entry, so they would otherwise copy the instances without the locks.
+    pub fn follow_forks_under_way(&mut self, id: SpaceId) -> Result<()> {
+        let process = self.process(id)?;
+        let functions = InternalProbe::fork_functions(&process.space.modules);
+        if functions.is_empty() {
+            return Ok(());
+        }
+        for thread in process.threads.iter_mut().filter(|thread| thread.space == id && thread.can_work()) {
+            // A thread that has just been killed forks no more.
+            let Ok(registers) = thread::registers(thread.tid) else { continue };
+            // Unwinding lengthens the pause, and most threads wait in a system call that `fork` does not make.
+            let number = registers.syscall_number();
+            let may_fork =
+                !registers.is_in_system_call() || FORKS.contains(&number) || number == libc::SYS_rt_sigprocmask;
+            if may_fork && is_inside(process.space, &registers, &functions) {
+                thread.context.followed = Some(Followed::OutOfFork);
+            }
+        }
+        Ok(())
+    }
+
     /// Deals with a `PTRACE_SYSCALL` stop of a thread that is inside the C library's `fork`. Returns true if it is
     /// entering the fork's system call, where it now waits until `Tracer::advance_forks` has taken the monitor's locks.
     pub fn on_call_before_fork(&mut self, tid: Pid) -> Result<bool> {
         let registers = thread::registers(tid)?;
+        let stopped = self.stopped(tid)?;
+        // The stack cannot be unwound from within our own code, so a system call there tells nothing.
+        if stopped.thread.context.followed == Some(Followed::OutOfFork)
+            && stopped.space.locate(registers.pc()) == PcLocation::Program
+            && !is_inside(stopped.space, &registers, &InternalProbe::fork_functions(&stopped.space.modules))
+        {
+            stopped.thread.context.followed = None;
+            return Ok(false);
+        }
         if !FORKS.contains(&(registers.syscall_number())) {
             return Ok(false);
         }

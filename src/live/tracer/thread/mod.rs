@@ -91,11 +91,13 @@ pub struct Identity {
 
 /// The reason why a thread is stopped at each of its system calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[expect(clippy::enum_variant_names, reason = "each says what the thread is followed to")]
 pub enum Followed {
     /// The thread is in the C library's `fork`, and the tracer is waiting for it to reach the system call that makes
     /// the child.
     ToFork,
+    /// The attach found the thread inside the C library's `fork`. Its system call may be still to come, so it is
+    /// treated as `ToFork` until it is seen to have left that function.
+    OutOfFork,
     /// The thread is about to make the system call of this number, such as `madvise`, which may affect our patches,
     /// mappings or traps.
     ToCall(i64),
