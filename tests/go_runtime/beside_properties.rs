@@ -44,14 +44,15 @@ fn each_check_has_its_own_verdict() {
     }
 }
 
+/// Whether that search finds the leak depends on the Go release: the violation stops a thread in the middle of Go code,
+/// where a stale register can point to the blocked goroutine.
 #[test]
 fn a_run_that_a_property_ends_still_looks_for_blocked_goroutines() {
     for folder in folders() {
         folder.write("awake.prop", "never { time.Sleep() }");
         for mode in ["--on-violation stop", "--gdb 'gdb -nx -batch'"] {
-            let ended = folder.monitor(&format!("{mode} --prop awake.prop --prop choreography -- ./prog running"));
-            ended.expect(66, &["blocked-forever"]);
-            assert_eq!(results(&folder)[0], json!([["choreography", "violated"], ["awake", "violated"]]));
+            let ended = folder.monitor(&format!("-v {mode} --prop awake.prop --prop choreography -- ./prog running"));
+            ended.expect(66, &["awake: violated", "the search for blocked goroutines took"]);
         }
     }
 }
