@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use super::rules::{self, FindingFacts, FindingRule};
 use crate::base::report::Violation;
 use crate::base::source::{Source, Span};
-use crate::engine::{DISCARD_INSTANCE, Engine, Machine, Monitor};
+use crate::engine::{DISCARD_INSTANCE, Engine, Machine, Monitor, OVERWRITTEN};
 use crate::lang::ir::Trigger;
 
 /// Gives access to the instances of one property's automaton in one process. An automaton has an instance for each
@@ -84,7 +84,7 @@ impl<'a> Instances<'a> {
     /// The instances of the automaton with the number `automaton` in `engine`. The number comes from generated code,
     /// whose memory the program could have overwritten, so an invalid one is an error and not a panic.
     pub fn of(engine: &'a Engine, machine: &'a dyn Machine, automaton: usize) -> Result<Self> {
-        let monitor = engine.monitors().get(automaton).context("the program has overwritten the monitor's memory")?;
+        let monitor = engine.monitors().get(automaton).context(OVERWRITTEN)?;
         Ok(Instances { automaton, monitor, machine, has_unseen_past: monitor.has_unseen_past })
     }
 

@@ -5,7 +5,7 @@ use anyhow::{Context, Result, bail};
 use super::incidents::Cause;
 use super::{Dispatcher, Ending};
 use crate::base::address::Address;
-use crate::engine::{Engine, LAZY_BINDING, LocalFrame, Upcall};
+use crate::engine::{Engine, LAZY_BINDING, LocalFrame, OVERWRITTEN, Upcall};
 use crate::live::checks::{AlarmOutcome, Answer};
 use crate::live::instrument::{CheckId, Instrumentation, InternalProbe, Loss};
 use crate::live::remote::ExecutionMode;
@@ -13,8 +13,6 @@ use crate::live::tracer::{Followed, QueuedAction, system_calls};
 use crate::target::probe::Step;
 use crate::target::process::{self, Pid, loader};
 use crate::target::symbols::Convention;
-
-const DAMAGED: &str = "the program has overwritten the monitor's memory";
 
 impl Dispatcher {
     /// Serves an upcall, which is a request that generated code on the stopped thread `tid` has made of the tracer.
@@ -41,12 +39,12 @@ impl Dispatcher {
                 return self.accept(tid, CheckId::Automaton(first as usize), answer);
             }
             Upcall::GoMove => {
-                let choreography = checks.choreography.as_mut().context(DAMAGED)?;
+                let choreography = checks.choreography.as_mut().context(OVERWRITTEN)?;
                 let answer = choreography.on_move(&process, &mut checks.reporter, first, second)?;
                 return self.accept(tid, CheckId::Choreography, answer);
             }
             Upcall::GoAlarm => {
-                let choreography = checks.choreography.as_ref().context(DAMAGED)?;
+                let choreography = checks.choreography.as_ref().context(OVERWRITTEN)?;
                 match choreography.on_alarm(&process, &mut checks.reporter, first, second)? {
                     AlarmOutcome::Violation(violation) => {
                         self.queue_violation(tid, CheckId::Choreography, *violation)?
@@ -60,7 +58,7 @@ impl Dispatcher {
             Upcall::Arm => checks.arm(&mut process)?,
             Upcall::FollowJump => return self.follow_tail_call(tid, Address::new(first)),
             Upcall::InternalProbe => {
-                let probe = probes.internal.get_index(first as usize).cloned().context(DAMAGED)?;
+                let probe = probes.internal.get_index(first as usize).cloned().context(OVERWRITTEN)?;
                 self.on_internal_probe(tid, probe, second)?;
             }
             // Only generated code that runs in the tracer asks for reads. Code in the monitored process reads the

@@ -5,6 +5,7 @@ use serde_json::json;
 
 use super::{Mark, label};
 use crate::base::value::Datum;
+use crate::engine::OVERWRITTEN;
 use crate::lang::ir::Trigger;
 
 pub fn write_line(mark: &Mark, output: &mut Vec<u8>) -> Result<()> {
@@ -38,7 +39,7 @@ impl EventForm {
         values.sort_by_key(|&(column, _)| column);
         for (position, reads) in values.chunk_by(|(left, _), (right, _)| left == right).enumerate() {
             let (column, first) = &reads[0];
-            let key = self.keys.get(*column).context("the program has overwritten the monitor's memory")?;
+            let key = self.keys.get(*column).context(OVERWRITTEN)?;
             if position > 0 {
                 output.push(b',');
             }

@@ -18,6 +18,7 @@ use super::Answer;
 use super::verdicts::Reporter;
 use crate::base::Interner;
 use crate::base::report::{Verdict, Violation, ViolationKind};
+use crate::engine::OVERWRITTEN;
 use crate::go::runtime::{Alarm, Decision, SearchOccasion, Snapshot};
 use crate::go::steps::Question;
 use crate::live::instrument::{CheckId, Plan, Space};
@@ -27,7 +28,6 @@ use crate::live::tracer::{Process, SpaceId};
 use crate::target::process::is_gone;
 
 const CHECK: CheckId = CheckId::Choreography;
-const DAMAGED: &str = "the program has overwritten the monitor's memory";
 
 pub struct Choreography {
     options: ChoreographyOptions,
@@ -151,7 +151,7 @@ impl Choreography {
     /// is new or forbidden. `record` is the address of the monitor's data about that goroutine. `running` is the
     /// address of the Go runtime's `g` for the goroutine that is on the stopped thread.
     pub fn on_move(&mut self, process: &Process, reporter: &mut Reporter, record: u64, running: u64) -> Result<Answer> {
-        let program = self.programs.get(&process.id).context(DAMAGED)?;
+        let program = self.programs.get(&process.id).context(OVERWRITTEN)?;
         let (tracker, machine) = program.tables(process.space)?;
         let request = tracker.read_upcall(machine, record)?;
         let mut protocol = program.protocol.borrow_mut();
@@ -206,13 +206,13 @@ impl Choreography {
         packed: u64,
         channel: u64,
     ) -> Result<AlarmOutcome> {
-        let (kind, action) = match Alarm::ALL.get(usize::from(packed as u8)).context(DAMAGED)? {
+        let (kind, action) = match Alarm::ALL.get(usize::from(packed as u8)).context(OVERWRITTEN)? {
             Alarm::SendOnClosed => (ViolationKind::SendOnClosed, "send on a closed channel"),
             Alarm::CloseOfClosed => (ViolationKind::CloseOfClosed, "close a closed channel"),
             Alarm::Exit => return Ok(AlarmOutcome::SearchForLeaks(SearchOccasion::Exit)),
             Alarm::Deadlock => return Ok(AlarmOutcome::SearchForLeaks(SearchOccasion::Deadlock)),
         };
-        let scene = Scene::of(self.programs.get(&process.id).context(DAMAGED)?, process.space)?;
+        let scene = Scene::of(self.programs.get(&process.id).context(OVERWRITTEN)?, process.space)?;
         let violation = scene.channel_fault(kind, packed >> 8, action, channel)?;
         reporter.add_events(CHECK, 1);
         Ok(AlarmOutcome::Violation(Box::new(violation)))

@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{CHECK, DAMAGED};
+use super::CHECK;
 use crate::base::report::Verdict;
 use crate::check::bind::program::LoadedModule;
+use crate::engine::OVERWRITTEN;
 use crate::go::runtime::{Binary, ProbePurpose, Protocol, Source};
 use crate::go::steps::{Tracker, Tracking};
 use crate::live::checks::verdicts::Reporter;
@@ -121,6 +122,6 @@ impl GoProgram {
     /// error if they do not exist yet, which cannot be so once a probe has called the tracer.
     pub fn tables<'a>(&'a self, space: &'a Space) -> Result<(&'a Tracker, &'a ExecutionMode)> {
         let machine = space.instrumentation.as_ref().map(|instrumentation| &instrumentation.machine);
-        self.tracker.as_ref().zip(machine).context(DAMAGED)
+        self.tracker.as_ref().zip(machine).context(OVERWRITTEN)
     }
 }
