@@ -129,7 +129,7 @@ impl Violation {
             from: step.from,
             to: step.to,
             event_index: step.event_index,
-            caller: step.caller.and_then(|frame| frame.function),
+            caller: step.stack.into_iter().next().and_then(|frame| frame.function),
         });
         Violation { history: history.collect(), violation }
     }

@@ -12,6 +12,16 @@ pub struct Report {
     pub violations: Vec<Violation>,
     /// What the checks cost, if `--stats` measured it.
     pub cost: Option<Cost>,
+    /// The lines of the files of `--suppressions` that matched no violation.
+    pub unused_suppressions: Vec<UnusedSuppression>,
+}
+
+/// A line of a file of suppressions that matched no violation, and so may be misspelt or no longer needed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct UnusedSuppression {
+    /// The place of the line, such as `known.supp:3`.
+    pub location: String,
+    pub text: String,
 }
 
 impl Report {
@@ -46,8 +56,28 @@ pub struct Summary {
     pub events: u64,
     /// Why the verdict is inconclusive or unchecked, or what else qualifies it, a sentence each.
     pub reasons: Vec<String>,
-    /// Violations that were counted but are not listed, because there were so many.
+    /// Violations that were counted but are not listed, because there were so many different ones.
     pub unlisted_violations: u64,
+    /// The number of violations that a suppression matched. They leave the verdict alone.
+    pub suppressed: u64,
+    /// The events that the property needs and that were never seen, such as `after fopen`.
+    pub unseen: Vec<String>,
+}
+
+impl Summary {
+    /// The result for a property that has seen nothing yet.
+    #[doc(hidden)]
+    pub fn blank(name: String) -> Summary {
+        Summary {
+            name,
+            verdict: Verdict::Satisfied,
+            events: 0,
+            reasons: Vec::new(),
+            unlisted_violations: 0,
+            suppressed: 0,
+            unseen: Vec::new(),
+        }
+    }
 }
 
 /// What the checks say about a property. Verdicts are ordered from the best to the worst, and the worst one counts.
@@ -97,20 +127,35 @@ pub struct Violation {
     /// was in. For a broken invariant or contract clause it is that condition's name instead, and for a Go violation it
     /// is the goroutine's role.
     pub state: String,
+    /// What the property itself says about this violation, such as "double free", if it says anything.
+    pub message: Option<String>,
+    /// How often it happened. In a live run, violations with the same property, state and stacks are listed once, with
+    /// the details of the first.
+    pub count: u64,
     /// The keys that identify the violating instance of the automaton: the names after `slice on`, with their values. A
     /// property that is sliced on `queue` has one instance for each queue.
     pub binding: Vec<(String, Value)>,
     pub variables: Vec<(String, Value)>,
     /// The guard whose outcome chose the violating transition, or the expression that could not be evaluated.
     pub cause: Option<Cause>,
-    /// The last transitions that the automaton's instance took, oldest first. For [`ViolationKind::State`], the last
-    /// one is the transition that broke the property.
+    /// The transitions that the automaton's instance took, oldest first: the one that created it, the one by which it
+    /// entered its state, and the latest. For [`ViolationKind::State`], the last one broke the property. Before them
+    /// come those of an earlier instance with the same keys, if one ended lately.
     pub history: Vec<Move>,
     pub history_truncated: bool,
+    /// In a live run, the most calls that each stack in `history` could have had. It is 1 unless more were asked for.
+    pub stack_depth: Option<u8>,
     pub process: Option<i32>,
+    /// The path of the program that the process ran.
+    pub executable: Option<String>,
     pub thread: Option<i32>,
+    /// The name that the kernel has for the thread, which is the program's unless the thread has been given one.
+    pub thread_name: Option<String>,
     pub event_index: Option<u64>,
+    /// The stack of the thread at the violation. For [`ViolationKind::Pending`] that is the stack of the exit.
     pub backtrace: Vec<StackFrame>,
+    /// The line that would suppress this violation, if the user has asked to see it.
+    pub suppression: Option<String>,
     /// The details of a violation of a kind that only Go programs have. `state` then holds the goroutine's role, which
     /// is named after its entry function, such as `worker`.
     pub go: Option<Box<GoFinding>>,
@@ -124,15 +169,21 @@ impl Violation {
             property,
             kind,
             state,
+            message: None,
+            count: 1,
             binding: Vec::new(),
             variables: Vec::new(),
             cause: None,
             history: Vec::new(),
             history_truncated: false,
+            stack_depth: None,
             process: None,
+            executable: None,
             thread: None,
+            thread_name: None,
             event_index: None,
             backtrace: Vec::new(),
+            suppression: None,
             go: None,
         }
     }
@@ -170,8 +221,12 @@ pub struct Move {
     pub arguments: Vec<(String, Value)>,
     pub from: String,
     pub to: String,
-    /// The place in the program from which the event's function was called. It is known only in a live run.
-    pub caller: Option<StackFrame>,
+    /// The frames from the caller of the event's function outwards, inlined ones included. Only a live run has them.
+    pub stack: Vec<StackFrame>,
+    /// Whether this is a transition of an earlier instance with the same keys, which has ended.
+    pub is_former: bool,
+    /// Whether transitions that came just before this one may be missing from the history.
+    pub follows_gap: bool,
     /// The event's position in a trace, counted from 1.
     pub event_index: Option<u64>,
 }
@@ -185,6 +240,11 @@ pub struct StackFrame {
     pub line: Option<u32>,
     /// The path of the executable or library.
     pub module: Option<String>,
+    /// The address as the file `module` has it, which is what `addr2line` takes. For a return address, it is that of the
+    /// last byte of the call.
+    pub offset: Option<u64>,
+    /// The build id of `module`, in lower-case hexadecimal.
+    pub build_id: Option<String>,
     /// The modification time of the binary `module`. If the source file is newer than that, it may have been edited
     /// since the build, so that `line` no longer points at the right code.
     pub built: Option<SystemTime>,

@@ -101,6 +101,12 @@ pub struct Checks {
     /// Write the report as one HTML page, with the automata and the source around each frame
     #[arg(long, value_name = "FILE")]
     pub html: Option<PathBuf>,
+    /// Write the report as JUnit XML, with a test case for each property
+    #[arg(long, value_name = "FILE")]
+    pub junit: Option<PathBuf>,
+    /// Write the report as SARIF 2.1.0, with a result for each violation
+    #[arg(long, value_name = "FILE")]
+    pub sarif: Option<PathBuf>,
     /// Keep the last N moves of each instance, which takes more memory [default: 3 to 16, as many as fit]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(3..=i64::from(Automaton::MOST_HISTORY)))]
     pub history: Option<u8>,
@@ -128,6 +134,9 @@ pub struct Run {
     /// Hand the program to the debugger at once; properties are checked while it steps and continues
     #[arg(long)]
     pub debug: bool,
+    /// Keep N frames with each move in a history [default: the property's `stacks N`, else 1]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=64))]
+    pub stack_depth: Option<u8>,
     /// Write every event as JSON Lines, for `monitor replay`
     #[arg(long, value_name = "FILE")]
     pub record: Option<PathBuf>,

@@ -131,7 +131,10 @@ fn load_properties(names: &[String]) -> Result<Vec<Property>> {
 fn check_trace(checks: &Checks, trace: &Path) -> Result<i32> {
     ensure!(!checks.properties.is_empty(), ask_for_property());
     let properties = load_properties(&checks.properties)?;
-    spare(checks.properties.iter().map(Path::new).chain([trace]), &[&checks.report, &checks.html])?;
+    spare(
+        checks.properties.iter().map(Path::new).chain([trace]),
+        &[&checks.report, &checks.html, &checks.junit, &checks.sarif],
+    )?;
     let name = input::name(trace);
     let input = input::open(trace).with_context(|| format!("cannot read the trace {name}"))?;
     let file = ReportFiles::create(checks, &name, &properties)?;

@@ -1,9 +1,9 @@
-//! The files of `--report` and `--html`.
+//! The files of `--report`, `--html`, `--junit` and `--sarif`.
 
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
-use std::path::PathBuf;
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
@@ -12,40 +12,71 @@ use super::outputs::{forgiving_reader, is_stdout};
 use crate::base::report::Report;
 use crate::lang::ir::Property;
 
-/// The output files of `--report` and `--html`. They are created before the checks begin, so that a bad path is refused
-/// at once, and so that a failed run does not leave an earlier run's report in place.
+#[derive(Clone, Copy)]
+enum Format {
+    Json,
+    Html,
+    Junit,
+    Sarif,
+}
+
+impl Format {
+    /// What an error message calls a file of this format.
+    fn noun(self) -> &'static str {
+        match self {
+            Format::Json => "report",
+            Format::Html => "page",
+            Format::Junit => "JUnit report",
+            Format::Sarif => "SARIF report",
+        }
+    }
+}
+
+/// The files to which the report is written. They are created before the checks begin, so that a bad path is refused at
+/// once, and so that a failed run does not leave an earlier run's report in place.
 pub struct ReportFiles {
-    json: Option<File>,
-    html: Option<File>,
+    files: Vec<(Format, File)>,
     subject: String,
     properties: Vec<Property>,
 }
 
-fn create(path: &Option<PathBuf>, kind: &str) -> Result<Option<File>> {
-    let Some(path) = path else { return Ok(None) };
+fn create(path: &Path, format: Format) -> Result<File> {
     let file =
         if is_stdout(path) { io::stdout().as_fd().try_clone_to_owned().map(File::from) } else { File::create(path) };
-    file.map(Some).with_context(|| format!("cannot write the {kind} {}", path.display()))
+    file.with_context(|| format!("cannot write the {} {}", format.noun(), path.display()))
 }
 
 impl ReportFiles {
-    /// Creates the JSON and HTML report files that the options in `checks` ask for. `subject` names the program or the
-    /// trace, for the title of the HTML page.
+    /// Creates the files that the options in `checks` ask for. `subject` names the program or the trace.
     pub fn create(checks: &Checks, subject: &str, properties: &[Property]) -> Result<ReportFiles> {
-        let on_stdout = checks.report.iter().chain(&checks.html).filter(|path| is_stdout(path));
-        ensure!(on_stdout.count() < 2, "--report and --html cannot share standard output; name a file for one");
-        let json = create(&checks.report, "report")?;
-        let html = create(&checks.html, "page")?;
-        Ok(ReportFiles { json, html, subject: subject.into(), properties: properties.to_vec() })
+        let options = [
+            (Format::Json, &checks.report),
+            (Format::Html, &checks.html),
+            (Format::Junit, &checks.junit),
+            (Format::Sarif, &checks.sarif),
+        ];
+        let on_stdout = options.iter().filter(|(_, path)| path.as_ref().is_some_and(is_stdout));
+        ensure!(on_stdout.count() < 2, "two reports cannot share standard output; name a file for one");
+        let mut files = Vec::new();
+        for (format, path) in options {
+            if let Some(path) = path {
+                files.push((format, create(path, format)?));
+            }
+        }
+        Ok(ReportFiles { files, subject: subject.into(), properties: properties.to_vec() })
     }
 
     pub fn write(&self, report: &Report) -> Result<()> {
-        if let Some(file) = self.json.as_ref() {
-            forgiving_reader(report.write_json(file)).context("cannot write the report")?;
-        }
-        if let Some(mut file) = self.html.as_ref() {
-            let page = report.html(&self.subject, &self.properties);
-            forgiving_reader(file.write_all(page.as_bytes())).context("cannot write the page")?;
+        for (format, file) in &self.files {
+            let text = match format {
+                Format::Json => report.to_json(),
+                Format::Html => report.html(&self.subject, &self.properties),
+                Format::Junit => report.junit(&self.subject)?,
+                Format::Sarif => report.sarif(&self.subject, &self.properties)?,
+            };
+            let mut file: &File = file;
+            forgiving_reader(file.write_all(text.as_bytes()))
+                .with_context(|| format!("cannot write the {}", format.noun()))?;
         }
         Ok(())
     }

@@ -40,7 +40,7 @@ pub fn check(run: Run) -> Result<i32> {
     );
     let inputs =
         files.iter().map(Path::new).chain(run.choreography.as_deref()).chain(run.program.first().map(Path::new));
-    let outputs = [&run.checks.report, &run.checks.html, &run.record, &run.core];
+    let outputs = [&run.checks.report, &run.checks.html, &run.checks.junit, &run.checks.sarif, &run.record, &run.core];
     ensure!(
         !outputs.into_iter().flatten().any(is_stdout),
         "a run needs a file in place of `-`, because standard output is the program's"
@@ -70,6 +70,7 @@ pub fn check(run: Run) -> Result<i32> {
         }),
         core: run.core.clone(),
         history: run.checks.history,
+        stack_depth: run.stack_depth,
         memory_limit: run.checks.max_memory << 20,
         choreography: choreography_options(&run)?,
     };

@@ -46,6 +46,8 @@ pub struct Options {
     pub view: Option<Keyboard>,
     /// How many of its latest events each instance of an automaton remembers for reports, if the user has said.
     pub history: Option<u8>,
+    /// How many frames each move in a history keeps, if the user has said.
+    pub stack_depth: Option<u8>,
     /// The most bytes that the automata's instances, which hold the state for each monitored object, may take in one
     /// process.
     pub memory_limit: u64,

@@ -22,13 +22,10 @@ fn violation() -> Violation {
         arguments: vec![queue.clone(), named("item", Value::Integer(item))],
         from: "ready".into(),
         to: to.into(),
-        caller: Some(frame("produce", "/src/main.c", 40)),
-        event_index: None,
+        stack: vec![frame("produce", "/src/main.c", 40)],
+        ..Move::default()
     };
     Violation {
-        property: "queue".into(),
-        kind: ViolationKind::State,
-        state: "sink".into(),
         binding: vec![queue.clone()],
         variables: vec![named("N", Value::Integer(7))],
         cause: Some(Cause {
@@ -42,26 +39,21 @@ fn violation() -> Violation {
         history_truncated: true,
         process: Some(41),
         thread: Some(42),
-        event_index: None,
-        go: None,
         backtrace: vec![
             frame("push", concat!(env!("CARGO_MANIFEST_DIR"), "/LICENSE"), 1),
             frame("produce", "/src/main.c", 40),
             StackFrame { address: 0x7f10, module: Some("/lib/libc.so.6".into()), ..StackFrame::default() },
         ],
+        ..Violation::new("queue".into(), ViolationKind::State, "sink".into())
     }
 }
 
 fn as_json(violation: Violation) -> serde_json::Value {
-    let summary = Summary {
-        name: "queue".into(),
-        verdict: Verdict::Violated,
-        events: 41,
-        reasons: vec![],
-        unlisted_violations: 0,
-    };
+    let summary = Summary { verdict: Verdict::Violated, events: 41, ..Summary::blank("queue".into()) };
     let mut bytes = Vec::new();
-    Report { properties: vec![summary], violations: vec![violation], cost: None }.write_json(&mut bytes).unwrap();
+    Report { properties: vec![summary], violations: vec![violation], ..Report::default() }
+        .write_json(&mut bytes)
+        .unwrap();
     serde_json::from_slice(&bytes).unwrap()
 }
 

@@ -77,10 +77,6 @@ impl TracePosition {
     }
 }
 
-fn blank_summary(name: String) -> Summary {
-    Summary { name, verdict: Verdict::Satisfied, events: 0, reasons: Vec::new(), unlisted_violations: 0 }
-}
-
 /// Whether `verdict` is worse than every verdict that the list `known` already has for `automaton`.
 fn is_worst(known: &[Qualification], automaton: usize, verdict: Verdict) -> bool {
     known.iter().all(|&(other, other_verdict, _)| other != automaton || other_verdict < verdict)
@@ -109,7 +105,7 @@ impl Verdicts {
     /// calls with the same name share one verdict.
     pub fn add_property(&mut self, name: String) {
         if self.report.properties.last().is_none_or(|last| last.name != name) {
-            self.report.properties.push(blank_summary(name));
+            self.report.properties.push(Summary::blank(name));
             self.counters.push(Counters::default());
         }
         self.rows.push(self.counters.len() - 1);
@@ -319,7 +315,7 @@ impl Verdicts {
             // A property that was loaded after the checkpoint has no saved verdict.
             let (earlier, earlier_violations) = match saved.get(row) {
                 Some(saved) => (saved.summary.clone(), saved.violations),
-                None => (blank_summary(summary.name.clone()), 0),
+                None => (Summary::blank(summary.name.clone()), 0),
             };
             let counters = &mut self.counters[row];
             counters.undone_violations = violations - earlier_violations;

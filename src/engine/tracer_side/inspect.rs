@@ -124,8 +124,9 @@ impl Monitor {
             arguments: arguments.collect(),
             from: self.state_name(descriptor.from),
             to: self.state_name(descriptor.to),
-            caller: is_live.then(|| StackFrame { address: origin, ..StackFrame::default() }),
+            stack: Vec::from_iter(is_live.then(|| StackFrame { address: origin, ..StackFrame::default() })),
             event_index: (!is_live).then_some(origin),
+            ..Move::default()
         }
     }
 

@@ -128,12 +128,15 @@ impl Modules {
         let mut frames = loaded.module.source_frames(loaded.in_file(inside));
         frames.resize(frames.len().max(1), Default::default());
         let module = Some(loaded.module.path().to_string_lossy().into_owned());
+        let build_id = loaded.module.build_id();
         let frame = |symbols::SourceFrame { function, file, line }| StackFrame {
             address: address.get(),
             function,
             file,
             line,
             module: module.clone(),
+            offset: Some(loaded.in_file(inside).get()),
+            build_id: build_id.clone(),
             built: loaded.module.built,
         };
         frames.into_iter().map(frame).collect()

@@ -121,7 +121,7 @@ fn history(violation: &Violation) -> String {
             continue;
         }
         let arguments = step.arguments.iter().filter(|argument| !violation.binding.contains(argument));
-        let caller = step.caller.as_ref().map(|caller| format!("{} {}", function(caller), place(caller)));
+        let caller = step.stack.first().map(|caller| format!("{} {}", function(caller), place(caller)));
         let origin = caller.or(step.event_index.map(|index| format!("event {index}"))).unwrap_or_default();
         _ = writeln!(
             table,

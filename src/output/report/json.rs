@@ -126,7 +126,7 @@ fn step(step: &Move) -> Json {
         "args": values(&step.arguments),
         "from": step.from,
         "to": step.to,
-        "caller": step.caller.as_ref().map(frame),
+        "caller": step.stack.first().map(frame),
         "event_index": step.event_index,
     }))
 }

@@ -186,7 +186,7 @@ impl Page {
             if let Some(index) = step.event_index {
                 self.put(Tone::Faint, format!("  event {index}"));
             }
-            if let Some(caller) = &step.caller {
+            if let Some(caller) = step.stack.first() {
                 let place = match (&caller.file, caller.line) {
                     (Some(file), Some(line)) => format!("at {}:{line}", base_name(file)),
                     _ => place(caller),

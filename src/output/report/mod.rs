@@ -7,10 +7,12 @@ mod cost;
 mod go;
 mod html;
 mod json;
+mod junit;
 mod layout;
 mod page;
 mod progress;
 mod read;
+mod sarif;
 mod terminal;
 
 pub use layout::{assignments, list, render_moves};

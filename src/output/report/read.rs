@@ -20,7 +20,7 @@ impl Report {
         let version: u32 = field(&json, "version")?;
         ensure!(version == VERSION, "it has version {version}, and this library reads version {VERSION}");
         let properties = list(&json, "properties", summary)?;
-        Ok(Report { properties, violations: list(&json, "violations", violation)?, cost: None })
+        Ok(Report { properties, violations: list(&json, "violations", violation)?, ..Report::default() })
     }
 }
 
@@ -70,6 +70,7 @@ fn summary(json: &Json) -> Result<Summary> {
         events: field(json, "events")?,
         reasons: field::<Option<_>>(json, "reasons")?.unwrap_or_default(),
         unlisted_violations: field::<Option<_>>(json, "unlisted_violations")?.unwrap_or(0),
+        ..Summary::blank(String::new())
     })
 }
 
@@ -89,6 +90,7 @@ fn violation(json: &Json) -> Result<Violation> {
         event_index: field(json, "event_index")?,
         backtrace: list(json, "backtrace", frame)?,
         go: optional(json, "goroutine", go_finding)?.map(Box::new),
+        ..Violation::new(String::new(), ViolationKind::State, String::new())
     })
 }
 
@@ -113,8 +115,9 @@ fn history_entry(json: &Json) -> Result<Move> {
         arguments: values(json, "args"),
         from: field(json, "from")?,
         to: field(json, "to")?,
-        caller: optional(json, "caller", frame)?,
+        stack: Vec::from_iter(optional(json, "caller", frame)?),
         event_index: field(json, "event_index")?,
+        ..Move::default()
     })
 }
 
@@ -130,6 +133,7 @@ fn frame(json: &Json) -> Result<StackFrame> {
         line: field(json, "line")?,
         module,
         built,
+        ..StackFrame::default()
     })
 }
 
@@ -195,7 +199,7 @@ mod tests {
                 outcome: Outcome::Undefined("division by zero".into()),
                 values: values.clone(),
             }),
-            history: vec![Move { arguments: values.clone(), caller: at.clone(), ..Move::default() }],
+            history: vec![Move { arguments: values.clone(), stack: vec![frame.clone()], ..Move::default() }],
             process: Some(1),
             thread: Some(2),
             backtrace: vec![frame.clone()],
@@ -216,11 +220,12 @@ mod tests {
             events: 9,
             reasons: vec!["why".into()],
             unlisted_violations: 4,
+            ..Summary::blank(String::new())
         };
         let report = Report {
             properties: Verdict::ALL.map(summary).into(),
             violations: ViolationKind::ALL.map(violation).into(),
-            cost: None,
+            ..Report::default()
         };
         assert_eq!(format!("{:?}", Report::from_json(&report.to_json()).unwrap()), format!("{report:?}"));
     }

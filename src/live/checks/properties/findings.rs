@@ -20,7 +20,7 @@ use crate::live::tracer::Process;
 /// the caller's address.
 pub fn name_callers(space: &Space, history: &mut [Move]) {
     for event in history {
-        let Some(caller) = &mut event.caller else { continue };
+        let Some(caller) = event.stack.first_mut() else { continue };
         let mut frames = space.modules.frames_at(Address::new(caller.address), true);
         // If the event is the call of an inlined function, the recorded address lies inside the inlined body. The
         // caller is then the next source-level frame out from that function.

@@ -21,6 +21,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use gimli::{DebugFrame, EhFrame};
+use object::Object;
 
 pub use self::cache::ModuleCache;
 pub use self::code::RegisterUse;
@@ -45,6 +46,7 @@ pub struct Module {
     locator: Locator,
     /// The time at which the module's file was last written.
     pub built: Option<SystemTime>,
+    build_id: OnceCell<Option<String>>,
     debug_file: OnceCell<Option<DebugFile>>,
     debug_info: OnceCell<Result<Option<DebugInfo>>>,
     dynamic_table: OnceCell<SymbolTable>,
@@ -115,6 +117,7 @@ impl Module {
             sources: SourceFiles::new(locator.clone(), built),
             locator,
             built,
+            build_id: OnceCell::new(),
             debug_file: OnceCell::new(),
             debug_info: OnceCell::new(),
             dynamic_table: OnceCell::new(),
@@ -146,6 +149,12 @@ impl Module {
 
     pub fn path(&self) -> &Path {
         &self.locator.path
+    }
+
+    /// The linker's hash of the file, in lower-case hexadecimal.
+    pub fn build_id(&self) -> Option<String> {
+        let read = || Some(elf::separate::hexadecimal(self.elf.object()?.build_id().ok()??));
+        self.build_id.get_or_init(read).clone()
     }
 
     pub fn soname(&self) -> Option<&str> {
