@@ -22,7 +22,7 @@ fn the_report_explains_a_violation() {
     let step = |event, args, from, to, index| json!({"event": event, "args": args, "from": from, "to": to, "event_index": index});
     let expected = json!({
         "version": 1,
-        "properties": [{"name": "case", "verdict": "violated", "events": 3}],
+        "properties": [{"name": "case", "verdict": "violated", "events": 3, "suppressed": 0, "unseen": []}],
         "violations": [{
             "property": "case", "kind": "state", "state": "full", "binding": {"fp": "0x10"}, "variables": {"size": -1},
             "cause": {

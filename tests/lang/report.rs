@@ -90,7 +90,10 @@ fn escape_sequences_stay_text() {
 fn json_has_a_backtrace_only_for_a_live_run() {
     let live = as_json(violation());
     assert_eq!(live["version"], 1);
-    assert_eq!(live["properties"], json!([{"name": "queue", "verdict": "violated", "events": 41}]));
+    assert_eq!(
+        live["properties"],
+        json!([{"name": "queue", "verdict": "violated", "events": 41, "suppressed": 0, "unseen": []}])
+    );
     assert_eq!(live["violations"][0]["kind"], "state");
     assert_eq!(live["violations"][0]["binding"], json!({"queue": "0x4052a0"}));
     assert_eq!(live["violations"][0]["variables"], json!({"N": 7}));
@@ -99,6 +102,32 @@ fn json_has_a_backtrace_only_for_a_live_run() {
     let replayed = as_json(Violation { event_index: Some(5), process: None, backtrace: vec![], ..violation() });
     assert_eq!(replayed["violations"][0]["event_index"], 5);
     assert_eq!(replayed["violations"][0].get("backtrace"), None);
+}
+
+/// The stored report is in the first release's format, which has no counts, stacks or offsets.
+#[test]
+fn a_report_of_the_first_release_opens_whole() {
+    fn assert_contains(new: &serde_json::Value, old: &serde_json::Value) {
+        match old {
+            serde_json::Value::Object(members) => {
+                for (name, member) in members {
+                    assert_contains(&new[name], member);
+                }
+            }
+            serde_json::Value::Array(elements) => {
+                assert_eq!(new.as_array().map(Vec::len), Some(elements.len()));
+                for (index, element) in elements.iter().enumerate() {
+                    assert_contains(&new[index], element);
+                }
+            }
+            _ => assert_eq!(new, old),
+        }
+    }
+    let stored = include_str!("first-release-report.json");
+    let report = Report::from_json(stored).unwrap();
+    assert_eq!(report.violations[0].count, 1);
+    assert_eq!(report.violations[0].history[0].stack[0].line, Some(3));
+    assert_contains(&serde_json::from_str(&report.to_json()).unwrap(), &serde_json::from_str(stored).unwrap());
 }
 
 #[test]

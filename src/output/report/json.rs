@@ -1,7 +1,8 @@
 //! The report as JSON.
 
 use crate::base::report::{
-    Cause, Channel, GoFinding, Goroutine, Holder, Move, Outcome, Report, StackFrame, Summary, Violation,
+    Cause, Channel, GoFinding, Goroutine, Holder, Move, Outcome, Report, StackFrame, Summary, UnusedSuppression,
+    Violation,
 };
 use crate::base::value::Value;
 use serde::{Serialize, Serializer};
@@ -19,10 +20,12 @@ impl Report {
 
     /// The report as JSON text, as it is written to the file of `--report`.
     pub fn to_json(&self) -> String {
+        let unused = &self.unused_suppressions;
         let report = without_nulls(json!({
             "version": VERSION,
             "properties": self.properties.iter().map(summary).collect::<Json>(),
             "violations": self.violations.iter().map(violation).collect::<Json>(),
+            "unused_suppressions": (!unused.is_empty()).then(|| unused.iter().map(suppression).collect::<Json>()),
             "stats": self.cost.as_ref().map(|cost| cost.to_json(&self.properties)),
         }));
         format!("{report:#}\n")
@@ -51,7 +54,13 @@ fn summary(summary: &Summary) -> Json {
         "events": summary.events,
         "reasons": (!summary.reasons.is_empty()).then_some(&summary.reasons),
         "unlisted_violations": (summary.unlisted_violations > 0).then_some(summary.unlisted_violations),
+        "suppressed": summary.suppressed,
+        "unseen": summary.unseen,
     }))
+}
+
+fn suppression(suppression: &UnusedSuppression) -> Json {
+    json!({"location": suppression.location, "text": suppression.text})
 }
 
 fn violation(violation: &Violation) -> Json {
@@ -60,16 +69,22 @@ fn violation(violation: &Violation) -> Json {
         "property": violation.property,
         "kind": violation.kind.to_string(),
         "state": violation.state,
+        "message": violation.message,
+        "count": violation.count,
         "binding": values(&violation.binding),
         "variables": values(&violation.variables),
         "cause": violation.cause.as_ref().map(cause),
         "goroutine": violation.go.as_deref().map(go_finding),
         "process": violation.process,
+        "executable": violation.executable,
         "thread": violation.thread,
+        "thread_name": violation.thread_name,
         "event_index": violation.event_index,
         "history": violation.history.iter().map(step).collect::<Json>(),
         "history_truncated": violation.history_truncated,
+        "stack_depth": violation.stack_depth,
         "backtrace": is_live.then(|| violation.backtrace.iter().map(frame).collect::<Json>()),
+        "suppression": violation.suppression,
     }))
 }
 
@@ -127,6 +142,9 @@ fn step(step: &Move) -> Json {
         "from": step.from,
         "to": step.to,
         "caller": step.stack.first().map(frame),
+        "stack": step.stack.iter().map(frame).collect::<Json>(),
+        "former": step.is_former,
+        "follows_gap": step.follows_gap,
         "event_index": step.event_index,
     }))
 }
@@ -140,6 +158,8 @@ fn frame(frame: &StackFrame) -> Json {
         "line": frame.line,
         "address": Value::Address(frame.address),
         "module": frame.module,
+        "offset": frame.offset.map(Value::Address),
+        "build_id": frame.build_id,
     })
 }
 

@@ -1,5 +1,6 @@
 //! What violations, crashes and summaries look like.
 
+use super::frames::base_name;
 use super::page::{Page, Tone};
 use crate::base::input;
 use crate::base::report::{Cause, Move, Outcome, Report, StackFrame, Verdict, Violation, ViolationKind, own_frames};
@@ -268,10 +269,6 @@ pub(super) fn place(frame: &StackFrame) -> String {
         (_, _, Some(module)) => format!("in {}", base_name(module)),
         _ => String::new(),
     }
-}
-
-fn base_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
 }
 
 fn edited_file(frame: &StackFrame) -> Option<&str> {

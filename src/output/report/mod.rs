@@ -4,6 +4,7 @@
 //! `progress` bar. `json` and `html` make the files, and `read` reads the JSON back.
 
 mod cost;
+mod frames;
 mod go;
 mod html;
 mod json;

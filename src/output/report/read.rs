@@ -8,8 +8,8 @@ use serde_json::Value as Json;
 
 use super::json::VERSION;
 use crate::base::report::{
-    Cause, Channel, GoFinding, Goroutine, Holder, Move, Outcome, Report, StackFrame, Summary, Verdict, Violation,
-    ViolationKind,
+    Cause, Channel, GoFinding, Goroutine, Holder, Move, Outcome, Report, StackFrame, Summary, UnusedSuppression,
+    Verdict, Violation, ViolationKind,
 };
 use crate::base::value::Value;
 
@@ -19,14 +19,23 @@ impl Report {
         let json: Json = serde_json::from_str(text)?;
         let version: u32 = field(&json, "version")?;
         ensure!(version == VERSION, "it has version {version}, and this library reads version {VERSION}");
-        let properties = list(&json, "properties", summary)?;
-        Ok(Report { properties, violations: list(&json, "violations", violation)?, ..Report::default() })
+        Ok(Report {
+            properties: list(&json, "properties", summary)?,
+            violations: list(&json, "violations", violation)?,
+            cost: None,
+            unused_suppressions: list(&json, "unused_suppressions", suppression)?,
+        })
     }
 }
 
 /// The member `name` of `object`. One that is absent reads as `null`.
 fn field<'a, T: Deserialize<'a>>(object: &'a Json, name: &str) -> Result<T> {
     T::deserialize(&object[name]).with_context(|| format!("bad `{name}`"))
+}
+
+/// The member `name` of `object`, or the type's default if it is absent, as it is in the reports of earlier releases.
+fn field_or_default<'a, T: Deserialize<'a> + Default>(object: &'a Json, name: &str) -> Result<T> {
+    Ok(field::<Option<T>>(object, name)?.unwrap_or_default())
 }
 
 fn optional<T>(object: &Json, name: &str, read: fn(&Json) -> Result<T>) -> Result<Option<T>> {
@@ -68,10 +77,15 @@ fn summary(json: &Json) -> Result<Summary> {
         name: field(json, "name")?,
         verdict: Verdict::ALL.into_iter().find(|known| known.to_string() == verdict).context("bad `verdict`")?,
         events: field(json, "events")?,
-        reasons: field::<Option<_>>(json, "reasons")?.unwrap_or_default(),
-        unlisted_violations: field::<Option<_>>(json, "unlisted_violations")?.unwrap_or(0),
-        ..Summary::blank(String::new())
+        reasons: field_or_default(json, "reasons")?,
+        unlisted_violations: field_or_default(json, "unlisted_violations")?,
+        suppressed: field_or_default(json, "suppressed")?,
+        unseen: field_or_default(json, "unseen")?,
     })
+}
+
+fn suppression(json: &Json) -> Result<UnusedSuppression> {
+    Ok(UnusedSuppression { location: field(json, "location")?, text: field(json, "text")? })
 }
 
 fn violation(json: &Json) -> Result<Violation> {
@@ -80,17 +94,22 @@ fn violation(json: &Json) -> Result<Violation> {
         property: field(json, "property")?,
         kind: ViolationKind::ALL.into_iter().find(|known| known.to_string() == kind).context("bad `kind`")?,
         state: field(json, "state")?,
+        message: field(json, "message")?,
+        count: field::<Option<_>>(json, "count")?.unwrap_or(1),
         binding: values(json, "binding"),
         variables: values(json, "variables"),
         cause: optional(json, "cause", cause)?,
         history: list(json, "history", history_entry)?,
         history_truncated: field(json, "history_truncated")?,
         process: field(json, "process")?,
+        executable: field(json, "executable")?,
         thread: field(json, "thread")?,
+        thread_name: field(json, "thread_name")?,
+        stack_depth: field(json, "stack_depth")?,
+        suppression: field(json, "suppression")?,
         event_index: field(json, "event_index")?,
         backtrace: list(json, "backtrace", frame)?,
         go: optional(json, "goroutine", go_finding)?.map(Box::new),
-        ..Violation::new(String::new(), ViolationKind::State, String::new())
     })
 }
 
@@ -110,14 +129,21 @@ fn cause(json: &Json) -> Result<Cause> {
 }
 
 fn history_entry(json: &Json) -> Result<Move> {
+    // Earlier releases wrote only `caller`, which is the first frame of `stack`.
+    let stack = if json["stack"].is_null() {
+        Vec::from_iter(optional(json, "caller", frame)?)
+    } else {
+        list(json, "stack", frame)?
+    };
     Ok(Move {
         event: field(json, "event")?,
         arguments: values(json, "args"),
         from: field(json, "from")?,
         to: field(json, "to")?,
-        stack: Vec::from_iter(optional(json, "caller", frame)?),
+        stack,
+        is_former: field_or_default(json, "former")?,
+        follows_gap: field_or_default(json, "follows_gap")?,
         event_index: field(json, "event_index")?,
-        ..Move::default()
     })
 }
 
@@ -126,14 +152,16 @@ fn frame(json: &Json) -> Result<StackFrame> {
     // The JSON report does not say when the frame's executable or library was built, so that file's modification time
     // is taken. A source file that is newer has been edited since, and must not be quoted.
     let built = module.as_ref().and_then(|path| std::fs::metadata(path).ok()?.modified().ok());
+    let offset: Option<&str> = field(json, "offset")?;
     Ok(StackFrame {
         address: address(json)?,
         function: field(json, "function")?,
         file: field(json, "file")?,
         line: field(json, "line")?,
         module,
+        offset: offset.map(|text| parse_address(text).context("bad `offset`")).transpose()?,
+        build_id: field(json, "build_id")?,
         built,
-        ..StackFrame::default()
     })
 }
 
@@ -184,7 +212,14 @@ mod tests {
             ("text".to_owned(), Value::Text("0x010".into())),
             ("unknown".to_owned(), Value::Unknown),
         ];
-        let frame = StackFrame { address: 8, function: Some("f".into()), line: Some(3), ..StackFrame::default() };
+        let frame = StackFrame {
+            address: 8,
+            function: Some("f".into()),
+            line: Some(3),
+            offset: Some(4),
+            build_id: Some("ab12".into()),
+            ..StackFrame::default()
+        };
         let at = Some(frame.clone());
         let goroutine = Goroutine { id: 5, role: "worker".into(), spawned_at: at.clone() };
         let channel =
@@ -199,7 +234,19 @@ mod tests {
                 outcome: Outcome::Undefined("division by zero".into()),
                 values: values.clone(),
             }),
-            history: vec![Move { arguments: values.clone(), stack: vec![frame.clone()], ..Move::default() }],
+            history: vec![Move {
+                arguments: values.clone(),
+                stack: vec![frame.clone(); 2],
+                is_former: true,
+                follows_gap: true,
+                ..Move::default()
+            }],
+            message: Some("double free".into()),
+            count: 3,
+            stack_depth: Some(8),
+            executable: Some("/bin/p".into()),
+            thread_name: Some("worker".into()),
+            suppression: Some("p:f".into()),
             process: Some(1),
             thread: Some(2),
             backtrace: vec![frame.clone()],
@@ -220,12 +267,14 @@ mod tests {
             events: 9,
             reasons: vec!["why".into()],
             unlisted_violations: 4,
-            ..Summary::blank(String::new())
+            suppressed: 5,
+            unseen: vec!["after f".into()],
         };
         let report = Report {
             properties: Verdict::ALL.map(summary).into(),
             violations: ViolationKind::ALL.map(violation).into(),
-            ..Report::default()
+            unused_suppressions: vec![UnusedSuppression { location: "known.supp:3".into(), text: "p:g".into() }],
+            cost: None,
         };
         assert_eq!(format!("{:?}", Report::from_json(&report.to_json()).unwrap()), format!("{report:?}"));
     }
