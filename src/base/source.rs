@@ -15,6 +15,12 @@ pub struct Source {
 }
 
 impl Source {
+    /// Takes the text of a file as any editor saves it: a byte-order mark is dropped, and every line ends in `\n`.
+    pub fn new(name: &str, text: &str) -> Source {
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+        Source { name: name.to_owned(), text }
+    }
+
     pub fn excerpt(&self, span: Span) -> &str {
         self.text.get(span.start..span.end).unwrap_or_default()
     }

@@ -4,6 +4,7 @@
 //! - [`sites`] and [`watchpoints`] work out where a program's events are probed.
 //! - [`verdicts`] is the one checker: it turns what the generated steps find into verdicts, for live runs, replays and
 //!   models alike.
+//! - [`suppressions`] tells which violations the user has accepted.
 //! - [`trace`] reads traces and recordings, and [`replay`] runs the steps over them in this process.
 //!
 //! Nothing here prints. What the user should see at once goes to a [`Sink`](crate::base::report::Sink).
@@ -11,6 +12,7 @@
 pub mod bind;
 pub mod replay;
 pub mod sites;
+pub mod suppressions;
 pub mod trace;
 pub mod verdicts;
 pub mod watchpoints;

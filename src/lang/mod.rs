@@ -15,10 +15,9 @@ pub use contents::{Contents, uncalled};
 use crate::base::diagnostic::{self, Diagnostic};
 use crate::base::input;
 use crate::base::source::Source;
-use anyhow::{Context, anyhow, ensure};
+use anyhow::anyhow;
 use ir::{Property, Spec};
-use std::fs::File;
-use std::io::{ErrorKind, Read};
+use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -26,7 +25,6 @@ pub const MAX_SLICE_NAMES: usize = 8;
 pub const MAX_STATES: usize = 250;
 pub const MAX_VARIABLES: usize = 64;
 pub const MAX_PARAMETERS: usize = 16;
-const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// Parses and checks a file's text. A file without `property` blocks is one property with the default name.
 pub fn parse(file_name: &str, default_property_name: &str, text: &str) -> Result<Vec<Property>, Diagnostic> {
@@ -45,13 +43,12 @@ pub fn load_specs(file: &str) -> anyhow::Result<Vec<Arc<Spec>>> {
 
 pub fn load_model(file: &Path) -> anyhow::Result<model::Model> {
     let name = input::name(file);
-    let text = read_text(input::open(file), &name, "model")?;
+    let text = input::read_text(input::open(file), &name, "model")?;
     Ok(lower::model::build(&source(&name, &text))?)
 }
 
 fn source(file_name: &str, text: &str) -> Arc<Source> {
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-    Arc::new(Source { name: file_name.to_owned(), text })
+    Arc::new(Source::new(file_name, text))
 }
 
 /// Reads a property file, or a stock property, which is one that is built into the binary. A stock name always means
@@ -96,17 +93,8 @@ fn open(name: &str) -> anyhow::Result<(Arc<Source>, String)> {
 fn read(file: &str) -> anyhow::Result<String> {
     match input::open(file) {
         Err(error) if error.kind() == ErrorKind::NotFound => Err(not_found(file)),
-        opened => read_text(opened, &input::name(file), "property"),
+        opened => input::read_text(opened, &input::name(file), "property"),
     }
-}
-
-fn read_text(file: std::io::Result<File>, name: &str, kind: &str) -> anyhow::Result<String> {
-    let mut bytes = Vec::new();
-    file.and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-        .with_context(|| format!("cannot read the {kind} file {name}"))?;
-    ensure!(!bytes.contains(&0), "{name} is not a {kind} file: it is binary, or text that is not in UTF-8");
-    ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "{name} is larger than 1 MiB, the limit for a {kind} file");
-    String::from_utf8(bytes).with_context(|| format!("{name} is not UTF-8 text"))
 }
 
 fn not_found(name: &str) -> anyhow::Error {

@@ -7,4 +7,5 @@ mod patterns;
 mod ranges;
 mod report;
 mod stock;
+mod suppressions;
 mod trace;

@@ -1,0 +1,141 @@
+//! The line that `--print-suppressions` offers for a violation.
+
+use crate::base::report::{StackFrame, Violation, ViolationKind, own_frames};
+use crate::base::text::printable;
+
+/// The most characters of a name that a line repeats. The name of a C++ template can have thousands.
+const MAX_NAME_LENGTH: usize = 160;
+
+/// The most characters by which the name of a wrapper, such as `xmalloc` or `my_free`, extends what it wraps.
+const MAX_WRAPPER_PREFIX: usize = 3;
+
+/// The starts of the file names of the C and C++ runtime libraries.
+const RUNTIME_MODULES: [&str; 10] = [
+    "libc.so",
+    "libc.musl-",
+    "libm.so",
+    "libpthread.so",
+    "ld-linux",
+    "ld-musl",
+    "libstdc++.so",
+    "libc++.so",
+    "libc++abi.so",
+    "libgcc_s.so",
+];
+
+/// The starts of the names of functions that a standard library or a compiler puts into the program's own module.
+const RUNTIME_FUNCTIONS: [&str; 10] =
+    ["std::", "core::", "alloc::", "<std::", "<core::", "<alloc::", "__", "_IO_", "operator new", "operator delete"];
+
+/// A line that suppresses `violation` and little else, and that still does so after the program is rebuilt.
+///
+/// It names the first function of the program's own on the stack at fault. The monitored function itself, such as `free`,
+/// is on the stack of every violation of its property, so a line with it would hide them all.
+pub fn line_for(violation: &Violation) -> String {
+    let frames = suspects(violation);
+    let own = frames.iter().filter(|frame| !is_runtime(frame) && !is_wrapper(frame, violation));
+    let pattern = own.chain(&frames).find_map(|frame| pattern_for(frame));
+    format!("{}:{}", name_for(violation), pattern.as_deref().unwrap_or("*"))
+}
+
+/// The name of the property, or the kind of the violation if a line could not hold that name.
+fn name_for(violation: &Violation) -> String {
+    let name = &violation.property;
+    let is_writable = !name.is_empty() && name.trim().trim_matches([':', '\u{feff}']) == name && literal(name) == *name;
+    if is_writable { name.clone() } else { violation.kind.to_string() }
+}
+
+/// The frames that could be blamed for `violation`, the most likely first.
+fn suspects(violation: &Violation) -> Vec<&StackFrame> {
+    let mut moves = violation.history.iter().filter(|step| !step.is_former);
+    if violation.kind == ViolationKind::Pending {
+        return moves.flat_map(|step| &step.stack).collect();
+    }
+    if let Some(finding) = &violation.go {
+        return own_frames(&violation.backtrace).iter().chain(&finding.goroutine.spawned_at).collect();
+    }
+    let mut frames = Vec::new();
+    if violation.kind == ViolationKind::State
+        && let Some(last) = moves.next_back()
+    {
+        frames.extend(&last.stack);
+    }
+    let is_monitored = |frame: &StackFrame| monitored(violation).any(|name| frame.function.as_deref() == Some(name));
+    let first_caller = violation.backtrace.iter().position(is_monitored).map_or(0, |index| index + 1);
+    let (callees, callers) = violation.backtrace.split_at(first_caller);
+    frames.extend(callers.iter().chain(callees));
+    frames
+}
+
+/// The functions whose calls were the events of `violation`.
+fn monitored(violation: &Violation) -> impl Iterator<Item = &str> {
+    let events =
+        violation.history.iter().map(|step| &step.event).chain(violation.cause.iter().map(|cause| &cause.event));
+    events.map(|event| event.strip_prefix("after ").unwrap_or(event))
+}
+
+/// Whether the frame's function is a monitored one, or is named like a thin wrapper of one.
+fn is_wrapper(frame: &StackFrame, violation: &Violation) -> bool {
+    let function = frame.function.as_deref().unwrap_or_default();
+    monitored(violation).filter_map(|name| function.strip_suffix(name)).any(|prefix| prefix.len() <= MAX_WRAPPER_PREFIX)
+}
+
+fn is_runtime(frame: &StackFrame) -> bool {
+    let module = file_name(frame.module.as_deref().unwrap_or_default());
+    let function = frame.function.as_deref().unwrap_or_default();
+    let file = frame.file.as_deref().unwrap_or_default();
+    RUNTIME_MODULES.iter().any(|name| module.starts_with(name))
+        || RUNTIME_FUNCTIONS.iter().any(|name| function.starts_with(name))
+        || file.contains("/usr/include/")
+        || file.starts_with("/rustc/")
+}
+
+/// The narrowest pattern for `frame`, or `None` if nothing about it has a name.
+fn pattern_for(frame: &StackFrame) -> Option<String> {
+    let [function, file, module] =
+        [&frame.function, &frame.file, &frame.module].map(|name| name.as_deref().filter(|name| !name.is_empty()));
+    match (function, file, frame.line) {
+        // Nearly every stack ends in `main`, so only a line of it is narrow enough.
+        (Some("main" | "main.main"), Some(file), Some(line)) => Some(format!("{}:{line}", path_pattern(file))),
+        (Some(function), ..) => Some(function_pattern(function)),
+        (None, Some(file), _) => Some(format!("{}$", path_pattern(file))),
+        (None, None, _) => module.map(module_pattern),
+    }
+}
+
+/// A pattern for the function, without the suffix of a copy that the optimiser made, which changes between builds.
+fn function_pattern(function: &str) -> String {
+    let suffixes = [".constprop.", ".isra.", ".part.", ".lto_priv.", ".llvm.", " [clone "];
+    let suffix_start = suffixes.iter().filter_map(|suffix| function.find(suffix)).min();
+    let stem: String = function[..suffix_start.unwrap_or(function.len())].chars().take(MAX_NAME_LENGTH).collect();
+    if stem == function { format!("^{}$", literal(function)) } else { format!("^{}*", literal(&stem)) }
+}
+
+/// A pattern for the module, without the version of a shared library.
+fn module_pattern(module: &str) -> String {
+    let pattern = path_pattern(module);
+    match pattern.split_once(".so.") {
+        Some((stem, _)) => format!("{stem}.so"),
+        None => format!("{pattern}$"),
+    }
+}
+
+/// A pattern for the last component of `path`, since the directories differ between machines.
+fn path_pattern(path: &str) -> String {
+    format!("{}{}", if path.contains('/') { '/' } else { '^' }, literal(file_name(path)))
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit_once('/').map_or(path, |(_, name)| name)
+}
+
+/// `text` with a `*` for each character that would end the line, start a comment or be escaped in a terminal.
+fn literal(text: &str) -> String {
+    let mut literal = String::new();
+    for character in text.chars() {
+        let starts_comment = character == '#' && literal.chars().next_back().is_none_or(char::is_whitespace);
+        let is_escaped = printable(character.encode_utf8(&mut [0; 4])).len() != character.len_utf8();
+        literal.push(if starts_comment || is_escaped { '*' } else { character });
+    }
+    literal
+}
