@@ -95,7 +95,7 @@ pub struct Checks {
     /// A property file, - for standard input, the name of a stock property, or `choreography` for Go; may be repeated
     #[arg(long = "prop", short, value_name = "P")]
     pub properties: Vec<String>,
-    /// Write the report as JSON; in a replay, - is standard output
+    /// Write the report as JSON; in any output's path, %p is the program's pid; in a replay, - is standard output
     #[arg(long, value_name = "FILE")]
     pub report: Option<PathBuf>,
     /// Write the report as one HTML page, with the automata and the source around each frame
@@ -183,6 +183,8 @@ pub enum Mode {
     Serve,
     /// Report, then kill a launched program or detach from an attached one
     Stop,
+    /// Report, then make only the guilty process exit, with status 66
+    Abort,
     /// Report and go on
     Continue,
 }

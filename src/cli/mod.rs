@@ -33,7 +33,7 @@ use crate::lang::ir::Property;
 use crate::lang::{self, stock};
 use crate::live::gdb;
 use crate::output::report::{self, Progress, Terminal};
-use crate::target::process::CannotExecute;
+use crate::target::process::{CannotExecute, Pid};
 
 /// The exit status of a run in which a property was violated.
 const VIOLATED: i32 = 66;
@@ -131,13 +131,12 @@ fn load_properties(names: &[String]) -> Result<Vec<Property>> {
 fn check_trace(checks: &Checks, trace: &Path) -> Result<i32> {
     ensure!(!checks.properties.is_empty(), ask_for_property());
     let properties = load_properties(&checks.properties)?;
-    spare(
-        checks.properties.iter().map(Path::new).chain([trace]),
-        &[&checks.report, &checks.html, &checks.junit, &checks.sarif],
-    )?;
+    // A replay has no program, so `%p` is our own pid, which keeps the reports of parallel replays apart.
+    let paths = checks.report_paths(Pid::this().as_raw());
+    spare(checks.properties.iter().map(Path::new).chain([trace]), &paths.each_ref())?;
     let name = input::name(trace);
     let input = input::open(trace).with_context(|| format!("cannot read the trace {name}"))?;
-    let file = ReportFiles::create(checks, &name, &properties)?;
+    let file = ReportFiles::create(&paths, &name, &properties)?;
     let options =
         ReplayOptions { memory_limit: checks.max_memory << 20, history: checks.history, sink: Rc::new(Terminal) };
     let report = replay::replay(properties, Progress::new(input), &name, options)?;

@@ -1,7 +1,8 @@
-//! The files that a command writes, which must be neither those that it reads nor each other.
+//! The files that a command writes, which must be neither those that it reads nor each other, and `%p` in their names.
 
 use std::ffi::OsString;
 use std::io;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -46,4 +47,50 @@ pub fn spare<'a>(inputs: impl IntoIterator<Item = &'a Path>, outputs: &[&Option<
         }
     }
     Ok(())
+}
+
+/// Whether `path` has a `%p`, which stands for a process id.
+pub fn needs_pid(path: &Path) -> bool {
+    with_pid(path, 0) != with_pid(path, 1)
+}
+
+/// `path` with `pid` in place of each `%p`. Directly before a `p`, each `%%` stands for one `%`. Any other `%` is an
+/// ordinary character.
+pub fn with_pid(path: &Path, pid: i32) -> PathBuf {
+    let mut expanded = Vec::new();
+    // The number of percent signs at the end of `expanded`.
+    let mut percents = 0;
+    for &byte in path.as_os_str().as_bytes() {
+        if byte == b'p' {
+            expanded.truncate(expanded.len() - percents + percents / 2);
+        }
+        if byte == b'p' && percents % 2 == 1 {
+            expanded.extend(pid.to_string().bytes());
+        } else {
+            expanded.push(byte);
+        }
+        percents = if byte == b'%' { percents + 1 } else { 0 };
+    }
+    OsString::from_vec(expanded).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_percent_sign_is_special_only_before_a_p() {
+        let table = [
+            ("out/%p/run-%p.json", "out/42/run-42.json", true),
+            ("100%.json", "100%.json", false),
+            ("a%%b%", "a%%b%", false),
+            ("%%p", "%p", false),
+            ("%%%pp", "%42p", true),
+            ("%%%%p", "%%p", false),
+        ];
+        for (path, expanded, has_pid) in table {
+            assert_eq!(with_pid(Path::new(path), 42), Path::new(expanded));
+            assert_eq!(needs_pid(Path::new(path)), has_pid, "{path}");
+        }
+    }
 }

@@ -3,12 +3,12 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
 use super::arguments::Checks;
-use super::outputs::{forgiving_reader, is_stdout};
+use super::outputs::{forgiving_reader, is_stdout, with_pid};
 use crate::base::report::Report;
 use crate::lang::ir::Property;
 
@@ -46,19 +46,20 @@ fn create(path: &Path, format: Format) -> Result<File> {
     file.with_context(|| format!("cannot write the {} {}", format.noun(), path.display()))
 }
 
+impl Checks {
+    /// The paths of the JSON, HTML, JUnit and SARIF reports, in that order, with `pid` in place of `%p`.
+    pub fn report_paths(&self, pid: i32) -> [Option<PathBuf>; 4] {
+        [&self.report, &self.html, &self.junit, &self.sarif].map(|path| Some(with_pid(path.as_ref()?, pid)))
+    }
+}
+
 impl ReportFiles {
-    /// Creates the files that the options in `checks` ask for. `subject` names the program or the trace.
-    pub fn create(checks: &Checks, subject: &str, properties: &[Property]) -> Result<ReportFiles> {
-        let options = [
-            (Format::Json, &checks.report),
-            (Format::Html, &checks.html),
-            (Format::Junit, &checks.junit),
-            (Format::Sarif, &checks.sarif),
-        ];
-        let on_stdout = options.iter().filter(|(_, path)| path.as_ref().is_some_and(is_stdout));
+    /// Creates the files at the `paths` that `Checks::report_paths` gives. `subject` names the program or the trace.
+    pub fn create(paths: &[Option<PathBuf>; 4], subject: &str, properties: &[Property]) -> Result<ReportFiles> {
+        let on_stdout = paths.iter().flatten().filter(|path| is_stdout(path));
         ensure!(on_stdout.count() < 2, "two reports cannot share standard output; name a file for one");
         let mut files = Vec::new();
-        for (format, path) in options {
+        for (format, path) in [Format::Json, Format::Html, Format::Junit, Format::Sarif].into_iter().zip(paths) {
             if let Some(path) = path {
                 files.push((format, create(path, format)?));
             }

@@ -1,5 +1,6 @@
 //! A launch or an attach: from its arguments to the options of a live run, and from the outcome to an exit status.
 
+use std::ffi::OsStr;
 use std::io::{self, IsTerminal};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -8,7 +9,7 @@ use std::rc::Rc;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::arguments::{Engine, Mode, Run};
-use super::outputs::{is_stdout, spare};
+use super::outputs::{is_stdout, needs_pid, spare, with_pid};
 use super::reports::ReportFiles;
 use super::{FAILED, VIOLATED, ask_for_property, load_properties, or_status};
 use crate::base::input;
@@ -18,7 +19,7 @@ use crate::go::choreography::Contract;
 use crate::lang::ir::Property;
 use crate::lang::stock::CHOREOGRAPHY;
 use crate::live::gdb::Endpoint;
-use crate::live::{self, ChoreographyOptions, OnViolation, Options, Recording, Subject};
+use crate::live::{self, ChoreographyOptions, OnViolation, Options, Recording, RunFiles, Subject};
 use crate::output::report;
 use crate::output::view::{Keyboard, SavedTerminal};
 use crate::target::probe;
@@ -38,19 +39,13 @@ pub fn check(run: Run) -> Result<i32> {
         run.record.is_none() || !files.is_empty(),
         "--record needs --prop with a file or a stock name: it does not hold the events of a Go program's choreography"
     );
-    let inputs =
-        files.iter().map(Path::new).chain(run.choreography.as_deref()).chain(run.program.first().map(Path::new));
     let outputs = [&run.checks.report, &run.checks.html, &run.checks.junit, &run.checks.sarif, &run.record, &run.core];
     ensure!(
         !outputs.into_iter().flatten().any(is_stdout),
         "a run needs a file in place of `-`, because standard output is the program's"
     );
-    spare(inputs, &outputs)?;
     let rescue = run.view.then(SavedTerminal::prepare).transpose()?;
-    if let Some(path) = &run.core {
-        process::core::draft(path).with_context(|| format!("cannot write the core file {}", path.display()))?;
-    }
-    let mut options = Options {
+    let options = Options {
         subject,
         recording: None,
         on_violation: on_violation(&run)?,
@@ -68,14 +63,12 @@ pub fn check(run: Run) -> Result<i32> {
         } else {
             Keyboard::View
         }),
-        core: run.core.clone(),
+        core: None,
         history: run.checks.history,
         stack_depth: run.stack_depth,
         memory_limit: run.checks.max_memory << 20,
         choreography: choreography_options(&run)?,
     };
-    let command = run.program.join(std::ffi::OsStr::new(" ")).to_string_lossy().into_owned();
-    let subject = run.pid.map_or(command, |pid| format!("process {pid}"));
     let properties = load_properties(&files)?;
     if let Some(namesake) = properties.iter().find(|property| property.name == CHOREOGRAPHY) {
         ensure!(
@@ -84,13 +77,39 @@ pub fn check(run: Run) -> Result<i32> {
             namesake.source.name
         );
     }
-    let file = ReportFiles::create(&run.checks, &subject, &properties)?;
-    options.recording = run.record.as_deref().map(Recording::create).transpose()?;
-    let status = process::split(|front| or_status(supervise(properties, options, &front, &file), FAILED));
+    // The files are created at once, unless their names have to wait for the pid of a launched program.
+    let awaits_pid = run.pid.is_none() && outputs.into_iter().flatten().any(|path| needs_pid(path));
+    let outputs = if awaits_pid { None } else { Some(create_outputs(&run, &properties, run.pid.unwrap_or(0))?) };
+    let status = process::split(|front| or_status(supervise(&run, &properties, options, &front, outputs), FAILED));
     if let (Err(_), Some(rescue)) = (&status, rescue) {
         rescue.restore();
     }
     status
+}
+
+/// The files that a run writes.
+struct Outputs {
+    reports: ReportFiles,
+    others: RunFiles,
+}
+
+/// Creates the files that `run` asks for, with `pid` in place of `%p`. Refuses any that would overwrite an input.
+fn create_outputs(run: &Run, properties: &[Property], pid: i32) -> Result<Outputs> {
+    let reports = run.checks.report_paths(pid);
+    let record = run.record.as_deref().map(|path| with_pid(path, pid));
+    let core = run.core.as_deref().map(|path| with_pid(path, pid));
+    let files = run.checks.properties.iter().filter(|name| *name != CHOREOGRAPHY).map(Path::new);
+    let inputs = files.chain(run.choreography.as_deref()).chain(run.program.first().map(Path::new));
+    spare(inputs, &Vec::from_iter(reports.iter().chain([&record, &core])))?;
+    if let Some(path) = &core {
+        process::core::draft(path).with_context(|| format!("cannot write the core file {}", path.display()))?;
+    }
+    let command = run.program.join(OsStr::new(" ")).to_string_lossy().into_owned();
+    let subject = run.pid.map_or(command, |pid| format!("process {pid}"));
+    Ok(Outputs {
+        reports: ReportFiles::create(&reports, &subject, properties)?,
+        others: RunFiles { recording: record.as_deref().map(Recording::create).transpose()?, core },
+    })
 }
 
 /// The options of the built-in check of a Go program's goroutines, or `None` if the run does not use it. It is turned
@@ -119,17 +138,33 @@ fn choreography_options(run: &Run) -> Result<Option<ChoreographyOptions>> {
     Ok(Some(ChoreographyOptions { source: run.source.clone(), contract: contract.map(Rc::new), refusal }))
 }
 
-fn supervise(properties: Vec<Property>, options: Options, front: &FrontProcess, file: &ReportFiles) -> Result<i32> {
+/// Carries out the run in the tracer, and writes its reports. `outputs` is `None` if those are still to be created.
+fn supervise(
+    run: &Run,
+    properties: &[Property],
+    options: Options,
+    front: &FrontProcess,
+    mut outputs: Option<Outputs>,
+) -> Result<i32> {
     let mut unstarted =
         Verdicts::new(properties.iter().map(|property| property.name.clone()), Rc::new(report::Terminal));
-    let outcome = live::run(properties, options, front).inspect_err(|error| {
+    let outcome = live::run(properties.to_vec(), options, front, |pid| {
+        let created = match outputs.take() {
+            Some(created) => created,
+            None => create_outputs(run, properties, pid.as_raw())?,
+        };
+        Ok(outputs.insert(created).others.clone())
+    });
+    let write = |report| outputs.as_ref().map_or(Ok(()), |outputs| outputs.reports.write(report));
+    if let Err(error) = &outcome {
         unstarted.qualify_all(Verdict::Unchecked, &format!("{error:#}"));
-        _ = file.write(unstarted.report());
-    })?;
+        _ = write(unstarted.report());
+    }
+    let outcome = outcome?;
     if !outcome.has_failed {
         report::show_summary(&outcome.report);
     }
-    let written = file.write(&outcome.report).map_err(|error| report::show_error(&error));
+    let written = write(&outcome.report).map_err(|error| report::show_error(&error));
     let status = if outcome.report.has(Verdict::Violated) {
         VIOLATED
     } else if outcome.report.has(Verdict::Unchecked) || written.is_err() {
@@ -153,7 +188,7 @@ fn on_violation(run: &Run) -> Result<OnViolation> {
         (Some(mode), Some((implied, option))) if mode != implied => {
             bail!("{option} has no use with this --on-violation")
         }
-        (Some(Mode::Stop | Mode::Continue), _) if run.debug => {
+        (Some(Mode::Stop | Mode::Abort | Mode::Continue), _) if run.debug => {
             bail!("--debug needs a debugger: use --on-violation gdb or serve")
         }
         (Some(mode), _) | (None, Some((mode, _))) => mode,
@@ -181,6 +216,7 @@ fn on_violation(run: &Run) -> Result<OnViolation> {
         }
         Mode::Serve => OnViolation::Debug(Endpoint::Serve(run.listen.clone())),
         Mode::Stop => OnViolation::Stop,
+        Mode::Abort => OnViolation::Abort(VIOLATED),
         Mode::Continue => OnViolation::Continue,
     })
 }

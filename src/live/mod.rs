@@ -33,6 +33,6 @@ mod sources;
 mod supervisor;
 mod tracer;
 
-pub use self::options::{ChoreographyOptions, OnViolation, Options, Subject};
+pub use self::options::{ChoreographyOptions, OnViolation, Options, RunFiles, Subject};
 pub use self::recorder::Recording;
 pub use self::supervisor::run;

@@ -24,6 +24,8 @@ pub enum OnViolation {
     Debug(Endpoint),
     /// The run ends: a launched program is killed, and an attached one is let go.
     Stop,
+    /// The guilty process is made to exit with this status, and the run goes on with the others.
+    Abort(i32),
     Continue,
 }
 
@@ -51,12 +53,20 @@ pub struct Options {
     /// The most bytes that the automata's instances, which hold the state for each monitored object, may take in one
     /// process.
     pub memory_limit: u64,
+    /// The file of `--record`. Like `core`, it is filled in from the [`RunFiles`], once the program's pid is known.
     pub recording: Option<Rc<Recording>>,
     /// The path of the core file to write at the first violation or crash.
     pub core: Option<PathBuf>,
     /// The options of `choreography`, the built-in check of a Go program's goroutines and channels, or `None` if the
     /// run does not have it.
     pub choreography: Option<ChoreographyOptions>,
+}
+
+/// The files that a run writes while it goes on. Their names may contain the program's pid.
+#[derive(Clone)]
+pub struct RunFiles {
+    pub recording: Option<Rc<Recording>>,
+    pub core: Option<PathBuf>,
 }
 
 #[derive(Clone)]

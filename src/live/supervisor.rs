@@ -10,16 +10,18 @@ use super::debug;
 use super::dispatch::{Cause, Dispatcher, Ending, Incident};
 use super::event_loop::EventLoop;
 use super::gdb::{Endpoint, Session};
+use super::instrument::CheckId;
 use super::observers::{LiveView, Meter, Observers};
-use super::options::{OnViolation, Options, Subject};
+use super::options::{OnViolation, Options, RunFiles, Subject};
 use super::tracer::{SpaceId, Thread, Tracer, ignoring_death};
 use crate::base::report::{Report, Verdict};
 use crate::check::bind;
 use crate::check::verdicts::rules::ENDED_EARLY;
 use crate::engine::EventOrigin;
+use crate::go::runtime::SearchOccasion;
 use crate::lang::ir::Property;
 use crate::output::report;
-use crate::target::process::{self, FrontProcess, Lineage, WaitStatus, Waiter, proc};
+use crate::target::process::{self, FrontProcess, Lineage, Pid, WaitStatus, Waiter, proc};
 
 /// How long the descendants of a program that has ended get to end too. A helper often notices a moment later.
 const GRACE: Duration = Duration::from_millis(250);
@@ -53,8 +55,15 @@ impl Remainder {
 
 /// Launches or attaches to the program that the `options` name, and checks the `properties` in it. Call it in the
 /// tracer, the child process that `process::split` forks.
-pub fn run(properties: Vec<Property>, options: Options, front: &FrontProcess) -> Result<Outcome> {
-    let mut supervisor = Supervisor::start(properties, options, front)?;
+///
+/// `open_files` gets the program's pid before a launched program has run any instruction. An error from it ends the run.
+pub fn run(
+    properties: Vec<Property>,
+    options: Options,
+    front: &FrontProcess,
+    open_files: impl FnOnce(Pid) -> Result<RunFiles>,
+) -> Result<Outcome> {
+    let mut supervisor = Supervisor::start(properties, options, front, open_files)?;
     let mut end = None;
     let supervised = catch_unwind(AssertUnwindSafe(|| {
         let failure = supervisor.supervise().err();
@@ -89,6 +98,8 @@ enum Response {
     Proceed,
     OpenDebugger,
     ReleaseForLeakCheck,
+    /// The process is made to exit with this status.
+    EndProcess(i32),
     EndRun,
 }
 
@@ -112,6 +123,7 @@ fn respond(cause: Cause, on_violation: &OnViolation, circumstances: Circumstance
             Response::OpenDebugger
         }
         (Cause::Violation, OnViolation::Stop) => Response::EndRun,
+        (Cause::Violation, &OnViolation::Abort(status)) => Response::EndProcess(status),
         _ if circumstances.has_other_incident => Response::Wait,
         _ => Response::Proceed,
     }
@@ -119,7 +131,12 @@ fn respond(cause: Cause, on_violation: &OnViolation, circumstances: Circumstance
 
 impl Supervisor {
     /// Compiles the properties, and launches the program or finds the process. Nothing is instrumented yet.
-    fn start(properties: Vec<Property>, options: Options, front: &FrontProcess) -> Result<Supervisor> {
+    fn start(
+        properties: Vec<Property>,
+        mut options: Options,
+        front: &FrontProcess,
+        open_files: impl FnOnce(Pid) -> Result<RunFiles>,
+    ) -> Result<Supervisor> {
         for disclosure in properties.iter().flat_map(Property::disclosures) {
             report::note(disclosure);
         }
@@ -132,9 +149,6 @@ impl Supervisor {
             OnViolation::Debug(endpoint @ Endpoint::Serve(Some(_))) => Some(Session::open(endpoint, front)?),
             _ => None,
         };
-        if let Some(recording) = &options.recording {
-            recording.start(&automata)?;
-        }
         let waiter = Waiter::new(front)?;
         let tracer = match &options.subject {
             Subject::Launch(command) => Tracer::new(process::launch(command, front)?, Lineage::Launched),
@@ -143,6 +157,15 @@ impl Supervisor {
                 Tracer::new(status.tgid, Lineage::Attached)
             }
         };
+        let opened = open_files(tracer.root.pid).and_then(|files| {
+            options.recording = files.recording;
+            options.core = files.core;
+            options.recording.as_ref().map_or(Ok(()), |recording| recording.start(&automata))
+        });
+        if opened.is_err() && tracer.root.is_launched() {
+            process::abandon_launch(tracer.root.pid);
+        }
+        opened?;
         process::release_stdio()?;
         let view = options.view.and_then(|keyboard| LiveView::open(front, keyboard, &automata));
         let checks = Checks::new(automata, &options, view.is_some());
@@ -221,6 +244,7 @@ impl Supervisor {
             Response::Proceed => events.proceed(incident.space)?,
             Response::OpenDebugger => self.open_debugger(incident)?,
             Response::ReleaseForLeakCheck => events.release_for_leak_check(incident)?,
+            Response::EndProcess(status) => abort(run, incident, status)?,
             Response::EndRun => run.end(if run.tracer.root.is_launched() { Ending::Kill } else { Ending::Detach }),
         }
         Ok(())
@@ -300,6 +324,29 @@ impl Supervisor {
     }
 }
 
+/// Makes the halted process of a violation exit with `status`, and resumes any other process that shares its memory.
+fn abort(run: &mut Dispatcher, incident: Incident, status: i32) -> Result<()> {
+    if let Some(pid) = run.tracer.threads.get(incident.tid).map(|thread| thread.process) {
+        let Checks { choreography, reporter, .. } = &run.checks;
+        // Without a last search, the choreography would be called satisfied on the strength of an old one.
+        if choreography.is_some() && reporter.summary(CheckId::Choreography).verdict != Verdict::Violated {
+            let search = Incident { cause: Cause::GoroutineSearch(SearchOccasion::Running), ..incident };
+            debug::search_goroutines(run, search)?;
+        }
+        let threads = &run.tracer.threads;
+        run.incidents.retain(|other| threads.get(other.tid).is_none_or(|thread| thread.process != pid));
+        if !run.tracer.process(incident.space)?.abort(pid, status)? {
+            report::remark(&format!(
+                "process {pid} was already ending, so its parent does not see the status {status}"
+            ));
+        }
+    }
+    if debug::has_other_incident(run, incident.space, &[]) {
+        return Ok(());
+    }
+    run.tracer.process(incident.space)?.proceed()
+}
+
 /// Makes every check inconclusive if a descendant process outlives the program, since we detach and do not see what it
 /// does afterwards.
 fn doubt_survivors(run: &mut Dispatcher) {
@@ -324,7 +371,6 @@ fn close_verdicts(run: &mut Dispatcher, has_failed: bool) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::go::runtime::SearchOccasion;
 
     #[test]
     fn a_halted_process_is_dealt_with_by_cause_and_mode() {
@@ -339,6 +385,7 @@ mod tests {
             (Cause::Violation, debug, gone, Response::Proceed),
             (Cause::Violation, debug, Circumstances { is_ending: true, ..usual }, Response::Wait),
             (Cause::Violation, stop, gone, Response::EndRun),
+            (Cause::Violation, &OnViolation::Abort(66), queued, Response::EndProcess(66)),
             (Cause::Violation, go_on, usual, Response::Proceed),
             (Cause::Violation, go_on, queued, Response::Wait),
             (Cause::Crash(libc::SIGSEGV), debug, usual, Response::OpenDebugger),

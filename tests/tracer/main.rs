@@ -1,9 +1,11 @@
 //! The `monitor` command around real processes: launching, attaching, detaching, and refusing.
 
+mod abort;
 mod attach;
 mod bad_input;
 mod example;
 mod hardened;
 mod launch;
+mod pid_in_paths;
 mod probes;
 mod stats;

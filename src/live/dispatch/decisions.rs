@@ -35,7 +35,7 @@ impl Policy<'_> {
     /// debugger, or `None` if it can.
     pub fn obstacle_to_actions(self) -> Option<&'static str> {
         match (self.on_violation, self.debugged) {
-            (OnViolation::Stop | OnViolation::Continue, _) => Some("this run has no debugger"),
+            (OnViolation::Stop | OnViolation::Abort(_) | OnViolation::Continue, _) => Some("this run has no debugger"),
             (_, Debugged::AnotherProcess) => Some("the debugger has another process"),
             _ => None,
         }
@@ -101,6 +101,7 @@ mod tests {
             (DEBUG, AnotherProcess, false, false),
             (DEBUG, AnotherProcess, true, true),
             (STOP, Nothing, false, true),
+            (&OnViolation::Abort(66), Nothing, false, true),
             (CONTINUE, Nothing, false, false),
             (CONTINUE, Nothing, true, true),
         ];

@@ -8,6 +8,7 @@ use crate::base::report::Verdict;
 use crate::check::trace::recording::{ProcessEnd, ProcessStart};
 use crate::live::gdb::DebuggerStop;
 use crate::live::instrument::{InternalProbe, Space};
+use crate::live::options::OnViolation;
 use crate::live::recorder::{Parent, Track};
 use crate::live::remote::Remote;
 use crate::live::tracer::{Motion, SpaceId, Thread, ignoring_death};
@@ -211,7 +212,8 @@ impl Dispatcher {
         let space = self.tracer.process(id)?.space;
         space.require_64_bits()?;
         space.modules.refresh(&space.remote, &mut self.checks.cache)?;
-        self.checks.instrument(space, false)?;
+        self.instrument(id, false)?;
+        let space = self.tracer.process(id)?.space;
         let has_loader = space.remote.auxv.get(libc::AT_BASE).is_some_and(|base| base != 0);
         let is_loader =
             space.modules.loaded.first().is_some_and(|program| program.module.symbol("_rtld_global").is_some());
@@ -229,6 +231,15 @@ impl Dispatcher {
         }
         self.checks.find_events(&mut process, false)?;
         self.tracer.root.has_started = true;
+        Ok(())
+    }
+
+    /// Maps the checks into an address space whose threads are stopped.
+    pub fn instrument(&mut self, id: SpaceId, has_unseen_past: bool) -> Result<()> {
+        let space = self.tracer.process(id)?.space;
+        self.checks.instrument(space, has_unseen_past)?;
+        // The status of a process cannot be changed at its ptrace exit stop, so what is pending must be found earlier.
+        space.instrumented()?.probes.stops_before_exit = matches!(self.options.on_violation, OnViolation::Abort(_));
         Ok(())
     }
 

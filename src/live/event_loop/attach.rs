@@ -35,10 +35,10 @@ impl EventLoop {
         if run.ending.is_some() || run.tracer.space(id).is_none() {
             return Ok(());
         }
-        let mut process = run.tracer.process(id)?;
         let instrumented =
-            process.space.require_64_bits().and_then(|()| run.checks.instrument(process.space, has_unseen_past));
+            run.tracer.process(id)?.space.require_64_bits().and_then(|()| run.instrument(id, has_unseen_past));
         instrumented.with_context(|| format!("cannot check process {root}"))?;
+        let mut process = run.tracer.process(id)?;
         process.identify_threads(&process.threads.ids_in(id))?;
         process.space.handlers.read(&process.space.remote)?;
         run.begin_track(id, ProcessStart::Attach, None)?;

@@ -3,6 +3,7 @@
 //! A new kind of event is a variant of [`Trigger`], a file here, and an entry in [`all`].
 
 mod code;
+mod exits;
 mod returns;
 mod search;
 mod variables;
@@ -87,7 +88,8 @@ pub fn arm(plan: &mut Plan) -> Result<()> {
     for source in &mut sources {
         source.finish(plan)?;
     }
-    plan.add_exit_probes()
+    plan.add_exit_probes()?;
+    exits::arm(plan)
 }
 
 /// Probes the returns of an indirect function's `resolver`, to learn which implementation it chooses.

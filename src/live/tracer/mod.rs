@@ -6,6 +6,7 @@
 //! [`Tracer`] owns the tables. A [`Process`] borrows one address space with all threads from it, and a
 //! [`StoppedThread`] one thread with its address space.
 
+mod abort;
 mod attach;
 mod decisions;
 mod detach;

@@ -82,6 +82,14 @@ pub fn launch(argv: &[impl AsRef<OsStr>], front: &FrontProcess) -> Result<Pid> {
     Err(CannotExecute { program, cause: Errno::from_raw(i32::from_ne_bytes(cause)) }.into())
 }
 
+/// Kills and reaps a program that [`launch`] has just returned, so that it runs no instruction.
+pub fn abandon_launch(pid: Pid) {
+    _ = thread::kill(pid, libc::SIGKILL);
+    while let Ok(WaitStatus::Exiting(_)) = wait_for(pid) {
+        _ = thread::cont(pid, 0);
+    }
+}
+
 /// The child's side of [`launch`]. It executes the program once a byte on `permission` says that the child is traced.
 /// If that fails, it writes the error number to `report_failure` and returns.
 fn execute(argv: &[CString], group: Pid, mut permission: PipeReader, mut report_failure: PipeWriter) {

@@ -30,4 +30,4 @@ pub use seccomp::own_filters_allow_injection;
 pub use seccomp::{Lineage, Seccomp, can_suspend_seccomp, is_unconfined};
 pub use shared::SharedMemory;
 pub use signals::SignalAction;
-pub use syscalls::end_thread;
+pub use syscalls::{end_process, end_thread};

@@ -4,11 +4,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use super::{Injector, Seccomp, inject};
+use super::{Injector, Seccomp, can_suspend_seccomp, inject};
 use crate::base::address::Address;
 use crate::target::process::tracing::registers::{abandon_syscall, syscall_arguments};
 use crate::target::process::tracing::wait::next_stop;
-use crate::target::process::{Errno, Memory, Pid, Registers, WaitStatus, is_gone, thread, wait_for};
+use crate::target::process::{Errno, Memory, Pid, Registers, WaitStatus, is_gone, proc, thread, wait_for};
 
 /// The `clone` flags of a thread that shares the process's memory, but has a copy of its descriptors.
 pub(super) const HELPER_THREAD: i32 = libc::CLONE_VM | libc::CLONE_SIGHAND | libc::CLONE_THREAD;
@@ -25,6 +25,22 @@ pub fn end_thread(tid: Pid, memory: &Memory) -> Result<()> {
         thread::cont(tid, 0)?;
     }
     Ok(())
+}
+
+/// Makes the process of the stopped thread `tid` exit with `status`. Its threads report their ends as usual. If seccomp
+/// refuses the call, the process is killed.
+pub fn end_process(tid: Pid, memory: &Memory, status: i32) -> Result<()> {
+    let thread = proc::status(tid)?;
+    let is_suspended = thread.seccomp.mode != 0 && can_suspend_seccomp(tid);
+    let seccomp = if is_suspended { Seccomp::Suspend } else { Seccomp::Obey };
+    // A filter that lets the program exit at all allows `exit_group`. The strict mode allows only `exit`, which ends a
+    // single thread.
+    let is_strict = thread.seccomp.mode == libc::SECCOMP_MODE_STRICT && !is_suspended;
+    let call = if is_strict && proc::threads(tid)?.len() == 1 { libc::SYS_exit } else { libc::SYS_exit_group };
+    match inject(tid, memory, seccomp, |target| target.syscall(call, &[status as u64])) {
+        Err(error) if is_gone(&error) => Ok(()),
+        _ => Ok(thread::kill(thread.tgid, libc::SIGKILL)?),
+    }
 }
 
 impl Injector<'_> {
