@@ -22,6 +22,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub const MAX_SLICE_NAMES: usize = 8;
+pub const MAX_STACK_DEPTH: u8 = 64;
 pub const MAX_STATES: usize = 250;
 pub const MAX_VARIABLES: usize = 64;
 pub const MAX_PARAMETERS: usize = 16;

@@ -3,7 +3,7 @@
 use crate::parse::{around, guarded, parse};
 use proptest::prelude::*;
 
-fn assert_refused(text: &str, expected: &str) {
+pub fn assert_refused(text: &str, expected: &str) {
     let shown = parse(text).expect_err(text).to_string();
     assert!(shown.contains(expected), "wanted {expected:?} in\n{shown}");
 }

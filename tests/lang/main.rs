@@ -2,6 +2,7 @@
 
 mod errors;
 mod lowering;
+mod messages;
 mod parse;
 mod patterns;
 mod ranges;

@@ -10,16 +10,16 @@ use crate::lang::ir::{Action, Property, Variable};
 /// limit of the integers, so that the analysis ends.
 const EXACT_ROUNDS: usize = 3;
 
-/// Reports the variables that no expression reads. A counter is not reported, since `n += 1` reads it, and it is useful
-/// because the report of a violation shows its value.
+/// Reports the variables that no expression or message reads. A counter is not reported, since `n += 1` reads it, and
+/// it is useful because the report of a violation shows its value.
 pub fn unused(property: &Property) -> Vec<Finding> {
     let expressions = property.expressions();
     let actions = property.actions();
-    let unused = property
-        .variables
-        .iter()
-        .enumerate()
-        .filter(|(_, variable)| !expressions.iter().any(|expr| expr.names(&|name| *name == variable.name.text)));
+    let is_read = |wanted: &str| {
+        expressions.iter().any(|expr| expr.names(&|name| name == wanted))
+            || property.states.iter().flat_map(|state| &state.message).any(|message| message.shows(wanted))
+    };
+    let unused = property.variables.iter().enumerate().filter(|(_, variable)| !is_read(&variable.name.text));
     let finding = |(number, variable): (usize, &Variable)| {
         let is_assigned =
             actions.iter().any(|action| matches!(action, Action::Assign { variable, .. } if *variable == number));

@@ -26,11 +26,13 @@
 mod action;
 mod event;
 mod expression;
+mod message;
 mod property;
 mod spec;
 
 pub use self::action::{Action, DebuggerAction, Piece};
 pub use self::event::{EventDeclaration, Function, Parameter, Trigger, TypeName};
 pub use self::expression::{BinaryOp, Expr, ExprKind, Name, UnaryOp};
+pub use self::message::{Message, MessagePart};
 pub use self::property::{Branch, Dispatch, Library, Linkage, Property, State, Transition, Variable};
 pub use self::spec::{Bound, Local, LocalType, LoopLevel, Quantified, Quantifier, Side, Spec};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Action, DebuggerAction, EventDeclaration, Expr, Name, Spec, Trigger};
+use super::{Action, DebuggerAction, EventDeclaration, Expr, Message, Name, Spec, Trigger};
 use crate::base::report::ViolationKind;
 use crate::base::source::Source;
 
@@ -16,6 +16,8 @@ pub struct Property {
     pub source: Arc<Source>,
     /// The names after `slice on`. Each combination of their values has its own instance of the automaton.
     pub slice: Vec<Name>,
+    /// The number after `stacks`, which is how many frames to keep with each move in an instance's history.
+    pub stack_depth: Option<u8>,
     pub variables: Vec<Variable>,
     pub states: Vec<State>,
     /// The named pure functions, declared with `spec`, that the automaton's expressions can call.
@@ -107,6 +109,8 @@ pub struct State {
     /// For a state that stands for a broken invariant or contract, whether repeats of the violation are suppressed
     /// until the condition has been true again.
     pub is_latched: bool,
+    /// What the property says if entering this state is a violation, or if an instance is still in it at the exit.
+    pub message: Option<Message>,
 }
 
 /// What an automaton does at an event: it takes the `success` branch if the guard is true, and the `failure` branch if
@@ -140,6 +144,7 @@ impl Property {
             name: name.to_owned(),
             source: Arc::clone(source),
             slice: Vec::new(),
+            stack_depth: None,
             variables: Vec::new(),
             states: Vec::new(),
             specs: Vec::new(),
@@ -231,6 +236,7 @@ impl State {
             transitions: Vec::new(),
             violation_kind: ViolationKind::State,
             is_latched: false,
+            message: None,
         }
     }
 }

@@ -1,8 +1,8 @@
 //! Lowers explicit states, with their variables and hooks.
 
-use super::check_names;
 use super::expression::Scope;
 use super::hook::Hooks;
+use super::{check_names, message};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::source::Span;
 use crate::lang::ir::{Branch, Expr, ExprKind, Name, Property, State, Transition, UnaryOp, Variable};
@@ -34,7 +34,13 @@ pub fn lower(scope: Scope, own_name: &Name, items: &[Pair], blank: Property) -> 
     let builder = StateBuilder { scope: Scope { variables: &variables, ..scope }, names: &names, hooks };
     let states =
         all(Rule::state).enumerate().map(|(number, state)| builder.state(number, state)).collect::<Parsed<_>>()?;
-    Ok(Property { variables, states, ..blank })
+    let mut property = Property { variables, states, ..blank };
+    for (number, state) in all(Rule::state).enumerate() {
+        if let Some(written) = child(state, Rule::message) {
+            message::attach(scope, &written, &[number], &mut property)?;
+        }
+    }
+    Ok(property)
 }
 
 fn variables(scope: Scope, definitions: &[Pair], slice: &[Name]) -> Parsed<Vec<Variable>> {
@@ -85,6 +91,17 @@ impl StateBuilder<'_> {
             && child(pair, Rule::accepting).is_some()
         {
             return Err(self.scope.error(span(word), "a state is either accepting or non-accepting, not both"));
+        }
+        if let Some(second) = children(pair, Rule::message).nth(1) {
+            return Err(self.scope.error(span(&second), "a state has only one message"));
+        }
+        if let Some(message) = child(pair, Rule::message)
+            && non_accepting.is_none()
+        {
+            return Err(self
+                .scope
+                .error(span(&message), "an accepting state is never a violation, so it cannot have a message")
+                .help("write `non-accepting` before the message"));
         }
         let is_final = child(pair, Rule::is_final);
         if let Some(word) = &is_final

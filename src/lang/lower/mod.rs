@@ -2,7 +2,7 @@
 //!
 //! Three front ends make automata: `automaton` from explicit states, `pattern` from `never` and `must`, and `invariant`
 //! from invariants and contracts. `model` builds models. The other modules lower what these share: events, expressions,
-//! actions, hooks, libraries, specs, and the ranges of quantifiers (`range` and `linear`).
+//! actions, hooks, messages, libraries, specs, and the ranges of quantifiers (`range` and `linear`).
 
 mod action;
 mod automaton;
@@ -12,6 +12,7 @@ mod hook;
 mod invariant;
 mod linear;
 mod linkage;
+mod message;
 pub mod model;
 mod pattern;
 mod range;
@@ -19,9 +20,9 @@ mod spec;
 
 use self::expression::Scope;
 use self::spec::Specs;
-use super::MAX_SLICE_NAMES;
 use super::ir::{Name, Property, Spec};
-use super::parse::{Pair, Parsed, Rule, child, children, name, parse_tree, part, span};
+use super::parse::{Pair, Parsed, Rule, child, children, literal, name, parse_tree, part, span};
+use super::{MAX_SLICE_NAMES, MAX_STACK_DEPTH};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::source::{Source, Span};
 use std::collections::HashMap;
@@ -71,11 +72,12 @@ pub fn has_more_than_specs(source: &Arc<Source>) -> Parsed<bool> {
 /// hold whatever state the first is in. Either may be missing.
 fn automata(scope: Scope, name: &Name, items: &[Pair]) -> Parsed<Vec<Property>> {
     let is_check = |item: &Pair| matches!(item.as_rule(), Rule::invariant | Rule::contract);
-    let is_shared = |item: &Pair| matches!(item.as_rule(), Rule::spec | Rule::library | Rule::exports);
+    let is_shared = |item: &Pair| matches!(item.as_rule(), Rule::spec | Rule::library | Rule::exports | Rule::stacks);
     let is_main = |item: &Pair| item.clone().into_inner().next().is_some() && !is_check(item) && !is_shared(item);
     let blank = Property {
         specs: scope.specs.list.clone(),
         linkage: linkage::linkage(scope, items)?,
+        stack_depth: stack_depth(scope, items)?,
         ..Property::empty(&name.text, scope.source)
     };
     if !items.iter().any(is_check) {
@@ -115,6 +117,19 @@ fn slice_names(scope: Scope, items: &[Pair]) -> Parsed<Vec<Name>> {
     let names: Vec<Name> = children(first, Rule::name).map(|pair| name(&pair)).collect();
     check_names(scope.source, &names, "slice name", MAX_SLICE_NAMES)?;
     Ok(names)
+}
+
+fn stack_depth(scope: Scope, items: &[Pair]) -> Parsed<Option<u8>> {
+    let mut declarations = items.iter().filter(|item| item.as_rule() == Rule::stacks);
+    let Some(first) = declarations.next() else { return Ok(None) };
+    if let Some(second) = declarations.next() {
+        return Err(scope.error(span(second), "a property has only one `stacks`"));
+    }
+    let number = part(first, Rule::depth);
+    match u8::try_from(literal::integer(scope.source, &number)?) {
+        Ok(depth @ 1..=MAX_STACK_DEPTH) => Ok(Some(depth)),
+        _ => Err(scope.error(span(&number), format!("a stack can have 1 to {MAX_STACK_DEPTH} frames"))),
+    }
 }
 
 /// Refuses a name that is declared twice, and more than `limit` names.

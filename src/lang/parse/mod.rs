@@ -116,6 +116,7 @@ struct Bracket {
 /// operator and not a comment, and is copied as [`LENGTH`]. Returns the innermost bracket that is never closed.
 fn scan(source: &Arc<Source>, copy: &mut String, has_lengths: bool) -> Parsed<Option<Span>> {
     const BEFORE_OPERAND: [&str; 7] = ["return", "and", "or", "not", "if", "requires", "ensures"];
+    const PATTERN_KEYWORDS: [&str; 2] = ["never", "must"];
     copy.clone_from(&source.text);
     let mut open: Vec<Bracket> = Vec::new();
     let mut start = 0;
@@ -154,7 +155,7 @@ fn scan(source: &Arc<Source>, copy: &mut String, has_lengths: bool) -> Parsed<Op
             "(" | "[" | "{" if open.len() == MAX_BRACKETS => return Err(too_deep(source, here)),
             "(" | "[" | "{" => {
                 let is_group = is_pattern && token == "(" && !previous.ends_with(|last| is_word(last) || last == '"');
-                let is_pattern = is_group || token == "{" && ["never", "must"].contains(&previous);
+                let is_pattern = is_group || token == "{" && PATTERN_KEYWORDS.contains(&previous);
                 open.push(Bracket { span: here, is_pattern });
             }
             ")" | "]" | "}" => {
@@ -162,7 +163,9 @@ fn scan(source: &Arc<Source>, copy: &mut String, has_lengths: bool) -> Parsed<Op
             }
             _ => {}
         }
-        if !token.trim().is_empty() {
+        // A message can stand between the keyword of a pattern and its brace, which must still see that keyword.
+        let is_message = token.starts_with('"') && PATTERN_KEYWORDS.contains(&previous);
+        if !token.trim().is_empty() && !is_message {
             previous = token;
         }
         start += token.len();
@@ -225,6 +228,7 @@ fn describe(rule: Rule) -> &'static [&'static str] {
         file => &[
             "`state`",
             "`slice`",
+            "`stacks`",
             "`initialization`",
             "`property`",
             "`spec`",
@@ -235,6 +239,8 @@ fn describe(rule: Rule) -> &'static [&'static str] {
         ],
         property | kw_property => &["`property`"],
         slice | kw_slice => &["`slice`"],
+        stacks | kw_stacks => &["`stacks`"],
+        depth => &["a number of frames"],
         initialization | kw_initialization => &["`initialization`"],
         state | kw_state => &["`state`"],
         transition | kw_transition => &["`transition`"],

@@ -12,6 +12,7 @@ mod states;
 use self::alphabet::Alphabet;
 use self::dfa::Matches;
 use super::expression::Scope;
+use super::message;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::source::Span;
 use crate::lang::ir::Property;
@@ -59,7 +60,12 @@ pub fn lower(scope: Scope, pair: &Pair, items: &[Pair], blank: Property) -> Pars
     };
     // A match of a `never` pattern is a violation whatever events came before it, so it counts even if monitoring began
     // late.
-    Ok(Property { states, is_generated: true, is_independent_of_past: kind == Kind::Never, ..blank })
+    let mut property = Property { states, is_generated: true, is_independent_of_past: kind == Kind::Never, ..blank };
+    if let Some(written) = child(pair, Rule::message) {
+        let violating = Vec::from_iter((0..property.states.len()).filter(|&state| !property.states[state].accepting));
+        message::attach(scope, &written, &violating, &mut property)?;
+    }
+    Ok(property)
 }
 
 impl Pattern<'_> {
