@@ -159,6 +159,7 @@ fn the_offered_line_names_the_first_frame_that_is_the_programs_own() {
         (vec![own("main")], "heap:/app.c:42"),
         (vec![frame("", "/src/row.c", "/bin/app")], "heap:/row.c$"),
         (vec![frame("", "", "/lib/libz.so.1.2.13"), own("main")], "heap:/libz.so"),
+        (vec![frame("", "", "/lib/libz.so.1"), frame("inflate", "", "/lib/libz.so.1")], "heap:^inflate$"),
         (vec![frame("", "", "/bin/app")], "heap:/app$"),
     ] {
         let backtrace = [&[frame("free", "", LIBC)], &callers[..]].concat();

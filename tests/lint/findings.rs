@@ -125,6 +125,14 @@ fn names_that_nothing_uses() {
 }
 
 #[test]
+fn a_variable_that_a_message_shows_is_used() {
+    let text = r#"initialization { last = 0 }
+        state a { transition { event f(n) success { last = n } a } transition { event g() success b } }
+        state b non-accepting "g came after f({last})""#;
+    assert_eq!(lint(text), NONE);
+}
+
+#[test]
 fn undefined_terms_come_with_an_input() {
     assert_eq!(guard("a, b", "a / b > 0.5"), ["undefined: a / b {a:0,b:0}"]);
     assert_eq!(guard("n", "10 % (n - 100000) == 1"), ["undefined: 10 % (n - 100000) {n:100000}"]);

@@ -34,7 +34,11 @@ const RUNTIME_FUNCTIONS: [&str; 10] =
 pub fn line_for(violation: &Violation) -> String {
     let frames = suspects(violation);
     let own = frames.iter().filter(|frame| !is_runtime(frame) && !is_wrapper(frame, violation));
-    let pattern = own.chain(&frames).find_map(|frame| pattern_for(frame));
+    // A stripped module still names the functions that it exports, and one of those is narrower than the whole module.
+    let first = own.clone().next().filter(|frame| frame.function.is_none() && frame.file.is_none());
+    let exported =
+        first.and_then(|first| own.clone().find(|frame| frame.module == first.module && frame.function.is_some()));
+    let pattern = exported.into_iter().chain(own).chain(&frames).find_map(|frame| pattern_for(frame));
     format!("{}:{}", name_for(violation), pattern.as_deref().unwrap_or("*"))
 }
 
