@@ -137,6 +137,12 @@ pub struct Run {
     /// Keep N frames with each move in a history [default: the property's `stacks N`, else 1]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=64))]
     pub stack_depth: Option<u8>,
+    /// Accept the violations that match a line NAME:PATTERN of this file; may be repeated
+    #[arg(long, value_name = "FILE")]
+    pub suppressions: Vec<PathBuf>,
+    /// With each violation, print the line that would suppress it
+    #[arg(long)]
+    pub print_suppressions: bool,
     /// Write every event as JSON Lines, for `monitor replay`
     #[arg(long, value_name = "FILE")]
     pub record: Option<PathBuf>,

@@ -14,6 +14,7 @@ use super::reports::ReportFiles;
 use super::{FAILED, VIOLATED, ask_for_property, load_properties, or_status};
 use crate::base::input;
 use crate::base::report::Verdict;
+use crate::check::suppressions::Suppressions;
 use crate::check::verdicts::Verdicts;
 use crate::go::choreography::Contract;
 use crate::lang::ir::Property;
@@ -66,6 +67,8 @@ pub fn check(run: Run) -> Result<i32> {
         core: None,
         history: run.checks.history,
         stack_depth: run.stack_depth,
+        suppressions: Suppressions::load(&run.suppressions)?,
+        prints_suppressions: run.print_suppressions,
         memory_limit: run.checks.max_memory << 20,
         choreography: choreography_options(&run)?,
     };
@@ -99,7 +102,10 @@ fn create_outputs(run: &Run, properties: &[Property], pid: i32) -> Result<Output
     let record = run.record.as_deref().map(|path| with_pid(path, pid));
     let core = run.core.as_deref().map(|path| with_pid(path, pid));
     let files = run.checks.properties.iter().filter(|name| *name != CHOREOGRAPHY).map(Path::new);
-    let inputs = files.chain(run.choreography.as_deref()).chain(run.program.first().map(Path::new));
+    let inputs = files
+        .chain(run.suppressions.iter().map(Path::new))
+        .chain(run.choreography.as_deref())
+        .chain(run.program.first().map(Path::new));
     spare(inputs, &Vec::from_iter(reports.iter().chain([&record, &core])))?;
     if let Some(path) = &core {
         process::core::draft(path).with_context(|| format!("cannot write the core file {}", path.display()))?;

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::gdb::Endpoint;
 use super::recorder::Recording;
+use crate::check::suppressions::Suppressions;
 use crate::go::choreography::Contract;
 use crate::output::view::Keyboard;
 use crate::target::probe;
@@ -50,6 +51,10 @@ pub struct Options {
     pub history: Option<u8>,
     /// How many frames each move in a history keeps, if the user has said.
     pub stack_depth: Option<u8>,
+    /// The violations that the user has accepted.
+    pub suppressions: Suppressions,
+    /// Whether each violation is shown with the line that would suppress it.
+    pub prints_suppressions: bool,
     /// The most bytes that the automata's instances, which hold the state for each monitored object, may take in one
     /// process.
     pub memory_limit: u64,
