@@ -1,7 +1,8 @@
 //! The PATTERN of a suppression.
 //!
-//! The sanitizers' `TemplateMatch` is the model. It ends a pattern at any `$`, and tries only the first occurrence of the
-//! text before it, so that `free$` misses `free_list_free`. Here only a final `$` is special, and that name matches.
+//! The sanitizers' `TemplateMatch` is the model. It ends a pattern at any `$`, and tries only the first occurrence of
+//! the text before it, so that `free$` misses `free_list_free`. Here only a final `$` is special, and that name
+//! matches.
 
 use crate::base::report::StackFrame;
 

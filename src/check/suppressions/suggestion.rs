@@ -29,8 +29,8 @@ const RUNTIME_FUNCTIONS: [&str; 10] =
 
 /// A line that suppresses `violation` and little else, and that still does so after the program is rebuilt.
 ///
-/// It names the first function of the program's own on the stack at fault. The monitored function itself, such as `free`,
-/// is on the stack of every violation of its property, so a line with it would hide them all.
+/// It names the first function of the program's own on the stack at fault. The monitored function itself, such as
+/// `free`, is on the stack of every violation of its property, so a line with it would hide them all.
 pub fn line_for(violation: &Violation) -> String {
     let frames = suspects(violation);
     let own = frames.iter().filter(|frame| !is_runtime(frame) && !is_wrapper(frame, violation));

@@ -10,8 +10,8 @@ use crate::lang::parse::{Pair, Parsed, Rule, literal, part, span};
 
 const MAX_MESSAGE_BYTES: usize = 1024;
 
-/// Gives the message at the parse node `pair` to the `states` of `property`, which are indices. The message can name the
-/// keys, the variables, and the parameters of the events that lead to those states.
+/// Gives the message at the parse node `pair` to the `states` of `property`, which are indices. The message can name
+/// the keys, the variables, and the parameters of the events that lead to those states.
 pub fn attach(scope: Scope, pair: &Pair, states: &[usize], property: &mut Property) -> Parsed<()> {
     let entering = property
         .transitions()
