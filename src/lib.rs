@@ -40,7 +40,8 @@ mod output;
 mod target;
 
 pub use api::{
-    Checker, Command, Error, Event, Move, Output, Property, Report, Summary, Value, Verdict, Violation, ViolationKind,
+    Checker, Command, Error, Event, Frame, Move, Output, Property, Report, Summary, Value, Verdict, Violation,
+    ViolationKind,
 };
 #[doc(hidden)]
 pub use cli::main;

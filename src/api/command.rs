@@ -46,6 +46,7 @@ pub struct Command {
     directory: Option<PathBuf>,
     stdin: Vec<u8>,
     keeps_going: bool,
+    stack_depth: Option<u8>,
     checks_choreography: bool,
 }
 
@@ -88,6 +89,7 @@ impl Command {
             directory: None,
             stdin: Vec::new(),
             keeps_going: false,
+            stack_depth: None,
             checks_choreography: false,
         }
     }
@@ -143,6 +145,13 @@ impl Command {
         self
     }
 
+    /// Sets how many calls the stack of each [`Move`](crate::Move) keeps, from 1 to 64, as `--stack-depth` does. The
+    /// default is the property's own `stacks N`, or else 1.
+    pub fn stack_depth(&mut self, calls: u8) -> &mut Command {
+        self.stack_depth = Some(calls);
+        self
+    }
+
     /// Sets the path of the `monitor` executable, which is otherwise looked for on `PATH`.
     pub fn monitor(&mut self, path: impl Into<PathBuf>) -> &mut Command {
         self.monitor = path.into();
@@ -183,6 +192,9 @@ impl Command {
             command.args(["--prop", CHOREOGRAPHY]);
         }
         command.args(["--quiet", "--on-violation", if self.keeps_going { "continue" } else { "stop" }]);
+        if let Some(depth) = self.stack_depth {
+            command.arg(format!("--stack-depth={depth}"));
+        }
         command.arg("--report").arg(&report_path);
         let property_folders = Vec::from_iter((0..self.properties.len()).map(|index| folder.join(format!("{index}/"))));
         for (origin, property_folder) in self.properties.iter().zip(&property_folders) {

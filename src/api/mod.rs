@@ -17,6 +17,6 @@ pub use self::command::{Command, Output};
 pub use self::error::Error;
 pub use self::event::Event;
 pub use self::property::Property;
-pub use self::report::{Move, Report, Violation};
+pub use self::report::{Frame, Move, Report, Violation};
 pub use crate::base::report::{Summary, Verdict, ViolationKind};
 pub use crate::base::value::Value;

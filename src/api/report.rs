@@ -74,7 +74,7 @@ impl Report {
         &self.violations
     }
 
-    /// The report as `monitor --report` writes it. It also holds each violation's guard and backtrace.
+    /// The report as `monitor --report` writes it. It also holds each violation's guard.
     pub fn to_json(&self) -> String {
         self.report.to_json()
     }
@@ -101,6 +101,7 @@ impl fmt::Debug for Report {
 pub struct Violation {
     violation: private::Violation,
     history: Vec<Move>,
+    backtrace: Vec<Frame>,
 }
 
 /// One transition of a property's automaton: an event, and the states before and after it, which may be the same.
@@ -119,6 +120,38 @@ pub struct Move {
     pub event_index: Option<u64>,
     /// The function that made the call, in a program that has symbols.
     pub caller: Option<String>,
+    /// The frames from the caller outwards, inlined ones included. Only a [`Command`](crate::Command) has them, and
+    /// [`Command::stack_depth`](crate::Command::stack_depth) says how many.
+    pub stack: Vec<Frame>,
+    /// Whether this is a transition of an earlier instance with the same key, which had ended.
+    pub is_former: bool,
+    /// Whether transitions that came just before this one may be missing from the history.
+    pub follows_gap: bool,
+}
+
+/// One frame of a stack. What the program's symbols and debug information do not tell is `None`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Frame {
+    /// The name of the function.
+    pub function: Option<String>,
+    /// The path of the source file.
+    pub file: Option<String>,
+    /// The line in `file`, counted from 1.
+    pub line: Option<u32>,
+    /// The path of the executable or library.
+    pub module: Option<String>,
+    /// The address as the file `module` has it, which is what `addr2line` takes.
+    pub offset: Option<u64>,
+    /// The build id of `module`, in lower-case hexadecimal.
+    pub build_id: Option<String>,
+}
+
+impl Frame {
+    fn new(frame: private::StackFrame) -> Frame {
+        let private::StackFrame { function, file, line, module, offset, build_id, .. } = frame;
+        Frame { function, file, line, module, offset, build_id }
+    }
 }
 
 impl Violation {
@@ -129,14 +162,29 @@ impl Violation {
             from: step.from,
             to: step.to,
             event_index: step.event_index,
-            caller: step.stack.into_iter().next().and_then(|frame| frame.function),
+            caller: step.stack.first().and_then(|frame| frame.function.clone()),
+            stack: step.stack.into_iter().map(Frame::new).collect(),
+            is_former: step.is_former,
+            follows_gap: step.follows_gap,
         });
-        Violation { history: history.collect(), violation }
+        let backtrace = violation.backtrace.iter().cloned().map(Frame::new).collect();
+        Violation { history: history.collect(), backtrace, violation }
     }
 
     /// The name of the property.
     pub fn property(&self) -> &str {
         &self.violation.property
+    }
+
+    /// What the property itself says about this violation, such as "double free", if it says anything.
+    pub fn message(&self) -> Option<&str> {
+        self.violation.message.as_deref()
+    }
+
+    /// How often it happened. A [`Command`](crate::Command) lists violations with the same property, state and stacks
+    /// once, with the details of the first. A [`Checker`](crate::Checker) lists each.
+    pub fn count(&self) -> u64 {
+        self.violation.count
     }
 
     /// The kind of the violation, such as a broken invariant, or an exit in a non-accepting state.
@@ -167,13 +215,13 @@ impl Violation {
         self.instance().iter().chain(self.variables()).find(|(known, _)| known == name).map(|(_, value)| value)
     }
 
-    /// The last few transitions that the property's automaton took on its way to this violation, oldest first.
+    /// The transitions that the instance took on its way to this violation, oldest first: the first, the one by which it
+    /// entered its state, and the last few. Those of a former life come before them.
     pub fn history(&self) -> &[Move] {
         &self.history
     }
 
-    /// Whether the automaton took earlier transitions than those in [`Violation::history`], which keeps only the last
-    /// few.
+    /// Whether the automaton took more transitions than those in [`Violation::history`].
     pub fn is_history_truncated(&self) -> bool {
         self.violation.history_truncated
     }
@@ -181,6 +229,17 @@ impl Violation {
     /// The number of events that a [`Checker`](crate::Checker) had been fed when it found this violation.
     pub fn event_index(&self) -> Option<u64> {
         self.violation.event_index
+    }
+
+    /// The stack of the thread at the violation, innermost frame first. It is empty for a [`Checker`](crate::Checker).
+    /// For [`ViolationKind::Pending`] it is the stack of the exit, and the history says where the instance began.
+    pub fn backtrace(&self) -> &[Frame] {
+        &self.backtrace
+    }
+
+    /// The path of the program that the guilty process ran, if that is known.
+    pub fn executable(&self) -> Option<&str> {
+        self.violation.executable.as_deref()
     }
 
     /// The id of the thread whose event caused the violation, if that is known.

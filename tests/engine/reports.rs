@@ -19,12 +19,13 @@ const OPEN: &str = "{\"event\": \"open\", \"args\": {\"fp\": \"0x10\", \"path\":
 fn the_report_explains_a_violation() {
     let replayed = replay(FILES, "open,0x10,/a/path/that/is/too/long/to/keep\nother\n,,\nput,0x10,-1\nput,16,101.5\n");
     assert_eq!(replayed.status, 1);
-    let step = |event, args, from, to, index| json!({"event": event, "args": args, "from": from, "to": to, "event_index": index});
+    let step = |event, args, from, to, index| json!({"event": event, "args": args, "from": from, "to": to, "event_index": index, "stack": [], "former": false, "follows_gap": false});
     let expected = json!({
         "version": 1,
         "properties": [{"name": "case", "verdict": "violated", "events": 3, "suppressed": 0, "unseen": []}],
         "violations": [{
-            "property": "case", "kind": "state", "state": "full", "binding": {"fp": "0x10"}, "variables": {"size": -1},
+            "property": "case", "kind": "state", "state": "full", "count": 1,
+            "binding": {"fp": "0x10"}, "variables": {"size": -1},
             "cause": {
                 "event": "put", "expression": "size + n < 100", "location": "case.prop:5", "outcome": "failed",
                 "values": {"size": -1, "n": 101.5},

@@ -1,7 +1,7 @@
 //! How a report is written.
 
 use propmon::internals::base::report::{
-    Cause, Move, Outcome, Report, StackFrame, Summary, Verdict, Violation, ViolationKind,
+    Cause, Move, Outcome, Report, StackFrame, Summary, UnusedSuppression, Verdict, Violation, ViolationKind,
 };
 use propmon::internals::base::value::Format;
 use propmon::internals::base::value::Value;
@@ -65,14 +65,206 @@ fn a_violation_on_the_terminal() {
       guard      N < queue->size  is false  (queue.prop:12)
       with       N = 7, queue->size = 7
       variables  N = 7
-      history (earlier events omitted)
-        push(item=9)   ready -> ready  from produce at main.c:40
-        push(item=10)  ready -> sink   from produce at main.c:40
       backtrace
         #0  push at LICENSE:1
                1 | MIT License
         #1  produce at /src/main.c:40
-        #2  0x7f10 in libc.so.6
+      history (earlier events omitted)
+        push(item=9)   ready -> ready  from produce at main.c:40
+        push(item=10)  ready -> sink   from produce at main.c:40
+    ");
+}
+
+/// A stack of calls in `app.c`, each given as a function and a line, and below them the C library's start-up.
+fn calls(places: &[(&str, u32)]) -> Vec<StackFrame> {
+    let call = |&(function, line): &(&str, u32)| StackFrame { address: line.into(), ..frame(function, "app.c", line) };
+    let mut stack = Vec::from_iter(places.iter().map(call));
+    stack.extend([in_libc(None), in_libc(Some("__libc_start_main")), symbol("_start")]);
+    stack
+}
+
+fn symbol(function: &str) -> StackFrame {
+    StackFrame { function: Some(function.into()), module: Some("/bin/app".into()), ..StackFrame::default() }
+}
+
+fn in_libc(function: Option<&str>) -> StackFrame {
+    StackFrame { function: function.map(Into::into), module: Some("/lib/libc.so.6".into()), ..StackFrame::default() }
+}
+
+fn step(event: &str, from: &str, to: &str, places: &[(&str, u32)]) -> Move {
+    Move { event: event.into(), from: from.into(), to: to.into(), stack: calls(places), ..Move::default() }
+}
+
+fn double_free() -> Violation {
+    let again = [("xfree", 7), ("main", 20)];
+    Violation {
+        message: Some("double free".into()),
+        binding: vec![named("block", Value::Address(0x10))],
+        history: vec![
+            Move { is_former: true, ..step("after malloc", "new", "live", &[("xmalloc", 6), ("main", 18)]) },
+            Move { is_former: true, ..step("free", "live", "freed", &[("xfree", 7), ("main", 19)]) },
+            step("free", "new", "invalid", &again),
+        ],
+        backtrace: [vec![in_libc(Some("free"))], calls(&again)].concat(),
+        stack_depth: Some(8),
+        executable: Some("/bin/app".into()),
+        process: Some(41),
+        thread: Some(42),
+        thread_name: Some("worker".into()),
+        ..Violation::new("heap".into(), ViolationKind::State, "invalid".into())
+    }
+}
+
+#[test]
+fn the_message_leads_and_a_former_life_stands_apart() {
+    let violation = Violation { suppression: Some("heap:^xfree$".into()), ..double_free() };
+    insta::assert_snapshot!(violation.render(false), @r#"
+    monitor: double free
+      property heap violated for block = 0x10
+      free led to state invalid (app, thread 42 "worker", process 41)
+      backtrace
+        #0  free in libc.so.6
+        #1  xfree at app.c:7
+        #2  main at app.c:20
+      former life (an earlier instance with the same key, which had ended)
+        after malloc()  new -> live
+          from xmalloc at app.c:6
+               main at app.c:18
+        free()          live -> freed
+          from xfree at app.c:7
+               main at app.c:19
+      history
+        free()  new -> invalid  from xfree at app.c:7 (#1 above)
+      to suppress this, add to a file of --suppressions
+        heap:^xfree$
+    "#);
+}
+
+#[test]
+fn a_pending_instance_shows_where_it_began_and_no_stack_twice() {
+    let writing = [("put", 3), ("main", 11)];
+    let write = step("write", "open", "open", &writing);
+    let violation = Violation {
+        count: 4,
+        history: vec![
+            step("open", "new", "open", &[("xopen", 2), ("main", 10)]),
+            Move { follows_gap: true, ..write.clone() },
+            write.clone(),
+            step("after write", "open", "open", &writing),
+            step("seek", "open", "open", &[("main", 12)]),
+            write,
+        ],
+        history_truncated: true,
+        backtrace: vec![in_libc(Some("_exit"))],
+        executable: Some("/bin/app".into()),
+        process: Some(41),
+        thread: Some(42),
+        ..Violation::new("leaks".into(), ViolationKind::Pending, "open".into())
+    };
+    insta::assert_snapshot!(violation.render(false), @r"
+    monitor: property leaks violated
+      the process exited in non-accepting state open (app, process 41)
+      count      4 instances with these stacks, of which this is one
+      began at
+        #0  xopen at app.c:2
+        #1  main at app.c:10
+      history
+        open()         new -> open   from xopen at app.c:2 (#0 above)
+        ... (events may be missing here)
+        write()        open -> open  2 times  [1]
+          from put at app.c:3
+               main at app.c:11
+        after write()  open -> open  (same stack)
+        seek()         open -> open  from main at app.c:12
+        write()        open -> open  (same stack as [1])
+    ");
+}
+
+#[test]
+fn deeper_stacks_are_suggested_only_where_they_would_tell_more() {
+    let suggests = |depth, caller| {
+        let mut violation = Violation { stack_depth: Some(depth), ..double_free() };
+        violation.history[0].stack = calls(&[caller]);
+        for step in &mut violation.history {
+            step.stack.truncate(1);
+        }
+        violation.render(false).contains("--stack-depth N")
+    };
+    assert!(suggests(1, ("xmalloc", 6)));
+    assert!(!suggests(2, ("xmalloc", 6)));
+    assert!(!suggests(1, ("main", 18)));
+}
+
+fn backtrace_text(backtrace: Vec<StackFrame>) -> String {
+    let text = Violation { backtrace, ..Violation::new("p".into(), ViolationKind::State, "s".into()) }.render(false);
+    text.split_once("backtrace\n").unwrap().1.replace("\n    ", "\n").trim_start().to_owned()
+}
+
+#[test]
+fn the_runtime_is_folded_and_the_start_up_is_left_out() {
+    let library = |function| frame(function, "/rustc/1a2b/library/core/src/lib.rs", 1);
+    let rust = vec![
+        in_libc(Some("free")),
+        library("alloc::alloc::dealloc"),
+        library("alloc::raw_vec::RawVec::drop"),
+        library("core::mem::drop"),
+        frame("app::main", "main.rs", 4),
+        library("core::ops::function::FnOnce::call_once"),
+        symbol("std::rt::lang_start_internal"),
+        symbol("main"),
+        in_libc(Some("__libc_start_main")),
+    ];
+    insta::assert_snapshot!(backtrace_text(rust), @r"
+    #0  free in libc.so.6
+        (2 frames of the runtime)
+    #3  core::mem::drop at /rustc/1a2b/library/core/src/lib.rs:1
+    #4  app::main at main.rs:4
+    ");
+    let go = vec![frame("main.work", "a.go", 3), frame("main.main.gowrap1", "a.go", 9), symbol("runtime.goexit")];
+    assert_eq!(backtrace_text(go), "#0  main.work at a.go:3\n");
+}
+
+#[test]
+fn frames_that_explain_a_call_or_only_look_like_start_up_are_kept() {
+    let handler = [calls(&[("clean_up", 3)])[..1].to_vec(), vec![in_libc(Some("exit")), symbol("_start")]].concat();
+    assert_eq!(backtrace_text(handler), "#0  clean_up at app.c:3\n#1  exit in libc.so.6\n");
+    let own = calls(&[("core::run", 1), ("clone", 2), ("start", 3)]);
+    assert_eq!(backtrace_text(own).lines().count(), 3);
+    assert_eq!(backtrace_text(calls(&[])).lines().count(), 3);
+}
+
+#[test]
+fn a_frame_without_a_symbol_has_its_module_offset_and_build_id() {
+    let stripped =
+        |offset| StackFrame { function: None, offset: Some(offset), build_id: Some("ab12".into()), ..symbol("") };
+    assert_eq!(
+        backtrace_text(vec![stripped(0x1139), stripped(0x1150)]),
+        "#0  app+0x1139\n#1  app+0x1150\n  build id   ab12  /bin/app\n"
+    );
+}
+
+#[test]
+fn the_summary_has_the_totals_and_what_never_happened() {
+    let events = |names: &str| Vec::from_iter(names.split(' ').map(String::from));
+    let heap = Summary { verdict: Verdict::Violated, events: 900, suppressed: 3, ..Summary::blank("heap".into()) };
+    let report = Report {
+        properties: vec![
+            Summary { unseen: events("realloc"), ..heap },
+            Summary { events: 5, ..Summary::blank("busy".into()) },
+            Summary { unseen: events("a b c d e f g h"), ..Summary::blank("idle".into()) },
+        ],
+        violations: vec![Violation { count: 200, ..double_free() }, double_free()],
+        unused_suppressions: vec![UnusedSuppression { location: "known.supp:3".into(), text: "heap:old".into() }],
+        cost: None,
+    };
+    insta::assert_snapshot!(report.render_summary(), @r"
+    monitor: heap: violated (900 events, 201 violations, 3 suppressed)
+      200 times: double free, in xfree at app.c:7, from main at app.c:20
+    monitor: busy: satisfied (5 events)
+    monitor: idle: satisfied (0 events)
+      never happened: a, b, c, d, e, f, and 2 more
+    monitor: 1 suppression matched nothing
+      heap:old  (known.supp:3)
     ");
 }
 
@@ -82,6 +274,12 @@ fn escape_sequences_stay_text() {
     let mut violation = violation();
     violation.variables.push(named(active, Value::Text(active.into())));
     violation.backtrace.push(frame(active, active, 1));
+    violation.history[0].stack = vec![frame(active, active, 1); 3];
+    for text in
+        [&mut violation.message, &mut violation.executable, &mut violation.thread_name, &mut violation.suppression]
+    {
+        *text = Some(active.into());
+    }
     assert!(!violation.render(false).contains(['\x1b', '\u{9b}']));
     assert_eq!(Value::Text(active.into()).format(Format::Natural), r"\u{1b}[2J\u{9b}\n");
 }

@@ -51,8 +51,8 @@ fn headline(monitor: &Monitor, instance: &Instance) -> String {
 /// that it has seen.
 fn with_history(space: &Space, monitor: &Monitor, mut instance: Instance) -> String {
     name_callers(space, &mut instance.history);
-    let omitted = if instance.history_truncated { "    (earlier events omitted)\n" } else { "" };
-    headline(monitor, &instance) + omitted + &report::render_moves(&instance.history, &instance.binding)
+    headline(monitor, &instance)
+        + &report::render_moves(&instance.history, &instance.binding, instance.history_truncated)
 }
 
 /// Answers the debugger's commands `monitor status`, `monitor instances` and `monitor history` for one halted address

@@ -1,7 +1,7 @@
 //! The text of a violation in a Go program.
 
-use super::layout::place;
 use super::page::{Page, Tone};
+use super::stack::place;
 use crate::base::report::{Channel, GoFinding, Goroutine, Violation, ViolationKind};
 
 /// When a goroutine performs an operation that it should not, the report lists those that were allowed instead. This is

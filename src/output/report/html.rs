@@ -2,10 +2,13 @@
 
 use std::fmt::{Display, Write};
 
-use super::layout::{function, list, place, source_lines, unquoted};
+use super::frames::{is_runtime, without_start_up};
+use super::history::{DEPTH_HINT, FORMER_LIFE, GAP, HistoryRow, history_heading, history_rows, needs_deeper_stacks};
+use super::source::{source_lines, unquoted};
+use super::stack::{function, place_after_function, stack_rows, unnamed_modules};
 use crate::automata::diagram::Diagram;
 use crate::automata::svg;
-use crate::base::report::{Report, StackFrame, Summary, Violation};
+use crate::base::report::{Report, StackFrame, Summary, UnusedSuppression, Violation};
 use crate::base::text::printable;
 use crate::lang::ir::Property;
 use crate::output::graph;
@@ -60,17 +63,32 @@ impl Report {
         let mut table = "<table>\n<tr><th>Property<th>Verdict<th>Events<th>Violations and remarks\n".to_owned();
         for summary in &self.properties {
             let own = (1..).zip(&self.violations).filter(|(_, violation)| violation.property == summary.name);
-            let mut remarks: String =
-                own.map(|(number, _)| format!("<a href=\"#violation-{number}\">#{number}</a> ")).collect();
+            let mut remarks = String::new();
+            for (number, violation) in own {
+                _ = write!(remarks, "<a href=\"#violation-{number}\">#{number}</a> ");
+                if violation.count > 1 {
+                    _ = write!(remarks, "({} times) ", violation.count);
+                }
+            }
             if summary.unlisted_violations > 0 {
                 _ = write!(remarks, "and {} not listed", summary.unlisted_violations);
             }
             remarks.extend(summary.reasons.iter().map(|reason| format!("<div>{}</div>", escape(reason))));
+            if summary.suppressed > 0 {
+                _ = write!(remarks, "<div>{} suppressed</div>", summary.suppressed);
+            }
+            if !summary.unseen.is_empty() {
+                _ = write!(remarks, "<div class=\"faint\">never happened: {}</div>", escape(summary.unseen.join(", ")));
+            }
             let name = escape(&summary.name);
             let Summary { verdict, events, .. } = summary;
             _ = writeln!(table, "<tr><td>{name}<td class=\"{verdict}\">{verdict}<td>{events}<td>{remarks}");
         }
-        table + "</table>\n"
+        table += "</table>\n";
+        for UnusedSuppression { location, text } in &self.unused_suppressions {
+            table += &remark(format!("The suppression {text} ({location}) matched nothing."));
+        }
+        table
     }
 }
 
@@ -93,11 +111,12 @@ fn section(violation: &Violation, property: Option<&Property>) -> String {
     let details: String = details.lines().map(|line| escape(line.trim_start()) + "\n").collect();
     let caption = "Red marks the way that this instance took, as far as its history goes. ";
     format!(
-        "<h2>{}</h2>\n<div class=\"sides\">\n{}<div>\n<pre>{details}</pre>\n{}{}</div>\n</div>\n",
+        "<h2>{}</h2>\n<div class=\"sides\">\n{}<div>\n<pre>{details}</pre>\n{}{}{}</div>\n</div>\n",
         escape(headline.trim_start_matches("monitor: ")),
         property.map(|property| figure(&graph::of_violation(property, violation), caption)).unwrap_or_default(),
+        main_stack(violation),
         history(violation),
-        backtrace(violation.frames()),
+        notes(violation),
     )
 }
 
@@ -109,55 +128,117 @@ fn figure(diagram: &Diagram, caption: &str) -> String {
 }
 
 fn history(violation: &Violation) -> String {
-    if violation.history.is_empty() {
-        return String::new();
-    }
-    let omission =
-        if violation.history_truncated { " <span class=\"faint\">(earlier events omitted)</span>" } else { "" };
-    let mut table = format!("<h3>History{omission}</h3>\n<table class=\"history\">\n");
-    for step in &violation.history {
-        if violation.go.is_some() {
-            _ = writeln!(table, "<tr><td>{}", escape(&step.event));
-            continue;
+    let rows = history_rows(&violation.history, violation.frames());
+    let mut text = String::new();
+    for life in rows.chunk_by(|row, next| row.step.is_former == next.step.is_former) {
+        text += &heading(if life[0].step.is_former { FORMER_LIFE } else { history_heading(violation) });
+        text += "<table class=\"history\">\n";
+        for row in life {
+            text += &history_row(violation, row);
         }
-        let arguments = step.arguments.iter().filter(|argument| !violation.binding.contains(argument));
-        let caller = step.stack.first().map(|caller| format!("{} {}", function(caller), place(caller)));
-        let origin = caller.or(step.event_index.map(|index| format!("event {index}"))).unwrap_or_default();
-        _ = writeln!(
-            table,
-            "<tr><td>{}<td>{}<td class=\"faint\">{}",
-            escape(format!("{}({})", step.event, list(arguments, "="))),
-            escape(format!("{} → {}", step.from, step.to)),
-            escape(origin),
-        );
+        text += "</table>\n";
     }
-    table + "</table>\n"
-}
-
-fn backtrace(frames: &[StackFrame]) -> String {
-    if frames.is_empty() {
-        return String::new();
-    }
-    let mut text = "<h3>Backtrace</h3>\n".to_owned();
-    let mut quoted = 0;
-    for (number, frame) in frames.iter().enumerate() {
-        let title = format!("#{number} <b>{}</b> {}", escape(function(frame)), escape(place(frame)));
-        let quote = |(line, source): (u32, String)| {
-            let source = escape(shorten(&source.trim_end().replace('\t', "    "), MAX_LINE_CHARACTERS));
-            let row = format!("<span class=\"faint\">{line:>5}</span>  {source}");
-            if Some(line) == frame.line { format!("<mark>{row}</mark>\n") } else { row + "\n" }
-        };
-        let source: String = source_lines(frame, CONTEXT_LINES).into_iter().flatten().map(quote).collect();
-        if source.is_empty() {
-            _ = writeln!(text, "<div class=\"frame\">{title}</div>");
-        } else {
-            let open = if quoted < OPEN_FRAMES { " open" } else { "" };
-            _ = writeln!(text, "<details{open}><summary>{title}</summary><pre>{source}</pre></details>");
-            quoted += 1;
-        }
-    }
-    if let Some(notice) = unquoted(frames) {
-        text += &format!("<p class=\"faint\">{}</p>\n", escape(notice));
+    if needs_deeper_stacks(violation) {
+        text += &remark(DEPTH_HINT);
     }
     text
+}
+
+fn history_row(violation: &Violation, row: &HistoryRow) -> String {
+    let step = row.step;
+    if violation.go.is_some() {
+        return format!("<tr><td>{}<td class=\"faint\">{}\n", escape(&step.event), escape(row.origin()));
+    }
+    let mut text = String::new();
+    if step.follows_gap {
+        _ = writeln!(text, "<tr><td colspan=\"3\" class=\"faint\">{GAP}");
+    }
+    let event = escape(row.event(&violation.binding));
+    let change = escape(format!("{} → {}", step.from, step.to));
+    let mut origin = escape(row.origin());
+    let source = row.caller_on_the_line().map(excerpt).unwrap_or_default();
+    if !source.is_empty() {
+        origin = format!("<details><summary>{origin}</summary><pre>{source}</pre></details>");
+    }
+    _ = writeln!(text, "<tr><td>{event}<td>{change}<td class=\"faint\">{origin}");
+    if !row.frames_below().is_empty() {
+        let frames = stack(without_start_up(row.frames_below()), Role::Move);
+        _ = writeln!(text, "<tr><td colspan=\"3\" class=\"stack\">{frames}");
+    }
+    text
+}
+
+/// A heading for the terminal's `title`, whose remark in parentheses, if it has one, is set faintly.
+fn heading(title: &str) -> String {
+    let (name, remark) = title.split_at(title.find(" (").unwrap_or(title.len()));
+    format!("<h3>{name}<span class=\"faint\">{remark}</span></h3>\n")
+}
+
+fn remark(text: impl Display) -> String {
+    format!("<p class=\"faint\">{}</p>\n", escape(text))
+}
+
+fn main_stack(violation: &Violation) -> String {
+    let frames = violation.frames();
+    if frames.is_empty() { String::new() } else { heading(violation.frames_heading()) + &stack(frames, Role::Main) }
+}
+
+/// The notes that end a violation: the source files that are not quoted, the build ids, and the line that suppresses it.
+fn notes(violation: &Violation) -> String {
+    let mut text = unquoted(violation.all_frames().filter(|frame| !is_runtime(frame))).map(remark).unwrap_or_default();
+    for (module, build_id) in unnamed_modules(violation.all_frames()) {
+        text += &remark(format!("{module} has the build id {build_id}."));
+    }
+    if let Some(line) = &violation.suppression {
+        _ = writeln!(text, "{}<pre>{}</pre>", heading("suppression"), escape(line));
+    }
+    text
+}
+
+/// Which of a violation's stacks is being shown.
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    /// The stack says where the violation is. The history refers to its frames by number, and the first are expanded.
+    Main,
+    Move,
+}
+
+/// The frames of a stack, each of which expands to its source.
+fn stack(frames: &[StackFrame], role: Role) -> String {
+    let label = |number: usize| if role == Role::Main { format!("#{number}") } else { "from".to_owned() };
+    let mut open = if role == Role::Main { OPEN_FRAMES } else { 0 };
+    let mut text = String::new();
+    for row in stack_rows(frames) {
+        let [frame] = row.frames else {
+            _ = writeln!(text, "<details class=\"faint\"><summary>{}</summary>", row.fold_notice());
+            for (number, frame) in (row.number..).zip(row.frames) {
+                text += &quoted_frame(&label(number), frame, &excerpt(frame), false);
+            }
+            text += "</details>\n";
+            continue;
+        };
+        let source = excerpt(frame);
+        let is_open = open > 0 && !source.is_empty() && !is_runtime(frame);
+        open -= usize::from(is_open);
+        text += &quoted_frame(&label(row.number), frame, &source, is_open);
+    }
+    text
+}
+
+fn quoted_frame(label: &str, frame: &StackFrame, source: &str, is_open: bool) -> String {
+    let title = format!("{label} <b>{}</b> {}", escape(function(frame)), escape(place_after_function(frame)));
+    if source.is_empty() {
+        return format!("<div class=\"frame\">{title}</div>\n");
+    }
+    format!("<details{}><summary>{title}</summary><pre>{source}</pre></details>\n", if is_open { " open" } else { "" })
+}
+
+/// The source lines around `frame` as HTML, with its own line marked. It is empty if they cannot be quoted.
+fn excerpt(frame: &StackFrame) -> String {
+    let quote = |(line, source): (u32, String)| {
+        let source = escape(shorten(&source.trim_end().replace('\t', "    "), MAX_LINE_CHARACTERS));
+        let row = format!("<span class=\"faint\">{line:>5}</span>  {source}");
+        if Some(line) == frame.line { format!("<mark>{row}</mark>\n") } else { row + "\n" }
+    };
+    source_lines(frame, CONTEXT_LINES).into_iter().flatten().map(quote).collect()
 }

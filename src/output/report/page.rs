@@ -28,7 +28,7 @@ impl Page {
     pub fn put(&mut self, tone: Tone, text: impl AsRef<str>) -> &mut Self {
         let text = printable(text.as_ref());
         let text = text.as_ref();
-        self.text += &match if self.colour { tone } else { Tone::Plain } {
+        self.text += &match if self.colour && !text.is_empty() { tone } else { Tone::Plain } {
             Tone::Plain => text.to_owned(),
             Tone::Strong => text.bold().to_string(),
             Tone::Faint => text.dim().to_string(),
@@ -45,6 +45,15 @@ impl Page {
 
     pub fn prefix(&mut self) -> &mut Self {
         self.put(Tone::Strong, "monitor: ")
+    }
+
+    /// Begins a line with `label`, padded so that the values after several labels line up.
+    pub fn label(&mut self, label: &str) -> &mut Self {
+        self.put(Tone::Faint, format!("  {label:<11}"))
+    }
+
+    pub fn heading(&mut self, heading: &str) {
+        self.put(Tone::Faint, format!("  {heading}")).end_line();
     }
 
     pub fn end_line(&mut self) {

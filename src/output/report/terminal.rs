@@ -29,7 +29,8 @@ impl Sink for Terminal {
     }
 }
 
-/// Turns off the remarks, the progress bar and the summary lines of satisfied properties, for `--quiet`.
+/// Turns off the remarks, the progress bar, the summary lines of satisfied properties and the list of unused
+/// suppressions, for `--quiet`.
 pub fn be_quiet() {
     IS_QUIET.store(true, Relaxed);
 }
@@ -47,6 +48,9 @@ pub fn show_summary(report: &Report) {
     let cost = report.cost.as_ref().map(|cost| cost.describe(&report.properties));
     let mut report = report.clone();
     report.properties.retain(|property| !is_quiet() || property.verdict != Verdict::Satisfied);
+    if is_quiet() {
+        report.unused_suppressions.clear();
+    }
     show(|page| page.summary(&report));
     if let Some(cost) = cost {
         note(cost);
