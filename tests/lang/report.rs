@@ -217,9 +217,13 @@ fn the_runtime_is_folded_and_the_start_up_is_left_out() {
     insta::assert_snapshot!(backtrace_text(rust), @r"
     #0  free in libc.so.6
         (2 frames of the runtime)
-    #3  core::mem::drop at /rustc/1a2b/library/core/src/lib.rs:1
+    #3  core::mem::drop at lib.rs:1
     #4  app::main at main.rs:4
     ");
+    let clear = symbol("std::vector<std::string, std::allocator<std::string> >::clear");
+    let stripped_entry = StackFrame { function: None, ..symbol("") };
+    let cpp = vec![clear, symbol("main"), in_libc(Some("__libc_start_main")), stripped_entry];
+    assert_eq!(backtrace_text(cpp), "#0  std::vector<...>::clear in app\n#1  main in app\n");
     let go = vec![frame("main.work", "a.go", 3), frame("main.main.gowrap1", "a.go", 9), symbol("runtime.goexit")];
     assert_eq!(backtrace_text(go), "#0  main.work at a.go:3\n");
 }

@@ -79,9 +79,14 @@ pub(super) fn without_start_up(frames: &[StackFrame]) -> &[StackFrame] {
         let is_generated_main = name(frame) == "main"
             && frame.file.is_none()
             && frames[..index].last().is_some_and(|callee| name(callee).starts_with("std::rt::"));
+        // The entry point of a stripped program has no name, and is known by what it calls.
+        let is_entry_point = frames[..index].last().is_some_and(|callee| name(callee).starts_with("__libc_start_main"))
+            && frame.function.is_none()
+            && index + 1 == frames.len();
         // The C library's named functions, such as `exit`, stay, because they explain why their callee ran.
         let is_unnamed = frame.function.is_none() && is_in_runtime_module(frame);
         is_generated_main
+            || is_entry_point
             || is_unnamed
             || is_start_up_function(frame)
             || is_standard_library(frame)

@@ -15,6 +15,8 @@ const MAX_ROWS: usize = 24;
 const QUOTED_FRAMES: usize = 2;
 /// The fewest frames that are folded. A fold takes a row itself, so folding one frame would save nothing.
 const SHORTEST_FOLD: usize = 2;
+/// The longest list of template arguments that is shown for a frame of the runtime.
+const MAX_TEMPLATE_BYTES: usize = 24;
 
 /// One row of a stack as a report shows it.
 pub(super) struct StackRow<'a> {
@@ -100,9 +102,20 @@ impl Page {
 
     fn frame(&mut self, frame: &StackFrame) -> &mut Self {
         if is_runtime(frame) {
-            return self.put(Tone::Faint, describe(frame));
+            return self.put(Tone::Faint, without_template_arguments(describe_briefly(frame)));
         }
         self.put(Tone::Strong, function(frame)).plain(" ").plain(place_after_function(frame))
+    }
+}
+
+/// Shortens the long `description` of a frame such as `std::vector<T, std::allocator<T> >::clear` to
+/// `std::vector<...>::clear`.
+fn without_template_arguments(description: String) -> String {
+    match description.find('<').zip(description.rfind(">::")) {
+        Some((start, end)) if start > 0 && end > start + MAX_TEMPLATE_BYTES => {
+            format!("{}<...{}", &description[..start], &description[end..])
+        }
+        _ => description,
     }
 }
 
