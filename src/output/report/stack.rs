@@ -17,6 +17,8 @@ const QUOTED_FRAMES: usize = 2;
 const SHORTEST_FOLD: usize = 2;
 /// The longest list of template arguments that is shown for a frame of the runtime.
 const MAX_TEMPLATE_BYTES: usize = 24;
+/// The number of frames that stand for a stack on one line. One would often be a wrapper that many places share.
+const ONE_LINE_FRAMES: usize = 3;
 
 /// One row of a stack as a report shows it.
 pub(super) struct StackRow<'a> {
@@ -164,4 +166,13 @@ pub(super) fn describe_briefly(frame: &StackFrame) -> String {
         (Some(file), Some(line)) => format!("{} at {}:{line}", function(frame), base_name(file)),
         _ => describe(frame),
     }
+}
+
+/// The first few of the program's own frames, such as `xfree at a.c:7, from main at a.c:20`. It is `None` for an empty
+/// stack.
+pub fn stack_on_one_line(frames: &[StackFrame]) -> Option<String> {
+    let frames = without_start_up(frames);
+    let first_own = frames.iter().position(|frame| !is_runtime(frame)).unwrap_or(0);
+    let places = Vec::from_iter(frames[first_own..].iter().take(ONE_LINE_FRAMES).map(describe_briefly));
+    (!places.is_empty()).then(|| places.join(", from "))
 }

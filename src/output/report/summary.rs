@@ -1,8 +1,7 @@
 //! The lines that end a run: each property's verdict and totals, and the suppressions that matched nothing.
 
-use super::frames::{is_runtime, without_start_up};
 use super::page::{Page, Tone};
-use super::stack::describe_briefly;
+use super::stack::stack_on_one_line;
 use crate::base::report::{Report, Summary, UnusedSuppression, Verdict, Violation};
 use crate::base::text::count;
 
@@ -10,8 +9,6 @@ use crate::base::text::count;
 const MOST_UNSEEN: usize = 6;
 /// The most suppressions that the summary names as unused. The JSON report has all.
 const MOST_UNUSED: usize = 10;
-/// The number of frames that say where a repeated violation is. One would often be a wrapper that many places share.
-const PLACE_FRAMES: usize = 3;
 
 impl Report {
     /// The summary as plain text, as [`super::show_summary`] prints it at the end of a run.
@@ -66,11 +63,8 @@ impl Page {
     fn repeated(&mut self, violation: &Violation) {
         self.plain("  ").put(Tone::Strong, format!("{} times", violation.count)).plain(": ");
         self.plain(violation.message.as_ref().unwrap_or(&violation.state));
-        let frames = without_start_up(violation.main_stack());
-        let first_own = frames.iter().position(|frame| !is_runtime(frame)).unwrap_or(0);
-        let places = Vec::from_iter(frames[first_own..].iter().take(PLACE_FRAMES).map(describe_briefly));
-        if !places.is_empty() {
-            self.put(Tone::Faint, format!(", in {}", places.join(", from ")));
+        if let Some(place) = stack_on_one_line(violation.main_stack()) {
+            self.put(Tone::Faint, format!(", in {place}"));
         }
         self.end_line();
     }
