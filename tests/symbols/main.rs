@@ -2,6 +2,7 @@
 
 mod build;
 mod calls;
+mod debuginfod;
 mod files;
 mod stepper;
 mod variables;

@@ -1,7 +1,9 @@
 //! Reads one ELF file: its segments, sections and dynamic entries.
 //!
-//! `symbol_table` reads its symbols, and `separate` finds the files that hold its debug information.
+//! `symbol_table` reads its symbols, and `separate` finds the files that hold its debug information. `debuginfod`
+//! downloads such files.
 
+pub mod debuginfod;
 pub mod separate;
 pub mod symbol_table;
 

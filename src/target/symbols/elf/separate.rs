@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use gimli::Reader as _;
 use object::Object;
 
-use super::{Elf, Reader, mapped};
+use super::{Elf, Reader, debuginfod, mapped};
 
 const DEBUG_DIRECTORY: &str = "/usr/lib/debug";
 
@@ -69,6 +69,35 @@ fn build_id_path(id: &[u8]) -> Option<PathBuf> {
     Some(format!("{DEBUG_DIRECTORY}/.build-id/{first:02x}/{rest}.debug").into())
 }
 
+/// The ELF file in `data`, which was read from `path`, if it has the build id `id`.
+fn having_build_id(id: &[u8], path: PathBuf, data: Reader) -> Option<DebugFile> {
+    let elf = Elf::parse(data).ok()?;
+    (elf.object()?.build_id().ok()?? == id).then_some(DebugFile { path, elf })
+}
+
+/// The debug file with the build id `id` in debuginfod's cache. The cache is the user's, so it is never looked for
+/// under the monitored process's root directory.
+fn cached(id: &[u8]) -> Option<DebugFile> {
+    let path = Some(debuginfod::cached_path(&hexadecimal(id))).filter(|path| path.is_file())?;
+    let data = mapped(&File::open(&path).ok()?).ok()?;
+    having_build_id(id, path, data)
+}
+
+/// Asks debuginfod's servers for the debug file with the build id `id`.
+fn downloaded(id: &[u8]) -> Option<DebugFile> {
+    if id.is_empty() {
+        return None;
+    }
+    debuginfod::download(&hexadecimal(id));
+    cached(id)
+}
+
+/// Asks debuginfod's servers for the debug file that was split off `elf`. This can take seconds, so it is only for a
+/// module whose DWARF is needed, and for which [`Locator::debug_file`] has found none.
+pub fn download_debug_file(elf: &Elf) -> Option<DebugFile> {
+    downloaded(elf.object()?.build_id().ok()??)
+}
+
 impl Locator {
     /// Looks for each of `paths` under the monitored process's root directory, and then under the monitor's own. Yields
     /// each file that exists, as its path and its memory-mapped contents.
@@ -83,12 +112,11 @@ impl Locator {
             .filter_map(|(path, local_path)| Some((path, mapped(&File::open(local_path).ok()?).ok()?)))
     }
 
-    /// Finds the debug file with the build id `id`, at the path `also` or in the system's folder of debug files.
+    /// Finds the debug file with the build id `id`, at the path `also`, in the system's folder of debug files, or in
+    /// debuginfod's cache.
     fn with_build_id(&self, id: &[u8], also: Option<PathBuf>) -> Option<DebugFile> {
-        self.existing(also.into_iter().chain(build_id_path(id))).find_map(|(path, data)| {
-            let elf = Elf::parse(data).ok()?;
-            (elf.object()?.build_id().ok()?? == id).then_some(DebugFile { path, elf })
-        })
+        let mut installed = self.existing(also.into_iter().chain(build_id_path(id)));
+        installed.find_map(|(path, data)| having_build_id(id, path, data)).or_else(|| cached(id))
     }
 
     /// Finds the debug file that was split off `elf`, by build id or by `.gnu_debuglink`. A file from another build is
@@ -109,7 +137,7 @@ impl Locator {
     /// The file into which `dwz` moved what `elf`, at `path`, shares with other modules.
     pub fn supplement(&self, elf: &Elf, path: &Path) -> Supplement {
         let found = if let Some((name, id)) = elf.object().and_then(|file| file.gnu_debugaltlink().ok()?) {
-            self.with_build_id(id, Some(beside(path, path_of(name)))).map(|file| file.elf)
+            self.with_build_id(id, Some(beside(path, path_of(name)))).or_else(|| downloaded(id)).map(|file| file.elf)
         } else if let Some((name, checksum)) = supplement_link(elf).filter(|(name, _)| !name.is_empty()) {
             let local_paths = [beside(path, path_of(&name))].into_iter().chain(build_id_path(&checksum));
             let mut files = self.existing(local_paths).filter_map(|(_, data)| Elf::parse(data).ok());

@@ -28,7 +28,7 @@ pub use self::code::RegisterUse;
 pub use self::libraries::LinkedProgram;
 use super::dwarf::cfi::{FrameTable, UnwindRules};
 use super::dwarf::{DebugInfo, Die, cfi};
-use super::elf::separate::{DebugFile, Locator};
+use super::elf::separate::{DebugFile, Locator, download_debug_file};
 use super::elf::symbol_table::{SymbolKind, SymbolTable};
 use super::elf::{self, Elf, Reader, symbol_table};
 use super::go::{FunctionTable, GoFunction};
@@ -48,6 +48,9 @@ pub struct Module {
     pub built: Option<SystemTime>,
     build_id: OnceCell<Option<String>>,
     debug_file: OnceCell<Option<DebugFile>>,
+    /// The debug file that debuginfod has delivered in this run, with the symbols that the module has thanks to it. It
+    /// is asked for only when DWARF is needed, by which time `debug_file` and `table` may have been read without it.
+    downloaded: OnceCell<(DebugFile, SymbolTable)>,
     debug_info: OnceCell<Result<Option<DebugInfo>>>,
     dynamic_table: OnceCell<SymbolTable>,
     table: OnceCell<SymbolTable>,
@@ -119,6 +122,7 @@ impl Module {
             built,
             build_id: OnceCell::new(),
             debug_file: OnceCell::new(),
+            downloaded: OnceCell::new(),
             debug_info: OnceCell::new(),
             dynamic_table: OnceCell::new(),
             table: OnceCell::new(),
@@ -224,7 +228,8 @@ impl Module {
     }
 
     fn debug_file(&self) -> Option<&DebugFile> {
-        self.debug_file.get_or_init(|| self.locator.debug_file(&self.elf)).as_ref()
+        let downloaded = self.downloaded.get().map(|(file, _)| file);
+        downloaded.or_else(|| self.debug_file.get_or_init(|| self.locator.debug_file(&self.elf)).as_ref())
     }
 
     /// The file that has the module's DWARF, which is the module itself or its separate debug file, and that file's
@@ -236,8 +241,17 @@ impl Module {
     }
 
     pub(super) fn debug_info(&self) -> Result<Option<&DebugInfo>> {
-        let load = |(elf, path)| DebugInfo::load(elf, path, &self.locator, self.elf.code());
-        match self.debug_info.get_or_init(|| self.debug_source().map_or(Ok(None), load)) {
+        let load = || {
+            if self.debug_source().is_none()
+                && let Some(file) = download_debug_file(&self.elf)
+            {
+                let table = self.read_table(&file.elf);
+                _ = self.downloaded.set((file, table));
+            }
+            let Some((elf, path)) = self.debug_source() else { return Ok(None) };
+            DebugInfo::load(elf, path, &self.locator, self.elf.code())
+        };
+        match self.debug_info.get_or_init(load) {
             Ok(info) => Ok(info.as_ref()),
             Err(error) => Err(anyhow!("{error:#}")),
         }
@@ -255,13 +269,22 @@ impl Module {
 
     /// All the module's symbols. Those of a stripped module come from its debug file, or from its `.gnu_debugdata`.
     pub(super) fn table(&self) -> &SymbolTable {
+        let is_stripped = || self.elf.section(".symtab").is_none();
+        if let Some((_, table)) = self.downloaded.get().filter(|_| is_stripped()) {
+            return table;
+        }
         self.table.get_or_init(|| {
-            let separate = self.elf.section(".symtab").is_none().then(|| self.debug_file()).flatten();
-            let mut symbols = self.dynamic_table().symbols.clone();
-            let full = symbol_table::static_symbols(separate.map_or(&self.elf, |file| &file.elf));
-            symbols.extend(if full.is_empty() { symbol_table::embedded_symbols(&self.elf) } else { full });
-            SymbolTable::new(symbols)
+            let separate = is_stripped().then(|| self.debug_file()).flatten();
+            self.read_table(separate.map_or(&self.elf, |file| &file.elf))
         })
+    }
+
+    /// Joins the module's dynamic symbols with the `.symtab` of `source`, which is the module or its debug file.
+    fn read_table(&self, source: &Elf) -> SymbolTable {
+        let mut symbols = self.dynamic_table().symbols.clone();
+        let full = symbol_table::static_symbols(source);
+        symbols.extend(if full.is_empty() { symbol_table::embedded_symbols(&self.elf) } else { full });
+        SymbolTable::new(symbols)
     }
 
     pub(super) fn go(&self) -> Option<&FunctionTable> {
