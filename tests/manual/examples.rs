@@ -14,16 +14,25 @@ use crate::transcript::{Numbers, agrees};
 /// The line that separates the output of one command from that of the next.
 const SEPARATOR: &str = "@@ next command @@";
 
-/// Shell code that runs before each block. It makes a finding or a violation count as success. Go keeps the user's
-/// cache, and all else that a page writes to `~` stays in the folder.
+/// Shell code that runs before each block. It makes a finding or a violation count as success. Go and Rust keep the
+/// user's cache and toolchains, and all else that a page writes to `~` stays in the folder.
 const PRELUDE: &str = r#"
 set -eo pipefail
 export GOCACHE=$(go env GOCACHE)
+export RUSTUP_HOME=${RUSTUP_HOME:-~/.rustup}
+unset CARGO_TARGET_DIR
 export HOME=$PWD
 monitor() { command monitor "$@" || { local status=$?; ((status == 1 || status == 66)); }; }
 exec </dev/null
 cd examples
 "#;
+
+/// How the last command of a transcript must end. Those before it always have to succeed.
+#[derive(Clone, Copy, PartialEq)]
+enum LastCommand {
+    Succeeds,
+    Fails,
+}
 
 /// Follows the blocks of one page as a reader would, in a folder with a built copy of `examples/`.
 struct Reader {
@@ -48,8 +57,9 @@ impl Reader {
                 }
                 Ok(())
             }
-            "console" => self.converse(text, Numbers::Exact),
-            "console timed" => self.converse(text, Numbers::Any),
+            "console" => self.converse(text, Numbers::Exact, LastCommand::Succeeds),
+            "console timed" => self.converse(text, Numbers::Any, LastCommand::Succeeds),
+            "console fails" => self.converse(text, Numbers::Exact, LastCommand::Fails),
             "prop" => self.accept("shown.prop", text, &["lint shown.prop", "replay --prop shown.prop exit.jsonl"]),
             "model" => self.accept("shown.model", text, &["verify shown.model"]),
             "dot" => {
@@ -88,13 +98,17 @@ impl Reader {
         Ok(ended.output)
     }
 
-    fn converse(&self, text: &str, numbers: Numbers) -> Result<()> {
+    fn converse(&self, text: &str, numbers: Numbers, last: LastCommand) -> Result<()> {
         let text = format!("\n{text}");
         let exchanges = Vec::from_iter(text.split("\n$ ").skip(1).map(|it| it.split_once('\n').unwrap_or((it, ""))));
         ensure!(text.starts_with("\n$ "), "the block does not start with a command");
         let mut script = String::new();
-        for (command, shown) in &exchanges {
-            script += &format!("{}\necho {SEPARATOR}\n", self.as_typed(command, shown));
+        for (number, (command, shown)) in (1..).zip(&exchanges) {
+            let mut typed = self.as_typed(command, shown);
+            if last == LastCommand::Fails && number == exchanges.len() {
+                typed = format!("if {typed}; then echo The command has not failed.; exit 1; fi");
+            }
+            script += &format!("{typed}\necho {SEPARATOR}\n");
         }
         let printed = self.shell(&script)?;
         for ((command, shown), printed) in exchanges.iter().zip(printed.split(&format!("{SEPARATOR}\n"))) {
@@ -156,6 +170,7 @@ fn a_wrong_example_is_noticed() {
         ("sh", "monitor graph absent.prop | cat\ntrue"),
         ("sh no-run", "monitor --prop heap --pid 4242 --for 10"),
         ("console", "$ monitor lint queue.prop\n1 finding"),
+        ("console fails", "$ true"),
         ("prop", "state a { transition { event f() success b } }"),
         ("model", "component stuck { state waiting }"),
         ("text", "$ monitor stock"),

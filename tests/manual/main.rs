@@ -6,6 +6,7 @@
 //! | `sh no-run` | Only given to the parser of `monitor`'s command line, as it needs a terminal, a pid or the network |
 //! | `console` | Run, and each `$ command` and `(gdb) command` must print what is shown, as `transcript` compares it |
 //! | `console timed` | The same, with any numbers |
+//! | `console fails` | The same as `console`, but the last command must fail, as a test runner does |
 //! | `prop`, `model`, `dot` | Linted and replayed, verified, or loaded as a choreography |
 //! | `json` | Parsed |
 //! | `rust` | Run by the suite `api` |
