@@ -95,7 +95,7 @@ pub enum Verdict {
 }
 
 /// The way in which a property was broken.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ViolationKind {
     /// The property's automaton, or one instance of it, entered a state from which no accepting state can be reached.
@@ -225,6 +225,9 @@ pub struct Move {
     pub stack: Vec<StackFrame>,
     /// Whether this is a transition of an earlier instance with the same keys, which has ended.
     pub is_former: bool,
+    /// Whether this is the instance's first transition, or the one by which it entered its state. Those are always
+    /// kept, and so their stacks can tell violations apart.
+    pub is_pinned: bool,
     /// Whether transitions that came just before this one may be missing from the history.
     pub follows_gap: bool,
     /// The event's position in a trace, counted from 1.

@@ -5,8 +5,9 @@ use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
 use super::bound::Expr;
+use super::layout::field::Field;
 use super::layout::instance_layout::{InstanceLayout, transitions};
-use super::layout::table::instance;
+use super::layout::table::{counters, instance};
 use crate::base::Interner;
 use crate::lang::ir::{Property, Trigger};
 
@@ -37,7 +38,7 @@ pub struct Automaton {
     counted: OnceCell<Vec<Arrow>>,
 }
 
-const _: () = assert!(Automaton::MOST_HISTORY < instance::WRAPPED);
+const _: () = assert!(Automaton::MOST_HISTORY + 1 < instance::WRAPPED);
 
 impl Automaton {
     /// The upper limit on how many recent transitions are remembered for each monitored object, to be shown in a
@@ -79,6 +80,22 @@ impl Automaton {
     /// The edges of the state machine that have a hit counter, in the order of those counters.
     pub fn counted_arrows(&self) -> &[Arrow] {
         self.counted.get_or_init(Vec::new)
+    }
+
+    pub(super) fn state_name(&self, state: usize) -> String {
+        self.property.states.get(state).map_or("(violated)", |state| &state.name.text).to_owned()
+    }
+
+    /// The number of words that each set of counters has from [`counters::POPULATION`] on.
+    pub(super) fn counter_words(&self) -> usize {
+        self.property.states.len() + self.counted_arrows().len() + self.triggers().len().div_ceil(8)
+    }
+
+    /// The flag in each set of counters that says that the event with this `index` in [`Automaton::triggers`] has been
+    /// seen.
+    pub(super) fn seen_flag(&self, index: usize) -> Field {
+        let first = counters::POPULATION.nth(self.property.states.len() + self.counted_arrows().len());
+        Field { offset: first.offset + index as i32, bytes: 1 }
     }
 
     /// Whether entering `state` is a violation, because no accepting state can be reached from it.

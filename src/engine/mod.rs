@@ -27,6 +27,7 @@ pub use self::layout::upcall::{DISCARD_INSTANCE, EnginePlacement, LAZY_BINDING, 
 pub use self::local::{Calculator, CompiledSpec, Formula, Local, LocalFrame, Parked, Rewinder, Snapshot, SpecArgument};
 pub use self::machine::{Machine, WORTH_HUGE_PAGES};
 pub use self::tracer_side::{
-    Condition, DEFAULT_MEMORY_LIMIT, Engine, EventId, Instance, MAY_SYSCALL_OFFSET, Monitor, OVERWRITTEN, RingItem,
-    SHARED_SIZE, ThreadingMode, directory_at, stack_directory,
+    Condition, Copies, DEFAULT_MEMORY_LIMIT, Engine, EventId, Instance, LoadedRow, MAY_SYSCALL_OFFSET, Monitor,
+    OVERWRITTEN, ReportOptions, RingItem, SHARED_SIZE, Stacks, TakenFrame, ThreadingMode, directory_at,
+    stack_directory,
 };

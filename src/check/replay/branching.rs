@@ -147,7 +147,7 @@ fn still_hold(engine: &Engine, local: &Local, upcall: &PendingUpcall) -> Result<
                 // from its initial state and misses no events, so that case never arises here.
                 Conclusion::Ignored | Conclusion::Excused => Ok(true),
                 Conclusion::GivenUp(reason) => bail!(reason),
-                Conclusion::Violated(_) => Ok(false),
+                Conclusion::Violated { .. } => Ok(false),
             }
         }
         _ => Ok(true),

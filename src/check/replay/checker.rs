@@ -144,7 +144,7 @@ impl TraceChecker {
         let position = TracePosition { event_index: self.events, process: None, thread: None };
         let all = || Instances::all(&self.steps.engine, &self.steps.local);
         for instances in all() {
-            verdicts.count_events(instances);
+            verdicts.count_events(instances.automaton, instances);
         }
         for instances in all().filter(|instances| !is_given_up[instances.automaton]) {
             let hint = misspelling_hint(&instances.monitor.automaton, &self.skipped_names);

@@ -235,7 +235,7 @@ impl Replay {
         process.given_up.extend(excused.iter().flat_map(|name| self.readers(name)));
         let position = TracePosition { event_index: self.events, process: Some(id), thread: None };
         for instances in Instances::all(&process.engine, &self.local) {
-            self.verdicts.count_events(instances);
+            self.verdicts.count_events(instances.automaton, instances);
             if let Some(fate) = fate
                 && !process.given_up.contains(&instances.automaton)
             {

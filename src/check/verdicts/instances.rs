@@ -41,7 +41,11 @@ pub enum Conclusion {
     /// The property cannot be checked any further in this process, for this reason.
     GivenUp(String),
     Excused,
-    Violated(Box<Violation>),
+    Violated {
+        violation: Box<Violation>,
+        /// The hash by which steps would recognise a copy of the violation, if they would.
+        signature: Option<u64>,
+    },
 }
 
 /// The automaton instances that were in non-accepting states when their process exited, such as one for a file that was
@@ -128,7 +132,9 @@ impl<'a> Instances<'a> {
             FindingRule::Ignore => Conclusion::Ignored,
             FindingRule::GiveUp => Conclusion::GivenUp(obstacle.unwrap_or_default()),
             FindingRule::Excuse => Conclusion::Excused,
-            FindingRule::Report => Conclusion::Violated(Box::new(finding.violation)),
+            FindingRule::Report => {
+                Conclusion::Violated { violation: Box::new(finding.violation), signature: finding.signature }
+            }
         })
     }
 

@@ -2,24 +2,32 @@
 //!
 //! - [`rules`] has the decisions, as pure functions.
 //! - [`Instances`] reads an engine's findings and pending instances, and applies the rules to them.
+//! - `groups` lists the copies of one violation once, and applies suppressions.
 //! - [`Verdicts`] gathers the results, over all processes of a run or over a whole trace, into a [`Report`].
 //!
 //! A property can be lowered to two automata. Callers name a property by the number of either one.
 
+mod groups;
 mod instances;
 pub mod rules;
 
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 use std::rc::Rc;
 
 use anyhow::Result;
 
+pub use self::groups::Group;
+use self::groups::GroupKey;
 pub use self::instances::{Conclusion, EventLocation, Instances};
 use self::rules::{Coverage, EXCUSED, End, PendingRule};
+use crate::base::Interner;
 use crate::base::report::{Report, Sink, Summary, Verdict, Violation};
 use crate::base::text::count;
+use crate::check::suppressions::Suppressions;
+use crate::lang::ir::Trigger;
 
-/// How many violations of one property are shown and kept. The rest are counted.
+/// How many violations of one property, or groups of them in a live run, are shown and kept. The rest are counted.
 pub const MAX_LISTED: u64 = 100;
 const MAX_REASONS: usize = 10;
 
@@ -43,6 +51,30 @@ pub struct Verdicts {
     /// Reasons to make a property `inconclusive` that are held back until the end of the run, and dropped if the
     /// property has been violated by then.
     unless_violated: Vec<Qualification>,
+    /// The index in the report of the first violation of each group.
+    groups: HashMap<GroupKey, usize>,
+    suppressions: Suppressions,
+    prints_suppressions: bool,
+    /// For each property, its events and which of them have been seen.
+    sightings: Vec<Sightings>,
+}
+
+/// The events of one property, as far as some process has been checked for them.
+#[derive(Default)]
+struct Sightings {
+    required: Interner<Trigger>,
+    optional: Interner<Trigger>,
+    seen: BTreeSet<Trigger>,
+}
+
+impl Sightings {
+    /// The events that were never seen. Few programs use all the `optional` ones, so those are named only if no event
+    /// at all was seen.
+    fn unseen(&self) -> Vec<String> {
+        let optional = self.optional.difference(&self.required).filter(|_| self.seen.is_empty());
+        let events = self.required.iter().chain(optional);
+        events.filter(|&trigger| !self.seen.contains(trigger)).map(Trigger::to_string).collect()
+    }
 }
 
 /// The counts for one property that its [`Summary`] does not hold.
@@ -50,6 +82,8 @@ pub struct Verdicts {
 struct Counters {
     /// How many of the property's violations the report shows in full. Those beyond `MAX_LISTED` are only counted.
     listed: u64,
+    /// The sum of the counts of the listed violations.
+    in_groups: u64,
     /// The number of violations that were found after a checkpoint to which the debugger has since rewound the program.
     undone_violations: u64,
     /// The highest count of events that the property had reached before any rewind to a checkpoint. The final report
@@ -94,6 +128,10 @@ impl Verdicts {
             lasting: Vec::new(),
             to_record: Vec::new(),
             unless_violated: Vec::new(),
+            groups: HashMap::new(),
+            suppressions: Suppressions::default(),
+            prints_suppressions: false,
+            sightings: Vec::new(),
         };
         for name in names {
             verdicts.add_property(name);
@@ -107,6 +145,7 @@ impl Verdicts {
         if self.report.properties.last().is_none_or(|last| last.name != name) {
             self.report.properties.push(Summary::blank(name));
             self.counters.push(Counters::default());
+            self.sightings.push(Sightings::default());
         }
         self.rows.push(self.counters.len() - 1);
     }
@@ -138,10 +177,16 @@ impl Verdicts {
         self.summary_mut(automaton).events += events;
     }
 
-    /// Adds the number of events that `instances` have handled in a replayed process to their property's total. Call it
-    /// once, when the process ends.
-    pub fn count_events(&mut self, instances: Instances) {
-        self.add_events(instances.automaton, instances.events());
+    /// Adds the events that `instances` have handled in one process to the total of the property of `automaton`, and
+    /// notes which kinds there were. Call it once, when the process ends.
+    pub fn count_events(&mut self, automaton: usize, instances: Instances) {
+        self.add_events(automaton, instances.events());
+        let sightings = &mut self.sightings[self.rows[automaton]];
+        let of_monitor = &instances.monitor.automaton;
+        sightings.required.extend(rules::required_triggers(&of_monitor.property).cloned());
+        sightings.optional.extend(of_monitor.triggers().into_iter().cloned());
+        sightings.seen.extend(instances.monitor.seen(instances.machine).into_iter().cloned());
+        self.summary_mut(automaton).unseen = self.sightings[self.rows[automaton]].unseen();
     }
 
     /// How many more violations of the property that `automaton` checks the report can show in full, before it reaches
@@ -167,10 +212,19 @@ impl Verdicts {
             self.count_unlisted(automaton, 1);
             return;
         }
-        self.sink.violation(&violation);
+        self.show(&violation);
+        self.list(automaton, violation);
+    }
+
+    fn list(&mut self, automaton: usize, violation: Violation) {
+        self.counters[self.rows[automaton]].in_groups += violation.count;
         self.counters[self.rows[automaton]].listed += 1;
         self.summary_mut(automaton).verdict = Verdict::Violated;
         self.report.violations.push(violation);
+    }
+
+    pub fn show(&self, violation: &Violation) {
+        self.sink.violation(violation);
     }
 
     /// Updates the verdict with `conclusion`, the judgement on a possible violation at `position` in a replay. A live
@@ -184,7 +238,7 @@ impl Verdicts {
             Conclusion::Excused => {
                 self.excuse(automaton);
             }
-            Conclusion::Violated(violation) => self.add_violation(automaton, position.mark(*violation)),
+            Conclusion::Violated { violation, .. } => self.add_violation(automaton, position.mark(*violation)),
         }
     }
 
@@ -291,7 +345,7 @@ impl Verdicts {
     /// The number of all violations of the property with the index `row`, including those that were undone by restoring
     /// a debugger checkpoint.
     fn violations(&self, row: usize) -> u64 {
-        self.counters[row].listed + self.report.properties[row].unlisted_violations
+        self.counters[row].in_groups + self.report.properties[row].unlisted_violations
     }
 
     /// The verdicts as they are now, for a checkpoint.
@@ -327,6 +381,7 @@ impl Verdicts {
     /// Makes the verdicts final. A violation that was undone by restoring a debugger checkpoint is still true of the
     /// program, so it counts again now.
     pub fn close(&mut self) {
+        self.report.unused_suppressions = self.suppressions.unused();
         for (automaton, verdict, reason) in std::mem::take(&mut self.unless_violated) {
             if self.violations(self.rows[automaton]) == 0 {
                 self.lower(automaton, verdict, reason);

@@ -87,6 +87,12 @@ impl Image {
         take_from(&mut self.data, &mut self.data_regions, size, |size| machine.map(size, false))
     }
 
+    /// Maps memory in advance, so that the next `size` bytes can be reserved without a system call.
+    pub fn prepare(&mut self, machine: &dyn Machine, size: u64) -> Result<()> {
+        self.data.start = self.reserve(machine, size)?;
+        Ok(())
+    }
+
     /// Reserves `size` bytes of zeroed shared memory, and returns their offset in it.
     pub fn reserve_shared(&mut self, size: u64) -> Result<u64> {
         let offset = shared::COUNTERS as u64 + self.counters_used;

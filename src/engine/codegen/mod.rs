@@ -10,6 +10,7 @@
 //! | `image` | Nothing: it puts compiled functions and their data into a machine |
 //! | `runtime` | The functions that all steps share: locks, allocation, hash tables, strings and upcalls |
 //! | `expression` | Expressions of the property language |
+//! | `stacks` | Taking the stack of the running thread |
 //! | `instances` | Finding, creating and owning instances |
 //! | `step` | The step of one property at one event |
 //! | `calls` | The steps that match returns with their calls |
@@ -20,4 +21,5 @@ pub mod expression;
 pub mod image;
 pub mod instances;
 pub mod runtime;
+pub mod stacks;
 pub mod step;

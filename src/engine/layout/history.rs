@@ -1,4 +1,8 @@
-//! An instance's history: a ring buffer of its latest moves, which a report shows.
+//! An instance's history: the moves that a report shows.
+//!
+//! ```text
+//! | the move that entered the current state | the first move | a ring buffer of the latest moves |
+//! ```
 //!
 //! All entries of one property have the same size. An entry is a header word, followed by the event's arguments:
 //!
@@ -7,8 +11,9 @@
 //! | origin                         | move number  |  argument, argument, ...
 //! ```
 //!
-//! The origin is a return address, or a position in a trace. The move number stands for a [`MoveDescriptor`], which
-//! says what the arguments are. `codegen::step::history` writes entries, and `tracer_side::inspect` reads them.
+//! The origin is a return address, the address of a stack in the depot, or a position in a trace. The move number stands
+//! for a [`MoveDescriptor`], which says what the arguments are. `codegen::step::history` writes entries, and
+//! `tracer_side::history` reads them.
 
 use super::field::Field;
 use super::table::instance;
@@ -102,12 +107,33 @@ pub fn move_origin(header: u64) -> u64 {
     header >> MOVE_BITS
 }
 
-/// The indices of the filled entries, oldest first, in a monitored object's ring buffer of recent transitions. `depth`
-/// is its capacity, and `cursor` its write position, in the format of [`instance::CURSOR`].
-pub fn used_positions(cursor: u8, depth: i32) -> impl Iterator<Item = i32> {
-    let next = i32::from(cursor & !instance::WRAPPED);
-    // Once the ring buffer has wrapped, the cursor's top bit (`WRAPPED`) makes it larger than any `depth`, so all
-    // entries count as used.
-    let used = depth.min(cursor.into());
-    (1..=used).rev().map(move |age| (next - age).rem_euclid(depth))
+/// Where the entries of the history are in an instance.
+#[derive(Clone, Copy, Debug)]
+pub struct HistoryLayout {
+    /// The header of a copy of the move by which the instance entered its state, which is zero before any such move.
+    /// `None` if only an instance's first move can enter a state in which it stays.
+    pub entered: Option<Field>,
+    /// The header of the first move. The ring buffer follows that entry.
+    pub first: Field,
+    /// The size of an entry in bytes.
+    pub entry_size: i32,
+    /// The number of entries in the ring buffer.
+    pub depth: i32,
+}
+
+impl HistoryLayout {
+    /// The number of entries from the first move on.
+    pub fn entries(&self) -> i32 {
+        1 + self.depth
+    }
+
+    /// The headers of the first move and of those in the ring buffer, oldest first. `cursor` is the instance's
+    /// [`instance::CURSOR`].
+    pub fn used_entries(&self, cursor: u8) -> impl Iterator<Item = Field> + use<> {
+        let HistoryLayout { first, entry_size, .. } = *self;
+        let next = self.entries().min((cursor & !instance::WRAPPED).into());
+        let older = if cursor & instance::WRAPPED != 0 { next..self.entries() } else { 0..0 };
+        let positions = (0..next.min(1)).chain(older).chain(1..next);
+        positions.map(move |position| Field::word(first.offset + position * entry_size))
+    }
 }

@@ -11,8 +11,8 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 
-use super::field::Field;
-use super::history::{TEXT_WORDS, entry_size};
+use super::field::{Field, WORD};
+use super::history::{HistoryLayout, TEXT_WORDS, entry_size};
 use super::table::entry;
 use crate::lang::ir::{Property, Transition, Trigger, TypeName};
 
@@ -80,10 +80,10 @@ pub struct InstanceLayout {
     /// Whether any argument of an event may turn out to be a string at run time, as in a replayed trace. Each logged
     /// argument then needs room for one.
     any_text: bool,
-    /// The capacity of each monitored object's ring buffer of recent transitions, in entries.
-    pub history_depth: i32,
-    /// The size in bytes of one entry in an object's ring buffer of recent transitions.
-    pub history_entry: i32,
+    pub history: HistoryLayout,
+    /// Whether an instance can end, and the first event for a key can be a violation. The report of that shows what
+    /// became of the key's last instance, as it shows the first `free` for a double free.
+    pub has_former_lives: bool,
 }
 
 /// The keys of `property` (the names in its `slice on` clause) that the event of `transition` supplies as parameters,
@@ -128,6 +128,8 @@ impl InstanceLayout {
         let loops = |(state, it): (usize, &Transition)| {
             it.success.iter().chain(&it.failure).any(|branch| branch.target == state)
         };
+        let can_fail_at_once = transitions(property)
+            .any(|(state, it)| state == 0 && it.success.iter().chain(&it.failure).any(|branch| traps[branch.target]));
         let mut layout = InstanceLayout {
             stored: stored_among(&places),
             usual: stored_among(&reachable_places(property, false)),
@@ -143,8 +145,8 @@ impl InstanceLayout {
             unfinished: property.states.iter().map(|state| !state.accepting).collect(),
             traps,
             any_text,
-            history_depth: 0,
-            history_entry: 0,
+            history: HistoryLayout { entered: None, first: WORD, entry_size: 0, depth: 0 },
+            has_former_lives: property.states.iter().any(|state| state.is_final) && can_fail_at_once,
         };
         layout.size_history(property);
         Ok(layout)
@@ -156,12 +158,20 @@ impl InstanceLayout {
             let kept = parameters.filter(|each| property.slice.iter().all(|key| key.text != each.name.text));
             kept.map(|each| self.argument_words(each.declared == Some(TypeName::Str))).sum()
         };
-        self.history_entry = entry_size(transitions(property).map(words).max().unwrap_or(0));
+        let entry_size = entry_size(transitions(property).map(words).max().unwrap_or(0));
+        let changes_state = |(state, it): (usize, &Transition)| {
+            let mut targets = it.success.iter().chain(&it.failure).map(|branch| branch.target);
+            self.stored[state] && targets.any(|target| target != state && self.stored[target])
+        };
+        let start = if self.joins { self.link(self.link_slots()) } else { self.lineage() };
+        let entered = transitions(property).any(changes_state).then_some(start);
+        let first = if entered.is_some() { Field::word(start.offset + entry_size) } else { start };
         let nodes = self.link_slots() as i32 * (self.node_size() + BUCKET_SHARE);
-        let fitting = (INSTANCE_BUDGET - nodes - self.history().offset).max(LEAST_HISTORY) / self.history_entry;
+        let fitting = (INSTANCE_BUDGET - nodes - first.offset - entry_size).max(LEAST_HISTORY) / entry_size;
         let least = *HISTORY_DEPTHS.start();
         let most = *HISTORY_DEPTHS.end();
-        self.history_depth = if self.keys == 0 { most } else { fitting.clamp(least, most) };
+        let depth = if self.keys == 0 { most } else { fitting.clamp(least, most) };
+        self.history = HistoryLayout { entered, first, entry_size, depth };
     }
 
     /// The number of words to reserve for one argument in an object's log of recent transitions: one, or `TEXT_WORDS`
@@ -217,12 +227,8 @@ impl InstanceLayout {
         self.linked.iter().map(Vec::len).max().unwrap_or(0)
     }
 
-    pub fn history(&self) -> Field {
-        if self.joins { self.link(self.link_slots()) } else { self.lineage() }
-    }
-
     pub fn instance_size(&self) -> i32 {
-        self.history().offset + self.history_depth * self.history_entry
+        self.history.first.offset + self.history.entries() * self.history.entry_size
     }
 
     /// Whether biased locking is used, which lets a thread update its own objects without a lock. It is not if events

@@ -10,16 +10,20 @@
 //! | `memory` | The shared memory, the arena and the ring buffers |
 //! | `table` | Hash tables: their shards, counters and entries |
 //! | `instance_layout`, `history` | The part of an instance that depends on its property |
+//! | `stacks` | Unwind tables, and the depot of stacks |
+//! | `findings` | The former lives of keys, and the counts of repeated violations |
 //! | `value`, `kinds` | Values of the property language, and which kinds of them an expression can have |
 //! | `descriptors` | What the numbers in history, findings and the log stand for |
 //! | `upcall` | Calls from generated code to the tracer |
 
 pub mod descriptors;
 pub mod field;
+pub mod findings;
 pub mod history;
 pub mod instance_layout;
 pub mod kinds;
 pub mod memory;
+pub mod stacks;
 pub mod table;
 pub mod upcall;
 pub mod value;

@@ -30,7 +30,7 @@ pub mod counters {
     /// `lang::ir::Property::counts_events_on`.
     pub const UNCOUNTED: Field = Field::word(40);
     /// An array with the number of monitored objects in each state. It is followed by the hit counters of the state
-    /// machine's edges, if those are counted.
+    /// machine's edges, if those are counted, and then by a byte for each event, which is set once it has been seen.
     pub const POPULATION: Field = Field::word(48);
 }
 
@@ -59,7 +59,7 @@ pub mod shard {
     /// has its fields.
     pub const FINDING: i32 = 256;
     /// The size of a shard. It is not a power of two, so that the shards' first lines fall into different cache sets.
-    pub const SIZE: u64 = 576;
+    pub const SIZE: u64 = 704;
 }
 
 /// The layout of a *finding*: the description of a violation, which generated code writes to its locked shard of the
@@ -80,6 +80,10 @@ pub mod finding {
     /// The values of the subexpressions that the violation report shows, each as two words: its payload and its type
     /// tag.
     pub const NOTES: Field = INSTANCE.nth(4);
+    /// The hash by which a step would recognise another copy of this violation, or zero if it would not.
+    pub const SIGNATURE: Field = NOTES.nth(2 * super::MAX_NOTES);
+    /// The headers of the moves in the former life of the instance's key, or zeros.
+    pub const FORMER_LIFE: Field = SIGNATURE.nth(1);
 }
 
 /// The greatest number of subexpressions whose values a report shows for one expression.
@@ -134,8 +138,8 @@ pub mod instance {
     /// in the initial state may only mean that earlier events were missed. Once this is set, violations are no longer
     /// excused in that way.
     pub const LEFT_INITIAL: Field = Field { offset: 17, bytes: 1 };
-    /// The write position in the instance's ring buffer of recent transitions. A `position` equal to the buffer's
-    /// capacity stands for 0.
+    /// The write position in the instance's history. A `position` past the last entry stands for 1, because the first
+    /// entry is never overwritten.
     ///
     /// ```text
     ///     7      6        0
@@ -242,6 +246,11 @@ pub struct Storage {
     /// The address of a cache of the violations that the tracer has dismissed as possibly due to events missed before
     /// an attach, so that generated code need not ask again. `None` if no events can have been missed.
     pub excuses: Option<u64>,
+    /// The address of the table of former lives. `None` if no violation could show one.
+    pub former_lives: Option<u64>,
+    /// The offset in shared memory of the table in which steps count the copies of known violations. `None` if they
+    /// report each one.
+    pub copies: Option<u64>,
     /// The offset in shared memory of an array with a word for each state, which is nonzero while some event of that
     /// state has no probe.
     pub unarmed: u64,

@@ -57,6 +57,9 @@ pub enum Upcall {
     /// Warns that a return may have been matched with the wrong call, because coroutines copy their stack away and
     /// back.
     AmbiguousReturn,
+    /// Asks for the unwind table of a chunk of the target's code, whose number is in `first`. The answer is the table's
+    /// address, or zero.
+    UnwindTable,
 }
 
 impl Upcall {
@@ -78,6 +81,7 @@ impl Upcall {
             Store,
             EnableFences,
             AmbiguousReturn,
+            UnwindTable,
         ]
         .into_iter()
         .find(|&upcall| upcall as u64 == number)

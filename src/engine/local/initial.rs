@@ -29,7 +29,7 @@ impl Automaton {
     ) -> Result<Automaton> {
         let mut layout = InstanceLayout::of(&property, source == EventOrigin::Trace)?;
         if let Some(depth) = history {
-            layout.history_depth = depth.into();
+            layout.history.depth = depth.into();
         }
         let initial = fold(&property, initial, texts)?;
         Ok(Automaton::from_literals(property, layout, initial, source))

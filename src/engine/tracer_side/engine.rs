@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use anyhow::Result;
 
 use super::monitor::Monitor;
+use super::stacks::{ReportOptions, Stacks};
 use crate::engine::automaton::Automaton;
 use crate::engine::bound::{BoundEvent, Expr};
 use crate::engine::codegen::calls::{CACHE_SIZE, CONTEXTS_SIZE, Calls, plan_words, with_callee_saved};
@@ -72,6 +73,9 @@ pub struct Engine {
     pub image: Image,
     pub runtime: Runtime,
     texts: Texts,
+    pub stacks: Stacks,
+    /// The options for the monitors that are added from now on.
+    pub report_options: ReportOptions,
     pub(super) monitors: Vec<Monitor>,
     /// The hash table of calls in progress, keyed by stack address, by which each return is matched with its call.
     pub(super) calls: Shards,
@@ -112,6 +116,8 @@ impl Engine {
             image,
             runtime,
             texts,
+            stacks: Stacks::default(),
+            report_options: ReportOptions::default(),
             monitors: Vec::new(),
             calls,
             cache,
@@ -130,7 +136,9 @@ impl Engine {
         automaton: Rc<Automaton>,
         has_unseen_past: bool,
     ) -> Result<()> {
-        self.monitors.push(Monitor::new(&mut self.image, machine, automaton, self.monitors.len(), has_unseen_past)?);
+        let number = self.monitors.len();
+        let monitor = Monitor::new(&mut self.image, machine, automaton, number, has_unseen_past, self.report_options)?;
+        self.monitors.push(monitor);
         Ok(())
     }
 
@@ -169,7 +177,8 @@ impl Engine {
 
     /// The generated function that handles `event`, for a probe to call. It is compiled on first use.
     pub fn step(&mut self, machine: &dyn Machine, event: EventId) -> Result<Step> {
-        self.monitors[event.monitor].step(&mut self.image, machine, &self.runtime, &self.texts, event.index)
+        let Engine { image, runtime, texts, stacks, .. } = self;
+        self.monitors[event.monitor].step(image, machine, runtime, texts, stacks, event.index)
     }
 
     pub fn event(&self, event: EventId) -> Rc<BoundEvent> {

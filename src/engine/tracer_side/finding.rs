@@ -1,14 +1,19 @@
 //! Turns what a step leaves in its shard at a violation, and the instances that are pending at the end, into reports.
 
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::ops::ControlFlow;
 use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Context, Result};
 
+use super::history::PendingSignature;
 use super::inspect::Instance;
 use super::monitor::Monitor;
 use super::values::{OVERWRITTEN, failure_message, noted_values};
 use crate::base::report::{Cause, Outcome, Violation, ViolationKind};
 use crate::base::source::Span;
+use crate::engine::automaton::EventOrigin;
 use crate::engine::layout::descriptors::CauseDescriptor;
 use crate::engine::layout::field::Fields;
 use crate::engine::layout::memory::shared;
@@ -21,6 +26,8 @@ use crate::lang::ir::Trigger;
 /// be dismissed if events missed before an attach could explain it.
 pub struct Finding {
     pub violation: Violation,
+    /// The hash by which steps would recognise a copy of the violation, if they would.
+    pub signature: Option<u64>,
     pub trigger: Trigger,
     /// Whether the event's key could not be evaluated, so that the violation belongs to no monitored object.
     pub keyless: bool,
@@ -72,13 +79,19 @@ impl Monitor {
             }
             None => failure_message(failed, detail),
         };
-        let instance = self.instance(machine, if address == 0 { self.storage.template } else { address })?;
+        let mut instance = self.instance(machine, if address == 0 { self.storage.template } else { address })?;
+        // An earlier life of the key explains a violation only if the present one has not got anywhere.
+        if address != 0 && !instance.left_initial {
+            let headers = std::array::from_fn(|index| bytes.field(finding::FORMER_LIFE.nth(index)));
+            instance.history.splice(0..0, self.former_life(headers, &instance.binding));
+        }
         let (kind, outcome) = match failed {
             0 => (instance.violation_kind, if descriptor.held { Outcome::Held } else { Outcome::Failed }),
             _ => (ViolationKind::Undefined, Outcome::Undefined(why.clone())),
         };
         Ok(Finding {
             trigger: descriptor.trigger.clone(),
+            signature: Some(bytes.field(finding::SIGNATURE)).filter(|&signature| signature != 0 && address != 0),
             keyless: address == 0,
             left_initial: instance.left_initial,
             reads_variables: descriptor.reads_variables,
@@ -110,28 +123,64 @@ impl Monitor {
     }
 
     fn violation(&self, kind: ViolationKind, instance: Instance, cause: Option<Cause>) -> Violation {
-        let Instance { state, binding, variables, history, history_truncated, .. } = instance;
-        let property = self.automaton.property.name.clone();
-        Violation { binding, variables, cause, history, history_truncated, ..Violation::new(property, kind, state) }
+        let Instance { state, message, binding, variables, history, history_truncated, .. } = instance;
+        let value_of = |wanted: &str| {
+            let arguments = history.iter().rev().filter(|step| !step.is_former).flat_map(|step| &step.arguments);
+            let mut values = binding.iter().chain(&variables).chain(arguments);
+            values.find(|(name, _)| name == wanted).map(|(_, value)| value.clone())
+        };
+        let message = message.filter(|_| kind != ViolationKind::Undefined).map(|message| message.fill(value_of));
+        Violation {
+            message,
+            binding,
+            variables,
+            cause,
+            history,
+            history_truncated,
+            stack_depth: self.stack_depth(),
+            ..Violation::new(self.automaton.property.name.clone(), kind, state)
+        }
     }
 
     /// Makes violations of up to `limit` objects that this process has left in a non-accepting state, such as files
     /// never closed. Each comes with whether the object ever left the initial state.
+    ///
+    /// In a live run, objects with the same state and stacks make one violation with a count, and the greatest counts
+    /// come first.
     pub fn pending_violations(&self, machine: &dyn Machine, limit: u64) -> Result<Vec<(Violation, bool)>> {
-        let generation = machine.shared_word(shared::GENERATION).load(SeqCst) as u16;
-        let is_pending = |header: &[u8]| {
-            let unfinished = self.automaton.layout.unfinished.get(header.field(instance::STATE) as usize);
-            unfinished == Some(&true) && header.field(instance::GENERATION) as u16 == generation
-        };
-        let instances = if self.is_pending_untouched(machine) {
-            vec![self.instance(machine, self.storage.template)?]
-        } else {
-            self.instances_where(machine, limit.min(self.pending(machine)), is_pending)?
-        };
         let violation = |instance: Instance| {
             let left_initial = instance.left_initial;
             (self.violation(ViolationKind::Pending, instance, None), left_initial)
         };
-        Ok(instances.into_iter().map(violation).collect())
+        if self.is_pending_untouched(machine) {
+            return Ok(vec![violation(self.instance(machine, self.storage.template)?)]);
+        }
+        let layout = &self.automaton.layout;
+        let generation = machine.shared_word(shared::GENERATION).load(SeqCst) as u16;
+        let mut left = limit.min(self.pending(machine));
+        let mut found = Vec::<(Violation, bool)>::new();
+        let mut groups = HashMap::new();
+        self.each_instance(machine, |bytes| {
+            if left == 0 {
+                return ControlFlow::Break(());
+            }
+            let is_unfinished = layout.unfinished.get(bytes.field(instance::STATE) as usize) == Some(&true);
+            if is_unfinished && bytes.field(instance::GENERATION) as u16 == generation {
+                left -= 1;
+                let index = match self.automaton.source {
+                    EventOrigin::Program => {
+                        *groups.entry(PendingSignature::of(&layout.history, bytes)).or_insert(found.len())
+                    }
+                    EventOrigin::Trace => found.len(),
+                };
+                match found.get_mut(index) {
+                    Some((first, _)) => first.count += 1,
+                    None => found.push(violation(self.describe(machine, bytes))),
+                }
+            }
+            ControlFlow::Continue(())
+        })?;
+        found.sort_by_key(|(violation, _)| Reverse(violation.count));
+        Ok(found)
     }
 }

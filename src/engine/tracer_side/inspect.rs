@@ -4,25 +4,26 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::Result;
 
+use super::history::HistoryReader;
 use super::monitor::Monitor;
-use super::values::{decode_number, decode_text, decode_value};
-use crate::base::report::{Move, StackFrame, ViolationKind};
+use super::values::decode_value;
+use crate::base::report::{Move, ViolationKind};
 use crate::base::value::Value;
-use crate::engine::automaton::EventOrigin;
-use crate::engine::layout::field::{Field, Fields};
-use crate::engine::layout::history::{
-    Argument, MoveDescriptor, NOT_TEXT, UNKNOWN_ARGUMENT, move_number, move_origin, used_positions,
-};
+use crate::engine::layout::field::Fields;
+use crate::engine::layout::findings::former_life::MOVE_COUNT;
 use crate::engine::layout::memory::shared;
 use crate::engine::layout::table::{counters, entry, instance, thread_slot_of};
 use crate::engine::layout::value::tag;
 use crate::engine::machine::Machine;
+use crate::lang::ir::{Message, Name};
 
 /// The state that a property keeps for one monitored object, copied from the engine's memory and decoded for display.
 pub struct Instance {
     pub state: String,
     /// If entering `state` violates the property, the kind of violation, which chooses the wording of the report.
     pub(super) violation_kind: ViolationKind,
+    /// What the property says about an instance that fails in `state`.
+    pub(super) message: Option<Message>,
     pub binding: Vec<(String, Value)>,
     pub variables: Vec<(String, Value)>,
     pub history: Vec<Move>,
@@ -35,10 +36,6 @@ pub struct Instance {
 }
 
 impl Monitor {
-    fn state_name(&self, state: usize) -> String {
-        self.automaton.property.states.get(state).map_or("(violated)", |state| &state.name.text).to_owned()
-    }
-
     /// Decodes key number `key`, in the order of the property's `slice on` clause, from the raw `bytes` of an instance.
     /// `None` if the instance has no value for that key.
     pub(super) fn key(&self, machine: &dyn Machine, bytes: &[u8], key: usize) -> Option<Value> {
@@ -73,61 +70,29 @@ impl Monitor {
         let variables = variables.map(|(index, it)| (it.name.text.clone(), self.variable(machine, bytes, index)));
         let cursor = bytes.field(instance::CURSOR) as u8;
         let descriptors = self.descriptors.borrow();
-        let history = used_positions(cursor, layout.history_depth).filter_map(|position| {
-            let field = Field::word(layout.history().offset + position * layout.history_entry);
-            let descriptor = descriptors.moves.get_index(move_number(bytes.field(field)))?;
-            Some(self.decode_move(descriptor, bytes, field, &keys))
-        });
+        let history = HistoryReader { automaton: &self.automaton, descriptors: &descriptors, keys: &keys };
         let names = property.slice.iter().map(|name| name.text.clone());
         let growths = if layout.joins { layout.lineage_length() } else { 0 };
         let state = bytes.field(instance::STATE) as usize;
         Instance {
-            state: self.state_name(state),
+            state: self.automaton.state_name(state),
+            message: property.states.get(state).and_then(|state| state.message.clone()),
             violation_kind: property.states.get(state).map_or(ViolationKind::State, |state| state.violation_kind),
             binding: names.zip(&keys).filter_map(|(name, key)| Some((name, key.clone()?))).collect(),
             variables: variables.collect(),
-            history: history.collect(),
+            history: history.moves(bytes),
             history_truncated: cursor & instance::WRAPPED != 0,
             left_initial: bytes.field(instance::LEFT_INITIAL) != 0,
             lineage: (0..growths).map(|place| bytes.field(layout.lineage().nth(place))).collect(),
         }
     }
 
-    /// Decodes one entry of a monitored object's log of recent transitions, at `entry` in the object's raw `bytes`. The
-    /// log leaves out the event's arguments that identify the object, so those are taken from `keys`.
-    fn decode_move(&self, descriptor: &MoveDescriptor, bytes: &[u8], entry: Field, keys: &[Option<Value>]) -> Move {
-        let arguments = descriptor.argument_fields(entry).map(|(name, argument, field)| {
-            let word = bytes.field(field);
-            let value = match argument {
-                Argument::Key(key) => keys[key].clone().unwrap_or(Value::Unknown),
-                _ if word == UNKNOWN_ARGUMENT => Value::Unknown,
-                Argument::Signed => decode_number(word, tag::NEGATIVE),
-                Argument::Unsigned => decode_number(word, tag::INTEGER),
-                Argument::Address => decode_number(word, tag::ADDRESS),
-                Argument::Float => decode_number(word, tag::FLOAT),
-                Argument::Tagged if word == NOT_TEXT => {
-                    decode_number(bytes.field(field.nth(1)), bytes.field(field.nth(2)) as i64)
-                }
-                Argument::Text { .. } | Argument::Tagged => {
-                    let length = usize::from(word as u8);
-                    let room = 8 * argument.words() - 1;
-                    let kept = &bytes[field.offset as usize + 1..][..length.min(room)];
-                    decode_text(&[kept, if length > room { "…".as_bytes() } else { &[] }].concat())
-                }
-            };
-            (name.to_owned(), value)
-        });
-        let origin = move_origin(bytes.field(entry));
-        let is_live = self.automaton.source == EventOrigin::Program;
-        Move {
-            event: descriptor.trigger.to_string(),
-            arguments: arguments.collect(),
-            from: self.state_name(descriptor.from),
-            to: self.state_name(descriptor.to),
-            stack: Vec::from_iter(is_live.then(|| StackFrame { address: origin, ..StackFrame::default() })),
-            event_index: (!is_live).then_some(origin),
-            ..Move::default()
-        }
+    /// The moves of the former life, with these `headers`, of a key that has the values in `binding`.
+    pub(super) fn former_life(&self, headers: [u64; MOVE_COUNT], binding: &[(String, Value)]) -> Vec<Move> {
+        let value_of = |key: &Name| binding.iter().find(|(name, _)| *name == key.text).map(|(_, value)| value.clone());
+        let keys = Vec::from_iter(self.automaton.property.slice.iter().map(value_of));
+        let descriptors = self.descriptors.borrow();
+        HistoryReader { automaton: &self.automaton, descriptors: &descriptors, keys: &keys }.former_life(headers)
     }
 
     /// For each per-thread set of counters, the address of the instance that last took a transition on its thread, or

@@ -8,25 +8,32 @@
 //! | `locks` | The threading mode, and stopping all steps |
 //! | `record_ring` | Reading the events for a recording |
 //! | `walk`, `search` | Finding instances |
-//! | `values`, `inspect`, `finding` | Decoding values, instances and violations for reports |
+//! | `values`, `inspect`, `history`, `finding` | Decoding values, instances, moves and violations for reports |
+//! | `stacks` | Unwind tables for the steps, and reading the stacks that they have taken |
+//! | `copies` | The violations that steps count without reporting them |
 
 mod actions;
+mod copies;
 mod engine;
 mod finding;
+mod history;
 mod inspect;
 mod locks;
 mod monitor;
 mod record_ring;
 mod search;
+mod stacks;
 mod upcalls;
 pub mod values;
 mod walk;
 
+pub use self::copies::Copies;
 pub use self::engine::{Engine, EventId};
 pub use self::inspect::Instance;
 pub use self::locks::ThreadingMode;
 pub use self::monitor::Monitor;
 pub use self::record_ring::RingItem;
 pub use self::search::Condition;
+pub use self::stacks::{LoadedRow, ReportOptions, Stacks, TakenFrame};
 pub use self::upcalls::{DEFAULT_MEMORY_LIMIT, MAY_SYSCALL_OFFSET, SHARED_SIZE, directory_at, stack_directory};
 pub use self::values::OVERWRITTEN;

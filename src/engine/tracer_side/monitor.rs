@@ -6,21 +6,25 @@ use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
+use super::stacks::{ReportOptions, Stacks};
 use crate::base::Interner;
-use crate::engine::automaton::Automaton;
+use crate::engine::automaton::{Automaton, EventOrigin};
 use crate::engine::bound::{BoundEvent, Expr, pack_text};
 use crate::engine::codegen::emit::{Emit, Value};
 use crate::engine::codegen::expression::Library;
 use crate::engine::codegen::image::Image;
 use crate::engine::codegen::instances::Table;
+use crate::engine::codegen::instances::findings::emit_report;
 use crate::engine::codegen::instances::joins::Joins;
 use crate::engine::codegen::runtime::Runtime;
 use crate::engine::codegen::runtime::text::Texts;
+use crate::engine::codegen::stacks::StackTop;
 use crate::engine::codegen::step::{Helpers, StepContext};
 use crate::engine::layout::descriptors::Descriptors;
 use crate::engine::layout::field::Field;
+use crate::engine::layout::findings::{copies, former_life};
 use crate::engine::layout::history::MOVE_BITS;
 use crate::engine::layout::kinds::StoredKinds;
 use crate::engine::layout::memory::shared;
@@ -37,6 +41,7 @@ pub struct Monitor {
     pub automaton: Rc<Automaton>,
     /// Whether objects may have had events before the monitor's probes were placed, as after an attach.
     pub has_unseen_past: bool,
+    options: ReportOptions,
     pub(super) storage: Storage,
     pub(super) descriptors: RefCell<Descriptors>,
     pub(super) events: Interner<Rc<BoundEvent>>,
@@ -53,6 +58,7 @@ impl Monitor {
         automaton: Rc<Automaton>,
         number: usize,
         has_unseen_past: bool,
+        options: ReportOptions,
     ) -> Result<Self> {
         let layout = &automaton.layout;
         let states = automaton.property.states.len();
@@ -71,12 +77,7 @@ impl Monitor {
         }
         let storage = Storage {
             number,
-            shards: image.reserve_shards(
-                machine,
-                layout.common != 0,
-                true,
-                states + automaton.counted_arrows().len(),
-            )?,
+            shards: image.reserve_shards(machine, layout.common != 0, true, automaton.counter_words())?,
             template: image.reserve(machine, layout.instance_size() as u64)?,
 
             tombstones: if has_unseen_past && !layout.joins {
@@ -85,6 +86,12 @@ impl Monitor {
                 None
             },
             excuses: if has_unseen_past { Some(image.reserve(machine, 8 * EXCUSES)?) } else { None },
+            former_lives: if layout.has_former_lives && automaton.source == EventOrigin::Program {
+                Some(image.reserve(machine, 1 << (former_life::SLOT_BITS + former_life::SIZE_BITS))?)
+            } else {
+                None
+            },
+            copies: if options.counts_copies { Some(image.reserve_shared(copies::SIZE)?) } else { None },
             unarmed: image.reserve_shared(8 * states as u64)?,
         };
         machine.write_words(storage.template, &template)?;
@@ -92,6 +99,7 @@ impl Monitor {
         Ok(Monitor {
             automaton,
             has_unseen_past,
+            options,
             storage,
             descriptors: RefCell::default(),
             events: Interner::default(),
@@ -106,13 +114,16 @@ impl Monitor {
     pub(super) fn restart(&mut self, image: &mut Image, machine: &dyn Machine, has_unseen_past: bool) -> Result<()> {
         /// The machine code of a step that returns at once: `xor eax, eax; ret`.
         const DO_NOTHING: [u8; 3] = [0x31, 0xC0, 0xC3];
-        let fresh = Monitor::new(image, machine, self.automaton.clone(), self.storage.number, has_unseen_past)?;
+        // The copies of violations that have been counted so far must still reach the report, so their table is kept.
+        let options = ReportOptions { counts_copies: false, ..self.options };
+        let fresh =
+            Monitor::new(image, machine, self.automaton.clone(), self.storage.number, has_unseen_past, options)?;
         // Calls in progress still point to the old event handlers, and will run them when they return. So those
         // handlers are overwritten to do nothing.
         for (_, step) in self.steps.drain() {
             machine.write(step.address, &DO_NOTHING)?;
         }
-        self.storage = fresh.storage;
+        self.storage = Storage { copies: self.storage.copies, ..fresh.storage };
         self.helpers = None;
         self.has_unseen_past = has_unseen_past;
         Ok(())
@@ -142,6 +153,7 @@ impl Monitor {
         machine: &dyn Machine,
         runtime: &Runtime,
         texts: &Texts,
+        stacks: &mut Stacks,
         event: usize,
     ) -> Result<Step> {
         if let Some(&step) = self.steps.get(&event) {
@@ -152,6 +164,10 @@ impl Monitor {
         let library = Library { runtime, texts, constants: &constants };
         let layout = &self.automaton.layout;
         let stored_kinds = &self.stored_kinds;
+        let storage = self.storage;
+        let stack_depth = self.stack_depth().unwrap_or(1);
+        let keep_stack = if stack_depth > 1 { Some(stacks.keep(image, machine, runtime)?) } else { None };
+        let unwinder = if storage.copies.is_some() { Some(stacks.unwinder(image, machine, runtime)?) } else { None };
         let mut install = |parameters, body: &dyn Fn(Table, &[Value]) -> Value| {
             image.helper(machine, parameters, |e, given| body(Table { e, library, layout, stored_kinds }, given))
         };
@@ -161,8 +177,18 @@ impl Monitor {
                 create: install(3, &|table, given| table.emit_create(given[0], given[1], given[2]))?,
                 discard: install(2, &|table, given| table.emit_discard(given[0], given[1]))?,
                 joins: layout.joins.then(|| Joins::install(&mut install, self.storage.template)).transpose()?,
+                keep_stack,
+                report: if storage.copies.is_some() || storage.former_lives.is_some() {
+                    Some(install(4, &|table, given| {
+                        emit_report(table, storage, unwinder, given[3], StackTop::of_parameters(given))
+                    })?)
+                } else {
+                    None
+                },
             },
         };
+        let position = self.automaton.triggers().iter().position(|&trigger| *trigger == bound.trigger);
+        let seen = self.automaton.seen_flag(position.context("the property has no transition for an event")?);
         let mut install_step = |body: &dyn Fn(&StepContext) -> Value| {
             image.install(machine, 0, |e: &Emit, _| {
                 body(&StepContext {
@@ -173,6 +199,8 @@ impl Monitor {
                     index: event,
                     storage: self.storage,
                     helpers,
+                    stack_depth,
+                    seen,
                     descriptors: &self.descriptors,
                 })
             })
@@ -190,6 +218,23 @@ impl Monitor {
         self.helpers = Some(helpers);
         self.steps.insert(event, step);
         Ok(step)
+    }
+
+    /// The most frames that each move keeps. `None` if the events come from a trace, which has no stacks.
+    pub(super) fn stack_depth(&self) -> Option<u8> {
+        let asked = self.options.stack_depth.or(self.automaton.property.stack_depth);
+        (self.automaton.source == EventOrigin::Program).then_some(asked.unwrap_or(1))
+    }
+
+    /// The events that this process has been seen to have, whether or not they moved an instance.
+    pub fn seen(&self, machine: &dyn Machine) -> Vec<&Trigger> {
+        let triggers = self.automaton.triggers();
+        let mut flags = Vec::new();
+        for index in (0..triggers.len()).step_by(8) {
+            let words = self.storage.shards.words(self.automaton.seen_flag(index));
+            flags.extend(words.fold(0, |any, word| any | machine.shared()[word].load(SeqCst)).to_le_bytes());
+        }
+        triggers.into_iter().zip(flags).filter(|&(_, flag)| flag != 0).map(|(trigger, _)| trigger).collect()
     }
 
     /// The property's total for the counter `field`: the sum of its per-shard and per-thread copies.

@@ -1,6 +1,5 @@
 //! Lists and searches the instances of a monitor.
 
-use std::borrow::Cow;
 use std::ops::{ControlFlow, Range};
 
 use anyhow::Result;
@@ -18,28 +17,35 @@ use crate::engine::machine::Machine;
 pub type Condition<'a> = (&'a str, &'a dyn Fn(&Value) -> bool);
 
 impl Monitor {
-    /// Finds up to `limit` monitored objects whose raw bytes in the hash table pass the test `wanted`. The target must
-    /// be stopped.
-    pub(super) fn instances_where(
+    /// Calls `visit` with the raw bytes of each instance, until it breaks. The target must be stopped.
+    pub(super) fn each_instance(
+        &self,
+        machine: &dyn Machine,
+        mut visit: impl FnMut(&[u8]) -> ControlFlow<()>,
+    ) -> Result<()> {
+        let size = self.automaton.layout.instance_size() as usize;
+        Walk::stopped(machine).each_instance(self.storage.shards, |address, known| match known.get(..size) {
+            Some(whole) => Ok(visit(whole)),
+            None => Ok(visit(&machine.read_bytes(address, size)?)),
+        })
+    }
+
+    /// Finds up to `limit` instances whose raw bytes pass the test `wanted`. The target must be stopped.
+    fn instances_where(
         &self,
         machine: &dyn Machine,
         limit: u64,
         wanted: impl Fn(&[u8]) -> bool,
     ) -> Result<Vec<Instance>> {
-        let size = self.automaton.layout.instance_size() as usize;
         let mut found = Vec::new();
-        Walk::stopped(machine).each_instance(self.storage.shards, |address, known| {
+        self.each_instance(machine, |bytes| {
             if found.len() as u64 >= limit {
-                return Ok(ControlFlow::Break(()));
+                return ControlFlow::Break(());
             }
-            let bytes = match known.get(..size) {
-                Some(whole) => Cow::Borrowed(whole),
-                None => Cow::Owned(machine.read_bytes(address, size)?),
-            };
-            if wanted(&bytes) {
-                found.push(self.describe(machine, &bytes));
+            if wanted(bytes) {
+                found.push(self.describe(machine, bytes));
             }
-            Ok(ControlFlow::Continue(()))
+            ControlFlow::Continue(())
         })?;
         Ok(found)
     }

@@ -26,6 +26,9 @@ pub const DEFAULT_MEMORY_LIMIT: u64 = 8 << 30;
 /// The least and the greatest number of bytes by which the tracer grows the heap of generated code. In between the heap
 /// doubles, so that a small job maps little and a large one seldom has to ask for more.
 const ARENA_STEPS: std::ops::RangeInclusive<u64> = 4 << 20..=64 << 20;
+/// The memory that is set aside for unwind tables when no more can be mapped later. It is enough for about 200 MiB of
+/// code.
+const ROOM_FOR_UNWIND_TABLES: u64 = 64 << 20;
 
 impl Engine {
     /// Maps at least `needed` more bytes for generated code to allocate from, in answer to its `GrowArena` request. It
@@ -47,6 +50,9 @@ impl Engine {
     /// Maps at once all the memory that generated code may ever allocate, for when none can be mapped later, as under a
     /// seccomp filter.
     pub fn grow_to_limit(&mut self, machine: &dyn Machine) -> Result<()> {
+        if self.stacks.are_taken() {
+            self.image.prepare(machine, ROOM_FOR_UNWIND_TABLES)?;
+        }
         match self.memory_limit.saturating_sub(self.arena_size) {
             0 => Ok(()),
             left => self.grow_arena(machine, left),
@@ -71,14 +77,7 @@ impl Engine {
     /// Caches the tracer's `answer` for `key` in shared memory, such as the thread id for a thread pointer, so that
     /// generated code finds it without calling the tracer. An `answer` of zero withdraws the entry.
     pub fn cache_answer(&self, machine: &dyn Machine, key: u64, answer: u64) {
-        let first = (key.wrapping_mul(HASH_MULTIPLIER) >> (64 - shared::ANSWER_BITS)) as usize;
-        let word = |index| machine.shared_word(shared::ANSWERS.nth(index));
-        let pairs = || (first..first + shared::ANSWER_PROBES).map(|slot| (word(2 * slot), word(2 * slot + 1)));
-        let own = pairs().find(|(held, _)| held.load(SeqCst) == key);
-        if let Some((held, value)) = own.or_else(|| pairs().find(|(_, value)| value.load(SeqCst) == 0)) {
-            held.store(key, SeqCst);
-            value.store(answer, SeqCst);
-        }
+        cache_answer(machine, key, answer);
     }
 
     pub fn allow_system_calls(&self, machine: &dyn Machine, allowed: bool) {
@@ -117,6 +116,17 @@ impl Engine {
         let text = pack_text(bytes.as_ptr() as u64, bytes.len() as u64);
         kept.push(bytes);
         Some(text)
+    }
+}
+
+pub(super) fn cache_answer(machine: &dyn Machine, key: u64, answer: u64) {
+    let first = (key.wrapping_mul(HASH_MULTIPLIER) >> (64 - shared::ANSWER_BITS)) as usize;
+    let word = |index| machine.shared_word(shared::ANSWERS.nth(index));
+    let pairs = || (first..first + shared::ANSWER_PROBES).map(|slot| (word(2 * slot), word(2 * slot + 1)));
+    let own = pairs().find(|(held, _)| held.load(SeqCst) == key);
+    if let Some((held, value)) = own.or_else(|| pairs().find(|(_, value)| value.load(SeqCst) == 0)) {
+        held.store(key, SeqCst);
+        value.store(answer, SeqCst);
     }
 }
 

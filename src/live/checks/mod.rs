@@ -6,6 +6,7 @@
 mod choreography;
 mod loading;
 mod properties;
+mod reporting;
 mod verdicts;
 
 use std::rc::Rc;
@@ -13,19 +14,19 @@ use std::rc::Rc;
 use anyhow::Result;
 
 pub use self::choreography::{AlarmOutcome, Choreography};
-pub use self::properties::{Properties, Selection, name_callers};
+pub use self::properties::{Properties, Selection};
+pub use self::reporting::{Sequel, name_callers};
 pub use self::verdicts::Reporter;
 use super::instrument::{CheckId, Instrumentation, Loss, Plan, Setup, Space, describe_probes};
-use super::options::Options;
+use super::options::{OnViolation, Options};
 use super::sources;
 use super::tracer::{Process, Tracer};
 use crate::base::diagnostic::one_line_message;
 use crate::base::report::{Verdict, Violation};
-use crate::check::bind::program::LoadedModule;
 use crate::check::verdicts::rules::ProcessEnd;
-use crate::engine::Automaton;
+use crate::engine::{Automaton, ReportOptions};
 use crate::target::probe;
-use crate::target::process::{Pid, is_gone, thread};
+use crate::target::process::is_gone;
 use crate::target::symbols::ModuleCache;
 
 pub struct Checks {
@@ -43,6 +44,7 @@ struct Settings {
     probe_engine: probe::ProbeEngine,
     memory_limit: u64,
     history: Option<u8>,
+    report_options: ReportOptions,
     is_recorded: bool,
     /// Whether the live terminal view is open, in which case the generated code counts how often each transition is
     /// taken.
@@ -56,11 +58,13 @@ pub struct Answer {
     /// The value that is returned to the generated code which trapped to the tracer.
     pub value: u64,
     pub violation: Option<Violation>,
+    /// The hash by which steps would recognise a copy of `violation`.
+    pub signature: Option<u64>,
 }
 
 impl Answer {
     fn plain(value: u64) -> Answer {
-        Answer { value, violation: None }
+        Answer { value, violation: None, signature: None }
     }
 }
 
@@ -69,8 +73,10 @@ impl Checks {
     /// terminal view is open, which needs transitions to be counted.
     pub fn new(automata: Vec<Rc<Automaton>>, options: &Options, is_viewed: bool) -> Checks {
         let names = automata.iter().map(|automaton| automaton.property.name.clone());
+        let mut reporter = Reporter::new(options.choreography.is_some(), names);
+        reporter.verdicts.suppress(options.suppressions.clone(), options.prints_suppressions);
         Checks {
-            reporter: Reporter::new(options.choreography.is_some(), names),
+            reporter,
             properties: Properties::new(automata),
             choreography: options.choreography.clone().map(|own| Choreography::new(own, is_viewed, options.verbose)),
             cache: ModuleCache::default(),
@@ -78,6 +84,10 @@ impl Checks {
                 probe_engine: options.engine,
                 memory_limit: options.memory_limit,
                 history: options.history,
+                report_options: ReportOptions {
+                    stack_depth: options.stack_depth,
+                    counts_copies: options.on_violation == OnViolation::Continue || !options.suppressions.is_empty(),
+                },
                 is_recorded: options.recording.is_some(),
                 is_viewed,
                 verbose: options.verbose,
@@ -86,8 +96,15 @@ impl Checks {
     }
 
     fn setup(&self, has_unseen_past: bool) -> Setup<'_> {
-        let Settings { probe_engine, memory_limit, is_recorded, .. } = self.settings;
-        Setup { automata: &self.properties.automata, probe_engine, memory_limit, is_recorded, has_unseen_past }
+        let Settings { probe_engine, memory_limit, report_options, is_recorded, .. } = self.settings;
+        Setup {
+            automata: &self.properties.automata,
+            probe_engine,
+            memory_limit,
+            report_options,
+            is_recorded,
+            has_unseen_past,
+        }
     }
 
     /// Maps the code and data that check the properties into an address space whose threads are stopped. The program's
@@ -118,13 +135,19 @@ impl Checks {
     /// Updates the list of the process's libraries after some were loaded or unloaded. If it has changed, drops the
     /// probes in those that are gone, and looks for the properties' events again, as `Checks::find_events` does.
     pub fn update_modules(&mut self, process: &mut Process, is_relocated: bool) -> Result<()> {
-        let unloaded = process.space.modules.refresh(&process.space.remote, &mut self.cache)?;
+        let changes = process.space.modules.refresh(&process.space.remote, &mut self.cache)?;
         let instrumentation = process.instrumented()?;
-        if unloaded.is_none() && instrumentation.sites.is_ready {
-            return Ok(());
-        }
-        for span in unloaded.iter().flatten().map(LoadedModule::span) {
-            instrumentation.forget_module(&span);
+        match changes {
+            None if instrumentation.sites.is_ready => return Ok(()),
+            None => {}
+            Some(changes) => {
+                for span in &changes.unloaded {
+                    instrumentation.forget_module(span);
+                }
+                for span in changes.unloaded.iter().chain(&changes.loaded) {
+                    instrumentation.engine.stacks.forget(&instrumentation.machine, span)?;
+                }
+            }
         }
         self.find_events(process, is_relocated)
     }
@@ -234,28 +257,6 @@ impl Checks {
             self.properties.give_up(process, automaton);
         }
         self.reporter.qualify(loss.check, Verdict::Unchecked, loss.why);
-    }
-
-    /// Reports the violations that the thread `tid` has queued, with its backtrace. Call it once the thread is out of
-    /// the monitor's code, or has died.
-    pub fn report_violations(&mut self, process: &mut Process, tid: Pid) -> Result<()> {
-        let guilty = process.threads.require(tid)?;
-        let queued = std::mem::take(&mut guilty.violations);
-        let Space { modules, remote, .. } = &*process.space;
-        let backtrace = thread::registers(tid)
-            .map(|registers| modules.backtrace(remote, &registers, queued.blames_previous))
-            .unwrap_or_default();
-        for (check, mut violation) in queued.list {
-            name_callers(process.space, &mut violation.history);
-            violation.process = Some(guilty.process.as_raw());
-            violation.thread = Some(tid.as_raw());
-            // A violation by a goroutine that is not running on this thread already has that goroutine's backtrace.
-            if violation.backtrace.is_empty() {
-                violation.backtrace.clone_from(&backtrace);
-            }
-            self.reporter.verdicts.add_violation(self.reporter.number(check), violation);
-        }
-        Ok(())
     }
 
     /// Adds the results of a process to the verdicts, just before its address space goes away: its event counts, and

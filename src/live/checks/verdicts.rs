@@ -1,12 +1,12 @@
 //! The verdicts of a live run, and the messages that explain them while it goes on.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
 
 use crate::base::diagnostic::{Diagnostic, one_line_message};
-use crate::base::report::{Summary, Verdict};
+use crate::base::report::{Summary, Verdict, Violation};
 use crate::check::verdicts::Verdicts;
 use crate::check::verdicts::rules::EXCUSED;
 use crate::lang::stock::CHOREOGRAPHY;
@@ -18,6 +18,8 @@ use crate::output::report::{self, Terminal};
 pub struct Reporter {
     /// The table of the verdicts of all checks. `Reporter::number` gives a check's index in it.
     pub verdicts: Verdicts,
+    /// The last violation of each thread for which a debugger was to be opened. It may be only a copy of a listed one.
+    pub latest: BTreeMap<Option<i32>, Violation>,
     /// Whether the run has the built-in check of a Go program's goroutines. That takes index 0 among the verdicts, so
     /// that properties which are loaded later can be appended.
     has_choreography: bool,
@@ -31,6 +33,7 @@ impl Reporter {
         let choreography = has_choreography.then(|| CHOREOGRAPHY.to_owned());
         Reporter {
             verdicts: Verdicts::new(choreography.into_iter().chain(automata), Rc::new(Terminal)),
+            latest: BTreeMap::new(),
             has_choreography,
             said: BTreeSet::new(),
         }

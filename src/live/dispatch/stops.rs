@@ -7,11 +7,11 @@ use super::decisions::{Arrival, Debugged};
 use super::incidents::Cause;
 use crate::base::address::Address;
 use crate::base::report::Violation;
-use crate::live::checks::name_callers;
+use crate::live::checks::{Sequel, name_callers};
 use crate::live::gdb::DebuggerStop;
 use crate::live::instrument::{CheckId, SpaceEnd};
 use crate::live::options::OnViolation;
-use crate::live::tracer::{Followed, Motion, system_calls, watch};
+use crate::live::tracer::{Followed, Motion, QueuedViolation, system_calls, watch};
 use crate::output::report;
 use crate::target::process::proc::{self, Disposition};
 use crate::target::process::{FAULTS, Pid, WaitStatus, signal_name, thread};
@@ -192,17 +192,16 @@ impl Dispatcher {
     }
 
     /// Queues a violation on the thread `tid`, to be reported once that has left the monitor's code and has a backtrace
-    /// of the program's own. Starts to halt the process if the run's options ask for that.
-    pub(super) fn queue_violation(&mut self, tid: Pid, check: CheckId, violation: Violation) -> Result<()> {
-        let halts = self.policy_for(tid)?.halts_at_violation();
-        let reporter = &mut self.checks.reporter;
-        let number = reporter.number(check);
-        if !halts && reporter.verdicts.room(number) == 0 {
-            reporter.verdicts.count_unlisted(number, 1);
-            return Ok(());
-        }
-        self.tracer.threads.require(tid)?.violations.list.push((check, violation));
-        if halts { self.raise(tid, Cause::Violation) } else { Ok(()) }
+    /// of the program's own. Only then is it known whether the violation is suppressed.
+    pub(super) fn queue_violation(
+        &mut self,
+        tid: Pid,
+        check: CheckId,
+        violation: Violation,
+        signature: Option<u64>,
+    ) -> Result<()> {
+        self.tracer.threads.require(tid)?.violations.list.push(QueuedViolation { check, violation, signature });
+        Ok(())
     }
 
     /// Queues a violation for each automaton instance that is still in a non-accepting state as the process of the
@@ -217,7 +216,7 @@ impl Dispatcher {
         for automaton in 0..self.checks.properties.automata.len() {
             let space = self.tracer.process_of(tid)?.space;
             for violation in self.checks.properties.pending_at_exit(space, &mut self.checks.reporter, automaton)? {
-                self.queue_violation(tid, CheckId::Automaton(automaton), violation)?;
+                self.queue_violation(tid, CheckId::Automaton(automaton), violation, None)?;
             }
         }
         Ok(())
@@ -231,15 +230,26 @@ impl Dispatcher {
     }
 
     /// Reports the violations that the thread `tid` has queued, now that it is back in the program's own code or has
-    /// died.
+    /// died. Starts to halt the process if the run's options ask for that.
     pub(super) fn report_violations(&mut self, tid: Pid) -> Result<()> {
         if self.tracer.stopped(tid)?.thread.violations.list.is_empty() {
             return Ok(());
         }
-        if self.options.on_violation != OnViolation::Continue {
-            self.make_way_for_debugger();
-        }
-        self.checks.report_violations(&mut self.tracer.process_of(tid)?, tid)
+        let sequel = match (self.policy_for(tid)?.halts_at_violation(), &self.options.on_violation) {
+            (false, OnViolation::Continue) => Sequel::GoesOn,
+            (false, _) => Sequel::IsPassedOver,
+            (true, OnViolation::Debug(_)) => Sequel::IsDebugged,
+            (true, _) => Sequel::Halts,
+        };
+        let Dispatcher { options, observers, checks, tracer, .. } = self;
+        let make_way = || {
+            if options.on_violation != OnViolation::Continue {
+                if options.debug { observers.hide_view() } else { observers.close_view() }
+            }
+        };
+        let is_violated = checks.report_violations(&mut tracer.process_of(tid)?, tid, sequel, make_way)?;
+        let halts = matches!(sequel, Sequel::Halts | Sequel::IsDebugged);
+        if is_violated && halts { self.raise(tid, Cause::Violation) } else { Ok(()) }
     }
 
     /// Shows where a thread is about to die of a `signal`, with the latest events of each property on that thread.

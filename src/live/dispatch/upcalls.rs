@@ -7,7 +7,7 @@ use super::{Dispatcher, Ending};
 use crate::base::address::Address;
 use crate::engine::{Engine, LAZY_BINDING, LocalFrame, OVERWRITTEN, Upcall};
 use crate::live::checks::{AlarmOutcome, Answer};
-use crate::live::instrument::{CheckId, Instrumentation, InternalProbe, Loss};
+use crate::live::instrument::{CheckId, Instrumentation, InternalProbe, Loss, Space};
 use crate::live::remote::ExecutionMode;
 use crate::live::tracer::{Followed, QueuedAction, system_calls};
 use crate::target::probe::Step;
@@ -33,6 +33,11 @@ impl Dispatcher {
             Upcall::ThreadId => return process.answer_identity(tid, Address::new(first)),
             _ if matches!(self.ending, Some(Ending::Failure(_))) => return Ok(0),
             Upcall::GrowArena => engine.grow_arena(machine, first)?,
+            Upcall::UnwindTable => {
+                let Space { modules, instrumentation, .. } = process.space;
+                let Instrumentation { engine, machine, .. } = instrumentation.as_mut().context(OVERWRITTEN)?;
+                return modules.give_unwind_table(engine, machine, first);
+            }
             Upcall::ReportFinding => {
                 let answer =
                     checks.properties.on_finding(&mut process, &mut checks.reporter, first as usize, second)?;
@@ -47,7 +52,7 @@ impl Dispatcher {
                 let choreography = checks.choreography.as_ref().context(OVERWRITTEN)?;
                 match choreography.on_alarm(&process, &mut checks.reporter, first, second)? {
                     AlarmOutcome::Violation(violation) => {
-                        self.queue_violation(tid, CheckId::Choreography, *violation)?
+                        self.queue_violation(tid, CheckId::Choreography, *violation, None)?
                     }
                     AlarmOutcome::SearchForLeaks(occasion) => self.raise(tid, Cause::GoroutineSearch(occasion))?,
                 }
@@ -72,7 +77,7 @@ impl Dispatcher {
     /// that trapped to the tracer.
     fn accept(&mut self, tid: Pid, check: CheckId, answer: Answer) -> Result<u64> {
         if let Some(violation) = answer.violation {
-            self.queue_violation(tid, check, violation)?;
+            self.queue_violation(tid, check, violation, answer.signature)?;
         }
         Ok(answer.value)
     }

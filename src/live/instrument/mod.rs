@@ -32,8 +32,8 @@ pub use self::watches::{Variable, Watches, first_word};
 use super::remote::{ExecutionMode, Remote};
 use crate::base::address::Address;
 use crate::engine::{
-    Automaton, Engine, EnginePlacement, Local, MAY_SYSCALL_OFFSET, Machine, Monitor, SHARED_SIZE, directory_at,
-    stack_directory,
+    Automaton, Engine, EnginePlacement, Local, MAY_SYSCALL_OFFSET, Machine, Monitor, ReportOptions, SHARED_SIZE,
+    directory_at, stack_directory,
 };
 use crate::lang::ir::Trigger;
 use crate::target::probe::{self, Patcher, SideStacks};
@@ -44,6 +44,7 @@ pub struct Setup<'a> {
     pub automata: &'a [Rc<Automaton>],
     pub probe_engine: probe::ProbeEngine,
     pub memory_limit: u64,
+    pub report_options: ReportOptions,
     /// Whether the run has `--record`, so that the generated code logs each event.
     pub is_recorded: bool,
     /// Whether the program ran before the monitoring began, as with an attach, so that the objects which the properties
@@ -129,6 +130,7 @@ impl Instrumentation {
         if setup.is_recorded {
             engine.start_record_ring(&machine)?;
         }
+        engine.report_options = setup.report_options;
         for automaton in setup.automata {
             engine.add_monitor(&machine, automaton.clone(), setup.has_unseen_past)?;
         }

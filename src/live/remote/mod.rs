@@ -5,6 +5,7 @@
 
 mod journal;
 mod machine;
+mod module_history;
 mod modules;
 
 use std::cell::{Cell, RefCell};

@@ -1,11 +1,16 @@
 //! The executable and libraries of a process, and backtraces through them.
 
+use std::ops::Range;
+use std::rc::Rc;
+
 use anyhow::{Context, Result};
 
 use super::Remote;
+use super::module_history::{ModuleHistory, name_frames};
 use crate::base::address::{Address, LoadBias};
 use crate::base::report::StackFrame;
 use crate::check::bind::program::LoadedModule;
+use crate::engine::{Engine, Machine, Stacks, TakenFrame};
 use crate::target::process::{self, Mapping, PAGE_SIZE, Pid, Registers, loader, proc};
 use crate::target::symbols::{self, Extent, ExtentKind, ModuleCache};
 
@@ -17,6 +22,13 @@ pub struct Modules {
     inodes: Vec<u64>,
     /// Libraries whose files could not be read, with the reason.
     pub unreadable: Vec<String>,
+    history: ModuleHistory,
+}
+
+/// The address ranges of the modules that have come and gone since the list was last brought up to date.
+pub struct Changes {
+    pub loaded: Vec<Range<Address>>,
+    pub unloaded: Vec<Range<Address>>,
 }
 
 /// The folder under which a thread's paths can be opened. Debug files are read late, perhaps after the thread has gone,
@@ -29,9 +41,9 @@ fn root_of(tid: Pid) -> std::path::PathBuf {
 }
 
 impl Modules {
-    /// Brings the list of the executable and its libraries up to date with the process's mappings. Returns the
-    /// libraries that have been unloaded, or `None` if none has been loaded or unloaded.
-    pub fn refresh(&mut self, remote: &Remote, library: &mut ModuleCache) -> Result<Option<Vec<LoadedModule>>> {
+    /// Brings the list of the executable and its libraries up to date with the process's mappings. Returns
+    /// `None` if none has been loaded or unloaded.
+    pub fn refresh(&mut self, remote: &Remote, library: &mut ModuleCache) -> Result<Option<Changes>> {
         let mappings = remote.memory.maps()?;
         let mut fresh = Modules::default();
         match self.loaded.first() {
@@ -46,7 +58,7 @@ impl Modules {
             if mappings.iter().any(|it| it.inode == inode && it.start < span.end && span.start < it.end) {
                 fresh.add(loaded.clone(), inode);
             } else {
-                gone.push(loaded.clone());
+                gone.push(span);
             }
         }
         let kept = fresh.loaded.len();
@@ -69,12 +81,16 @@ impl Modules {
                 Err(error) => fresh.unreadable.push(format!("{error:#}")),
             }
         }
-        for loaded in &gone {
-            remote.forget_patches(&loaded.span());
+        for span in &gone {
+            remote.forget_patches(span);
         }
         let has_changed = self.loaded.is_empty() || !gone.is_empty() || fresh.loaded.len() > kept;
-        *self = fresh;
-        Ok(has_changed.then_some(gone))
+        *self = Modules { history: std::mem::take(&mut self.history), ..fresh };
+        for loaded in &self.loaded {
+            self.history.add(loaded);
+        }
+        let loaded = self.loaded[kept..].iter().map(LoadedModule::span).collect();
+        Ok(has_changed.then_some(Changes { loaded, unloaded: gone }))
     }
 
     fn add(&mut self, loaded: LoadedModule, inode: u64) {
@@ -121,25 +137,28 @@ impl Modules {
 
     /// The source-level frames at an address, innermost first. A return address stands for the call before it.
     pub fn frames_at(&self, address: Address, is_return_address: bool) -> Vec<StackFrame> {
-        let inside = address - u64::from(is_return_address);
-        let Some(loaded) = self.at(inside) else {
-            return vec![StackFrame { address: address.get(), ..StackFrame::default() }];
-        };
-        let mut frames = loaded.module.source_frames(loaded.in_file(inside));
-        frames.resize(frames.len().max(1), Default::default());
-        let module = Some(loaded.module.path().to_string_lossy().into_owned());
-        let build_id = loaded.module.build_id();
-        let frame = |symbols::SourceFrame { function, file, line }| StackFrame {
-            address: address.get(),
-            function,
-            file,
-            line,
-            module: module.clone(),
-            offset: Some(loaded.in_file(inside).get()),
-            build_id: build_id.clone(),
-            built: loaded.module.built,
-        };
-        frames.into_iter().map(frame).collect()
+        name_frames(self.at(address - u64::from(is_return_address)), address, is_return_address)
+    }
+
+    /// The source-level frames for a frame that a step has taken, perhaps in a library that has gone since.
+    pub fn frames_of(&self, taken: TakenFrame) -> Rc<[StackFrame]> {
+        self.history.frames_of(taken)
+    }
+
+    /// The path of the program that the process runs.
+    pub fn executable(&self) -> Option<String> {
+        Some(self.loaded.first()?.module.path().to_string_lossy().into_owned())
+    }
+
+    /// Answers a step's request for the unwind table that has this `key`, and returns the table's address.
+    pub fn give_unwind_table(&self, engine: &mut Engine, machine: &dyn Machine, key: u64) -> Result<u64> {
+        let chunk = Stacks::chunk(key);
+        let overlaps = |loaded: &&LoadedModule| loaded.span().start < chunk.end && chunk.start < loaded.span().end;
+        let mut present = Vec::from_iter(self.loaded.iter().filter(overlaps));
+        present.sort_by_key(|loaded| loaded.span().start);
+        let numbers = present.iter().map(|loaded| self.history.number(loaded)).collect();
+        let rows = || self.history.unwind_rows(&present, &chunk);
+        engine.stacks.give_table(&mut engine.image, machine, chunk.start, numbers, rows)
     }
 
     /// The frames of a stopped thread, innermost first. `is_past` says that the instruction to blame is the one before

@@ -28,7 +28,7 @@ pub use self::detach::PATIENCE;
 pub use self::process::{Process, Schedule};
 pub use self::stopped::{FaultOrigin, SignalKind, StoppedThread, frame_of};
 pub use self::thread::{
-    Followed, Motion, QueuedAction, SpaceId, Stepping, Thread, ThreadContext, ThreadPosition, Threads,
+    Followed, Motion, QueuedAction, QueuedViolation, SpaceId, Stepping, Thread, ThreadContext, ThreadPosition, Threads,
 };
 use super::instrument::Space;
 use super::recorder::Track;

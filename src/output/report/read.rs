@@ -136,6 +136,7 @@ fn history_entry(json: &Json) -> Result<Move> {
         list(json, "stack", frame)?
     };
     Ok(Move {
+        is_pinned: false,
         event: field(json, "event")?,
         arguments: values(json, "args"),
         from: field(json, "from")?,

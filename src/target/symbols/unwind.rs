@@ -9,7 +9,8 @@ use crate::base::address::{Address, FileAddress, LoadBias};
 use crate::target::arch::register;
 use crate::target::arch::register::{RIP, RSP};
 
-const MOST_FRAMES: usize = 256;
+/// The most frames that a backtrace has, not counting inlined calls.
+pub const MOST_FRAMES: usize = 256;
 
 /// The frames of a stack, innermost first, as far as the modules' unwind information reaches.
 ///

@@ -5,7 +5,7 @@
 //! accesses whose order `docs/ownership.md` relies on, and that a processor with a weaker order would need more for.
 
 use cranelift_codegen::ir::types::{I8, I16, I32, I64};
-use cranelift_codegen::ir::{InstBuilder, MemFlagsData, Type};
+use cranelift_codegen::ir::{AtomicRmwOp, InstBuilder, MemFlagsData, Type};
 
 use super::placeholder::Placeholder;
 use super::{Emit, Operand, PROGRAM_READ, Value};
@@ -47,6 +47,13 @@ impl Emit {
     pub fn increase(&self, base: impl Operand, field: Field, amount: impl Operand) {
         let base = base.value(self);
         self.store(base, field, self.add(self.load(base, field), amount));
+    }
+
+    /// Atomically adds `amount` to a word.
+    pub fn increase_atomically(&self, base: Value, field: Field, amount: impl Operand) {
+        let address = self.add(base, field.offset);
+        let amount = amount.value(self);
+        self.builder().ins().atomic_rmw(I64, MemFlagsData::trusted(), AtomicRmwOp::Add, address, amount);
     }
 
     /// A load that no later load or store of this thread may overtake.

@@ -333,7 +333,7 @@ fn read(e: &Emit, runtime: &Runtime, address: Value, bytes: u8) -> Value {
     }
 }
 
-/// Reads the target's word at `address`, which is known to be readable, so no fault is checked for.
+/// Reads the target's word at `address`. Unless that is known to be readable, the caller checks `Runtime::faulted`.
 pub fn read_trusted(e: &Emit, runtime: &Runtime, address: Value) -> Value {
     read(e, runtime, address, 8)
 }

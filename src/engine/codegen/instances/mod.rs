@@ -1,9 +1,10 @@
 //! The table of a property's instances, in generated code: finding, creating and discarding them.
 //!
 //! `bias` lets a thread move an instance without a lock. `joins` finds the instances of an event that binds only some
-//! slice names.
+//! slice names. `findings` keeps what a report needs of an instance that has ended, and reports one that has failed.
 
 pub mod bias;
+pub mod findings;
 pub mod joins;
 
 use super::emit::{Block, Emit, Value};
@@ -260,7 +261,7 @@ impl Table<'_> {
         let copy_words = |from: Field, count: Value| e.count_up(count, |index| copy_word(from, e.shl(index, 3)));
         copy_word(Field::word(instance::STATE.offset), e.word(0));
         e.store(new, instance::KEY_FORMATS, binding.key_formats);
-        let words = (layout.history().offset - layout.variable(0).offset) as usize / 8;
+        let words = (layout.history.first.offset - layout.variable(0).offset) as usize / 8;
         if words <= UNROLLED_WORDS {
             for word in 0..words {
                 copy_word(layout.variable(0).nth(word), e.word(0));
@@ -271,8 +272,8 @@ impl Table<'_> {
         // Past transitions need copying only if `source` can be a live object, as when the state for `(table,
         // iterator)` is cloned from that for `(table)`. Without such `joins`, `source` is always the blank template.
         if layout.joins {
-            let entries = e.min(e.load(source, instance::CURSOR), layout.history_depth);
-            copy_words(layout.history(), e.mul(entries, layout.history_entry / 8));
+            let entries = e.min(e.load(source, instance::CURSOR), layout.history.entries());
+            copy_words(layout.history.first, e.mul(entries, layout.history.entry_size / 8));
         }
         self.copy_texts(shard, new);
         if layout.joins {

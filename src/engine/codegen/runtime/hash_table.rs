@@ -44,10 +44,14 @@ pub fn is_small(e: &Emit, shard: Value) -> Value {
 }
 
 pub fn hash_words(e: &Emit, words: impl IntoIterator<Item = Value>) -> Value {
-    let mix = |hash, word| e.mul(e.xor(e.rotate(hash, 29), word), HASH_MULTIPLIER);
     let mut words = words.into_iter();
     let first = words.next().map_or_else(|| e.word(0), |word| e.mul(word, HASH_MULTIPLIER));
-    words.fold(first, mix)
+    words.fold(first, |hash, word| mix(e, hash, word))
+}
+
+/// The hash of a sequence of words, from the `hash` of all but the last, and that last `word`.
+pub fn mix(e: &Emit, hash: Value, word: Value) -> Value {
+    e.mul(e.xor(e.rotate(hash, 29), word), HASH_MULTIPLIER)
 }
 
 /// The address of the bucket for `bucket_hash`. A bucket is the pointer to the first entry of a chain.

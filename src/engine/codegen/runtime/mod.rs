@@ -163,8 +163,8 @@ impl Runtime {
         e.store_release(shard.counters, counters::LOCK, 0);
     }
 
-    /// Runs `body` while holding `lock`, which guards either the `print` log or the memory arena. These locks nest
-    /// inside a shard's lock. The tracer never holds them, so the wait need not give up if the tracer dies.
+    /// Runs `body` while holding `lock`, which guards the `print` log, the depot of stacks or the memory arena. These
+    /// locks nest inside a shard's lock. The tracer never holds them, so the wait need not give up if the tracer dies.
     pub fn exclusively<T>(&self, e: &Emit, lock: Field, body: impl FnOnce() -> T) -> T {
         let lock = e.word(self.shared + lock.offset as u64);
         e.rarely(e.test_and_set(lock), || {

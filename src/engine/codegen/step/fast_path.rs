@@ -24,7 +24,8 @@ use crate::engine::layout::table::{counters, entry, instance, shard};
 struct FastPath<'a> {
     step: &'a StepContext<'a>,
     inputs: &'a [Attempt],
-    origin: Value,
+    /// The event's origin, unless that is a whole stack, which is taken only for a move.
+    origin: Option<Value>,
     /// The address of the current thread's own set of counters, which it updates without a lock.
     thread_slot: Value,
     instance: Value,
@@ -76,7 +77,8 @@ impl StepContext<'_> {
         let bail_out = Escape::new(e);
         // The event's return address, which is kept for reports, is read early, so that its two dependent loads overlap
         // with the cache miss on the instance.
-        let origin = self.origin(&inputs);
+        let origin = self.helpers.keep_stack.is_none().then(|| self.origin(&inputs));
+        e.store(thread_slot, self.seen, 1);
         let instance = self.find_own(&group.binding, mark, bail_out.block);
         let fast_path = FastPath { step: self, inputs: &inputs, origin, thread_slot, instance, bail_out, done };
         let mut states: Vec<_> = self.event.transitions.iter().map(|transition| transition.state).collect();
@@ -168,7 +170,14 @@ impl FastPath<'_> {
             e.jump_if(step.is_unarmed(to), self.bail_out.block);
         }
         self.perform_all_or_nothing(&branch.actions);
-        record_move(step, self.inputs, instance, transition, to, self.origin);
+        record_move(
+            step,
+            self.inputs,
+            instance,
+            transition,
+            to,
+            self.origin.unwrap_or_else(|| step.origin(self.inputs)),
+        );
         e.store(self.thread_slot, counters::LATEST, instance);
         let counting = Counting { step, counters: self.thread_slot };
         counting.count_arrow(from, to);

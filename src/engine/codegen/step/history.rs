@@ -13,8 +13,7 @@ use crate::engine::layout::table::instance;
 use crate::engine::layout::value::tag;
 
 /// Emits code that logs a transition in the ring buffer of `instance`, for violation reports. The entry identifies
-/// `transition` and the new state `target`, and holds the event's arguments and `origin`, its return address or
-/// position in a trace.
+/// `transition` and the new state `target`, and holds the event's arguments and `origin`. Returns the entry's header.
 pub fn record_move(
     step: &StepContext,
     inputs: &[Attempt],
@@ -22,26 +21,33 @@ pub fn record_move(
     transition: &BoundTransition,
     target: usize,
     origin: Value,
-) {
+) -> Value {
     let Table { e, layout, .. } = step.table;
+    let history = &layout.history;
     let position = |cursor| e.and(cursor, !instance::WRAPPED);
     let cursor = e.load(instance, instance::CURSOR);
-    let cursor = e.select(e.eq(position(cursor), layout.history_depth), instance::WRAPPED, cursor);
+    let cursor = e.select(e.eq(position(cursor), history.entries()), instance::WRAPPED | 1, cursor);
     // `entry` is the object's address plus the size of the log entries before the write position. Adding a field offset
     // of the first log entry to it then gives that field in the entry to write.
-    let entry = e.add(instance, e.mul(position(cursor), layout.history_entry));
+    let entry = e.add(instance, e.mul(position(cursor), history.entry_size));
     e.store(instance, instance::CURSOR, e.add(cursor, 1));
 
     let arguments = transition.parameters.iter().map(|it| (it.name.clone(), argument_for(step, inputs, it))).collect();
     let descriptor =
         MoveDescriptor { trigger: step.event.trigger.clone(), from: transition.state, to: target, arguments };
-    for (parameter, (_, argument, field)) in
-        transition.parameters.iter().zip(descriptor.argument_fields(layout.history()))
+    for (parameter, (_, argument, field)) in transition.parameters.iter().zip(descriptor.argument_fields(history.first))
     {
         store_argument(step.table, entry, field, argument, inputs[parameter.input]);
     }
     let number = intern(&mut step.descriptors.borrow_mut().moves, descriptor) as u64;
-    e.store(entry, layout.history(), e.or(e.shl(origin, MOVE_BITS), number));
+    let header = e.or(e.shl(origin, MOVE_BITS), number);
+    e.store(entry, history.first, header);
+    if let Some(entered) = history.entered.filter(|_| target != transition.state && layout.stored[target]) {
+        for word in 0..history.entry_size as usize / 8 {
+            e.store(instance, entered.nth(word), e.load(entry, history.first.nth(word)));
+        }
+    }
+    header
 }
 
 /// Chooses how the event's `parameter` is encoded in an object's ring buffer of recent transitions, from the types that

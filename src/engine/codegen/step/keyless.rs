@@ -40,6 +40,7 @@ impl StepContext<'_> {
         let parameters = || self.event.transitions.iter().flat_map(|transition| &transition.parameters);
         let keys = group.inputs.iter().flatten().filter(|&&input| inputs[input].can_fail);
         let shard = runtime.lock(e, self.storage.shards, e.word(0));
+        e.store(shard.counters, self.seen, 1);
         let reported = e.block();
         for parameter in keys.filter_map(|&input| parameters().find(|parameter| parameter.input == input)) {
             let key = inputs[parameter.input];

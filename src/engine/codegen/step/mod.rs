@@ -20,14 +20,17 @@ use super::expression::{Attempt, Evaluator};
 use super::instances::bias::ThreadSlots;
 use super::instances::joins::Joins;
 use super::instances::{Binding, Table};
+use super::stacks::StackTop;
 use crate::engine::automaton::Arrow;
 use crate::engine::bound::{BoundBranch, BoundEvent, BoundTransition, Expr, Statement};
 use crate::engine::layout::descriptors::Descriptors;
 use crate::engine::layout::field::{Field, WORD};
 use crate::engine::layout::instance_layout::Domain;
-use crate::engine::layout::table::Storage;
+use crate::engine::layout::table::{Storage, finding};
 use crate::engine::layout::upcall::Upcall;
 use crate::lang::ir::Property;
+use crate::target::arch::register::FRAME_POINTER;
+use crate::target::probe::{STACK_POINTER, frame};
 
 /// The addresses of the generated functions that create, free and index a property's per-object instances. The handlers
 /// of all its events share them.
@@ -36,6 +39,10 @@ pub struct Helpers {
     pub create: u64,
     pub discard: u64,
     pub joins: Option<Joins>,
+    /// The function `(top of the stack, depth) -> origin`, if the property's moves keep more than one frame.
+    pub keep_stack: Option<u64>,
+    /// The function `(top of the stack, shard) -> answer`, if there is more to do for a finding than the upcall.
+    pub report: Option<u64>,
 }
 
 /// Everything that is needed to generate a step: the function that runs one property's transitions when one of its
@@ -50,6 +57,9 @@ pub struct StepContext<'a> {
     pub index: usize,
     pub storage: Storage,
     pub helpers: Helpers,
+    pub stack_depth: u8,
+    /// The flag in a set of counters that says that `event` has been seen.
+    pub seen: Field,
     pub descriptors: &'a RefCell<Descriptors>,
 }
 
@@ -118,10 +128,39 @@ impl<'a> StepContext<'a> {
         }
     }
 
-    /// Computes where the event happened, for the list of recent transitions in a report: a return address in a live
-    /// run, or a position in a trace.
+    /// Computes where the event happened, for the header of a move: a return address or a whole stack in a live run, or
+    /// a position in a trace.
     pub fn origin(&self, inputs: &[Attempt]) -> Value {
-        self.evaluator(inputs).attempt(&self.event.origin).value.word
+        let e = self.table.e;
+        match self.helpers.keep_stack {
+            Some(keep) => {
+                e.call(keep, &[&self.stack_top(inputs).as_arguments()[..], &[e.word(self.stack_depth)]].concat())
+            }
+            None => self.evaluator(inputs).attempt(&self.event.origin).value.word,
+        }
+    }
+
+    fn stack_top(&self, inputs: &[Attempt]) -> StackTop {
+        let e = self.table.e;
+        // At a function's entry or `ret`, the stack starts with the caller, whose frame is above the return address.
+        let pushed = if self.event.origin == Expr::ReturnAddress { 8 } else { 0 };
+        StackTop {
+            return_address: self.evaluator(inputs).attempt(&self.event.origin).value.word,
+            stack_pointer: e.add(e.frame_word(frame::register(STACK_POINTER)), pushed),
+            frame_pointer: e.frame_word(frame::register(FRAME_POINTER)),
+        }
+    }
+
+    /// Reports the finding that has been written to `shard` about `instance`, and returns the tracer's answer.
+    fn report_finding(&self, inputs: &[Attempt], shard: Value, instance: Value) -> Value {
+        let e = self.table.e;
+        e.store(shard, finding::INSTANCE, instance);
+        let Some(report) = self.helpers.report else {
+            return self.table.library.runtime.upcall(e, Upcall::ReportFinding, self.storage.number, shard);
+        };
+        // Only the counting of copies needs the stack, and reading the frame pointer makes the trampoline save it.
+        let top = if self.storage.copies.is_some() { self.stack_top(inputs).as_arguments() } else { [e.word(0); 3] };
+        e.call(report, &[&top[..], &[shard]].concat())
     }
 
     pub fn thread_slots(&self) -> ThreadSlots<'a> {

@@ -99,6 +99,7 @@ impl StepContext<'_> {
         let Table { e, library, .. } = self.table;
         let digests = self.table.digests(&group.binding);
         let shard = library.runtime.lock(e, self.storage.shards, self.shard_key(&digests));
+        e.store(shard.counters, self.seen, 1);
         let advance = Advance::new(self, shard, inputs, offers);
         match self.helpers.joins {
             None => self.deliver_to_one(group, shard, self.table.hash_of(&digests), &advance),

@@ -12,6 +12,7 @@ use crate::base::Interner;
 use crate::base::address::Address;
 use crate::base::report::{Verdict, Violation};
 use crate::go::runtime::{Leak, SearchOccasion, ThreadRoots};
+use crate::live::checks::reporting::{Batch, Sequel};
 use crate::live::checks::verdicts::Reporter;
 use crate::live::instrument::{Space, SpaceEnd};
 use crate::live::tracer::{Process, SpaceId};
@@ -73,11 +74,17 @@ impl Choreography {
             report::note(format!("the search for blocked goroutines took {} ms", pause.as_millis()));
         }
         reporter.add_events(CHECK, 1);
+        let mut batch = Batch::new(reporter, Sequel::GoesOn);
         for violation in found.violations {
-            let violation = Violation { process: Some(space.owner.as_raw()), ..violation };
-            reporter.verdicts.add_violation(reporter.number(CHECK), violation);
+            let violation = Violation {
+                count: violation.go.as_ref().map_or(1, |go| go.count),
+                process: Some(space.owner.as_raw()),
+                executable: space.modules.executable(),
+                ..violation
+            };
+            batch.add(CHECK, violation);
         }
-        Ok(!found.goroutine_ids.is_empty())
+        Ok(batch.show(|| ()))
     }
 }
 

@@ -5,36 +5,16 @@
 use anyhow::Result;
 
 use super::Properties;
-use crate::base::address::Address;
-use crate::base::report::{Move, Verdict, Violation};
+use crate::base::report::{Verdict, Violation};
 use crate::check::trace::recording::RecordedReason;
 use crate::check::verdicts::rules::{self, Coverage, NotFound, ProcessEnd};
 use crate::check::verdicts::{Conclusion, EventLocation, Instances};
 use crate::lang::ir::Trigger;
 use crate::live::checks::Answer;
+use crate::live::checks::reporting::collect_copies;
 use crate::live::checks::verdicts::Reporter;
 use crate::live::instrument::{CheckId, Instrumentation, Space, SpaceEnd};
 use crate::live::tracer::Process;
-
-/// Fills in the function, file and line of the caller for each event in a `history`. The generated code records only
-/// the caller's address.
-pub fn name_callers(space: &Space, history: &mut [Move]) {
-    for event in history {
-        let Some(caller) = event.stack.first_mut() else { continue };
-        let mut frames = space.modules.frames_at(Address::new(caller.address), true);
-        // If the event is the call of an inlined function, the recorded address lies inside the inlined body. The
-        // caller is then the next source-level frame out from that function.
-        let mut sites = space.instrumentation.iter().flat_map(|instrumentation| instrumentation.sites.all());
-        let copy = sites.find(|(_, trigger, site)| {
-            site.address + 1 == Address::new(caller.address)
-                && matches!(trigger, Trigger::Call(_))
-                && trigger.to_string() == event.event
-        });
-        let depth =
-            copy.and_then(|(.., site)| frames.iter().position(|frame| frame.function.as_ref() == Some(&site.function)));
-        *caller = frames.swap_remove(depth.map_or(0, |depth| depth + 1).min(frames.len() - 1));
-    }
-}
 
 impl Properties {
     /// Deals with a possible violation that the generated code of an `automaton` has reported, and decides whether it
@@ -61,22 +41,23 @@ impl Properties {
                 reporter.qualify(check, Verdict::Unchecked, why);
             }
             Conclusion::Excused => reporter.excuse(check),
-            Conclusion::Violated(violation) => answer.violation = Some(*violation),
+            Conclusion::Violated { violation, signature } => {
+                answer.violation = Some(*violation);
+                answer.signature = signature;
+            }
         }
         Ok(answer)
     }
 
     /// The violations of a process that exits while instances of an `automaton` are in non-accepting states, with an
-    /// obligation still open. Those for which the report has no room are only counted.
+    /// obligation still open.
     pub fn pending_at_exit(&self, space: &Space, reporter: &mut Reporter, automaton: usize) -> Result<Vec<Violation>> {
         let Some(instrumentation) = space.instrumentation.as_ref().filter(|found| found.checks(automaton)) else {
             return Ok(Vec::new());
         };
         let check = CheckId::Automaton(automaton);
-        let number = reporter.number(check);
         let instances = Instances::of(&instrumentation.engine, &instrumentation.machine, automaton)?;
-        let pending = instances.pending_at_exit(reporter.verdicts.room(number))?;
-        reporter.verdicts.count_unlisted(number, pending.unlisted);
+        let pending = instances.pending_at_exit(u64::MAX)?;
         if pending.has_excused {
             reporter.excuse(check);
         }
@@ -89,7 +70,8 @@ impl Properties {
         let Some(instrumentation) = &space.instrumentation else { return };
         for instances in Instances::all(&instrumentation.engine, &instrumentation.machine) {
             let number = reporter.number(CheckId::Automaton(instances.automaton));
-            reporter.verdicts.add_events(number, instances.events());
+            reporter.verdicts.count_events(number, instances);
+            collect_copies(space, reporter, instances.automaton);
             match space.end {
                 _ if !instrumentation.checks(instances.automaton) => {}
                 SpaceEnd::Killed => {

@@ -6,7 +6,6 @@ mod search;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-pub use self::findings::name_callers;
 use crate::engine::Automaton;
 use crate::lang::ir::{Property, Trigger};
 use crate::live::sources::events_on;

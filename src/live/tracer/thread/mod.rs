@@ -173,9 +173,16 @@ pub struct DebugRegisters {
 /// code, so that its backtrace shows only the program.
 #[derive(Default)]
 pub struct QueuedViolations {
-    pub list: Vec<(CheckId, Violation)>,
+    pub list: Vec<QueuedViolation>,
     /// Whether the instruction that is to blame has already run, as it has at a watchpoint's trap.
     pub blames_previous: bool,
+}
+
+pub struct QueuedViolation {
+    pub check: CheckId,
+    pub violation: Violation,
+    /// The hash by which steps would recognise a copy of the violation, if they would.
+    pub signature: Option<u64>,
 }
 
 /// A single step that the debugger has asked for.

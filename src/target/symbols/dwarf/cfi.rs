@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use gimli::{
-    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, RegisterRule, UnwindContext, UnwindExpression, UnwindSection,
+    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, FrameDescriptionEntry, RegisterRule, UnwindContext,
+    UnwindExpression, UnwindSection, UnwindTableRow,
 };
 
 use super::ExpressionContext;
@@ -94,11 +95,50 @@ impl<S: UnwindSection<Reader>> FrameTable<S> {
         self.find(address).map(|(range, _)| range.clone())
     }
 
+    fn entry(&self, offset: usize) -> Option<FrameDescriptionEntry<Reader>> {
+        self.section.fde_from_offset(&self.bases, offset.into(), S::cie_from_offset).ok()
+    }
+
     pub fn rules(&self, address: FileAddress) -> Option<UnwindRules> {
         let &(_, offset) = self.find(address)?;
-        let entry = self.section.fde_from_offset(&self.bases, offset.into(), S::cie_from_offset).ok()?;
+        let entry = self.entry(offset)?;
         let mut context = UnwindContext::new();
         let row = entry.unwind_info_for_address(&self.section, &self.bases, &mut context, address.get()).ok()?;
+        self.rules_of(&entry, row, |_| true)
+    }
+
+    /// Calls `visit` with the addresses and the rules of each row that overlaps `range`, in the FDEs whose first
+    /// addresses are `wanted`. To save time, the rules are right only for `registers`.
+    pub fn each_row(
+        &self,
+        range: &Range<FileAddress>,
+        registers: &[Register],
+        wanted: impl Fn(FileAddress) -> bool,
+        visit: &mut impl FnMut(Range<FileAddress>, UnwindRules),
+    ) {
+        let count_before = |address| self.entries.partition_point(|(code, _)| code.start < address);
+        let mut context = UnwindContext::new();
+        for (code, offset) in &self.entries[count_before(range.start).saturating_sub(1)..count_before(range.end)] {
+            let Some(entry) = self.entry(*offset).filter(|_| wanted(code.start)) else { continue };
+            let Ok(mut rows) = entry.rows(&self.section, &self.bases, &mut context) else { continue };
+            while let Ok(Some(row)) = rows.next_row() {
+                let addresses = FileAddress::new_range(row.start_address()..row.end_address());
+                if addresses.start.max(range.start) < addresses.end.min(range.end)
+                    && let Some(rules) = self.rules_of(&entry, row, |register| registers.contains(&register))
+                {
+                    visit(addresses, rules);
+                }
+            }
+        }
+    }
+
+    /// Translates what a `row` of an FDE says about the `wanted` registers.
+    fn rules_of(
+        &self,
+        entry: &FrameDescriptionEntry<Reader>,
+        row: &UnwindTableRow<usize>,
+        wanted: impl Fn(Register) -> bool,
+    ) -> Option<UnwindRules> {
         let register = |register: gimli::Register| Register::try_from(register.0).ok().map(Term::Register);
         let computed = |expression: &UnwindExpression<usize>, initial| match ExpressionContext::default().location(
             expression.get(&self.section).ok()?,
@@ -114,7 +154,7 @@ impl<S: UnwindSection<Reader>> FrameTable<S> {
         };
         let mut rules =
             UnwindRules { is_signal_frame: entry.is_signal_trampoline(), ..UnwindRules::unchanged(cfa.clone()) };
-        for (saved, rule) in row.registers() {
+        for (saved, rule) in row.registers().filter(|(saved, _)| Register::try_from(saved.0).is_ok_and(&wanted)) {
             let Some(slot) = rules.registers.get_mut(usize::from(saved.0)) else { continue };
             *slot = match rule {
                 RegisterRule::SameValue => register(*saved),

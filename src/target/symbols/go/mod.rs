@@ -118,11 +118,20 @@ impl FunctionTable {
         (0..self.count).filter_map(|index| self.function(index))
     }
 
+    /// The number of functions whose entries are at or before `address`.
+    fn count_up_to(&self, address: FileAddress) -> usize {
+        let Some(offset) = address.offset_from(self.text) else { return 0 };
+        self.functions.as_chunks::<8>().0[..self.count].partition_point(|it| number(it, 0, 4) <= Some(offset))
+    }
+
     pub fn function_at(&self, address: FileAddress) -> Option<GoFunction<'_>> {
-        let offset = address.offset_from(self.text)?;
-        let index =
-            self.functions.as_chunks::<8>().0[..self.count].partition_point(|it| number(it, 0, 4) <= Some(offset));
-        self.function(index.checked_sub(1)?).filter(|function| function.range().contains(&address))
+        self.function(self.count_up_to(address).checked_sub(1)?).filter(|function| function.range().contains(&address))
+    }
+
+    /// The functions that may have code in `range`.
+    pub fn functions_in(&self, range: Range<FileAddress>) -> impl Iterator<Item = GoFunction<'_>> {
+        let indices = self.count_up_to(range.start).saturating_sub(1)..self.count_up_to(range.end);
+        indices.filter_map(|index| self.function(index))
     }
 
     /// The source files that have contributed code, as the compiler named them.
@@ -176,6 +185,11 @@ impl<'a> GoFunction<'a> {
     /// The distance from the stack pointer up to the return address, just before the instruction at `address`.
     pub fn frame_size(&self, address: FileAddress) -> Option<i64> {
         self.value_at(self.field(FRAME_SIZES), address)
+    }
+
+    /// Each range of the function's instructions, with the distance from the stack pointer up to the return address.
+    pub fn frame_sizes(&self) -> impl Iterator<Item = (Range<FileAddress>, i64)> + use<'a> {
+        self.runs(self.field(FRAME_SIZES))
     }
 
     /// The size of the stack area that callers reserve for the function's arguments.

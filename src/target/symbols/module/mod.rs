@@ -34,6 +34,7 @@ use super::elf::{self, Elf, Reader, symbol_table};
 use super::go::{FunctionTable, GoFunction};
 use super::names::{NamePattern, demangle};
 use super::source::SourceFiles;
+use super::unwind_table::CompiledBlocks;
 use super::{Extent, ExtentKind, Type, TypeId};
 use crate::base::address::{Address, FileAddress, LoadBias};
 use crate::target::arch::branches::Branch;
@@ -57,6 +58,7 @@ pub struct Module {
     go: OnceCell<Option<FunctionTable>>,
     eh_frame: OnceCell<Option<FrameTable<EhFrame<Reader>>>>,
     debug_frame: OnceCell<Option<FrameTable<DebugFrame<Reader>>>>,
+    pub(super) unwind_blocks: CompiledBlocks,
     stubs: OnceCell<Vec<Extent>>,
     inferred_functions: OnceCell<Vec<Range<FileAddress>>>,
     pub(super) lone_jumps: OnceCell<Vec<Branch>>,
@@ -129,6 +131,7 @@ impl Module {
             go: OnceCell::new(),
             eh_frame: OnceCell::new(),
             debug_frame: OnceCell::new(),
+            unwind_blocks: CompiledBlocks::default(),
             stubs: OnceCell::new(),
             inferred_functions: OnceCell::new(),
             lone_jumps: OnceCell::new(),

@@ -8,7 +8,6 @@ use crate::engine::codegen::expression::arithmetic::Escape;
 use crate::engine::codegen::step::Offer;
 use crate::engine::codegen::step::history::record_move;
 use crate::engine::layout::table::{counters, finding, instance};
-use crate::engine::layout::upcall::Upcall;
 
 impl Advance<'_> {
     pub(super) fn check_all(&self, candidate: &Candidate) {
@@ -55,14 +54,8 @@ impl Advance<'_> {
             self.store_finding(candidate, e.word(candidate.cause));
             e.store(self.shard.private, finding::FAILURE, escape.failure);
             e.store(self.shard.private, finding::DETAIL, escape.detail);
-            e.store(self.shard.private, finding::INSTANCE, instance);
             e.store(instance, instance::STATE, failure.target);
-            self.step.table.library.runtime.upcall(
-                e,
-                Upcall::ReportFinding,
-                self.step.storage.number,
-                self.shard.private,
-            );
+            self.step.report_finding(self.inputs, self.shard.private, instance);
             e.store(instance, instance::STATE, candidate.state);
         });
         e.place(next);

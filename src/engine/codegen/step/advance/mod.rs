@@ -11,6 +11,7 @@ use crate::engine::bound::{BoundAction, BoundBranch, BoundTransition, Piece, Sta
 use crate::engine::codegen::emit::{Block, Value, Variable};
 use crate::engine::codegen::expression::arithmetic::{Escape, TaggedVariable};
 use crate::engine::codegen::expression::{Attempt, Evaluator, store_tagged};
+use crate::engine::codegen::instances::findings::keep_former_life;
 use crate::engine::codegen::runtime::Shard;
 use crate::engine::layout::descriptors::{CauseDescriptor, intern};
 use crate::engine::layout::field::WORD;
@@ -179,7 +180,8 @@ impl<'a> Advance<'a> {
         self.materialise(candidate);
         let instance = e.word(candidate.instance);
         e.set(self.moved, 1);
-        record_move(self.step, self.inputs, instance, transition, branch.target, self.step.origin(self.inputs));
+        let header =
+            record_move(self.step, self.inputs, instance, transition, branch.target, self.step.origin(self.inputs));
         e.store(self.step.thread_slots().nearest(), counters::LATEST, instance);
         self.counting().count_arrow(candidate.state, branch.target);
         // A report shows the strings that the guard saw, so they are kept alive even if the actions replace them.
@@ -218,6 +220,9 @@ impl<'a> Advance<'a> {
         } else if ends {
             if let Some((slot, mark)) = self.tombstone(instance) {
                 e.store(slot, WORD, mark);
+            }
+            if let Some(lives) = self.step.storage.former_lives {
+                keep_former_life(self.step.table, lives, instance, header);
             }
             e.call(self.step.helpers.discard, &[self.shard.private, instance]);
             self.arm_initial_state();

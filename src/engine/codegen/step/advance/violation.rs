@@ -9,7 +9,7 @@ use crate::engine::codegen::emit::Value;
 use crate::engine::codegen::runtime::hash_table::hash_words;
 use crate::engine::layout::field::WORD;
 use crate::engine::layout::table::{EXCUSES, TOMBSTONE_BITS, finding, instance};
-use crate::engine::layout::upcall::{DISCARD_INSTANCE, Upcall};
+use crate::engine::layout::upcall::DISCARD_INSTANCE;
 use crate::engine::layout::value::tag;
 
 impl Advance<'_> {
@@ -53,8 +53,7 @@ impl Advance<'_> {
             let is_new = e.eq(e.load(instance, instance::LEFT_INITIAL), 0);
             e.jump_if(e.and(is_new, e.eq(e.load(slot, WORD), mark)), forgotten);
         }
-        e.store(shard, finding::INSTANCE, instance);
-        let answer = self.step.table.library.runtime.upcall(e, Upcall::ReportFinding, self.step.storage.number, shard);
+        let answer = self.step.report_finding(self.inputs, shard, instance);
         e.when(e.ne(answer, DISCARD_INSTANCE), || {
             self.go_on_after_violation(instance, resume);
             e.jump(done);

@@ -1,0 +1,176 @@
+//! Compiles call frame information (CFI) to a table that generated code can unwind by.
+//!
+//! CFI is a program for each function, which recovers every register of the caller. A list of return addresses needs
+//! only the stack pointer and the frame pointer, and compilers use only a few ways to recover those. So, as in the
+//! kernel's ORC tables, each range of code gets one small [`FrameRule`].
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::ops::Range;
+use std::rc::Rc;
+
+use super::Term;
+use super::dwarf::cfi::UnwindRules;
+use super::module::Module;
+use crate::base::address::{FileAddress, LoadBias};
+use crate::target::arch::Register;
+use crate::target::arch::register::{RBP, RIP, RSP};
+
+/// A module's unwind table is compiled in blocks of this many bytes of code, each when it is first needed.
+const BLOCK: u64 = 16 << 10;
+/// The registers that a [`FrameRule`] recovers.
+const TRACKED: [Register; 3] = [RBP, RSP, RIP];
+
+/// The register that the offsets of a [`FrameRule`] are added to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FrameBase {
+    StackPointer,
+    FramePointer,
+}
+
+/// How to get from a function's frame to its caller's. The *canonical frame address* (CFA) is the caller's stack
+/// pointer, and the return address lies just below it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FrameRule {
+    /// There is no caller, or nothing says how to find it.
+    Outermost,
+    /// The caller can be found only with registers that are not tracked.
+    Unsupported,
+    /// The CFA is `base + offset`. The caller's frame pointer is at `CFA + saved_at`, or is still in its register.
+    Direct { base: FrameBase, offset: i64, saved_at: Option<i64> },
+    /// The CFA is stored at `base + offset`, and the caller's frame pointer at `base + saved_at`. That is so in a
+    /// function that has realigned its stack, and in the frame of a signal. The latter has the address of the
+    /// interrupted instruction in the word after the CFA, and no return address.
+    Indirect { base: FrameBase, offset: i64, saved_at: i64, is_signal: bool },
+}
+
+/// A row of an unwind table, which holds from `start` up to the start of the next row.
+#[derive(Clone, Copy, Debug)]
+pub struct UnwindRow {
+    pub start: FileAddress,
+    pub rule: FrameRule,
+}
+
+/// The blocks of a module's unwind table that have been compiled, by their first addresses.
+pub(super) type CompiledBlocks = RefCell<HashMap<FileAddress, Rc<[UnwindRow]>>>;
+
+/// The rows for the code of `module` in `range`, in order. The first starts where the range does.
+pub fn unwind_table(module: &Module, range: Range<FileAddress>) -> Vec<UnwindRow> {
+    let mut rows = Vec::new();
+    for start in FileAddress::every(BLOCK, range.start.align_down(BLOCK)..range.end) {
+        let mut blocks = module.unwind_blocks.borrow_mut();
+        let block = blocks.entry(start).or_insert_with(|| compile(module, start..start.saturating_add(BLOCK)).into());
+        for row in block.iter().take_while(|row| row.start < range.end) {
+            append(&mut rows, row.start.max(range.start), row.rule);
+        }
+    }
+    rows
+}
+
+/// Adds a row to `rows`, unless it changes nothing. It replaces any row with the same `start`.
+fn append(rows: &mut Vec<UnwindRow>, start: FileAddress, rule: FrameRule) {
+    rows.pop_if(|last| last.start == start);
+    if rows.last().is_none_or(|last| last.rule != rule) {
+        rows.push(UnwindRow { start, rule });
+    }
+}
+
+/// The rows for `block`. The sources have the same precedence as in `Module::frame_rules`.
+fn compile(module: &Module, block: Range<FileAddress>) -> Vec<UnwindRow> {
+    let mut spans = Vec::new();
+    for function in module.go().into_iter().flat_map(|table| table.functions_in(block.clone())) {
+        if !function.is_outermost() {
+            for (range, size) in function.frame_sizes() {
+                spans.push((
+                    range,
+                    FrameRule::Direct { base: FrameBase::StackPointer, offset: size.saturating_add(8), saved_at: None },
+                ));
+            }
+        }
+    }
+    let eh_frame = module.eh_frame();
+    let is_go = |address| module.go_function(address).is_some();
+    let mut add = |range: Range<FileAddress>, rules: UnwindRules| {
+        let range = range.start.max(block.start)..range.end.min(block.end);
+        // The CFA of a PLT entry is a function of the instruction's address.
+        if rules.cfa.subterms().contains(&&Term::Register(RIP)) {
+            spans.extend(FileAddress::each_in(range).map(|address| (address..address + 1, plt_rule(&rules, address))));
+        } else {
+            spans.push((range, simplify(&rules).unwrap_or(FrameRule::Unsupported)));
+        }
+    };
+    if let Some(table) = eh_frame {
+        table.each_row(&block, &TRACKED, |start| !is_go(start), &mut add);
+    }
+    // The `.debug_frame` of a Go binary only repeats Go's own table, and would have to be decompressed.
+    if let Some(table) = if module.has_go_table() { None } else { module.debug_frame() } {
+        table.each_row(&block, &TRACKED, |start| eh_frame.and_then(|first| first.range(start)).is_none(), &mut add);
+    }
+    spans.retain(|(range, _)| range.start < block.end && block.start < range.end);
+    spans.sort_by_key(|(range, _)| range.start);
+    let mut rows = vec![UnwindRow { start: block.start, rule: FrameRule::Outermost }];
+    for (range, rule) in spans {
+        let start = range.start.max(block.start);
+        // Damaged tables may overlap, and the rows must stay in order.
+        rows.truncate(rows.partition_point(|row| row.start <= start));
+        append(&mut rows, start, rule);
+        if range.end < block.end {
+            append(&mut rows, range.end, FrameRule::Outermost);
+        }
+    }
+    rows
+}
+
+fn plt_rule(rules: &UnwindRules, address: FileAddress) -> FrameRule {
+    let cfa_with = |stack_pointer| {
+        let mut registers = [None; RIP as usize + 1];
+        registers[usize::from(RSP)] = Some(stack_pointer);
+        registers[usize::from(RIP)] = Some(address.get());
+        rules.cfa.value_in(&registers, LoadBias::ZERO, &|_| None)
+    };
+    match (cfa_with(0), cfa_with(8)) {
+        (Some(offset), Some(next)) if next == offset.wrapping_add(8) => {
+            FrameRule::Direct { base: FrameBase::StackPointer, offset: offset as i64, saved_at: None }
+        }
+        _ => FrameRule::Unsupported,
+    }
+}
+
+/// The [`FrameRule`] that does what `rules` do, if there is one.
+fn simplify(rules: &UnwindRules) -> Option<FrameRule> {
+    let caller = |register: Register| rules.registers[usize::from(register)].as_ref();
+    let Some(return_address) = caller(RIP) else { return Some(FrameRule::Outermost) };
+    let frame_pointer = caller(RBP)?;
+    let is_called = !rules.is_signal_frame && *return_address == rules.cfa.clone().offset_by(-8).loaded();
+    if caller(RSP)? != &rules.cfa {
+        return None;
+    }
+    if let Some((base, offset)) = based(&rules.cfa) {
+        let saved_at = match frame_pointer {
+            Term::Register(RBP) => None,
+            saved => Some(slot(saved).filter(|slot| slot.0 == base)?.1.checked_sub(offset)?),
+        };
+        return is_called.then_some(FrameRule::Direct { base, offset, saved_at });
+    }
+    let (base, offset) = slot(&rules.cfa)?;
+    let (_, saved_at) = slot(frame_pointer).filter(|slot| slot.0 == base)?;
+    let is_signal = rules.is_signal_frame && slot(return_address) == Some((base, offset.checked_add(8)?));
+    (is_called || is_signal).then_some(FrameRule::Indirect { base, offset, saved_at, is_signal })
+}
+
+/// The base and the offset of a `term` of the form `base + offset`.
+fn based(term: &Term) -> Option<(FrameBase, i64)> {
+    match term.as_register_offset()? {
+        (RSP, offset) => Some((FrameBase::StackPointer, offset)),
+        (RBP, offset) => Some((FrameBase::FramePointer, offset)),
+        _ => None,
+    }
+}
+
+/// The base and the offset of a `term` that loads the word at `base + offset`.
+fn slot(term: &Term) -> Option<(FrameBase, i64)> {
+    match term {
+        Term::Load(address, 8) => based(address),
+        _ => None,
+    }
+}
