@@ -42,15 +42,15 @@ const FILE_NAME: &str = "debuginfo";
 struct Downloads {
     /// The part of [`PATIENCE`] that is left.
     time_left: Duration,
-    /// The files that were still being downloaded when the waiting ended.
-    unfinished: Vec<PathBuf>,
+    /// The number of files that were still being downloaded when the waiting ended.
+    unfinished: usize,
     /// Whether a request has failed for another reason than that no server has the file. The next would fail too.
     has_failed: bool,
 }
 
 fn downloads() -> MutexGuard<'static, Downloads> {
     static DOWNLOADS: Mutex<Downloads> =
-        Mutex::new(Downloads { time_left: PATIENCE, unfinished: Vec::new(), has_failed: false });
+        Mutex::new(Downloads { time_left: PATIENCE, unfinished: 0, has_failed: false });
     DOWNLOADS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -74,7 +74,7 @@ pub fn download(build_id: &str) {
     let has_servers = env::var_os("DEBUGINFOD_URLS").is_some_and(|urls| !urls.as_bytes().trim_ascii().is_empty());
     let file = cached_path(build_id);
     let mut downloads = downloads();
-    if !has_servers || downloads.has_failed || downloads.unfinished.len() >= MOST_UNFINISHED || is_known_miss(&file) {
+    if !has_servers || downloads.has_failed || downloads.unfinished >= MOST_UNFINISHED || is_known_miss(&file) {
         return;
     }
     let start = Instant::now();
@@ -84,7 +84,7 @@ pub fn download(build_id: &str) {
         Ok(true) => downloads.has_failed = !file.exists(),
         Ok(false) => {
             downloads.time_left = Duration::ZERO;
-            downloads.unfinished.push(file);
+            downloads.unfinished += 1;
         }
         Err(_) => downloads.has_failed = true,
     }
