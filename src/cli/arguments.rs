@@ -19,6 +19,7 @@ Examples:
   monitor --prop queue.prop -- ./prodcons      check a program, and stop in GDB at a violation
   monitor --prop heap --prop mutex -- sort x   check stock properties, with no debug information
   monitor --prop heap --pid 4242 --duration 10 check a running process for ten seconds
+  monitor --prop fds --pid 4242 --children     check a service together with its workers
   monitor --pid 4242                           find the goroutines that will never wake in a Go program
   monitor --prop heap --record run.jsonl ./app write the events to a file, for replay
   monitor replay --prop file.prop trace.csv    check a trace
@@ -34,7 +35,7 @@ Environment:
 #[command(name = "monitor", version, after_help = EXAMPLES, args_conflicts_with_subcommands = true)]
 #[command(arg_required_else_help = true, disable_help_subcommand = true)]
 #[command(
-    override_usage = "monitor [--prop P]... [OPTIONS] -- PROGRAM [ARGS]...\n       monitor [--prop P]... [OPTIONS] --pid PID\n       monitor COMMAND"
+    override_usage = "monitor [--prop P]... [OPTIONS] -- PROGRAM [ARGS]...\n       monitor [--prop P]... [OPTIONS] --pid PID [--pid PID]...\n       monitor COMMAND"
 )]
 pub struct Arguments {
     #[command(subcommand)]
@@ -152,9 +153,12 @@ pub struct Run {
     /// How probes are reached
     #[arg(long, default_value = "auto")]
     pub engine: Engine,
-    /// Attach to this process; Ctrl-C detaches
+    /// Attach to this process; may be repeated; Ctrl-C detaches
     #[arg(long, conflicts_with = "program", value_parser = clap::value_parser!(i32).range(1..))]
-    pub pid: Option<i32>,
+    pub pid: Vec<i32>,
+    /// With --pid, attach to the existing descendants too; the run lasts until every descendant has ended
+    #[arg(long)]
+    pub children: bool,
     /// Detach after this long
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     pub duration: Option<Duration>,

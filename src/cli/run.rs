@@ -30,10 +30,10 @@ pub fn check(run: Run) -> Result<i32> {
     if run.listen.as_ref().is_some_and(input::is_stdin) {
         input::take_stdin()?;
     }
-    let subject = match run.pid {
-        Some(pid) => Subject::Attach(Pid::from_raw(pid)),
-        None if run.program.is_empty() => bail!("name a program after `--`, or a running process with --pid"),
-        None => Subject::Launch(run.program.clone()),
+    let subject = match run.pid[..] {
+        [] if run.program.is_empty() => bail!("name a program after `--`, or a running process with --pid"),
+        [] => Subject::Launch(run.program.clone()),
+        _ => Subject::Attach(run.pid.iter().copied().map(Pid::from_raw).collect()),
     };
     let files: Vec<String> = run.checks.properties.iter().filter(|name| *name != CHOREOGRAPHY).cloned().collect();
     ensure!(
@@ -48,6 +48,7 @@ pub fn check(run: Run) -> Result<i32> {
     let rescue = run.view.then(SavedTerminal::prepare).transpose()?;
     let options = Options {
         subject,
+        follows_children: run.children,
         recording: None,
         on_violation: on_violation(&run)?,
         debug: run.debug,
@@ -59,7 +60,7 @@ pub fn check(run: Run) -> Result<i32> {
         assume_fresh: run.assume_fresh,
         verbose: run.verbose,
         stats: run.stats,
-        view: run.view.then_some(if run.pid.is_none() && io::stdin().is_terminal() {
+        view: run.view.then_some(if run.pid.is_empty() && io::stdin().is_terminal() {
             Keyboard::Program
         } else {
             Keyboard::View
@@ -81,8 +82,9 @@ pub fn check(run: Run) -> Result<i32> {
         );
     }
     // The files are created at once, unless their names have to wait for the pid of a launched program.
-    let awaits_pid = run.pid.is_none() && outputs.into_iter().flatten().any(|path| needs_pid(path));
-    let outputs = if awaits_pid { None } else { Some(create_outputs(&run, &properties, run.pid.unwrap_or(0))?) };
+    let awaits_pid = run.pid.is_empty() && outputs.into_iter().flatten().any(|path| needs_pid(path));
+    let outputs =
+        if awaits_pid { None } else { Some(create_outputs(&run, &properties, run.pid.first().copied().unwrap_or(0))?) };
     let status = process::split(|front| or_status(supervise(&run, &properties, options, &front, outputs), FAILED));
     if let (Err(_), Some(rescue)) = (&status, rescue) {
         rescue.restore();
@@ -110,8 +112,11 @@ fn create_outputs(run: &Run, properties: &[Property], pid: i32) -> Result<Output
     if let Some(path) = &core {
         process::core::draft(path).with_context(|| format!("cannot write the core file {}", path.display()))?;
     }
-    let command = run.program.join(OsStr::new(" ")).to_string_lossy().into_owned();
-    let subject = run.pid.map_or(command, |pid| format!("process {pid}"));
+    let subject = match &run.pid[..] {
+        [] => run.program.join(OsStr::new(" ")).to_string_lossy().into_owned(),
+        [pid] => format!("process {pid}"),
+        pids => format!("processes {}", Vec::from_iter(pids.iter().map(i32::to_string)).join(", ")),
+    };
     Ok(Outputs {
         reports: ReportFiles::create(&reports, &subject, properties)?,
         others: RunFiles { recording: record.as_deref().map(Recording::create).transpose()?, core },
@@ -200,7 +205,7 @@ fn on_violation(run: &Run) -> Result<OnViolation> {
         (Some(mode), _) | (None, Some((mode, _))) => mode,
         (None, None) if run.debug && !io::stdin().is_terminal() => Mode::Serve,
         // Someone who samples a service for a set time does not expect to find it waiting in a debugger.
-        (None, None) if run.pid.is_some() && run.duration.is_some() && !run.debug => Mode::Continue,
+        (None, None) if !run.pid.is_empty() && run.duration.is_some() && !run.debug => Mode::Continue,
         (None, None) if run.debug || is_interactive() => Mode::Gdb,
         (None, None) => Mode::Stop,
     };
@@ -209,7 +214,7 @@ fn on_violation(run: &Run) -> Result<OnViolation> {
             let words = shlex::split(run.gdb.as_deref().unwrap_or("gdb"))
                 .ok_or_else(|| anyhow!("--gdb has a quote that is not closed"))?;
             ensure!(
-                !(run.view && run.debug && run.pid.is_some()),
+                !(run.view && run.debug && !run.pid.is_empty()),
                 "GDB keeps the terminal while an attached program runs, which leaves none for --view; \
                  use --on-violation serve, and connect GDB from another terminal"
             );

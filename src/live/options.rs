@@ -13,10 +13,10 @@ use crate::output::view::Keyboard;
 use crate::target::probe;
 use crate::target::process::Pid;
 
-/// The program to check: a command to launch, or a running process.
+/// The program to check: a command to launch, or running processes.
 pub enum Subject {
     Launch(Vec<OsString>),
-    Attach(Pid),
+    Attach(Vec<Pid>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,6 +32,8 @@ pub enum OnViolation {
 
 pub struct Options {
     pub subject: Subject,
+    /// Whether an attach takes in the existing descendants too, and the run lasts until every descendant has ended.
+    pub follows_children: bool,
     pub on_violation: OnViolation,
     /// Whether the debugger of `on_violation` gets the program at once, before any violation.
     pub debug: bool,

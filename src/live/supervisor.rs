@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 
 use super::checks::Checks;
 use super::debug;
@@ -86,6 +86,8 @@ struct Supervisor {
     /// The debugger session for the first violation or crash, if the user gave an address to serve it on. It is opened
     /// before the program is launched, so that an unusable address is reported at once.
     early_session: Option<Session>,
+    /// The number of existing descendants that an attach has left alone, for want of `--children`.
+    unattached: usize,
 }
 
 /// What is done with a process that has halted for a violation, a crash or the like: resume it, open a debugger, end
@@ -151,10 +153,13 @@ impl Supervisor {
         };
         let waiter = Waiter::new(front)?;
         let tracer = match &options.subject {
-            Subject::Launch(command) => Tracer::new(process::launch(command, front)?, Lineage::Launched),
-            Subject::Attach(pid) => {
-                let status = proc::status(*pid).map_err(|error| process::explain_refusal(*pid, error))?;
-                Tracer::new(status.tgid, Lineage::Attached)
+            Subject::Launch(command) => {
+                let pid = process::launch(command, front)?;
+                Tracer::new(pid, vec![pid], Lineage::Launched)
+            }
+            Subject::Attach(ids) => {
+                let pids = processes_of(ids, front)?;
+                Tracer::new(*pids.first().context("no process to attach to")?, pids, Lineage::Attached)
             }
         };
         let opened = open_files(tracer.root.pid).and_then(|files| {
@@ -170,7 +175,7 @@ impl Supervisor {
         let view = options.view.and_then(|keyboard| LiveView::open(front, keyboard, &automata));
         let checks = Checks::new(automata, &options, view.is_some());
         let run = Dispatcher::new(options, front.clone(), tracer, checks, Observers { view, meter: None });
-        Ok(Supervisor { events: EventLoop { waiter, run }, early_session })
+        Ok(Supervisor { events: EventLoop { waiter, run }, early_session, unattached: 0 })
     }
 
     /// Checks the program until it ends, or until the run is ended early, as by a timeout, a signal or a violation.
@@ -183,7 +188,8 @@ impl Supervisor {
             tracer.threads.insert(Thread::new(pid, pid, SpaceId::FIRST));
             tracer.threads.backlog.push_back((pid, WaitStatus::Exec { former: pid }));
         } else {
-            self.events.attach()?;
+            self.events.run.checks.properties.is_attaching = true;
+            self.unattached = self.events.attach()?;
         }
         let run = &mut self.events.run;
         run.observers.meter = run.options.stats.then(|| Meter::new(Instant::now()));
@@ -212,7 +218,7 @@ impl Supervisor {
             if run.ending.is_some() || !has_work {
                 return Ok(true);
             }
-            if run.tracer.root.status.is_some() {
+            if run.tracer.root.named.is_empty() && !run.awaits_descendants {
                 run.detach_within(GRACE);
             }
             incident = run.incidents.pop_front();
@@ -253,6 +259,7 @@ impl Supervisor {
     fn open_debugger(&mut self, incident: Incident) -> Result<()> {
         let run = &mut self.events.run;
         run.make_way_for_debugger();
+        run.last_debugged = Some(run.tracer.threads.require(incident.tid)?.process);
         let OnViolation::Debug(endpoint) = &run.options.on_violation else { return Ok(()) };
         let session = match self.early_session.take() {
             Some(session) => session,
@@ -304,6 +311,10 @@ impl Supervisor {
         let mut events = self.events;
         let run = &mut events.run;
         close_verdicts(run, has_failed);
+        if !has_failed {
+            run.checks.properties.warn_at_end(&mut run.checks.reporter);
+            suggest_children(run, self.unattached);
+        }
         if let Some(recording) = &run.options.recording
             && let Err(error) = recording.finish(run.checks.properties.caveats(&run.checks.reporter))
         {
@@ -351,11 +362,41 @@ fn abort(run: &mut Dispatcher, incident: Incident, status: i32) -> Result<()> {
 /// does afterwards.
 fn doubt_survivors(run: &mut Dispatcher) {
     let survivor = run.tracer.checked_threads().filter(|thread| thread.is_alive()).map(|thread| thread.process).min();
-    if let Some(pid) = survivor.filter(|_| run.tracer.root.status.is_some()) {
-        let name = proc::thread_name(pid).unwrap_or_default();
-        let why = format!("process {pid} ({}) outlives the program, and runs on unchecked", name.escape_debug());
+    // To an attach with `--children` all processes are alike, and a detach is its usual end.
+    let is_usual = run.options.follows_children && !run.tracer.root.is_launched();
+    if let Some(pid) = survivor.filter(|_| run.tracer.root.named.is_empty() && !is_usual) {
+        let why = format!("process {} outlives the program, and runs on unchecked", proc::describe(pid));
         run.checks.reporter.qualify_all(Verdict::Inconclusive, why);
+        if !run.options.follows_children {
+            report::remark("with --children, the run waits for the program's descendants");
+        }
     }
+}
+
+/// Points to `--children` if a property has seen no event in an attach that left `unattached` descendants alone.
+fn suggest_children(run: &Dispatcher, unattached: usize) {
+    let properties = &run.checks.reporter.verdicts.report().properties;
+    if let Some(idle) = properties.iter().find(|summary| summary.events == 0).filter(|_| unattached > 0) {
+        let processes =
+            if unattached == 1 { "1 child process".to_owned() } else { format!("{unattached} child processes") };
+        report::note(format!(
+            "`{}` saw no event, but the attach left out {processes}, where the work may be done; add --children",
+            idle.name
+        ));
+    }
+}
+
+/// The processes that the user has named by `ids`, each once. The id of a thread stands for its process.
+fn processes_of(ids: &[Pid], front: &FrontProcess) -> Result<Vec<Pid>> {
+    let mut pids = Vec::new();
+    for &id in ids {
+        let pid = proc::status(id).map_err(|error| process::explain_refusal(id, error))?.tgid;
+        ensure!(!front.is_own_process(pid), "cannot attach to process {id}: it is monitor itself");
+        if !pids.contains(&pid) {
+            pids.push(pid);
+        }
+    }
+    Ok(pids)
 }
 
 fn close_verdicts(run: &mut Dispatcher, has_failed: bool) {

@@ -6,6 +6,8 @@ mod bad_input;
 mod example;
 mod hardened;
 mod launch;
+mod missing_events;
 mod pid_in_paths;
 mod probes;
+mod services;
 mod stats;

@@ -112,8 +112,9 @@ impl Dispatcher {
     /// Deals with the end of the thread `tid`. `status` is its exit status as a shell would give it, and `end` is the
     /// same news in the form that a debugger is told.
     pub(super) fn on_end(&mut self, tid: Pid, status: i32, end: DebuggerStop) {
-        if tid == self.tracer.root.pid {
-            self.tracer.root.status = Some(status);
+        if self.tracer.root.note_end(tid, status) && self.tracer.root.is_launched() && self.awaits_descendants {
+            // Ctrl-Z can no longer be left to the program.
+            self.front.take_back_job_control();
         }
         if let Some(debugging) = self.debugging.as_mut().filter(|debugging| debugging.pid == tid)
             && debugging.target == DebuggedState::Alive

@@ -58,6 +58,10 @@ pub struct Dispatcher {
     pub checkpoints: BTreeMap<SpaceId, Checkpoints>,
     pub incidents: Incidents,
     pub debugging: Option<Debugging>,
+    /// The process that was last handed to a debugger.
+    pub last_debugged: Option<Pid>,
+    /// Whether the run goes on after the processes that the user named have ended, for as long as any descendant lives.
+    pub awaits_descendants: bool,
     pub ending: Option<Ending>,
     timers: Timers,
 }
@@ -79,6 +83,7 @@ impl Dispatcher {
     ) -> Dispatcher {
         let now = Instant::now();
         Dispatcher {
+            awaits_descendants: options.follows_children,
             options,
             front,
             tracer,
@@ -87,6 +92,7 @@ impl Dispatcher {
             checkpoints: BTreeMap::new(),
             incidents: Incidents::new(),
             debugging: None,
+            last_debugged: None,
             ending: None,
             timers: Timers { next_tick: now + TICK, next_verification: now + VERIFICATION, deadline: None },
         }
@@ -131,16 +137,22 @@ impl Dispatcher {
     fn on_message(&mut self, message: FrontMessage) -> Result<()> {
         let root = &self.tracer.root;
         match message {
-            FrontMessage::Signal { signal, to_group, sender } if root.is_launched() => {
+            FrontMessage::Signal { signal, to_group, sender } if root.is_awaited() => {
                 // Forward the signal to the program, unless it went to the whole process group, or the program sent it
                 // itself. A signal that the program sends to its parent, which is the tracer, must not come back to it.
-                if !to_group && self.tracer.threads.get(sender).is_none() && root.status.is_none() {
+                if !to_group && self.tracer.threads.get(sender).is_none() {
                     thread::kill(root.pid, signal)?;
+                }
+                // Whoever asks the program to end expects the run to end with it.
+                if [libc::SIGINT, libc::SIGTERM, libc::SIGQUIT].contains(&signal) && self.debugging.is_none() {
+                    self.awaits_descendants = false;
                 }
             }
             FrontMessage::Signal { signal: libc::SIGINT, .. } if self.debugging.is_some() => {
                 self.interrupt_for_debugger()
             }
+            // The launched program has ended. Its descendants may have got the signal too, so they get a moment to end.
+            FrontMessage::Signal { .. } if root.is_launched() => self.awaits_descendants = false,
             FrontMessage::Signal { .. } | FrontMessage::Died => self.end(Ending::Detach),
         }
         Ok(())

@@ -48,6 +48,18 @@ impl EventLoop {
         Ok(())
     }
 
+    /// Deals with the stops that are already waiting, and waits for no more. Between two long pieces of work, this keeps
+    /// a thread from having to wait for both.
+    fn dispatch_waiting(&mut self) -> Result<()> {
+        // A busy thread may stop again as soon as it is resumed, so there must be a limit.
+        for _ in 0..self.run.tracer.threads.len() {
+            self.run_until(|run| Ok(run.tracer.threads.backlog.is_empty()))?;
+            let Some((tid, status)) = self.waiter.take_waiting()? else { break };
+            self.run.dispatch(WaitEvent::Thread(tid, status));
+        }
+        Ok(())
+    }
+
     /// Stops all threads of an address space, and returns once each is held in the program's own code, outside the
     /// monitor's, or can run no more of the program.
     pub fn halt(&mut self, id: SpaceId) -> Result<()> {

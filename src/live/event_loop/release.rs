@@ -8,11 +8,11 @@ use super::EventLoop;
 use crate::base::report::Verdict;
 use crate::live::dispatch::Incident;
 use crate::live::tracer::{Motion, PATIENCE, SpaceId, Thread, Tracer};
-use crate::target::process::{WaitStatus, thread};
+use crate::target::process::{Pid, WaitStatus, thread};
 
 impl EventLoop {
     /// Halts one address space, takes out all that we put into it, and detaches from its threads.
-    fn release(&mut self, id: SpaceId) -> Result<()> {
+    pub(super) fn release(&mut self, id: SpaceId) -> Result<()> {
         // A thread that waits in `vfork` cannot be stopped and detached with the other threads. So wait briefly for its
         // child to exit or call `exec`.
         let deadline = Instant::now() + PATIENCE;
@@ -66,8 +66,13 @@ impl EventLoop {
         Ok(())
     }
 
-    /// Kills every traced process, and returns once all have ended.
+    /// Kills every traced process, and returns once all have ended. After an attach to several processes, only the one
+    /// that the debugger had is killed, since that is all that its user saw. The others are let go.
     pub fn kill_all(&mut self) -> Result<()> {
+        if let Some(pid) = self.run.last_debugged.filter(|_| self.run.tracer.root.has_peers) {
+            self.kill_one(pid)?;
+            return self.release_all();
+        }
         self.run.tracer.begin_killing();
         self.run_until(|run| {
             let have_ended = run.tracer.threads.is_empty() && !run.tracer.root.is_awaited();
@@ -79,17 +84,25 @@ impl EventLoop {
         })
     }
 
+    /// Kills the process `pid`, and returns once it has ended.
+    fn kill_one(&mut self, pid: Pid) -> Result<()> {
+        self.run.tracer.begin_killing_one(pid);
+        self.run_until(|run| {
+            let has_ended = run.tracer.threads.iter().all(|thread| thread.process != pid);
+            if !has_ended {
+                run.tracer.kill_process(pid)?;
+            }
+            Ok(has_ended)
+        })
+    }
+
     /// Lets every process go after a failure. A program that has not started is killed, and not left to run unchecked.
     pub fn release_after_failure(&mut self) -> Result<()> {
         let tracer = &mut self.run.tracer;
         if !tracer.root.has_started {
             return self.kill_all();
         }
-        // An attach can fail after it has seized threads, but before the tracer has a record of their address space.
-        // Interrupt such threads, so that each is detached when it stops.
-        for thread in tracer.threads.iter().filter(|thread| tracer.space(thread.space).is_none()) {
-            _ = thread::interrupt(thread.tid);
-        }
+        tracer.interrupt_threads_without_space();
         // The error that is ending the run may have cut short the handling of a ptrace stop, and left that thread
         // stopped with nothing to resume it.
         let stranded = tracer.threads.ids_where(|thread| matches!(thread.motion, Motion::Stopped(_)));

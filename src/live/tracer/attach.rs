@@ -4,30 +4,42 @@ use anyhow::Result;
 
 use super::Tracer;
 use super::thread::{SpaceId, Thread};
+use crate::live::instrument::Space;
 use crate::live::remote::Remote;
 use crate::target::process::{self, Errno, Lineage, Pid, proc};
 
 impl Tracer {
-    /// Traces all the threads of the root process that can be found, as the address space `id`, without stopping any.
-    pub fn seize_threads(&mut self, id: SpaceId) -> Result<()> {
-        let root = self.root.pid;
-        let (mut refused, mut refusal) = (root, Errno::ESRCH);
+    /// Traces the process `pid` without stopping it, as the new address space `id`, which then awaits its set-up.
+    pub fn seize_process(&mut self, id: SpaceId, pid: Pid) -> Result<()> {
+        // Register the address space even if ptrace has refused a thread. The threads that were seized need it, to be
+        // detached from unharmed.
+        let seized = self.seize_threads(id, pid);
+        let opened = self.open_through_any_thread(id, pid).map(|remote| self.add_space(id, Space::new(remote, pid)));
+        seized.and(opened)?;
+        self.awaiting_set_up.insert(id);
+        self.root.has_peers |= pid != self.root.pid;
+        Ok(())
+    }
+
+    /// Traces all the threads of the process `pid` that can be found, as the address space `id`, without stopping any.
+    pub fn seize_threads(&mut self, id: SpaceId, pid: Pid) -> Result<()> {
+        let (mut refused, mut refusal) = (pid, Errno::ESRCH);
         loop {
-            let known = self.threads.len();
-            let mut tids = proc::threads(root).map_err(|error| process::explain_refusal(root, error))?;
+            let known = self.threads.in_space(id).count();
+            let mut tids = proc::threads(pid).map_err(|error| process::explain_refusal(pid, error))?;
             // Skip the threads that the kernel runs in the process for its own work. They never run the program, and
             // one that we made do a system call would never come back.
             tids.retain(|&tid| self.threads.get(tid).is_none() && !proc::is_kernel_worker(tid));
             for tid in process::in_order_of_detaching(tids).into_iter().rev() {
                 match process::seize(tid) {
-                    Ok(()) => self.threads.insert(Thread::new(tid, root, id)),
+                    Ok(()) => self.threads.insert(Thread::new(tid, pid, id)),
                     Err(error) if proc::status(tid).map_or(true, |status| needs_no_seizing(&status)) => {
                         (refused, refusal) = (tid, error);
                     }
                     Err(error) => return Err(process::explain_refusal(tid, error)),
                 }
             }
-            if self.threads.len() == known {
+            if self.threads.in_space(id).count() == known {
                 return if known > 0 { Ok(()) } else { Err(process::explain_refusal(refused, refusal)) };
             }
         }
@@ -35,10 +47,10 @@ impl Tracer {
 
     /// Opens the memory of the seized threads. The leader may have ended before the others, and any of those may be
     /// ending now, so each thread is tried in turn.
-    pub fn open_through_any_thread(&self, id: SpaceId) -> Result<Remote> {
+    fn open_through_any_thread(&self, id: SpaceId, pid: Pid) -> Result<Remote> {
         let mut tids = self.threads.ids_in(id);
-        tids.sort_by_key(|&tid| tid != self.root.pid);
-        let mut failure = process::explain_refusal(self.root.pid, Errno::ESRCH);
+        tids.sort_by_key(|&tid| tid != pid);
+        let mut failure = process::explain_refusal(pid, Errno::ESRCH);
         for tid in tids {
             match Remote::open(tid, Lineage::Attached) {
                 // Some kernels open the memory of a thread that no longer has any.
@@ -53,8 +65,8 @@ impl Tracer {
     /// Whether the process that we are attaching to has a thread that we have not yet stopped. A listing of
     /// `/proc/PID/task` can skip a thread when another one ends meanwhile, so it is compared with the kernel's count of
     /// threads.
-    pub fn lacks_threads(&self) -> bool {
-        let (Ok(listed), Ok(stat)) = (proc::threads(self.root.pid), proc::stat(self.root.pid)) else { return false };
+    pub fn lacks_threads(&self, pid: Pid) -> bool {
+        let (Ok(listed), Ok(stat)) = (proc::threads(pid), proc::stat(pid)) else { return false };
         let is_accounted_for = |&tid: &Pid| {
             self.threads.get(tid).is_some_and(Thread::is_parked)
                 || proc::status(tid).is_ok_and(|status| needs_no_seizing(&status))

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::thread::{Motion, SpaceId, Thread};
-use super::{Tracer, ignoring_death};
+use super::{Tracee, Tracer, ignoring_death};
 use crate::live::instrument::SpaceEnd;
 use crate::target::process::{self, Pid, WaitStatus, thread};
 
@@ -101,6 +101,14 @@ impl Tracer {
         Ok(())
     }
 
+    /// Interrupts the threads that have no address space in our tables, so that each is detached when it stops. An
+    /// attach leaves such threads if it fails after it has seized them, but before it has opened their memory.
+    pub fn interrupt_threads_without_space(&self) {
+        for thread in self.threads.iter().filter(|thread| self.space(thread.space).is_none()) {
+            _ = thread::interrupt(thread.tid);
+        }
+    }
+
     /// Closes the `/proc` memory files of the address spaces that we are detaching from, once their last threads have
     /// been detached.
     pub fn forget_released(&mut self) {
@@ -116,17 +124,29 @@ impl Tracer {
         }
     }
 
+    /// Does what `Tracer::begin_killing` does, for the process `pid` alone.
+    pub fn begin_killing_one(&mut self, pid: Pid) {
+        for Tracee { space, .. } in self.tracees.values_mut() {
+            if space.owner == pid && space.end == SpaceEnd::NotYet {
+                space.end = SpaceEnd::Killed;
+            }
+        }
+    }
+
     /// Sends SIGKILL to every traced process, and to the root process.
     pub fn kill_processes(&mut self) -> Result<()> {
         let mut pids: BTreeSet<Pid> = self.threads.iter().map(|thread| thread.process).collect();
         if self.root.status.is_none() {
             pids.insert(self.root.pid);
         }
-        for pid in pids {
-            _ = thread::kill(pid, libc::SIGKILL);
-        }
+        pids.into_iter().try_for_each(|pid| self.kill_process(pid))
+    }
+
+    pub fn kill_process(&mut self, pid: Pid) -> Result<()> {
+        _ = thread::kill(pid, libc::SIGKILL);
         // A kill does not move a thread on from its exit stop if the process was exiting anyway.
-        for tid in self.threads.ids_where(|thread| matches!(thread.motion, Motion::Parked(WaitStatus::Exiting(_)))) {
+        let is_at_exit = |thread: &Thread| matches!(thread.motion, Motion::Parked(WaitStatus::Exiting(_)));
+        for tid in self.threads.ids_where(|thread| thread.process == pid && is_at_exit(thread)) {
             ignoring_death(self.stopped(tid).and_then(|mut stopped| stopped.depart()))?;
         }
         Ok(())

@@ -197,6 +197,9 @@ impl Tracer {
             space.switch_off();
         }
         self.add_space(id, space);
+        if self.awaiting_set_up.contains(&self.threads.require(tid)?.space) {
+            self.awaiting_set_up.insert(id);
+        }
         self.process(id)?.publish_threading_mode();
         Ok(Forked { space: id, problem })
     }

@@ -19,7 +19,7 @@ pub mod system_calls;
 mod thread;
 pub mod watch;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use anyhow::{Result, anyhow};
@@ -42,6 +42,10 @@ pub struct Tracer {
     /// The address spaces that have been let go, kept for those of their threads that have yet to stop and be detached.
     released: BTreeMap<SpaceId, Rc<Remote>>,
     next_space: SpaceId,
+    /// The address spaces that the processes which the user named had at the start.
+    pub named_spaces: BTreeSet<SpaceId>,
+    /// The address spaces that an attach has seized but not instrumented yet, and those that they have forked.
+    pub awaiting_set_up: BTreeSet<SpaceId>,
     /// The threads that are held at the entry of a fork until no thread of their process is in the middle of a check.
     /// The child must not copy half-updated state.
     forking: Vec<Pid>,
@@ -49,9 +53,13 @@ pub struct Tracer {
     pub is_releasing: bool,
 }
 
-/// The process that the user launched or attached to, as opposed to its descendants.
+/// The process that the user launched or attached to, as opposed to its descendants. Of several, it is the first.
 pub struct Root {
     pub pid: Pid,
+    /// All the processes that the user named, for as long as they live.
+    pub named: Vec<Pid>,
+    /// Whether other processes were attached to as well.
+    pub has_peers: bool,
     pub lineage: Lineage,
     /// The exit status as a shell gives it, once the process has ended.
     pub status: Option<i32>,
@@ -71,6 +79,16 @@ impl Root {
         self.is_launched() && self.status.is_none()
     }
 
+    /// Notes that the process `pid` has ended with `status`. Returns true if it was the last that the user named.
+    pub fn note_end(&mut self, pid: Pid, status: i32) -> bool {
+        let Some(index) = self.named.iter().position(|&named| named == pid) else { return false };
+        self.named.remove(index);
+        if pid == self.pid {
+            self.status = Some(status);
+        }
+        self.named.is_empty()
+    }
+
     pub fn kill_if_unstarted(&self) {
         if !self.has_started {
             _ = crate::target::process::thread::kill(self.pid, libc::SIGKILL);
@@ -86,13 +104,24 @@ struct Tracee {
 }
 
 impl Tracer {
-    pub fn new(pid: Pid, lineage: Lineage) -> Tracer {
+    /// A tracer for the root process `pid`, which is the first of those that the user has `named`.
+    pub fn new(pid: Pid, named: Vec<Pid>, lineage: Lineage) -> Tracer {
         Tracer {
-            root: Root { pid, lineage, status: None, has_started: lineage == Lineage::Attached, is_suspended: false },
+            root: Root {
+                pid,
+                named,
+                has_peers: false,
+                lineage,
+                status: None,
+                has_started: lineage == Lineage::Attached,
+                is_suspended: false,
+            },
             threads: Threads::default(),
             tracees: BTreeMap::new(),
             released: BTreeMap::new(),
             next_space: SpaceId::FIRST,
+            named_spaces: BTreeSet::from([SpaceId::FIRST]),
+            awaiting_set_up: BTreeSet::new(),
             forking: Vec::new(),
             is_releasing: false,
         }
@@ -139,7 +168,8 @@ impl Tracer {
     /// Borrows an address space with its threads. One that has ended or been let go is an `ESRCH`, as from the kernel.
     pub fn process(&mut self, id: SpaceId) -> Result<Process<'_>> {
         if let Some(Tracee { space, schedule, track }) = self.tracees.get_mut(&id) {
-            return Ok(Process { id, space, schedule, track, threads: &mut self.threads });
+            let is_named = self.named_spaces.contains(&id);
+            return Ok(Process { id, is_named, space, schedule, track, threads: &mut self.threads });
         }
         if !self.released.contains_key(&id) && self.threads.in_space(id).any(Thread::is_still_traced) {
             return Err(anyhow!("a traced process is missing from the tracer's tables; this is a bug in monitor"));

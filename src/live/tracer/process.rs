@@ -32,6 +32,8 @@ pub struct Fork {
 
 pub struct Process<'a> {
     pub id: SpaceId,
+    /// Whether this is a program that the user named, and not one that a fork or an `exec` has led to.
+    pub(super) is_named: bool,
     pub space: &'a mut Space,
     pub schedule: &'a mut Schedule,
     /// The writer that logs this process's events to the `--record` file, in a run that has one.
@@ -49,8 +51,8 @@ impl<'a> Process<'a> {
 
     /// Borrows one of the process's threads, which is in a ptrace stop.
     pub fn stopped(&mut self, tid: Pid) -> Result<StoppedThread<'_>> {
-        let Process { id, space, schedule, track, threads } = self;
-        Process { id: *id, space, schedule, track, threads }.into_stopped(tid)
+        let Process { id, is_named, space, schedule, track, threads } = self;
+        Process { id: *id, is_named: *is_named, space, schedule, track, threads }.into_stopped(tid)
     }
 
     pub fn own_threads(&self) -> impl Iterator<Item = &Thread> + Clone {
@@ -61,10 +63,10 @@ impl<'a> Process<'a> {
         self.space.instrumented()
     }
 
-    /// Whether this is the program that the user named, and it has yet to be searched for events. At that point a
+    /// Whether this is a program that the user named, and it has yet to be searched for events. At that point a
     /// mistake in a property can still end the run with an error.
     pub fn is_starting(&self) -> bool {
-        self.id == SpaceId::FIRST && self.space.instrumentation.as_ref().is_none_or(|it| !it.sites.is_ready)
+        self.is_named && self.space.instrumentation.as_ref().is_none_or(|it| !it.sites.is_ready)
     }
 
     /// Empties the process's output buffers: shows the lines that properties have printed, and under `--record`, writes

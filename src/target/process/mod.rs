@@ -4,6 +4,7 @@
 //! | --- | --- |
 //! | `signals` | Signal numbers, masks and details |
 //! | `proc` | What `/proc` says of a thread |
+//! | `family` | The descendants of a process |
 //! | `tracing` | Attaching to a thread, waiting for its stops, using its registers, and resuming it |
 //! | `memory` | Reading and writing an address space, and listing what is mapped in it |
 //! | `inject` | Making a stopped thread run system calls and functions for the tracer |
@@ -22,6 +23,7 @@
 //! so the functions that describe a whole process take the id of any live thread.
 
 pub mod core;
+mod family;
 mod fault_injection;
 mod front;
 mod inject;
@@ -35,6 +37,7 @@ mod snapshot;
 mod tracing;
 mod waiter;
 
+pub use family::FamilyTree;
 #[cfg(feature = "internals")]
 pub use fault_injection::observe_requests;
 pub use front::{FrontMessage, FrontProcess, release_stdio, spawn_companion, split, terminal};

@@ -84,6 +84,21 @@ pub fn thread_name(tid: Pid) -> nix::Result<String> {
     Ok(read_text(tid, "comm")?.trim_end_matches('\n').to_owned())
 }
 
+/// The id and the name of a process for a message, as in `812 (nginx)`.
+pub fn describe(pid: Pid) -> String {
+    thread_name(pid).map_or_else(|_| pid.to_string(), |name| format!("{pid} ({})", name.escape_debug()))
+}
+
+/// Whether every thread of the process `pid` has ended or is in the middle of its exit.
+pub fn has_ended(pid: Pid) -> bool {
+    // Signal 0 is never sent. It tells a process that `/proc` hides from one that is gone.
+    let Ok(tids) = threads(pid) else { return nix::sys::signal::kill(pid, None) == Err(Errno::ESRCH) };
+    tids.into_iter().all(|tid| match status(tid) {
+        Ok(status) => !status.has_memory,
+        Err(error) => error == Errno::ESRCH,
+    })
+}
+
 /// What a signal does when it is delivered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Disposition {

@@ -84,6 +84,11 @@ impl Waiter {
         }
     }
 
+    /// A thread's stop or end that is already waiting, if there is one.
+    pub fn take_waiting(&self) -> nix::Result<Option<(Pid, WaitStatus)>> {
+        take_status(ANY)
+    }
+
     /// Busy-polls `waitpid` for a short while, to save the cost of sleeping and being woken. That is wasted when stops
     /// are rare, and harmful when the target needs this processor, so each time that it finds nothing, more of the
     /// following calls skip it.

@@ -1,11 +1,14 @@
-//! The properties of a run: `search` finds their events in a process, and `findings` deals with what their steps find.
+//! The properties of a run: `search` finds their events in a process, `absent` warns of those that are nowhere, and
+//! `findings` deals with what their steps find.
 
+mod absent;
 mod findings;
 mod search;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
+use self::absent::SearchedPrograms;
 use crate::engine::Automaton;
 use crate::lang::ir::{Property, Trigger};
 use crate::live::sources::events_on;
@@ -18,6 +21,9 @@ pub struct Properties {
     /// For each automaton's number and each of its triggers, such as the call of a certain function, whether that
     /// trigger has been found in any process. A trigger has no entry until it has been looked for.
     is_found: BTreeMap<(usize, Trigger), bool>,
+    searched: SearchedPrograms,
+    /// Whether an attach has yet to search all its processes, any of which may have an event that the others lack.
+    pub is_attaching: bool,
 }
 
 /// The automata that the user has turned off, or turned on late, from the debugger. A checkpoint saves a clone of this.
@@ -33,7 +39,13 @@ pub struct Selection {
 
 impl Properties {
     pub fn new(automata: Vec<Rc<Automaton>>) -> Properties {
-        Properties { automata, selection: Selection::default(), is_found: BTreeMap::new() }
+        Properties {
+            automata,
+            selection: Selection::default(),
+            is_found: BTreeMap::new(),
+            searched: SearchedPrograms::default(),
+            is_attaching: false,
+        }
     }
 
     /// Takes back the automata after the first `count`, when a file could not be loaded whole.

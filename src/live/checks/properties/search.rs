@@ -6,6 +6,7 @@ use std::rc::Rc;
 use anyhow::Result;
 
 use super::Properties;
+use super::absent::{has_similar_name, may_bring_in_code, warn_early};
 use crate::base::report::Verdict;
 use crate::check::bind::libraries::Libraries;
 use crate::check::sites::{hides_its_functions, not_found_warning};
@@ -24,6 +25,8 @@ pub struct SearchResults {
     automaton: Rc<Automaton>,
     missing: Vec<Trigger>,
     mismatches: Vec<(anyhow::Error, Definer)>,
+    /// Whether the search is part of an attach, which warns of missing events once it has seen all its processes.
+    is_attaching: bool,
 }
 
 impl Properties {
@@ -46,9 +49,11 @@ impl Properties {
         is_relocated: bool,
     ) -> Result<SearchResults> {
         let automaton = self.automata[number].clone();
-        search(space, cache, number, &automaton, is_relocated, &mut |trigger, is_found| {
+        self.searched.add(&space.modules.loaded);
+        let results = search(space, cache, number, &automaton, is_relocated, &mut |trigger, is_found| {
             *self.is_found.entry((number, trigger.clone())).or_default() |= is_found;
-        })
+        })?;
+        Ok(SearchResults { is_attaching: self.is_attaching, ..results })
     }
 }
 
@@ -62,8 +67,13 @@ fn search(
     is_relocated: bool,
     note: &mut dyn FnMut(&Trigger, bool),
 ) -> Result<SearchResults> {
-    let mut results =
-        SearchResults { number, automaton: automaton.clone(), missing: Vec::new(), mismatches: Vec::new() };
+    let mut results = SearchResults {
+        number,
+        automaton: automaton.clone(),
+        missing: Vec::new(),
+        mismatches: Vec::new(),
+        is_attaching: false,
+    };
     let Some(instrumentation) = space.instrumentation.as_mut().filter(|it| !it.given_up.contains(&number)) else {
         return Ok(results);
     };
@@ -97,8 +107,8 @@ fn search(
 
 impl SearchResults {
     /// Tells the user about events that were not found or whose names did not resolve, where that matters. With
-    /// `is_strict`, a mistake in the property is returned as an error, and missing events get a warning. Without it
-    /// they get none, since a later process may still have them.
+    /// `is_strict`, a mistake in the property is returned as an error, and a missing event gets a warning if it is
+    /// unlikely to turn up later. Any other gets one at the end of the run, if no process has had it.
     pub fn report(self, space: &Space, reporter: &mut Reporter, is_strict: bool) -> Result<()> {
         let property = &self.automaton.property;
         let modules = &space.modules.loaded;
@@ -112,6 +122,7 @@ impl SearchResults {
             let why = format!("{program} is linked statically and stripped, so its functions cannot be found");
             reporter.qualify(CheckId::Automaton(self.number), Verdict::Inconclusive, why);
         }
+        let is_for_executable = self.has_event_in_executable(space);
         for (error, definer) in self.mismatches {
             let is_mistake =
                 definer == Definer::Executable || is_strict && is_meant_program && definer == Definer::Exporter;
@@ -122,13 +133,28 @@ impl SearchResults {
                 reporter.show_error_once(&error);
             }
         }
-        if is_strict && !report::is_quiet() {
+        if is_strict && !self.is_attaching && !report::is_quiet() {
+            // A strict search after the first comes from the debugger, whose user is waiting for the answer.
+            let is_asked_for = space.instrumentation.as_ref().is_some_and(|it| it.sites.is_ready);
             for event in self.missing.iter().filter_map(required) {
-                let warning =
-                    not_found_warning(property, event, modules).help("it is looked for again at each dlopen and exec");
-                reporter.warn_once(&warning);
+                if is_asked_for
+                    || !may_bring_in_code(modules)
+                    || is_for_executable && has_similar_name(property, event, modules)
+                {
+                    warn_early(not_found_warning(property, event, modules), reporter);
+                }
             }
         }
         Ok(())
+    }
+
+    /// Whether the executable itself has one of the automaton's events, which a wrapper rarely does.
+    fn has_event_in_executable(&self, space: &Space) -> bool {
+        let Some((instrumentation, executable)) = space.instrumentation.as_ref().zip(space.modules.loaded.first())
+        else {
+            return false;
+        };
+        let mut sites = instrumentation.sites.all();
+        sites.any(|(number, _, site)| number == self.number && executable.span().contains(&site.address))
     }
 }

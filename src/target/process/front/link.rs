@@ -40,6 +40,7 @@ pub struct FrontProcess(Rc<Link>);
 
 struct Link {
     pid: Pid,
+    sentinel: Pid,
     group: Pid,
     socket: UnixStream,
     /// A signalfd for the signals that are sent directly to the tracer, rather than relayed by its parent.
@@ -51,9 +52,10 @@ struct Link {
 }
 
 impl FrontProcess {
-    pub(super) fn new(pid: Pid, group: Pid, socket: UnixStream, own_signals: SignalFd) -> FrontProcess {
+    pub(super) fn new(pid: Pid, sentinel: Pid, group: Pid, socket: UnixStream, own_signals: SignalFd) -> FrontProcess {
         FrontProcess(Rc::new(Link {
             pid,
+            sentinel,
             group,
             socket,
             own_signals,
@@ -66,6 +68,11 @@ impl FrontProcess {
 
     pub fn pid(&self) -> Pid {
         self.0.pid
+    }
+
+    /// Whether `pid` is one of the three processes of this `monitor`.
+    pub fn is_own_process(&self, pid: Pid) -> bool {
+        [self.0.pid, self.0.sentinel, Pid::this()].contains(&pid)
     }
 
     /// The process group of the `monitor` process that the user started. A program that the tracer launches joins that

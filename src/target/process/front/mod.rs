@@ -80,9 +80,10 @@ pub fn split(tracer: impl FnOnce(FrontProcess) -> i32) -> Result<i32> {
             run_front(child, &front_end, &handled, sentinel)
         }
         ForkResult::Child => {
+            let sentinel_pid = sentinel.pid;
             drop((front_end, sentinel));
             let run = || match set_up_tracer(&tracer_end, &relayed) {
-                Ok(own_signals) => tracer(FrontProcess::new(pid, group, tracer_end, own_signals)),
+                Ok(own_signals) => tracer(FrontProcess::new(pid, sentinel_pid, group, tracer_end, own_signals)),
                 Err(error) => {
                     ToFront::SetupFailed(format!("{error:#}")).send(&tracer_end);
                     FAILURE_STATUS

@@ -18,7 +18,7 @@ use crate::target::process::tracing::wait::reap;
 /// A handle on the sentinel, an idle child in `monitor`'s process group. Nobody signals it by its id, so a signal that
 /// it has also received must have been sent to the whole group.
 pub struct Sentinel {
-    pid: Pid,
+    pub pid: Pid,
     socket: UnixStream,
 }
 
