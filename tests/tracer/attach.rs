@@ -6,7 +6,7 @@ use harness::observe::{code_of, is_untraced};
 use harness::properties::{COUNTING, STATELESS};
 use harness::{ENGINES, Folder, Running, lacks_root, until};
 use nix::sys::signal::Signal;
-use propmon::internals::target::process::proc;
+use propmon::internals::target::process::{Memory, SyscallRestarter, proc};
 
 /// Writes the two properties, starts a fixture with the command line `words`, and waits until it is ready.
 fn ready(folder: &Folder, words: &[&str]) -> Running {
@@ -31,6 +31,8 @@ fn an_attach_that_is_refused_halfway_lets_the_other_threads_go() {
     let taken = proc::threads(target.pid()).unwrap()[1];
     ptrace::seize(taken, ptrace::Options::empty()).unwrap();
     wait::waitpid(taken, Some(wait::WaitPidFlag::__WALL)).unwrap();
+    // The program also sends its threads an ignored signal, which cuts a wait short only because this test traces them.
+    SyscallRestarter::default().repair(taken, &Memory::open(taken).unwrap()).unwrap();
     let ended = folder.monitor(&format!("--prop rule.prop --pid {}", target.pid()));
     // Before any assertion: a process cannot be reaped while one of its threads is ours.
     ptrace::detach(taken, None).unwrap();
