@@ -187,6 +187,13 @@ impl Violation {
             go: None,
         }
     }
+
+    /// The moves whose stacks are part of this violation, for grouping and for suppressions. An earlier instance with the
+    /// same keys may belong to unrelated code. So may all earlier moves if there are no keys, as with a contract.
+    pub(crate) fn own_moves(&self) -> impl DoubleEndedIterator<Item = &Move> {
+        let is_related = self.kind == ViolationKind::Pending || !self.binding.is_empty();
+        self.history.iter().filter(move |step| is_related && !step.is_former)
+    }
 }
 
 /// The expression in the property that caused a violation: a transition's guard, or an expression that could not be

@@ -22,7 +22,7 @@ fn the_report_explains_a_violation() {
     let step = |event, args, from, to, index| json!({"event": event, "args": args, "from": from, "to": to, "event_index": index, "stack": [], "former": false, "follows_gap": false});
     let expected = json!({
         "version": 1,
-        "properties": [{"name": "case", "verdict": "violated", "events": 3, "suppressed": 0, "unseen": []}],
+        "properties": [{"name": "case", "verdict": "violated", "events": 3, "suppressed": 0, "unseen": ["close"]}],
         "violations": [{
             "property": "case", "kind": "state", "state": "full", "count": 1,
             "binding": {"fp": "0x10"}, "variables": {"size": -1},
@@ -44,20 +44,25 @@ fn the_report_explains_a_violation() {
 
 #[test]
 fn history_is_as_long_as_the_user_asks() {
-    for (puts, first, is_truncated) in [(98, 1, false), (99, 2, true), (600, 503, true)] {
+    for (puts, first, is_truncated) in [(99, 2, false), (100, 3, true), (600, 503, true)] {
         let trace = format!("open,1,a\n{}put,1,100\n", "put,1,0\n".repeat(puts));
         let replayed = crate::support::replay_with(&["--history", "100"], FILES, &trace);
         let history = replayed.violations()[0]["history"].as_array().unwrap();
-        assert!(history.iter().map(|step| step["event_index"].as_u64().unwrap()).eq(first..first + 100));
+        assert!(
+            history
+                .iter()
+                .map(|step| step["event_index"].as_u64().unwrap())
+                .eq([1].into_iter().chain(first..first + 100))
+        );
         assert_eq!(replayed.each("history_truncated"), json!([is_truncated]));
     }
 }
 
 #[test]
-fn history_keeps_the_last_moves() {
+fn history_keeps_the_first_move_and_the_last_ones() {
     let replayed = replay(FILES, &format!("open,1,a\n{}put,1,100\n", "put,1,0\n".repeat(300)));
     let history = replayed.violations()[0]["history"].as_array().unwrap();
-    assert_eq!(history.iter().map(|step| &step["event_index"]).collect::<Vec<_>>(), [300, 301, 302]);
+    assert_eq!(history.iter().map(|step| &step["event_index"]).collect::<Vec<_>>(), [1, 300, 301, 302]);
     assert_eq!(replayed.each("history_truncated"), json!([true]));
 }
 

@@ -2,6 +2,7 @@
 
 use harness::Folder;
 use propmon::internals::base::report::{GoFinding, Goroutine, Move, StackFrame, Violation, ViolationKind};
+use propmon::internals::base::value::Value;
 use propmon::internals::check::suppressions::{Suppressions, line_for};
 use proptest::prelude::*;
 
@@ -74,9 +75,11 @@ fn a_name_is_the_property_the_kind_or_a_star() {
 fn neither_a_former_life_nor_the_exit_is_matched() {
     let former = Move { is_former: true, ..step("free", &[own("earlier")]) };
     let history = vec![former, step("after malloc", &[own("create")])];
-    let broken = Violation { history, ..violation(&[own("finish")]) };
+    let keyless = Violation { history, ..violation(&[own("finish")]) };
+    let broken = Violation { binding: vec![("block".into(), Value::Address(16))], ..keyless.clone() };
     let pending = Violation { kind: ViolationKind::Pending, ..broken.clone() };
     let matched = |found| ["*:earlier", "*:create", "*:finish"].map(|line| suppresses(line, found));
+    assert_eq!(matched(&keyless), [false, false, true]);
     assert_eq!(matched(&broken), [false, true, true]);
     assert_eq!(matched(&pending), [false, true, false]);
     assert_eq!(line_for(&pending), "heap:^create$");

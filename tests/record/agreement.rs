@@ -22,19 +22,18 @@ fn essence(report: &Value) -> (Value, Vec<String>) {
         if let Some(reasons) = summary["reasons"].as_array_mut() {
             reasons.sort_by_key(Value::to_string);
         }
+        // A run lists the copies of a violation once, and a replay lists each, so only the totals can be compared.
+        let listed = report["violations"].as_array().unwrap().iter().filter(|it| it["property"] == summary["name"]);
+        let counts: u64 = listed.map(|it| it["count"].as_u64().unwrap()).sum();
+        let unlisted = summary.as_object_mut().unwrap().remove("unlisted_violations");
+        summary["violations"] = json!(counts + unlisted.map_or(0, |count| count.as_u64().unwrap()));
     }
     let brief = |violation: &Value| {
         let thread = if violation["kind"] == "pending" { &Value::Null } else { &violation["thread"] };
         let parts = ["property", "kind", "state", "binding", "variables", "process"].map(|key| &violation[key]);
         json!([parts, thread, violation["cause"]["expression"], violation["cause"]["reason"]]).to_string()
     };
-    let mut violations: Vec<_> = report["violations"].as_array().unwrap().iter().map(brief).collect();
-    // When there are more violations than a report lists, timing decides which of them a run has listed.
-    if violations.len() >= 100 {
-        violations.clear();
-    }
-    violations.sort();
-    (properties, violations)
+    (properties, report["violations"].as_array().unwrap().iter().map(brief).collect())
 }
 
 #[track_caller]
@@ -43,7 +42,13 @@ fn assert_replay_agrees(folder: &Folder, properties: &str) {
     std::fs::remove_file(folder.path("report.json")).unwrap();
     let replayed = replay(folder, &format!("{properties} run.jsonl"));
     assert!(folder.path("report.json").metadata().unwrap().len() > 0, "{replayed:?}");
-    assert_eq!(essence(&folder.report()), essence(&live));
+    let (live_properties, live_violations) = essence(&live);
+    let (properties, violations) = essence(&folder.report());
+    assert_eq!(properties, live_properties);
+    // When there are more violations than a report lists, timing decides which of them a run has listed.
+    if violations.len() < 100 {
+        assert!(live_violations.iter().all(|it| violations.contains(it)), "{live_violations:?} {violations:?}");
+    }
 }
 
 #[track_caller]

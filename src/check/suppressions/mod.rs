@@ -120,14 +120,13 @@ fn check_form(text: &str, source: &Arc<Source>, span: Span) -> Result<(), Diagno
     Ok(())
 }
 
-/// The frames that a pattern is matched against. The stack of the exit says nothing about a pending instance, and an
-/// earlier instance with the same keys may belong to unrelated code, so both are left out.
+/// The frames that a pattern is matched against. The stack of the exit says nothing about a pending instance.
 fn frames_of(violation: &Violation) -> Vec<&StackFrame> {
     let mut frames = Vec::new();
     if violation.kind != ViolationKind::Pending {
         frames.extend(&violation.backtrace);
     }
-    frames.extend(violation.history.iter().filter(|step| !step.is_former).flat_map(|step| &step.stack));
+    frames.extend(violation.own_moves().flat_map(|step| &step.stack));
     if let Some(finding) = &violation.go {
         frames.extend(&finding.goroutine.spawned_at);
     }

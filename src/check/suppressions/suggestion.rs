@@ -51,7 +51,7 @@ fn name_for(violation: &Violation) -> String {
 
 /// The frames that could be blamed for `violation`, the most likely first.
 fn suspects(violation: &Violation) -> Vec<&StackFrame> {
-    let mut moves = violation.history.iter().filter(|step| !step.is_former);
+    let mut moves = violation.own_moves();
     if violation.kind == ViolationKind::Pending {
         return moves.flat_map(|step| &step.stack).collect();
     }

@@ -74,7 +74,7 @@ impl GroupKey {
         if violation.kind != ViolationKind::Pending {
             stacks.push(places(&violation.backtrace));
         }
-        stacks.extend(violation.history.iter().filter(|step| step.is_pinned).map(|step| places(&step.stack)));
+        stacks.extend(violation.own_moves().filter(|step| step.is_pinned).map(|step| places(&step.stack)));
         let mut cause = violation.cause.as_ref().map(|cause| cause.location.clone());
         if let Some(go) = &violation.go {
             stacks.push(places(go.goroutine.spawned_at.as_slice()));

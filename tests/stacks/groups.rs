@@ -1,0 +1,73 @@
+//! One report for each fault, and suppressions.
+
+use harness::{ENGINES, Folder, VIOLATED};
+
+use crate::{TICKETS, functions};
+
+fn folder() -> Folder {
+    let folder = Folder::new();
+    folder.build("stacks/repeats").write("positive.prop", "contract take(n) { requires n > 0 }");
+    folder
+}
+
+/// The caller and the count of each listed violation.
+fn counts(folder: &Folder) -> Vec<(String, u64)> {
+    let violations = folder.violations();
+    violations.iter().map(|it| (functions(&it["backtrace"])[1].into(), it["count"].as_u64().unwrap())).collect()
+}
+
+fn stops(folder: &Folder) -> u64 {
+    folder.report()["stats"]["stops"].as_u64().unwrap()
+}
+
+#[test]
+fn copies_are_counted_in_all_threads_and_processes_without_a_stop_each() {
+    let folder = folder();
+    folder.monitor("--prop positive.prop --on-violation continue --stats -- ./repeats many").has_status(VIOLATED);
+    assert_eq!(counts(&folder), [("known".into(), 600_000), ("fresh".into(), 1)]);
+    assert!(stops(&folder) < 1000, "{}", stops(&folder));
+}
+
+#[test]
+fn a_fault_is_the_same_at_any_depth_of_a_recursion() {
+    let folder = folder();
+    for engine in ENGINES {
+        let arguments = format!("--engine {engine} --prop positive.prop --on-violation continue -- ./repeats deep");
+        folder.monitor(&arguments).has_status(VIOLATED);
+        assert_eq!(counts(&folder), [("descend".into(), 150), ("fresh".into(), 1)]);
+    }
+}
+
+#[test]
+fn a_suppressed_violation_stops_nothing_and_hides_no_other() {
+    let folder = folder();
+    folder.write("known.supp", "positive:^known$\nheap:nothing_like_it\n");
+    let ended = folder.monitor("--prop positive.prop --suppressions known.supp --stats -- ./repeats many");
+    ended.expect(VIOLATED, &["known.supp:2"]).lacks("known.supp:1");
+    assert_eq!(counts(&folder), [("fresh".into(), 1)]);
+    assert_eq!(folder.report()["properties"][0]["suppressed"], 600_000);
+    assert!(stops(&folder) < 1000, "{}", stops(&folder));
+}
+
+#[test]
+fn the_printed_line_suppresses_its_violation() {
+    let folder = folder();
+    let arguments = "--prop positive.prop --on-violation continue --print-suppressions -- ./repeats deep";
+    let ended = folder.monitor(arguments);
+    let lines = Vec::from_iter(folder.violations().iter().map(|it| it["suppression"].as_str().unwrap().to_owned()));
+    ended.expect(VIOLATED, &[&lines[0], &lines[1]]);
+    folder.write("all.supp", lines.join("\n"));
+    folder.monitor("--prop positive.prop --suppressions all.supp -- ./repeats deep").has_status(0);
+    assert_eq!(folder.verdict(), "satisfied");
+}
+
+#[test]
+fn leaks_are_grouped_by_where_they_began_and_can_be_suppressed_beyond_the_first_hundred() {
+    let folder = folder();
+    folder.write("tickets.prop", format!("stacks 4\n{TICKETS}")).write("bulk.supp", "pending:in_bulk");
+    folder.monitor("--prop tickets.prop -- ./repeats leak").has_status(VIOLATED);
+    assert_eq!(Vec::from_iter(folder.violations().iter().map(|it| it["count"].as_u64().unwrap())), [5000, 1]);
+    folder.monitor("--prop tickets.prop --suppressions bulk.supp -- ./repeats leak").has_status(VIOLATED);
+    assert_eq!(folder.violations().len(), 1);
+    assert_eq!(folder.report()["properties"][0]["suppressed"], 5000);
+}
