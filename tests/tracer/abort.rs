@@ -115,3 +115,13 @@ fn a_replay_of_an_aborted_process_finds_nothing_pending() {
     }
     assert_eq!(folder.violations().len(), 1);
 }
+
+#[test]
+fn a_suppressed_violation_ends_nothing() {
+    let folder = with_properties(Folder::new());
+    folder.build("tracer/guilty").write("limit.supp", "limit:overdraw\n").write("loans.supp", "loans:guilty\n");
+    let options = format!("{OPTIONS} --suppressions limit.supp --suppressions loans.supp");
+    let ended = folder.monitor(&format!("{options} -- sh -c './guilty thread; ./guilty pending; echo $?'"));
+    assert_eq!(ended.has_status(0).output, "went on\n0\n");
+    folder.monitor(&format!("{options} --html loans.supp -- true")).expect(125, &["loans.supp is an input"]);
+}

@@ -180,6 +180,47 @@ fn the_debuggers_kill_spares_the_other_processes() {
 }
 
 #[test]
+fn the_debugger_gets_the_first_process_from_the_start() {
+    let folder = folder();
+    let service = Service::start(&folder);
+    let [master, child, _] = service.pids();
+    let debugger = "--debug --gdb \"gdb -nx -batch -ex 'info inferiors' -ex detach\"";
+    let ended = folder.monitor(&format!("--prop limit.prop {debugger} --pid {child} --pid {master} --children"));
+    let transcript = format!("{}{}", ended.has_status(0).output, ended.errors);
+    assert!(transcript.contains(&format!("process {child} ")), "{ended:?}");
+    service.finish();
+}
+
+#[test]
+fn each_go_process_is_searched_for_blocked_goroutines() {
+    let source = r#"package main
+import "os"
+func main() {
+    go func() { <-make(chan int) }()
+    for line := make([]byte, 1); ; {
+        if count, _ := os.Stdin.Read(line); count == 0 {
+            return
+        }
+        os.Stdout.WriteString("ready\n")
+    }
+}"#;
+    let folder = Folder::with(&[("main.go", source), ("go.mod", "module leaky\ngo 1.19\n")]);
+    // The two processes have the same executable at different addresses.
+    folder.shell("go build -buildmode=pie -o leaky .");
+    let mut programs = [folder.start(&["./leaky"]), folder.start(&["./leaky"])];
+    for program in &mut programs {
+        program.send_line("").await_output("ready");
+    }
+    let [first, second] = programs.each_ref().map(Running::pid);
+    folder.monitor(&format!("--duration 0.1 --pid {first} --pid {second}")).has_status(VIOLATED);
+    let count = |violation: &serde_json::Value| violation["count"].as_u64().unwrap();
+    assert_eq!(folder.violations().iter().map(count).sum::<u64>(), 2);
+    for program in programs {
+        program.finish().has_status(0);
+    }
+}
+
+#[test]
 fn a_launch_waits_for_a_daemon() {
     let folder = folder();
     let mut monitor = folder.start_monitor(&format!("{OPTIONS} --children -- ./service daemon"));
