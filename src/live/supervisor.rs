@@ -347,9 +347,7 @@ fn abort(run: &mut Dispatcher, incident: Incident, status: i32) -> Result<()> {
         let threads = &run.tracer.threads;
         run.incidents.retain(|other| threads.get(other.tid).is_none_or(|thread| thread.process != pid));
         if !run.tracer.process(incident.space)?.abort(pid, status)? {
-            report::remark(&format!(
-                "process {pid} was already ending, so its parent does not see the status {status}"
-            ));
+            report::remark(format!("process {pid} was already ending, so its parent does not see the status {status}"));
         }
     }
     if debug::has_other_incident(run, incident.space, &[]) {
