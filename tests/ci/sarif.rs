@@ -181,11 +181,12 @@ fn a_result_of_a_replay_is_at_the_guard() {
 }
 
 #[test]
-fn a_blocked_goroutine_is_at_its_own_line_and_shows_where_it_began() {
+fn a_goroutines_result_is_at_its_own_line_and_shows_the_channels_past() {
     let folder = Folder::new();
-    folder.copy_in("examples/ci/go/*").shell("go test -c -o first.test");
-    let [result] = &results(&folder, "-- ./first.test -test.run TestTwo")[..] else { panic!() };
+    folder.copy_in("examples/ci/go/*").shell("go test -c -o worker.test");
+    let [result] = &results(&folder, "-- ./worker.test -test.run TestStopTwice")[..] else { panic!() };
     assert_eq!(result["ruleId"], "choreography");
-    assert_eq!(place(&result["locations"][0]), "first.go:7");
-    assert_eq!(Vec::from_iter(elements(&result["relatedLocations"]).iter().map(place)), ["first.go:7", "first.go:5"]);
+    assert_eq!(place(&result["locations"][0]), "worker.go:10");
+    let related = Vec::from_iter(elements(&result["relatedLocations"]).iter().map(place));
+    assert!(related.ends_with(&["worker.go:5".into(), "worker.go:10".into()]), "{related:?}");
 }
