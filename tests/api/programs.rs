@@ -50,6 +50,20 @@ fn a_violation_stops_the_program_and_fails_a_test_with_its_story() {
 }
 
 #[test]
+fn a_violation_has_its_message_its_count_and_its_stacks() {
+    let folder = built();
+    let odd = Property::parse("odd", r#"never "an odd item" { queue_push(queue, item) [item % 2 == 1] }"#).unwrap();
+    let output = pushing(&folder, 6).property(&odd).stack_depth(2).keep_going(true).run().unwrap();
+    let [violation] = output.report.violations() else { panic!("{}", output.report) };
+    assert_eq!((violation.message(), violation.count()), (Some("an odd item"), 3));
+    assert!(violation.executable().unwrap().ends_with("/queue"));
+    assert_eq!(violation.backtrace()[0].function.as_deref(), Some("queue_push"));
+    let [caller, start_up] = &violation.history().last().unwrap().stack[..] else { panic!("{violation:?}") };
+    assert_eq!((caller.function.as_deref(), caller.line), (Some("main"), Some(16)));
+    assert_eq!((caller, start_up), (&violation.backtrace()[1], &violation.backtrace()[2]));
+}
+
+#[test]
 fn a_program_can_keep_going_under_several_properties() {
     let folder = built();
     let small = "state any { transition { event queue_push(queue, item) { return item < 9 } success any failure big } }

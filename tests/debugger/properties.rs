@@ -63,6 +63,23 @@ fn history_explains_the_violation() {
 }
 
 #[test]
+fn history_has_the_stack_of_each_move() {
+    let case = DebugCase::build("tests/view/fixtures/names.c", "-O0", "never { name_drop() }");
+    let held = "stacks 4 slice on block
+        state new accepting { transition { after event malloc(ret as block : ptr) success held } }
+        state held accepting";
+    case.folder.write("held.prop", held);
+    case.for_each_engine(|case| {
+        let gdb = batch_gdb(&["monitor history held", "kill"]);
+        case.start(&["--prop", "held.prop", "--gdb", &gdb, "--", "./program"]).wait().shows(&[
+            ": held\n    after malloc()  new -> held\n      from name_new at ",
+            "names.c:5\n           main at ",
+            "names.c:10\n",
+        ]);
+    });
+}
+
+#[test]
 fn a_late_property_doubts_the_past_and_judges_what_it_saw() {
     for_each_engine("shop", "-O2", VISITS, |case| {
         case.folder.write("late one.prop", ACCOUNTS);

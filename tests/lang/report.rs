@@ -50,11 +50,8 @@ fn violation() -> Violation {
 
 fn as_json(violation: Violation) -> serde_json::Value {
     let summary = Summary { verdict: Verdict::Violated, events: 41, ..Summary::blank("queue".into()) };
-    let mut bytes = Vec::new();
-    Report { properties: vec![summary], violations: vec![violation], ..Report::default() }
-        .write_json(&mut bytes)
-        .unwrap();
-    serde_json::from_slice(&bytes).unwrap()
+    let report = Report { properties: vec![summary], violations: vec![violation], ..Report::default() };
+    serde_json::from_str(&report.to_json()).unwrap()
 }
 
 #[test]
@@ -226,6 +223,19 @@ fn the_runtime_is_folded_and_the_start_up_is_left_out() {
     assert_eq!(backtrace_text(cpp), "#0  std::vector<...>::clear in app\n#1  main in app\n");
     let go = vec![frame("main.work", "a.go", 3), frame("main.main.gowrap1", "a.go", 9), symbol("runtime.goexit")];
     assert_eq!(backtrace_text(go), "#0  main.work at a.go:3\n");
+}
+
+#[test]
+fn the_stack_of_a_move_begins_at_the_programs_call_into_the_runtime() {
+    let mut violation = double_free();
+    let inner = ["std::deallocate", "std::destroy", "std::reset"].map(symbol);
+    for step in &mut violation.history {
+        step.stack.splice(..0, inner.clone());
+    }
+    violation.backtrace.splice(1..1, inner);
+    let text = violation.render(false);
+    assert!(text.contains("live -> freed\n      from std::reset in app\n           xfree at app.c:7\n"), "{text}");
+    assert!(text.contains("    #4  xfree at app.c:7\n") && text.contains("from xfree at app.c:7 (#4 above)"), "{text}");
 }
 
 #[test]

@@ -47,6 +47,21 @@ fn a_run_shows_the_path_the_history_and_the_source_and_all_of_it_stays_text() {
 }
 
 #[test]
+fn a_double_free_shows_its_former_life_with_the_source_of_each_stack() {
+    let case = DebugCase::build("tests/view/fixtures/names.c", "-O0", "never { name_print() }");
+    case.folder.write("known.supp", "heap:<i>gone\n");
+    let options = "--prop heap --prop rule.prop --suppressions known.supp --html page.html";
+    shell(&case, &format!("monitor {options} -- ./program")).has_status(VIOLATED);
+    let page = browse(&case);
+    assert_reads(&page, &["double free", "(program, thread ", "ormer life", "from name_new at", "from name_drop at"]);
+    assert_reads(&page, &["never happened: name_print", "heap:<i>gone (known.supp:1) matched nothing"]);
+    let marked = page["marked_lines"].to_string();
+    for line in ["malloc(32)", "= name_new()", "/* first */", "/* second */"] {
+        assert!(marked.contains(line), "no `{line}` in {marked}");
+    }
+}
+
+#[test]
 fn a_replay_has_a_page_whether_or_not_it_finds_anything() {
     let case = doors();
     let replay = "monitor replay --prop rule.prop --html page.html trace.csv";

@@ -96,6 +96,11 @@ pub(super) fn without_start_up(frames: &[StackFrame]) -> &[StackFrame] {
     last.map_or(frames, |last| &frames[..=last])
 }
 
+/// The position of the innermost frame that is not the runtime's, or 0 if there is none.
+pub(super) fn first_outside_runtime(frames: &[StackFrame]) -> usize {
+    frames.iter().position(|frame| !is_runtime(frame)).unwrap_or(0)
+}
+
 /// The last component of `path`.
 pub(super) fn base_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)

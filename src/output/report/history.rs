@@ -1,6 +1,6 @@
 //! The moves of an instance as rows, in which no stack is spelt out twice, and those rows on the terminal.
 
-use super::frames::without_start_up;
+use super::frames::{first_outside_runtime, without_start_up};
 use super::page::{Page, Tone};
 use super::stack::describe_briefly;
 use super::values::list;
@@ -73,8 +73,10 @@ impl HistoryRow<'_> {
             }
             StackDisplay::OnTheLine | StackDisplay::Below => {}
             StackDisplay::AsMainStack(number) => {
-                let caller = frames.first().map(describe_briefly).unwrap_or_default();
-                parts.push(format!("from {caller} (#{number} above)"));
+                // The runtime's frames may be folded in the main stack, where they then have no number to refer to.
+                let own = first_outside_runtime(frames);
+                let caller = frames.get(own).map(describe_briefly).unwrap_or_default();
+                parts.push(format!("from {caller} (#{} above)", number + own));
             }
             StackDisplay::AsPreviousRow => parts.push("(same stack)".to_owned()),
             StackDisplay::AsTagged(tag) => parts.push(format!("(same stack as [{tag}])")),

@@ -7,17 +7,11 @@ use crate::base::report::{
 use crate::base::value::Value;
 use serde::{Serialize, Serializer};
 use serde_json::{Value as Json, json};
-use std::io::{self, Write};
 
 /// The version of the JSON report's format. It is written into each report.
 pub(super) const VERSION: u32 = 1;
 
 impl Report {
-    /// Writes the JSON text of [`Report::to_json`] to `output` in a single `write_all`.
-    pub fn write_json(&self, mut output: impl Write) -> io::Result<()> {
-        output.write_all(self.to_json().as_bytes())
-    }
-
     /// The report as JSON text, as it is written to the file of `--report`.
     pub fn to_json(&self) -> String {
         let unused = &self.unused_suppressions;

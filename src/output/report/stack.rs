@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::frames::{base_name, is_runtime, without_start_up};
+use super::frames::{base_name, first_outside_runtime, is_runtime, without_start_up};
 use super::page::{Page, Tone};
 use super::source::{source_line, unquoted};
 use crate::base::report::StackFrame;
@@ -82,9 +82,11 @@ impl Page {
         }
     }
 
-    /// Adds the stack of a move below that move's own line.
+    /// Adds the stack of a move below that move's own line. Where the event happened inside the runtime, the stack
+    /// begins with the function that the program called.
     pub(super) fn callers(&mut self, frames: &[StackFrame]) {
-        for row in stack_rows(without_start_up(frames)) {
+        let frames = without_start_up(frames);
+        for row in stack_rows(&frames[first_outside_runtime(frames).saturating_sub(1)..]) {
             self.put(Tone::Faint, if row.number == 0 { "      from " } else { "           " });
             match row.frames {
                 [frame] => self.frame(frame),
@@ -172,7 +174,7 @@ pub(super) fn describe_briefly(frame: &StackFrame) -> String {
 /// stack.
 pub fn stack_on_one_line(frames: &[StackFrame]) -> Option<String> {
     let frames = without_start_up(frames);
-    let first_own = frames.iter().position(|frame| !is_runtime(frame)).unwrap_or(0);
+    let first_own = first_outside_runtime(frames);
     let places = Vec::from_iter(frames[first_own..].iter().take(ONE_LINE_FRAMES).map(describe_briefly));
     (!places.is_empty()).then(|| places.join(", from "))
 }
