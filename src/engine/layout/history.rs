@@ -111,7 +111,7 @@ pub fn move_origin(header: u64) -> u64 {
 #[derive(Clone, Copy, Debug)]
 pub struct HistoryLayout {
     /// The header of a copy of the move by which the instance entered its state, which is zero before any such move.
-    /// `None` if only an instance's first move can enter a state in which it stays.
+    /// `None` if the ring buffer could never lose such a move.
     pub entered: Option<Field>,
     /// The header of the first move. The ring buffer follows that entry.
     pub first: Field,

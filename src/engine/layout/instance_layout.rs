@@ -64,6 +64,8 @@ pub struct InstanceLayout {
     pub joins: bool,
     /// For each state, whether entering it is a violation.
     pub traps: Vec<bool>,
+    /// For each state, whether an instance can make a move and still be in it, perhaps after a violation.
+    pub loops: Vec<bool>,
     /// For each state, whether an instance can stay in the hash table in that state: it is reachable, and is neither
     /// final nor a violation.
     pub stored: Vec<bool>,
@@ -125,7 +127,11 @@ impl InstanceLayout {
             }
             stored
         };
-        let loops = |(state, it): (usize, &Transition)| {
+        let mut loops = vec![false; traps.len()];
+        for (state, it) in transitions(property) {
+            loops[state] |= it.success.iter().chain(&it.failure).any(|it| it.resume.unwrap_or(it.target) == state);
+        }
+        let has_self_loop = |(state, it): (usize, &Transition)| {
             it.success.iter().chain(&it.failure).any(|branch| branch.target == state)
         };
         let can_fail_at_once = transitions(property)
@@ -133,7 +139,8 @@ impl InstanceLayout {
         let mut layout = InstanceLayout {
             stored: stored_among(&places),
             usual: stored_among(&reachable_places(property, false)),
-            is_short_lived: property.states.iter().any(|state| state.is_final) && !transitions(property).any(loops),
+            is_short_lived: property.states.iter().any(|state| state.is_final)
+                && !transitions(property).any(has_self_loop),
             keys: property.slice.len(),
             variables: property.variables.len(),
             latches: if property.states.iter().any(|state| state.is_latched) { property.states.len() } else { 0 },
@@ -144,6 +151,7 @@ impl InstanceLayout {
             classes,
             unfinished: property.states.iter().map(|state| !state.accepting).collect(),
             traps,
+            loops,
             any_text,
             history: HistoryLayout { entered: None, first: WORD, entry_size: 0, depth: 0 },
             has_former_lives: property.states.iter().any(|state| state.is_final) && can_fail_at_once,
@@ -159,12 +167,11 @@ impl InstanceLayout {
             kept.map(|each| self.argument_words(each.declared == Some(TypeName::Str))).sum()
         };
         let entry_size = entry_size(transitions(property).map(words).max().unwrap_or(0));
-        let changes_state = |(state, it): (usize, &Transition)| {
-            let mut targets = it.success.iter().chain(&it.failure).map(|branch| branch.target);
-            self.stored[state] && targets.any(|target| target != state && self.stored[target])
+        let is_pinned = |(state, it): (usize, &Transition)| {
+            it.success.iter().chain(&it.failure).any(|branch| self.pins_move(state, branch.target))
         };
         let start = if self.joins { self.link(self.link_slots()) } else { self.lineage() };
-        let entered = transitions(property).any(changes_state).then_some(start);
+        let entered = transitions(property).any(is_pinned).then_some(start);
         let first = if entered.is_some() { Field::word(start.offset + entry_size) } else { start };
         let nodes = self.link_slots() as i32 * (self.node_size() + BUCKET_SHARE);
         let fitting = (INSTANCE_BUDGET - nodes - first.offset - entry_size).max(LEAST_HISTORY) / entry_size;
@@ -172,6 +179,12 @@ impl InstanceLayout {
         let most = *HISTORY_DEPTHS.end();
         let depth = if self.keys == 0 { most } else { fitting.clamp(least, most) };
         self.history = HistoryLayout { entered, first, entry_size, depth };
+    }
+
+    /// Whether a move between these states is copied to [`HistoryLayout::entered`]. That is needless for an instance's
+    /// first move, and for a move to a state in which no later one could overwrite it.
+    pub fn pins_move(&self, from: usize, to: usize) -> bool {
+        from != to && self.stored[from] && self.stored[to] && self.loops[to]
     }
 
     /// The number of words to reserve for one argument in an object's log of recent transitions: one, or `TEXT_WORDS`

@@ -43,18 +43,44 @@ pub mod cache {
     pub const RULE: Field = Field::word(8);
     pub const ENTRY_BITS: u32 = 4;
     pub const ENTRIES: u64 = 1 << 14;
-    pub const SIZE: u64 = ENTRIES << ENTRY_BITS;
+    /// The offset of the predictions, which follow the entries. Each is the address of the stack in the depot that was
+    /// last found from a return address and a stack pointer with a certain hash, or zero.
+    pub const PREDICTIONS: u64 = ENTRIES << ENTRY_BITS;
+    pub const PREDICTION_BITS: u32 = 13;
+    pub const SIZE: u64 = PREDICTIONS + (8 << PREDICTION_BITS);
 }
 
 /// A stack in the depot. It begins with the `NEXT` and the `HASH` of any hash table entry.
 pub mod depot {
     use super::Field;
 
-    pub const LENGTH: Field = Field { offset: 12, bytes: 4 };
+    /// The number of frames.
+    pub const LENGTH: Field = Field { offset: 12, bytes: 2 };
+    /// The number of words from `CHECKS` up to the frames.
+    pub const CHECK_COUNT: Field = LENGTH.nth(1);
     /// A 64-bit hash of the frames, which stands for them in comparisons.
     pub const DIGEST: Field = Field::word(16);
-    /// The frames, innermost first.
-    pub const FRAMES: Field = Field::word(24);
+    /// The innermost return address, with the most frames that the walk could take above it. It is zero if the checks
+    /// cannot confirm this stack.
+    pub const KEY: Field = Field::word(24);
+    /// How far above the stack pointer the frame pointer was at the start of the walk, or `ANY_FRAME_POINTER` if that
+    /// made no difference.
+    pub const FRAME_POINTER: Field = Field::word(32);
+    pub const ANY_FRAME_POINTER: u64 = u64::MAX;
+    /// A [`super::check`] for each word that the walk depended on, and then a zero. The frames follow, innermost first.
+    pub const CHECKS: Field = Field::word(40);
+}
+
+/// A word that a walk has read from the stack. The slot is its distance in words from the stack pointer at which the
+/// walk began. A saved frame pointer is relative, which means that its value is counted from that stack pointer too.
+///
+/// ```text
+///  63  48     47        46    0
+/// | slot | is relative | value |
+/// ```
+pub mod check {
+    pub const SLOT_SHIFT: u32 = 48;
+    pub const IS_RELATIVE_SHIFT: u32 = 47;
 }
 
 /// A [`FrameRule`] as one word, with the number of the module that it belongs to. Both offsets are signed.

@@ -9,7 +9,9 @@ use crate::engine::automaton::{Automaton, EventOrigin};
 use crate::engine::layout::descriptors::Descriptors;
 use crate::engine::layout::field::{Field, Fields, WORD};
 use crate::engine::layout::findings::former_life;
-use crate::engine::layout::history::{Argument, HistoryLayout, NOT_TEXT, UNKNOWN_ARGUMENT, move_number, move_origin};
+use crate::engine::layout::history::{
+    Argument, HistoryLayout, MoveDescriptor, NOT_TEXT, UNKNOWN_ARGUMENT, move_number, move_origin,
+};
 use crate::engine::layout::table::instance;
 use crate::engine::layout::value::tag;
 
@@ -38,7 +40,10 @@ impl HistoryReader<'_> {
             entries.insert(entries.len().min(1), entered);
             gaps += 1;
         }
-        let entered_at = entries.iter().rposition(|&entry| Some(entry) == entered);
+        let enters_state = |entry: &&[u8]| {
+            self.descriptor(entry).is_some_and(|it| it.from != it.to && self.automaton.layout.stored[it.to])
+        };
+        let entered_at = entries.iter().rposition(enters_state);
         let decode = |(index, entry): (usize, &&[u8])| {
             let is_pinned = index == 0 || Some(index) == entered_at;
             Some(Move { is_pinned, follows_gap: (1..=gaps).contains(&index), ..self.decode(entry)? })
@@ -51,26 +56,25 @@ impl HistoryReader<'_> {
         let mut headers = Vec::from(headers);
         headers.retain(|&header| header != 0);
         headers.dedup();
-        let mut moves = Vec::<Move>::new();
-        for header in headers {
-            let Some(step) = self.decode(&header.to_le_bytes()) else { continue };
-            let follows_gap = moves.last().is_some_and(|last| last.to != step.from || self.has_self_loop(&last.to));
+        let mut moves = Vec::new();
+        let mut state = None;
+        for header in headers.into_iter().map(u64::to_le_bytes) {
+            let Some((step, descriptor)) = self.decode(&header).zip(self.descriptor(&header)) else { continue };
+            let follows_gap = state.is_some_and(|state| state != descriptor.from || self.automaton.layout.loops[state]);
+            state = Some(descriptor.to);
             moves.push(Move { is_former: true, follows_gap, ..step });
         }
         moves
     }
 
-    fn has_self_loop(&self, name: &str) -> bool {
-        let mut states = self.automaton.property.states.iter().enumerate();
-        let Some((index, state)) = states.find(|(_, state)| state.name.text == name) else { return false };
-        let mut branches = state.transitions.iter().flat_map(|it| it.success.iter().chain(&it.failure));
-        branches.any(|branch| branch.target == index)
+    fn descriptor(&self, entry: &[u8]) -> Option<&MoveDescriptor> {
+        self.descriptors.moves.get_index(move_number(entry.field(WORD)))
     }
 
     /// Decodes one `entry` of a history. Arguments that lie beyond its bytes are left out.
     fn decode(&self, entry: &[u8]) -> Option<Move> {
         let header = entry.field(WORD);
-        let descriptor = self.descriptors.moves.get_index(move_number(header))?;
+        let descriptor = self.descriptor(entry)?;
         let mut arguments = Vec::new();
         for (name, argument, field) in descriptor.argument_fields(WORD) {
             if argument.words() == 0 || field.nth(argument.words()).offset as usize <= entry.len() {
@@ -121,6 +125,7 @@ pub struct PendingSignature {
     left_initial: u64,
     first: Option<u64>,
     entered: Option<u64>,
+    last: Option<u64>,
     headers: BTreeSet<u64>,
 }
 
@@ -132,6 +137,7 @@ impl PendingSignature {
             left_initial: bytes.field(instance::LEFT_INITIAL),
             first: headers().next(),
             entered: layout.entered.map(|field| bytes.field(field)),
+            last: headers().last(),
             headers: headers().collect(),
         }
     }

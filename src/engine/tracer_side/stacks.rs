@@ -3,12 +3,12 @@
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::base::address::Address;
 use crate::engine::codegen::image::Image;
 use crate::engine::codegen::runtime::Runtime;
-use crate::engine::codegen::stacks::Unwinder;
+use crate::engine::codegen::stacks::{self, Unwinder};
 use crate::engine::layout::field::Fields;
 use crate::engine::layout::stacks::{CHUNK_BITS, CHUNK_KEY, IN_DEPOT, MODULE_SHIFT, cache, depot, rule};
 use crate::engine::machine::Machine;
@@ -68,7 +68,7 @@ impl Stacks {
         let unwinder = self.unwinder(image, machine, runtime)?;
         match self.keep {
             Some(keep) => Ok(keep),
-            None => Ok(*self.keep.insert(unwinder.install_keep(image, machine, runtime)?)),
+            None => Ok(*self.keep.insert(stacks::depot::install(image, machine, runtime, unwinder)?)),
         }
     }
 
@@ -128,16 +128,19 @@ impl Stacks {
             return vec![TakenFrame { return_address: Address::new(origin), module: 0 }];
         }
         let stack = origin & !IN_DEPOT;
-        if stack == 0 {
-            return Vec::new();
-        }
-        let length = machine.read_field(stack, depot::LENGTH).unwrap_or(0).min(MAX_STACK_DEPTH.into()) as usize;
-        let Ok(bytes) = machine.read_bytes(stack, depot::FRAMES.nth(length).offset as usize) else { return Vec::new() };
+        let read = || {
+            ensure!(stack != 0, "memory ran out before the stack was kept");
+            let header = machine.read_bytes(stack, depot::CHECKS.offset as usize)?;
+            let frames = depot::CHECKS.nth(header.field(depot::CHECK_COUNT) as usize);
+            let length = header.field(depot::LENGTH).min(MAX_STACK_DEPTH.into());
+            machine.read_bytes(stack + frames.offset as u64, 8 * length as usize)
+        };
+        let bytes = read().unwrap_or_default();
         let frame = |word: u64| TakenFrame {
             return_address: Address::new(word & ((1 << MODULE_SHIFT) - 1)),
             module: (word >> MODULE_SHIFT) as u16,
         };
-        (0..length).map(|index| frame(bytes.field(depot::FRAMES.nth(index)))).collect()
+        bytes.as_chunks().0.iter().map(|&word| frame(u64::from_le_bytes(word))).collect()
     }
 }
 

@@ -31,9 +31,9 @@ mod unwind_table;
 
 pub use go::GoFrame;
 pub use model::{
-    Convention, Definition, Extent, ExtentKind, Location, Member, Object, Operator, Site, SiteKind, SourceFrame,
-    StackFrame, Term, Type, TypeId, TypeShape, UnitId,
+    Convention, Definition, Extent, ExtentKind, FrameBase, FrameRule, Location, Member, Object, Operator, Site,
+    SiteKind, SourceFrame, StackFrame, Term, Type, TypeId, TypeShape, UnitId,
 };
 pub use module::{LinkedProgram, Module, ModuleCache};
 pub use unwind::{MOST_FRAMES, unwind};
-pub use unwind_table::{FrameBase, FrameRule, unwind_table};
+pub use unwind_table::unwind_table;

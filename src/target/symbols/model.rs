@@ -251,3 +251,26 @@ impl std::fmt::Display for QueryError {
         formatter.write_str(&self.0)
     }
 }
+
+/// The register that the offsets of a [`FrameRule`] are added to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FrameBase {
+    StackPointer,
+    FramePointer,
+}
+
+/// How to get from a function's frame to its caller's. The *canonical frame address* (CFA) is the caller's stack
+/// pointer, and the return address lies just below it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FrameRule {
+    /// There is no caller, or nothing says how to find it.
+    Outermost,
+    /// The caller can be found only with registers that are not tracked.
+    Unsupported,
+    /// The CFA is `base + offset`. The caller's frame pointer is at `CFA + saved_at`, or is still in its register.
+    Direct { base: FrameBase, offset: i64, saved_at: Option<i64> },
+    /// The CFA is stored at `base + offset`, and the caller's frame pointer at `base + saved_at`. That is so in a
+    /// function that has realigned its stack, and in the frame of a signal. The latter has the address of the
+    /// interrupted instruction in the word after the CFA, and no return address.
+    Indirect { base: FrameBase, offset: i64, saved_at: i64, is_signal: bool },
+}

@@ -9,40 +9,15 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::Term;
-use super::dwarf::cfi::UnwindRules;
+use super::dwarf::cfi::{Row, UnwindRules, frame_base};
 use super::module::Module;
+use super::{FrameBase, FrameRule, Term};
 use crate::base::address::{FileAddress, LoadBias};
 use crate::target::arch::Register;
 use crate::target::arch::register::{RBP, RIP, RSP};
 
 /// A module's unwind table is compiled in blocks of this many bytes of code, each when it is first needed.
 const BLOCK: u64 = 16 << 10;
-/// The registers that a [`FrameRule`] recovers.
-const TRACKED: [Register; 3] = [RBP, RSP, RIP];
-
-/// The register that the offsets of a [`FrameRule`] are added to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FrameBase {
-    StackPointer,
-    FramePointer,
-}
-
-/// How to get from a function's frame to its caller's. The *canonical frame address* (CFA) is the caller's stack
-/// pointer, and the return address lies just below it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FrameRule {
-    /// There is no caller, or nothing says how to find it.
-    Outermost,
-    /// The caller can be found only with registers that are not tracked.
-    Unsupported,
-    /// The CFA is `base + offset`. The caller's frame pointer is at `CFA + saved_at`, or is still in its register.
-    Direct { base: FrameBase, offset: i64, saved_at: Option<i64> },
-    /// The CFA is stored at `base + offset`, and the caller's frame pointer at `base + saved_at`. That is so in a
-    /// function that has realigned its stack, and in the frame of a signal. The latter has the address of the
-    /// interrupted instruction in the word after the CFA, and no return address.
-    Indirect { base: FrameBase, offset: i64, saved_at: i64, is_signal: bool },
-}
 
 /// A row of an unwind table, which holds from `start` up to the start of the next row.
 #[derive(Clone, Copy, Debug)]
@@ -90,21 +65,21 @@ fn compile(module: &Module, block: Range<FileAddress>) -> Vec<UnwindRow> {
     }
     let eh_frame = module.eh_frame();
     let is_go = |address| module.go_function(address).is_some();
-    let mut add = |range: Range<FileAddress>, rules: UnwindRules| {
-        let range = range.start.max(block.start)..range.end.min(block.end);
+    let mut add = |range: Range<FileAddress>, row: Row| match row {
+        Row::Usual(rule) => spans.push((range, rule)),
         // The CFA of a PLT entry is a function of the instruction's address.
-        if rules.cfa.subterms().contains(&&Term::Register(RIP)) {
-            spans.extend(FileAddress::each_in(range).map(|address| (address..address + 1, plt_rule(&rules, address))));
-        } else {
-            spans.push((range, simplify(&rules).unwrap_or(FrameRule::Unsupported)));
+        Row::Other(rules) if rules.cfa.subterms().contains(&&Term::Register(RIP)) => {
+            let addresses = FileAddress::each_in(range.start.max(block.start)..range.end.min(block.end));
+            spans.extend(addresses.map(|address| (address..address + 1, plt_rule(&rules, address))));
         }
+        Row::Other(rules) => spans.push((range, simplify(&rules).unwrap_or(FrameRule::Unsupported))),
     };
     if let Some(table) = eh_frame {
-        table.each_row(&block, &TRACKED, |start| !is_go(start), &mut add);
+        table.each_row(&block, |start| !is_go(start), &mut add);
     }
     // The `.debug_frame` of a Go binary only repeats Go's own table, and would have to be decompressed.
     if let Some(table) = if module.has_go_table() { None } else { module.debug_frame() } {
-        table.each_row(&block, &TRACKED, |start| eh_frame.and_then(|first| first.range(start)).is_none(), &mut add);
+        table.each_row(&block, |start| eh_frame.and_then(|first| first.range(start)).is_none(), &mut add);
     }
     spans.retain(|(range, _)| range.start < block.end && block.start < range.end);
     spans.sort_by_key(|(range, _)| range.start);
@@ -112,7 +87,7 @@ fn compile(module: &Module, block: Range<FileAddress>) -> Vec<UnwindRow> {
     for (range, rule) in spans {
         let start = range.start.max(block.start);
         // Damaged tables may overlap, and the rows must stay in order.
-        rows.truncate(rows.partition_point(|row| row.start <= start));
+        rows.pop_if(|last| last.start > start);
         append(&mut rows, start, rule);
         if range.end < block.end {
             append(&mut rows, range.end, FrameRule::Outermost);
@@ -136,7 +111,7 @@ fn plt_rule(rules: &UnwindRules, address: FileAddress) -> FrameRule {
     }
 }
 
-/// The [`FrameRule`] that does what `rules` do, if there is one.
+/// The [`FrameRule`] for the `rules` of an unusual row, if there is one.
 fn simplify(rules: &UnwindRules) -> Option<FrameRule> {
     let caller = |register: Register| rules.registers[usize::from(register)].as_ref();
     let Some(return_address) = caller(RIP) else { return Some(FrameRule::Outermost) };
@@ -144,13 +119,6 @@ fn simplify(rules: &UnwindRules) -> Option<FrameRule> {
     let is_called = !rules.is_signal_frame && *return_address == rules.cfa.clone().offset_by(-8).loaded();
     if caller(RSP)? != &rules.cfa {
         return None;
-    }
-    if let Some((base, offset)) = based(&rules.cfa) {
-        let saved_at = match frame_pointer {
-            Term::Register(RBP) => None,
-            saved => Some(slot(saved).filter(|slot| slot.0 == base)?.1.checked_sub(offset)?),
-        };
-        return is_called.then_some(FrameRule::Direct { base, offset, saved_at });
     }
     let (base, offset) = slot(&rules.cfa)?;
     let (_, saved_at) = slot(frame_pointer).filter(|slot| slot.0 == base)?;
@@ -160,11 +128,8 @@ fn simplify(rules: &UnwindRules) -> Option<FrameRule> {
 
 /// The base and the offset of a `term` of the form `base + offset`.
 fn based(term: &Term) -> Option<(FrameBase, i64)> {
-    match term.as_register_offset()? {
-        (RSP, offset) => Some((FrameBase::StackPointer, offset)),
-        (RBP, offset) => Some((FrameBase::FramePointer, offset)),
-        _ => None,
-    }
+    let (register, offset) = term.as_register_offset()?;
+    Some((frame_base(register)?, offset))
 }
 
 /// The base and the offset of a `term` that loads the word at `base + offset`.

@@ -1,24 +1,30 @@
 //! What a step does with a finding before it calls the tracer: it adds the former life of the key, and it counts a
 //! copy of a violation that the tracer knows, so that the thread need not stop.
 
-use super::Table;
+use super::{Binding, Table};
 use crate::engine::codegen::emit::Value;
 use crate::engine::codegen::runtime::hash_table::hash_words;
-use crate::engine::codegen::stacks::{StackTop, Unwinder};
+use crate::engine::codegen::stacks::{IS_PARTIAL, StackTop, Unwinder};
 use crate::engine::layout::field::Field;
 use crate::engine::layout::findings::{copies, former_life};
 use crate::engine::layout::history::HistoryLayout;
 use crate::engine::layout::table::{HASH_MULTIPLIER, Storage, finding, instance};
 use crate::engine::layout::upcall::Upcall;
+use crate::target::symbols::MOST_FRAMES;
 
-/// Notes the former life of `instance`, which is about to end, in the table at `lives`. `last` is the header of the
-/// move that ends it.
-pub fn keep_former_life(table: Table, lives: u64, instance: Value, last: Value) {
+/// Notes the former life of `instance`, which is about to end, in the table at `lives`. The move that ends it has
+/// been recorded, and leaves the state `from`.
+pub fn keep_former_life(table: Table, lives: u64, instance: Value, from: usize) {
     let e = table.e;
     let history = &table.layout.history;
-    let key = digest_of_keys(table, instance);
+    let key = digest_of_keys(table, &table.comparable_at(instance));
     let slot = former_life_slot(table, lives, key);
-    let entered = history.entered.map_or_else(|| e.word(0), |entered| e.load(instance, entered));
+    let [before, last] = latest_headers(table, instance);
+    let entered = match history.entered {
+        _ if !table.layout.loops[from] => before,
+        Some(entered) => e.load(instance, entered),
+        None => e.word(0),
+    };
     let moves = [e.load(instance, history.first), entered, last];
     for (index, &header) in moves.iter().enumerate() {
         e.store(slot, former_life::MOVES.nth(index), header);
@@ -26,9 +32,31 @@ pub fn keep_former_life(table: Table, lives: u64, instance: Value, last: Value) 
     e.store(slot, former_life::CHECK, check_word(table, key, moves));
 }
 
-/// One word that stands for the keys of `instance`. A single key that is no string stands for itself.
-fn digest_of_keys(table: Table, instance: Value) -> Value {
-    match table.digests(&table.comparable_at(instance))[..] {
+/// Starts to fetch the memory that [`keep_former_life`] will need for the `instance` with the key `binding`, so that its
+/// cache misses overlap with that of the lookup.
+pub fn prefetch_former_life(table: Table, lives: u64, binding: &Binding, instance: Value) {
+    let history = &table.layout.history;
+    table.e.prefetch(instance, (history.first.offset + history.entry_size) as u64);
+    if !table.stored_kinds.text_keys {
+        table.e.prefetch(former_life_slot(table, lives, digest_of_keys(table, binding)), 0);
+    }
+}
+
+/// The headers of the last two moves of `instance`, the older first. A move that it has not made yet is its first one
+/// again, and with no moves at all, both are garbage.
+fn latest_headers(table: Table, instance: Value) -> [Value; 2] {
+    let e = table.e;
+    let history = &table.layout.history;
+    let cursor = e.load(instance, instance::CURSOR);
+    let last = e.sub(e.and(cursor, !instance::WRAPPED), e.flag(e.ne(cursor, 0)));
+    let has_just_wrapped = e.eq(cursor, instance::WRAPPED | 2);
+    let before = e.select(has_just_wrapped, history.depth, e.sub(last, e.flag(e.ne(last, 0))));
+    [before, last].map(|position| e.load(e.add(instance, e.mul(position, history.entry_size)), history.first))
+}
+
+/// One word that stands for the keys in `binding`. A single key that is no string stands for itself.
+fn digest_of_keys(table: Table, binding: &Binding) -> Value {
+    match table.digests(binding)[..] {
         [only] => only,
         ref several => hash_words(table.e, several.iter().copied()),
     }
@@ -58,8 +86,9 @@ pub fn emit_report(table: Table, storage: Storage, unwinder: Option<Unwinder>, s
     let runtime = table.library.runtime;
     let instance = e.load(shard, finding::INSTANCE);
     if let Some((unwinder, known)) = unwinder.zip(storage.copies) {
-        let backtrace = unwinder.digest(e, runtime, top);
-        let signature = e.select(backtrace, e.or(signature(table, shard, instance, backtrace), 1), 0);
+        let backtrace = unwinder.digest(e, top, e.word(MOST_FRAMES));
+        let signature = e.or(signature(table, shard, instance, backtrace), 1);
+        let signature = e.select(e.and(backtrace, IS_PARTIAL), 0, signature);
         e.store(shard, finding::SIGNATURE, signature);
         let first = e.shr(signature, 64 - copies::INDEX_BITS);
         e.count_up(e.select(signature, copies::PROBES, 0), |probe| {
@@ -71,7 +100,7 @@ pub fn emit_report(table: Table, storage: Storage, unwinder: Option<Unwinder>, s
         });
     }
     if let Some(lives) = storage.former_lives {
-        let key = digest_of_keys(table, instance);
+        let key = digest_of_keys(table, &table.comparable_at(instance));
         let slot = former_life_slot(table, lives, key);
         let moves = std::array::from_fn(|index| e.load_fresh(slot, former_life::MOVES.nth(index)));
         let is_own = e.eq(e.load_fresh(slot, former_life::CHECK), check_word(table, key, moves));
@@ -83,7 +112,7 @@ pub fn emit_report(table: Table, storage: Storage, unwinder: Option<Unwinder>, s
 }
 
 /// A hash of all that decides whether a finding is a violation, whether that is suppressed, and in which group it is
-/// listed. Of the latest moves, only the set of their headers counts, so that a loop soon stops making new signatures.
+/// listed. Of all but the last two moves, the order is left out, so that a loop soon stops making new signatures.
 fn signature(table: Table, shard: Value, instance: Value, backtrace: Value) -> Value {
     let e = table.e;
     let HistoryLayout { first, entered, entry_size, .. } = table.layout.history;
@@ -97,7 +126,9 @@ fn signature(table: Table, shard: Value, instance: Value, backtrace: Value) -> V
         e.place(is_repeated);
     });
     let of_instance = |field: Field| e.load(instance, field);
-    let mut words = vec![backtrace, e.word(set), e.select(used, of_instance(first), 0)];
+    let mut words = vec![backtrace, e.word(set)];
+    let ordered = latest_headers(table, instance).into_iter().chain([of_instance(first)]);
+    words.extend(ordered.map(|header| e.select(used, header, 0)));
     words.extend([instance::STATE, instance::LEFT_INITIAL].into_iter().chain(entered).map(of_instance));
     words.extend([finding::CAUSE, finding::FAILURE].map(|field| e.load(shard, field)));
     hash_words(e, words)

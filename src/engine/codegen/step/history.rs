@@ -13,7 +13,7 @@ use crate::engine::layout::table::instance;
 use crate::engine::layout::value::tag;
 
 /// Emits code that logs a transition in the ring buffer of `instance`, for violation reports. The entry identifies
-/// `transition` and the new state `target`, and holds the event's arguments and `origin`. Returns the entry's header.
+/// `transition` and the new state `target`, and holds the event's arguments and `origin`.
 pub fn record_move(
     step: &StepContext,
     inputs: &[Attempt],
@@ -21,7 +21,7 @@ pub fn record_move(
     transition: &BoundTransition,
     target: usize,
     origin: Value,
-) -> Value {
+) {
     let Table { e, layout, .. } = step.table;
     let history = &layout.history;
     let position = |cursor| e.and(cursor, !instance::WRAPPED);
@@ -42,12 +42,11 @@ pub fn record_move(
     let number = intern(&mut step.descriptors.borrow_mut().moves, descriptor) as u64;
     let header = e.or(e.shl(origin, MOVE_BITS), number);
     e.store(entry, history.first, header);
-    if let Some(entered) = history.entered.filter(|_| target != transition.state && layout.stored[target]) {
+    if let Some(entered) = history.entered.filter(|_| layout.pins_move(transition.state, target)) {
         for word in 0..history.entry_size as usize / 8 {
             e.store(instance, entered.nth(word), e.load(entry, history.first.nth(word)));
         }
     }
-    header
 }
 
 /// Chooses how the event's `parameter` is encoded in an object's ring buffer of recent transitions, from the types that

@@ -4,11 +4,12 @@
 use super::advance::Advance;
 use super::counting::Counting;
 use super::{Group, Offer, StepContext};
-use crate::engine::bound::Expr;
+use crate::engine::bound::{BoundBranch, Expr};
 use crate::engine::codegen::emit::Value;
 use crate::engine::codegen::expression::Attempt;
 use crate::engine::codegen::expression::arithmetic::Tagged;
 use crate::engine::codegen::instances::Table;
+use crate::engine::codegen::instances::findings::prefetch_former_life;
 use crate::engine::codegen::instances::joins::Joins;
 use crate::engine::codegen::runtime::Shard;
 use crate::engine::layout::instance_layout::Class;
@@ -118,6 +119,12 @@ impl StepContext<'_> {
         let source = e.variable(self.storage.template);
         let known = e.block();
         e.jump_unless(found, known);
+        let ends = |branch: &BoundBranch| self.property.states[branch.target].is_final;
+        if let Some(lives) = self.storage.former_lives
+            && self.event.transitions.iter().any(|transition| transition.branches().any(ends))
+        {
+            prefetch_former_life(self.table, lives, &group.binding, found);
+        }
         self.thread_slots().revoke_bias(found);
         e.jump_if(e.eq(e.load(found, instance::STATE), instance::SILENT), known);
         e.set(source, found);

@@ -10,9 +10,9 @@ use gimli::{
 use super::ExpressionContext;
 use crate::base::address::FileAddress;
 use crate::target::arch::Register;
-use crate::target::arch::register::{CALLEE_SAVED, GENERAL_COUNT, RIP, RSP};
+use crate::target::arch::register::{CALLEE_SAVED, GENERAL_COUNT, RBP, RIP, RSP};
 use crate::target::symbols::elf::{Elf, Reader};
-use crate::target::symbols::{Location, Term};
+use crate::target::symbols::{FrameBase, FrameRule, Location, Term};
 
 /// How to compute the registers of a function's caller, at one instruction of the function.
 pub struct UnwindRules {
@@ -42,6 +42,34 @@ impl UnwindRules {
         });
         UnwindRules { cfa, registers, is_signal_frame: false }
     }
+}
+
+/// One row of the table that an FDE describes. Nearly all rows are usual, and those are much cheaper to translate.
+pub enum Row {
+    Usual(FrameRule),
+    Other(Box<UnwindRules>),
+}
+
+pub fn frame_base(register: Register) -> Option<FrameBase> {
+    match register {
+        RSP => Some(FrameBase::StackPointer),
+        RBP => Some(FrameBase::FramePointer),
+        _ => None,
+    }
+}
+
+/// The [`FrameRule::Direct`] that a `row` amounts to, if it does.
+fn usual_rule(row: &UnwindTableRow<usize>) -> Option<FrameRule> {
+    let rule_for = |register: Register| row.register(gimli::Register(register.into()));
+    let &CfaRule::RegisterAndOffset { register, offset } = row.cfa() else { return None };
+    let base = frame_base(register.0.try_into().ok()?)?;
+    let saved_at = match rule_for(RBP) {
+        None | Some(RegisterRule::SameValue) => None,
+        Some(RegisterRule::Offset(offset)) => Some(offset),
+        _ => return None,
+    };
+    let is_called = rule_for(RIP) == Some(RegisterRule::Offset(-8)) && rule_for(RSP).is_none();
+    is_called.then_some(FrameRule::Direct { base, offset, saved_at })
 }
 
 /// The frame description entries (FDEs) of one section.
@@ -104,17 +132,16 @@ impl<S: UnwindSection<Reader>> FrameTable<S> {
         let entry = self.entry(offset)?;
         let mut context = UnwindContext::new();
         let row = entry.unwind_info_for_address(&self.section, &self.bases, &mut context, address.get()).ok()?;
-        self.rules_of(&entry, row, |_| true)
+        self.rules_of(&entry, row)
     }
 
     /// Calls `visit` with the addresses and the rules of each row that overlaps `range`, in the FDEs whose first
-    /// addresses are `wanted`. To save time, the rules are right only for `registers`.
+    /// addresses are `wanted`.
     pub fn each_row(
         &self,
         range: &Range<FileAddress>,
-        registers: &[Register],
         wanted: impl Fn(FileAddress) -> bool,
-        visit: &mut impl FnMut(Range<FileAddress>, UnwindRules),
+        visit: &mut impl FnMut(Range<FileAddress>, Row),
     ) {
         let count_before = |address| self.entries.partition_point(|(code, _)| code.start < address);
         let mut context = UnwindContext::new();
@@ -123,22 +150,19 @@ impl<S: UnwindSection<Reader>> FrameTable<S> {
             let Ok(mut rows) = entry.rows(&self.section, &self.bases, &mut context) else { continue };
             while let Ok(Some(row)) = rows.next_row() {
                 let addresses = FileAddress::new_range(row.start_address()..row.end_address());
-                if addresses.start.max(range.start) < addresses.end.min(range.end)
-                    && let Some(rules) = self.rules_of(&entry, row, |register| registers.contains(&register))
-                {
-                    visit(addresses, rules);
+                if addresses.start.max(range.start) >= addresses.end.min(range.end) {
+                    continue;
+                }
+                if let Some(rule) = usual_rule(row).filter(|_| !entry.is_signal_trampoline()) {
+                    visit(addresses, Row::Usual(rule));
+                } else if let Some(rules) = self.rules_of(&entry, row) {
+                    visit(addresses, Row::Other(Box::new(rules)));
                 }
             }
         }
     }
 
-    /// Translates what a `row` of an FDE says about the `wanted` registers.
-    fn rules_of(
-        &self,
-        entry: &FrameDescriptionEntry<Reader>,
-        row: &UnwindTableRow<usize>,
-        wanted: impl Fn(Register) -> bool,
-    ) -> Option<UnwindRules> {
+    fn rules_of(&self, entry: &FrameDescriptionEntry<Reader>, row: &UnwindTableRow<usize>) -> Option<UnwindRules> {
         let register = |register: gimli::Register| Register::try_from(register.0).ok().map(Term::Register);
         let computed = |expression: &UnwindExpression<usize>, initial| match ExpressionContext::default().location(
             expression.get(&self.section).ok()?,
@@ -154,7 +178,7 @@ impl<S: UnwindSection<Reader>> FrameTable<S> {
         };
         let mut rules =
             UnwindRules { is_signal_frame: entry.is_signal_trampoline(), ..UnwindRules::unchanged(cfa.clone()) };
-        for (saved, rule) in row.registers().filter(|(saved, _)| Register::try_from(saved.0).is_ok_and(&wanted)) {
+        for (saved, rule) in row.registers() {
             let Some(slot) = rules.registers.get_mut(usize::from(saved.0)) else { continue };
             *slot = match rule {
                 RegisterRule::SameValue => register(*saved),

@@ -180,8 +180,7 @@ impl<'a> Advance<'a> {
         self.materialise(candidate);
         let instance = e.word(candidate.instance);
         e.set(self.moved, 1);
-        let header =
-            record_move(self.step, self.inputs, instance, transition, branch.target, self.step.origin(self.inputs));
+        record_move(self.step, self.inputs, instance, transition, branch.target, self.step.origin(self.inputs));
         e.store(self.step.thread_slots().nearest(), counters::LATEST, instance);
         self.counting().count_arrow(candidate.state, branch.target);
         // A report shows the strings that the guard saw, so they are kept alive even if the actions replace them.
@@ -222,7 +221,7 @@ impl<'a> Advance<'a> {
                 e.store(slot, WORD, mark);
             }
             if let Some(lives) = self.step.storage.former_lives {
-                keep_former_life(self.step.table, lives, instance, header);
+                keep_former_life(self.step.table, lives, instance, candidate.state);
             }
             e.call(self.step.helpers.discard, &[self.shard.private, instance]);
             self.arm_initial_state();

@@ -1,4 +1,6 @@
-//! Takes the stack of the running thread, by the unwind tables of `layout::stacks`.
+//! Takes the stack of the running thread, by the unwind tables of `layout::stacks`. `depot` keeps the stacks.
+
+pub mod depot;
 
 use anyhow::Result;
 
@@ -6,17 +8,13 @@ use super::emit::{Emit, Value, Variable};
 use super::expression::read_trusted;
 use super::image::Image;
 use super::runtime::Runtime;
-use super::runtime::hash_table::{bucket_hash, mix};
-use crate::engine::layout::field::WORD;
-use crate::engine::layout::memory::shared;
-use crate::engine::layout::stacks::{
-    ADDRESS_BITS, CHUNK_BITS, CHUNK_KEY, IN_DEPOT, MODULE_SHIFT, cache, depot, rule, table,
-};
-use crate::engine::layout::table::{entry, shard};
+use super::runtime::hash_table::mix;
+use crate::engine::layout::stacks::{ADDRESS_BITS, CHUNK_BITS, CHUNK_KEY, MODULE_SHIFT, cache, rule, table};
 use crate::engine::layout::upcall::Upcall;
 use crate::engine::machine::Machine;
-use crate::lang::MAX_STACK_DEPTH;
-use crate::target::symbols::MOST_FRAMES;
+
+/// The bit of a stack's digest that says that the tracer's unwinder could have found more frames.
+pub const IS_PARTIAL: u64 = 1;
 
 /// The frame that a walk of the stack starts from.
 #[derive(Clone, Copy)]
@@ -43,6 +41,20 @@ pub struct Unwinder {
     pub cache: u64,
     /// The function `(return address) -> rule`, which searches an unwind table and fills in the cache.
     find_rule: u64,
+    /// The function `(top, depth) -> digest`.
+    digest: u64,
+}
+
+/// A frame that a walk has reached.
+struct Frame {
+    /// The number of frames before this one.
+    index: Value,
+    /// The frame as the depot keeps it.
+    word: Value,
+    return_address: Value,
+    stack_pointer: Value,
+    frame_pointer: Value,
+    rule: Value,
 }
 
 /// The registers of the frame that a walk has reached.
@@ -56,38 +68,23 @@ impl Unwinder {
     pub fn install(image: &mut Image, machine: &dyn Machine, runtime: &Runtime) -> Result<Unwinder> {
         let cache = image.reserve(machine, cache::SIZE)?;
         let find_rule = image.helper(machine, 1, |e, given| emit_find_rule(e, runtime, cache, given[0]))?;
-        Ok(Unwinder { cache, find_rule })
-    }
-
-    /// Installs an empty depot, and the function `(top, depth) -> origin` that keeps up to `depth` frames in it. The
-    /// origin is for the header of a move.
-    pub fn install_keep(&self, image: &mut Image, machine: &dyn Machine, runtime: &Runtime) -> Result<u64> {
-        let shard = image.reserve_shards(machine, false, false, 0)?.private;
-        let insert =
-            image.helper(machine, 3, |e, given| emit_insert(e, runtime, shard, given[0], given[1], given[2]))?;
-        image.helper(machine, 4, |e, given| {
-            let frames = e.local_words(MAX_STACK_DEPTH.into());
-            let digest = e.variable(0);
-            let (length, _) = self.walk(e, runtime, StackTop::of_parameters(given), given[3], |index, frame| {
-                e.store(e.add(frames, e.shl(index, 3)), WORD, frame);
-                e.set(digest, mix(e, e.word(digest), frame));
+        let mut unwinder = Unwinder { cache, find_rule, digest: 0 };
+        unwinder.digest = image.helper(machine, 4, |e, given| {
+            let digest = e.variable(given[3]);
+            let (_, last_rule) = unwinder.walk(e, runtime, StackTop::of_parameters(given), given[3], |frame| {
+                e.set(digest, mix(e, e.word(digest), frame.word));
             });
-            let stack = e.variable(find(e, e.word(shard), e.word(digest)));
-            e.rarely(e.eq(stack, 0), || e.set(stack, e.call(insert, &[e.word(digest), frames, length])));
-            e.or(stack, IN_DEPOT)
-        })
+            e.or(e.and(digest, !IS_PARTIAL), e.select(e.and(last_rule, rule::UNSUPPORTED), IS_PARTIAL, 0))
+        })?;
+        Ok(unwinder)
     }
 
-    /// A hash of the whole stack, as far as the tracer would unwind it. It is zero if the tracer could get further.
-    pub fn digest(&self, e: &Emit, runtime: &Runtime, top: StackTop) -> Value {
-        let digest = e.variable(0);
-        let (_, last_rule) = self.walk(e, runtime, top, e.word(MOST_FRAMES), |_, frame| {
-            e.set(digest, mix(e, e.word(digest), frame));
-        });
-        e.select(e.and(last_rule, rule::UNSUPPORTED), 0, digest)
+    /// A hash of `depth` and of that many frames from `top` on, with the bit [`IS_PARTIAL`].
+    pub fn digest(&self, e: &Emit, top: StackTop, depth: Value) -> Value {
+        e.call(self.digest, &[&top.as_arguments()[..], &[depth]].concat())
     }
 
-    /// Emits a loop that passes up to `most` frames to `visit`, innermost first, each with its index. Returns their
+    /// Emits a loop that passes up to `most` frames to `visit`, innermost first. Returns their
     /// number, and the rule of the last. The stack may be corrupt, so every read of it can fail, which ends the walk.
     fn walk(
         &self,
@@ -95,7 +92,7 @@ impl Unwinder {
         runtime: &Runtime,
         top: StackTop,
         most: Value,
-        visit: impl FnOnce(Value, Value),
+        visit: impl FnOnce(Frame),
     ) -> (Value, Value) {
         let cursor = Cursor {
             return_address: e.variable(top.return_address),
@@ -111,14 +108,21 @@ impl Unwinder {
             e.set(word, e.load(cached, cache::RULE));
             let is_miss = e.ne(e.xor(e.load(cached, cache::CHECK), word), address);
             e.rarely(is_miss, || e.set(word, e.call(self.find_rule, &[address])));
-            visit(e.word(count), e.or(address, e.shl(word, MODULE_SHIFT)));
+            visit(Frame {
+                index: e.word(count),
+                word: e.or(address, e.shl(word, MODULE_SHIFT)),
+                return_address: address,
+                stack_pointer: e.word(cursor.stack_pointer),
+                frame_pointer: e.word(cursor.frame_pointer),
+                rule: e.word(word),
+            });
             e.set(count, e.add(count, 1));
             e.jump_if(e.eq(count, most), done);
 
             let word = e.word(word);
             let base = e.select(e.and(word, rule::FROM_FRAME_POINTER), cursor.frame_pointer, cursor.stack_pointer);
             let place = e.add(base, e.sar(word, rule::OFFSET_SHIFT));
-            let saved_at = e.sar(e.shl(word, 64 - rule::OFFSET_SHIFT), 64 - rule::SAVED_AT_BITS);
+            let saved_at = saved_at(e, word);
             let read = |address| read_trusted(e, runtime, address);
             // A caller's frame is further up the stack. That keeps a wild frame pointer from leading in a circle.
             let require_progress = |address| e.jump_unless(e.above(address, cursor.stack_pointer), done);
@@ -155,6 +159,11 @@ impl Unwinder {
     }
 }
 
+/// The offset at which the rule `word` has the caller's frame pointer.
+fn saved_at(e: &Emit, word: Value) -> Value {
+    e.sar(e.shl(word, 64 - rule::OFFSET_SHIFT), 64 - rule::SAVED_AT_BITS)
+}
+
 fn cache_entry(e: &Emit, cache: u64, return_address: Value) -> Value {
     e.add(e.shl(e.and(return_address, cache::ENTRIES - 1), cache::ENTRY_BITS), cache)
 }
@@ -183,45 +192,4 @@ fn emit_find_rule(e: &Emit, runtime: &Runtime, cache: u64, return_address: Value
     e.store(cached, cache::RULE, word);
     e.store(cached, cache::CHECK, e.xor(word, return_address));
     word
-}
-
-/// The stack with this `digest` in the depot, whose only shard is `shard`, or zero.
-///
-/// This needs no lock, but may then miss a stack while the table grows. The loads are ordered as in the fast path of a
-/// step, and stacks are never freed.
-fn find(e: &Emit, shard: Value, digest: Value) -> Value {
-    let shift = e.load_acquire_fresh(shard, shard::SHIFT);
-    let buckets = e.load_acquire_fresh(shard, shard::BUCKETS);
-    let first = e.load_acquire_fresh(e.add(buckets, e.shl(e.shr(bucket_hash(e, digest), shift), 3)), WORD);
-    let stack = e.variable(e.select(e.eq(e.load_acquire_fresh(shard, shard::BUCKETS), buckets), first, 0));
-    e.repeat(|done| {
-        e.jump_unless(e.word(stack), done);
-        e.jump_if(e.eq(e.load(stack, depot::DIGEST), digest), done);
-        e.set(stack, e.load_acquire_fresh(stack, entry::NEXT));
-    });
-    e.word(stack)
-}
-
-/// Emits the function that adds the `length` words at `frames` to the depot, unless another thread has just done so. It
-/// returns the stack's address, or zero if memory has run out.
-fn emit_insert(e: &Emit, runtime: &Runtime, shard: u64, digest: Value, frames: Value, length: Value) -> Value {
-    let shard = e.word(shard);
-    runtime.exclusively(e, shared::DEPOT_LOCK, || {
-        let stack = e.variable(find(e, shard, digest));
-        let done = e.block();
-        e.jump_if(e.word(stack), done);
-        let size = e.add(e.shl(length, 3), depot::FRAMES.offset);
-        e.set(stack, runtime.allocate(e, shard, e.add(shard, shard::FREE_INSTANCES.offset), size));
-        e.jump_unless(e.word(stack), done);
-        e.store(stack, entry::HASH, bucket_hash(e, digest));
-        e.store(stack, depot::LENGTH, length);
-        e.store(stack, depot::DIGEST, digest);
-        e.count_up(length, |index| {
-            let offset = e.shl(index, 3);
-            e.store(e.add(stack, offset), depot::FRAMES, e.load(e.add(frames, offset), WORD));
-        });
-        runtime.insert(e, shard, e.word(stack));
-        e.place(done);
-        e.word(stack)
-    })
 }
