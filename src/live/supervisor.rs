@@ -15,6 +15,7 @@ use super::observers::{LiveView, Meter, Observers};
 use super::options::{OnViolation, Options, RunFiles, Subject};
 use super::tracer::{SpaceId, Thread, Tracer, ignoring_death};
 use crate::base::report::{Report, Verdict};
+use crate::base::text::count;
 use crate::check::bind;
 use crate::check::verdicts::rules::ENDED_EARLY;
 use crate::engine::EventOrigin;
@@ -22,6 +23,7 @@ use crate::go::runtime::SearchOccasion;
 use crate::lang::ir::Property;
 use crate::output::report;
 use crate::target::process::{self, FrontProcess, Lineage, Pid, WaitStatus, Waiter, proc};
+use crate::target::symbols::debuginfod;
 
 /// How long the descendants of a program that has ended get to end too. A helper often notices a moment later.
 const GRACE: Duration = Duration::from_millis(250);
@@ -321,6 +323,10 @@ impl Supervisor {
             report::show_error(&error);
             has_failed = true;
             close_verdicts(run, has_failed);
+        }
+        if debuginfod::unfinished_count() > 0 {
+            let files = count(debuginfod::unfinished_count() as u64, "debug file");
+            report::note(format!("debuginfod did not deliver {files} in time; a later run will use what arrives"));
         }
         // The process is about to end, and freeing the debug information piece by piece would only delay that.
         std::mem::forget(std::mem::take(&mut run.checks.cache));

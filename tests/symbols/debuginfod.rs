@@ -6,17 +6,21 @@ use std::net::{TcpListener, TcpStream};
 use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, channel};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use harness::{Ended, Folder, Running, VIOLATED, until};
 
 const ID: &str = "0123456789abcdef0123456789abcdef01234567";
 const UNCHECKED: i32 = 125;
 
-/// A program that breaks `LIMIT`, and that frees a block twice if it has an argument.
+/// A program that breaks `LIMIT`, and that frees a block twice if it has an argument. With two, it first waits for
+/// input.
 const PROGRAM: &str = "#include <stdlib.h>
+#include <unistd.h>
 struct tank { int capacity, level; };
 __attribute__((noipa)) static void fill(struct tank *tank, int amount) { tank->level += amount; }
 int main(int argc, char **argv) {
+    if (argc > 2 && (write(1, \"ready\", 5) < 0 || read(0, argv[2], 1) < 0)) return 1;
     struct tank tank = {3, 0};
     fill(&tank, 5);
     void *volatile block = malloc(8);
@@ -123,7 +127,7 @@ fn the_cache_is_where_the_client_keeps_it() {
     ] {
         let folder = stripped();
         folder.shell(&format!("mkdir -p {cache}/{ID}; cp served/{ID} {cache}/{ID}/debuginfo"));
-        start(&folder, variables, CHECK_LIMIT).finish().expect(VIOLATED, &["tank->capacity = 3", "prog.c:6"]);
+        start(&folder, variables, CHECK_LIMIT).finish().expect(VIOLATED, &["tank->capacity = 3", "prog.c:8"]);
     }
 }
 
@@ -156,7 +160,7 @@ fn a_stock_property_asks_only_for_the_frames_of_a_report() {
     let (ended, asked) = server.serve(&folder, "--prop heap --prop files --prop mutex -- env ./prog");
     ended.has_status(0);
     assert_eq!(asked, [""; 0]);
-    server.serve(&folder, "--prop heap -- ./prog twice").0.expect(VIOLATED, &["main at prog.c:9"]);
+    server.serve(&folder, "--prop heap -- ./prog twice").0.expect(VIOLATED, &["main at prog.c:11"]);
 }
 
 #[test]
@@ -187,7 +191,7 @@ fn a_run_does_without_a_slow_server_and_a_later_one_gets_the_file() {
     let server = Server::start(&folder);
     // The output ends although the client is still waiting, and the second run starts no other for the same file.
     for _ in 0..2 {
-        server.start_monitor(&folder, CHECK_LIMIT).finish().has_status(UNCHECKED);
+        server.start_monitor(&folder, CHECK_LIMIT).finish().expect(UNCHECKED, &["debuginfod did not deliver"]);
     }
     let directory = folder.path(&format!(".cache/debuginfod_client/{ID}"));
     let mut asked = Vec::new();
@@ -200,6 +204,22 @@ fn a_run_does_without_a_slow_server_and_a_later_one_gets_the_file() {
     });
     assert_eq!(asked.iter().filter(|&id| id == ID).count(), 1);
     server.serve(&folder, CHECK_LIMIT).0.has_status(VIOLATED);
+}
+
+#[test]
+fn an_attached_program_does_not_wait_for_a_server() {
+    let folder = stripped();
+    let server = Server::start(&folder);
+    let mut program = folder.start(&["./prog", "twice", "waiting"]);
+    program.expect("ready");
+    let mut monitor = server.start_monitor(&folder, &format!("--prop heap --pid {}", program.pid()));
+    monitor.await_error("attached");
+    let start = Instant::now();
+    program.send_line("go");
+    monitor.finish().expect(VIOLATED, &["debuginfod did not deliver"]);
+    // Had the run waited for the silent server, it would have taken all of its five seconds.
+    assert!(start.elapsed() < Duration::from_secs(5));
+    assert_eq!(server.requests.recv().unwrap().build_id.len(), ID.len());
 }
 
 #[test]

@@ -17,6 +17,7 @@ use crate::live::remote::Remote;
 use crate::live::tracer::{SpaceId, ignoring_death};
 use crate::output::report;
 use crate::target::process::{FamilyTree, Lineage, Pid, is_gone, proc};
+use crate::target::symbols::debuginfod;
 
 impl EventLoop {
     /// Attaches to the processes that the user has named, and under `--children` to their descendants. Returns the
@@ -26,6 +27,8 @@ impl EventLoop {
         let descendants = self.untraced_descendants(&named, &BTreeSet::new());
         let follows_children = self.run.options.follows_children;
         self.precompile(named.iter().chain(descendants.iter().filter(|_| follows_children)));
+        // From here on a process may be stopped while we read a file, and a service must not wait for a server.
+        debuginfod::stop_waiting();
         for &pid in &named {
             let id = self.run.tracer.new_space_id();
             self.run.tracer.named_spaces.insert(id);

@@ -29,6 +29,7 @@ mod term;
 mod unwind;
 mod unwind_table;
 
+pub use elf::debuginfod;
 pub use go::GoFrame;
 pub use model::{
     Convention, Definition, Extent, ExtentKind, FrameBase, FrameRule, Location, Member, Object, Operator, Site,

@@ -54,6 +54,16 @@ fn downloads() -> MutexGuard<'static, Downloads> {
     DOWNLOADS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Makes later downloads go on in the background, with no waiting at all.
+pub fn stop_waiting() {
+    downloads().time_left = Duration::ZERO;
+}
+
+/// The number of debug files that this run has done without, because their downloads had not ended.
+pub fn unfinished_count() -> usize {
+    downloads().unfinished
+}
+
 /// The directory of the client's cache, chosen by the client's own rules. It need not exist.
 fn cache() -> PathBuf {
     let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
