@@ -11,6 +11,7 @@ use super::arguments::Checks;
 use super::outputs::{forgiving_reader, is_stdout, with_pid};
 use crate::base::report::Report;
 use crate::lang::ir::Property;
+use crate::output::report::{junit, sarif};
 
 #[derive(Clone, Copy)]
 enum Format {
@@ -72,8 +73,8 @@ impl ReportFiles {
             let text = match format {
                 Format::Json => report.to_json(),
                 Format::Html => report.html(&self.subject, &self.properties),
-                Format::Junit => report.junit(&self.subject)?,
-                Format::Sarif => report.sarif(&self.subject, &self.properties)?,
+                Format::Junit => junit(report, &self.subject)?,
+                Format::Sarif => sarif(report, &self.subject, &self.properties)?,
             };
             let mut file: &File = file;
             forgiving_reader(file.write_all(text.as_bytes()))

@@ -15,34 +15,32 @@ use crate::base::text::printable;
 
 type Xml = Writer<Vec<u8>>;
 
-impl Report {
-    /// The report as a JUnit XML document. `subject` names the program or the trace.
-    pub fn junit(&self, subject: &str) -> Result<String> {
-        let subject = line(subject);
-        let number_of = |verdict| self.properties.iter().filter(|it| it.verdict == verdict).count().to_string();
-        let totals = [
-            ("tests", self.properties.len().to_string()),
-            ("failures", number_of(Verdict::Violated)),
-            ("errors", number_of(Verdict::Unchecked)),
-        ];
-        let totals = totals.each_ref().map(|(name, number)| (*name, number.as_str()));
-        let skipped = number_of(Verdict::Inconclusive);
+/// `report` as a JUnit XML document. `subject` names the program or the trace.
+pub fn junit(report: &Report, subject: &str) -> Result<String> {
+    let subject = line(subject);
+    let number_of = |verdict| report.properties.iter().filter(|it| it.verdict == verdict).count().to_string();
+    let totals = [
+        ("tests", report.properties.len().to_string()),
+        ("failures", number_of(Verdict::Violated)),
+        ("errors", number_of(Verdict::Unchecked)),
+    ];
+    let totals = totals.each_ref().map(|(name, number)| (*name, number.as_str()));
+    let skipped = number_of(Verdict::Inconclusive);
 
-        let mut xml = Writer::new_with_indent(Vec::new(), ' ', 2);
-        xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
-        let root = xml.create_element("testsuites").with_attribute(("name", "monitor")).with_attributes(totals);
-        root.write_inner_content(|xml| {
-            let suite = xml.create_element("testsuite").with_attribute(("name", subject.as_str()));
-            suite.with_attributes(totals).with_attribute(("skipped", skipped.as_str())).write_inner_content(|xml| {
-                for summary in &self.properties {
-                    test_case(xml, &subject, summary, &self.violations)?;
-                }
-                Ok(())
-            })?;
+    let mut xml = Writer::new_with_indent(Vec::new(), ' ', 2);
+    xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
+    let root = xml.create_element("testsuites").with_attribute(("name", "monitor")).with_attributes(totals);
+    root.write_inner_content(|xml| {
+        let suite = xml.create_element("testsuite").with_attribute(("name", subject.as_str()));
+        suite.with_attributes(totals).with_attribute(("skipped", skipped.as_str())).write_inner_content(|xml| {
+            for summary in &report.properties {
+                test_case(xml, &subject, summary, &report.violations)?;
+            }
             Ok(())
         })?;
-        Ok(String::from_utf8(xml.into_inner())? + "\n")
-    }
+        Ok(())
+    })?;
+    Ok(String::from_utf8(xml.into_inner())? + "\n")
 }
 
 /// Writes the test case of the property that `summary` describes. Its class is the `subject`, by which a CI server

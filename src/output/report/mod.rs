@@ -23,7 +23,9 @@ mod terminal;
 mod values;
 
 pub use history::render_moves;
+pub use junit::junit;
 pub use progress::{Activity, Progress};
+pub use sarif::sarif;
 pub use terminal::{
     Terminal, allows_colour, be_quiet, emit, is_quiet, message_stream, note, remark, show_crash, show_diagnostic,
     show_error, show_summary, stdout_wants_colour,

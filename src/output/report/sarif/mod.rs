@@ -21,51 +21,49 @@ use crate::lang::stock;
 
 const SCHEMA: &str = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
 
-impl Report {
-    /// The report as SARIF text. `subject` names the program or the trace. `properties` are those that were checked,
-    /// which leaves out the built-in check of a Go program.
-    pub fn sarif(&self, subject: &str, properties: &[Property]) -> Result<String> {
-        let definition = |name: &str| properties.iter().find(|property| property.name == name);
-        let locations = Locations::in_working_directory();
-        let mut fingerprints = Fingerprints::default();
-        let mut results = Vec::new();
-        for violation in &self.violations {
-            let frame = results::guilty_frame(violation, properties);
-            let location = match frame {
-                Some(frame) => Some(locations.of_frame(frame)),
-                None => results::input_location(violation, definition(&violation.property), subject, &locations),
-            };
-            let mut result = results::result(violation, location, &locations);
-            result["ruleIndex"] = json!(self.properties.iter().position(|it| it.name == violation.property));
-            result["partialFingerprints"] = json!({"violation/v1": fingerprints.next(violation, frame)});
-            results.push(result);
-        }
-        let unused_suppressions = self.unused_suppressions.iter().map(|unused| {
-            let text = format!("{}: the suppression {} matched nothing.", unused.location, unused.text);
-            json!({"level": "note", "message": message(&text)})
-        });
-        let mut log = json!({
-            "$schema": SCHEMA,
-            "version": "2.1.0",
-            "runs": [{
-                "tool": {"driver": {
-                    "name": "monitor",
-                    "semanticVersion": env!("CARGO_PKG_VERSION"),
-                    "rules": self.properties.iter().map(|it| rule(it, definition(&it.name))).collect::<Json>(),
-                }},
-                "invocations": [{
-                    "executionSuccessful": !self.has(Verdict::Unchecked),
-                    "toolExecutionNotifications": self.properties.iter().flat_map(notifications).collect::<Json>(),
-                    "toolConfigurationNotifications": unused_suppressions.collect::<Json>(),
-                }],
-                "originalUriBaseIds": locations.bases(),
-                "results": results,
-                "properties": {"subject": subject},
-            }],
-        });
-        remove_nulls(&mut log);
-        Ok(serde_json::to_string_pretty(&log)? + "\n")
+/// `report` as SARIF text. `subject` names the program or the trace. `properties` are those that were checked,
+/// which leaves out the built-in check of a Go program.
+pub fn sarif(report: &Report, subject: &str, properties: &[Property]) -> Result<String> {
+    let definition = |name: &str| properties.iter().find(|property| property.name == name);
+    let locations = Locations::in_working_directory();
+    let mut fingerprints = Fingerprints::default();
+    let mut results = Vec::new();
+    for violation in &report.violations {
+        let frame = results::guilty_frame(violation, properties);
+        let location = match frame {
+            Some(frame) => Some(locations.of_frame(frame)),
+            None => results::input_location(violation, definition(&violation.property), subject, &locations),
+        };
+        let mut result = results::result(violation, location, &locations);
+        result["ruleIndex"] = json!(report.properties.iter().position(|it| it.name == violation.property));
+        result["partialFingerprints"] = json!({"violation/v1": fingerprints.next(violation, frame)});
+        results.push(result);
     }
+    let unused_suppressions = report.unused_suppressions.iter().map(|unused| {
+        let text = format!("{}: the suppression {} matched nothing.", unused.location, unused.text);
+        json!({"level": "note", "message": message(&text)})
+    });
+    let mut log = json!({
+        "$schema": SCHEMA,
+        "version": "2.1.0",
+        "runs": [{
+            "tool": {"driver": {
+                "name": "monitor",
+                "semanticVersion": env!("CARGO_PKG_VERSION"),
+                "rules": report.properties.iter().map(|it| rule(it, definition(&it.name))).collect::<Json>(),
+            }},
+            "invocations": [{
+                "executionSuccessful": !report.has(Verdict::Unchecked),
+                "toolExecutionNotifications": report.properties.iter().flat_map(notifications).collect::<Json>(),
+                "toolConfigurationNotifications": unused_suppressions.collect::<Json>(),
+            }],
+            "originalUriBaseIds": locations.bases(),
+            "results": results,
+            "properties": {"subject": subject},
+        }],
+    });
+    remove_nulls(&mut log);
+    Ok(serde_json::to_string_pretty(&log)? + "\n")
 }
 
 /// The rule for the property that `summary` describes. It also records the verdict, for which SARIF has no member.
