@@ -260,7 +260,7 @@ impl Supervisor {
 
     fn open_debugger(&mut self, incident: Incident) -> Result<()> {
         let run = &mut self.events.run;
-        run.make_way_for_debugger();
+        run.observers.make_way(&run.options);
         run.last_debugged = Some(run.tracer.threads.require(incident.tid)?.process);
         let OnViolation::Debug(endpoint) = &run.options.on_violation else { return Ok(()) };
         let session = match self.early_session.take() {

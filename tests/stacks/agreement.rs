@@ -76,6 +76,14 @@ fn through_signals_threads_and_realigned_frames() {
 }
 
 #[test]
+fn stale_return_addresses_do_not_confirm_a_prediction() {
+    let folder = Folder::new();
+    folder.build("stacks/stale");
+    let violations = compare(&folder, "mark", 1, "", "./stale");
+    assert_eq!(Vec::from_iter(violations.iter().map(|it| it["count"].as_u64().unwrap())), [3, 3]);
+}
+
+#[test]
 fn in_go_where_stacks_move() {
     let folder = Folder::new();
     folder.copy_in("tests/stacks/fixtures/grow.go").shell("go build -o grow grow.go");

@@ -240,12 +240,6 @@ impl Dispatcher {
         }
     }
 
-    /// Takes the live view off the terminal, to make room for a report or a debugger. Under `--debug` the view is only
-    /// hidden, and comes back whenever the debugger resumes the program. Otherwise it is closed for good.
-    pub fn make_way_for_debugger(&mut self) {
-        if self.options.debug { self.observers.hide_view() } else { self.observers.close_view() }
-    }
-
     /// Gathers the facts that decide whether the process of the thread `tid` is halted at a violation or a crash: the
     /// user's options, and which process a debugger has.
     fn policy_for(&mut self, tid: Pid) -> Result<Policy<'_>> {

@@ -243,8 +243,8 @@ impl Dispatcher {
         };
         let Dispatcher { options, observers, checks, tracer, .. } = self;
         let make_way = || {
-            if options.on_violation != OnViolation::Continue {
-                if options.debug { observers.hide_view() } else { observers.close_view() }
+            if !matches!(options.on_violation, OnViolation::Continue | OnViolation::Abort(_)) {
+                observers.make_way(options);
             }
         };
         let is_violated = checks.report_violations(&mut tracer.process_of(tid)?, tid, sequel, make_way)?;

@@ -1,5 +1,7 @@
 //! The probes that the tracer places for itself, in the loader and the C library.
 
+use std::collections::BTreeSet;
+
 use std::ops::Range;
 
 use super::handlers::RAISED_BY_CHECKS;
@@ -47,7 +49,7 @@ impl InternalProbe {
             InternalProbe::SystemCall(libc::SYS_rt_sigaction) => "a new handler for a trap or a fault",
             InternalProbe::SystemCall(_) => "the dropping of pages of code",
             InternalProbe::LeakCheck => "a sanitizer's leak check",
-            InternalProbe::Exit => "the exit, while there are checkpoints",
+            InternalProbe::Exit => "the exit, for checkpoints or for --on-violation abort",
             InternalProbe::IfuncChoice(_) => "the choice of an indirect function",
             InternalProbe::UncheckedEvent { .. } => "an event that cannot be checked",
         }
@@ -140,10 +142,19 @@ pub fn find(modules: &Modules, probed: &[Address]) -> Vec<(InternalProbe, Expr, 
     found
 }
 
-/// The addresses of the C library's `_exit`.
-pub fn exits(modules: &Modules) -> Vec<Address> {
-    let libraries = modules.loaded.iter().filter(|loaded| has_c_library(loaded));
-    libraries.filter_map(|loaded| Some(loaded.at(loaded.module.symbol("_exit")?.start))).collect()
+/// The entries of the functions that end a process with a system call of their own: the C library's `_exit`, musl's
+/// `_Exit`, which its `exit` calls directly, and Go's `runtime.exit`, with any wrapper of the same name.
+pub fn exits(modules: &Modules) -> BTreeSet<Address> {
+    let mut entries = BTreeSet::new();
+    for loaded in &modules.loaded {
+        if has_c_library(loaded) {
+            let functions = ["_exit", "_Exit"].into_iter().filter_map(|name| loaded.module.symbol(name));
+            entries.extend(functions.map(|function| loaded.at(function.start)));
+        }
+        let in_go = loaded.module.go_functions().filter(|(name, _)| *name == b"runtime.exit");
+        entries.extend(in_go.map(|(_, entry)| loaded.at(entry)));
+    }
+    entries
 }
 
 /// Whether a module is the C library, or has it linked in.

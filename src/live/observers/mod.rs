@@ -5,6 +5,7 @@ mod view;
 
 pub use self::stats::{Meter, TimedStop};
 pub use self::view::LiveView;
+use super::options::Options;
 
 #[derive(Default)]
 pub struct Observers {
@@ -37,5 +38,11 @@ impl Observers {
         if let (Some(meter), Some(stop)) = (&mut self.meter, stop) {
             meter.end_stop(stop);
         }
+    }
+
+    /// Takes the live view off the terminal, to make room for a report or a debugger. Under `--debug` the view is only
+    /// hidden, and comes back whenever the debugger resumes the program. Otherwise it is closed for good.
+    pub fn make_way(&mut self, options: &Options) {
+        if options.debug { self.hide_view() } else { self.close_view() }
     }
 }

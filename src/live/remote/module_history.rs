@@ -16,13 +16,15 @@ use crate::target::symbols::{self, FrameRule, Module};
 /// A file at one address. The pointer is never reused, because the history keeps the module.
 type Identity = (*const Module, Address);
 
+type NamedFrames = HashMap<(Identity, Address), Rc<[StackFrame]>>;
+
 /// The modules that have been loaded in a process, unloaded ones included. Each has a number from 1 up, which generated
 /// code stores with every frame. A file that comes back at the same address keeps its number.
 #[derive(Clone, Default)]
 pub struct ModuleHistory {
     modules: IndexMap<Identity, LoadedModule>,
     /// The frames at each return address that has been named. Forked processes share them.
-    named: Rc<RefCell<HashMap<(Identity, Address), Rc<[StackFrame]>>>>,
+    named: Rc<RefCell<NamedFrames>>,
 }
 
 fn identity(loaded: &LoadedModule) -> Identity {

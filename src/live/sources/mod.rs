@@ -3,7 +3,6 @@
 //! A new kind of event is a variant of [`Trigger`], a file here, and an entry in [`all`].
 
 mod code;
-mod exits;
 mod returns;
 mod search;
 mod variables;
@@ -88,8 +87,7 @@ pub fn arm(plan: &mut Plan) -> Result<()> {
     for source in &mut sources {
         source.finish(plan)?;
     }
-    plan.add_exit_probes()?;
-    exits::arm(plan)
+    plan.add_exit_probes()
 }
 
 /// Probes the returns of an indirect function's `resolver`, to learn which implementation it chooses.
