@@ -14,9 +14,9 @@ use anyhow::{Context, Result, bail};
 
 use super::property::PropertyOrigin;
 use super::{Error, Property, Report, Verdict};
-use crate::base::report as private;
 use crate::check::verdicts::rules::ENDED_EARLY;
 use crate::lang::stock::CHOREOGRAPHY;
+use crate::output::report::read_json;
 
 /// The statuses with which `monitor`, like a shell, says that it cannot execute the program or cannot find it.
 const CANNOT_EXECUTE: [i32; 2] = [126, 127];
@@ -225,7 +225,7 @@ impl Command {
         let Some(code) = status.code().filter(|_| !json.is_empty()) else {
             bail!("`monitor` ended without a report ({status})\n{}", without_folders(&stderr).trim_end());
         };
-        let report = Report::new(private::Report::from_json(&json).context("cannot read `monitor`'s report")?);
+        let report = Report::new(read_json(&json).context("cannot read `monitor`'s report")?);
         let mut reasons = report.summaries().iter().flat_map(|summary| &summary.reasons);
         let has_failed = CANNOT_EXECUTE.contains(&code) || reasons.any(|reason| reason == ENDED_EARLY);
         let status = match report.verdict() {

@@ -215,8 +215,8 @@ impl Violation {
         self.instance().iter().chain(self.variables()).find(|(known, _)| known == name).map(|(_, value)| value)
     }
 
-    /// The transitions that the instance took on its way to this violation, oldest first: the first, the one by which it
-    /// entered its state, and the last few. Those of a former life come before them.
+    /// The transitions that the instance took on its way to this violation, oldest first: the first, the one by which
+    /// it entered its state, and the last few. Those of a former life come before them.
     pub fn history(&self) -> &[Move] {
         &self.history
     }

@@ -5,6 +5,7 @@ use propmon::internals::base::report::{
 };
 use propmon::internals::base::value::Format;
 use propmon::internals::base::value::Value;
+use propmon::internals::output::report::read_json;
 use serde_json::json;
 
 fn named(name: &str, value: Value) -> (String, Value) {
@@ -336,7 +337,7 @@ fn a_report_of_the_first_release_opens_whole() {
         }
     }
     let stored = include_str!("first-release-report.json");
-    let report = Report::from_json(stored).unwrap();
+    let report = read_json(stored).unwrap();
     assert_eq!(report.violations[0].count, 1);
     assert_eq!(report.violations[0].history[0].stack[0].line, Some(3));
     assert_contains(&serde_json::from_str(&report.to_json()).unwrap(), &serde_json::from_str(stored).unwrap());

@@ -1,7 +1,7 @@
 //! Which frames of a stack are the program's own, and which belong to its language's runtime.
 //!
-//! Debug information does not say who wrote a function, so frames are told apart by their names and paths. A wrong guess
-//! only changes what is shown first: the JSON report always has every frame.
+//! Debug information does not say who wrote a function, so frames are told apart by their names and paths. A wrong
+//! guess only changes what is shown first: the JSON report always has every frame.
 
 use crate::base::report::{StackFrame, Violation, ViolationKind};
 
@@ -48,7 +48,8 @@ const START_UP_FUNCTIONS: &[&str] = &[
 ];
 
 impl Violation {
-    /// The stack that says where the violation is: the backtrace, or for a pending instance the stack at which it began.
+    /// The stack that says where the violation is: the backtrace, or for a pending instance the stack at which it
+    /// began.
     pub(super) fn main_stack(&self) -> &[StackFrame] {
         if self.kind != ViolationKind::Pending {
             return &self.backtrace;

@@ -178,8 +178,8 @@ pub fn render_moves(moves: &[Move], binding: &[(String, Value)], is_truncated: b
 }
 
 impl Page {
-    /// Adds a line for each of `rows`, such as `close()  open -> closed`, with its stack. The rows of a former life come
-    /// under a heading of their own, and the others under `heading`.
+    /// Adds a line for each of `rows`, such as `close()  open -> closed`, with its stack. The rows of a former life
+    /// come under a heading of their own, and the others under `heading`.
     pub(super) fn history(&mut self, heading: Option<&str>, rows: &[HistoryRow], binding: &[(String, Value)]) {
         for life in rows.chunk_by(|row, next| row.step.is_former == next.step.is_former) {
             if let Some(heading) = if life[0].step.is_former { Some(FORMER_LIFE) } else { heading } {

@@ -1,12 +1,11 @@
 //! The findings of a run, on the terminal, as JSON and as HTML.
 //!
-//! `layout`, `go`, `summary` and `cost` word a report as text on a `page`, with the help of `history`, `stack`, `source`
-//! and `values`. `frames` says which frames are the program's own. `terminal` writes a page to stderr, above any
-//! `progress` bar. `json` and `html` make the files, and `read` reads the JSON back.
+//! `layout`, `summary` and `cost` word a report as text on a `page`, with the help of `history`, `stack`, `source` and
+//! `values`. `frames` says which frames are the program's own. `terminal` writes a page to stderr, above any `progress`
+//! bar. `json`, `html`, `junit` and `sarif` make the files, and `json` also reads its own back.
 
 mod cost;
 mod frames;
-mod go;
 mod history;
 mod html;
 mod json;
@@ -14,7 +13,6 @@ mod junit;
 mod layout;
 mod page;
 mod progress;
-mod read;
 mod sarif;
 mod source;
 mod stack;
@@ -23,6 +21,7 @@ mod terminal;
 mod values;
 
 pub use history::render_moves;
+pub use json::read_json;
 pub use junit::junit;
 pub use progress::{Activity, Progress};
 pub use sarif::sarif;
@@ -31,3 +30,21 @@ pub use terminal::{
     show_error, show_summary, stdout_wants_colour,
 };
 pub use values::{assignments, list};
+
+use crate::base::report::Report;
+use crate::lang::ir::Property;
+
+impl Report {
+    /// The summary as plain text, as [`show_summary`] prints it at the end of a run.
+    pub fn render_summary(&self) -> String {
+        let mut page = page::Page::new(false);
+        summary::add_summary(&mut page, self);
+        page.finish()
+    }
+
+    /// The report as one self-contained HTML page. `subject` names the program or the trace, and `properties` are drawn
+    /// as automata.
+    pub fn html(&self, subject: &str, properties: &[Property]) -> String {
+        html::html_page(self, subject, properties)
+    }
+}

@@ -2,6 +2,7 @@
 //! never stops a run.
 
 use super::page::{Page, Tone};
+use super::summary::add_summary;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::report::{Move, Report, Sink, StackFrame, Verdict, Violation};
 use crossterm::tty::IsTty;
@@ -51,7 +52,7 @@ pub fn show_summary(report: &Report) {
     if is_quiet() {
         report.unused_suppressions.clear();
     }
-    show(|page| page.summary(&report));
+    show(|page| add_summary(page, &report));
     if let Some(cost) = cost {
         note(cost);
     }

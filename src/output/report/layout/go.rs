@@ -1,8 +1,8 @@
 //! The text of a violation in a Go program.
 
-use super::page::{Page, Tone};
-use super::stack::place;
 use crate::base::report::{Channel, GoFinding, Goroutine, Violation, ViolationKind};
+use crate::output::report::page::{Page, Tone};
+use crate::output::report::stack::place;
 
 /// When a goroutine performs an operation that it should not, the report lists those that were allowed instead. This is
 /// the most that it lists on the terminal.

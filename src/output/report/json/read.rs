@@ -6,26 +6,24 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::Value as Json;
 
-use super::json::VERSION;
+use super::VERSION;
 use crate::base::report::{
     Cause, Channel, GoFinding, Goroutine, Holder, Move, Outcome, Report, StackFrame, Summary, UnusedSuppression,
     Verdict, Violation, ViolationKind,
 };
 use crate::base::value::Value;
 
-impl Report {
-    /// The inverse of [`Report::to_json`].
-    pub fn from_json(text: &str) -> Result<Report> {
-        let json: Json = serde_json::from_str(text)?;
-        let version: u32 = field(&json, "version")?;
-        ensure!(version == VERSION, "it has version {version}, and this library reads version {VERSION}");
-        Ok(Report {
-            properties: list(&json, "properties", summary)?,
-            violations: list(&json, "violations", violation)?,
-            cost: None,
-            unused_suppressions: list(&json, "unused_suppressions", suppression)?,
-        })
-    }
+/// The inverse of [`Report::to_json`].
+pub fn read_json(text: &str) -> Result<Report> {
+    let json: Json = serde_json::from_str(text)?;
+    let version: u32 = field(&json, "version")?;
+    ensure!(version == VERSION, "it has version {version}, and this library reads version {VERSION}");
+    Ok(Report {
+        properties: list(&json, "properties", summary)?,
+        violations: list(&json, "violations", violation)?,
+        cost: None,
+        unused_suppressions: list(&json, "unused_suppressions", suppression)?,
+    })
 }
 
 /// The member `name` of `object`. One that is absent reads as `null`.
@@ -277,13 +275,13 @@ mod tests {
             unused_suppressions: vec![UnusedSuppression { location: "known.supp:3".into(), text: "p:g".into() }],
             cost: None,
         };
-        assert_eq!(format!("{:?}", Report::from_json(&report.to_json()).unwrap()), format!("{report:?}"));
+        assert_eq!(format!("{:?}", read_json(&report.to_json()).unwrap()), format!("{report:?}"));
     }
 
     #[test]
     fn anything_else_is_an_error() {
         for text in ["", "[]", r#"{"version": 2}"#, r#"{"version": 1, "properties": [3]}"#] {
-            assert!(Report::from_json(text).is_err(), "{text}");
+            assert!(read_json(text).is_err(), "{text}");
         }
     }
 }

@@ -1,5 +1,8 @@
 //! The report as JSON.
 
+mod read;
+
+pub use self::read::read_json;
 use crate::base::report::{
     Cause, Channel, GoFinding, Goroutine, Holder, Move, Outcome, Report, StackFrame, Summary, UnusedSuppression,
     Violation,
@@ -9,7 +12,7 @@ use serde::{Serialize, Serializer};
 use serde_json::{Value as Json, json};
 
 /// The version of the JSON report's format. It is written into each report.
-pub(super) const VERSION: u32 = 1;
+const VERSION: u32 = 1;
 
 impl Report {
     /// The report as JSON text, as it is written to the file of `--report`.

@@ -1,5 +1,7 @@
 //! What violations and crashes look like.
 
+mod go;
+
 use super::frames::{base_name, without_start_up};
 use super::history::{DEPTH_HINT, history_heading, history_rows, needs_deeper_stacks};
 use super::page::{Page, Tone};

@@ -14,7 +14,7 @@ use crate::lang::ir::Property;
 use crate::output::graph;
 use crate::output::shorten;
 
-const STYLE: &str = include_str!("html.css");
+const STYLE: &str = include_str!("style.css");
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 /// The number of source lines that the HTML report quotes above and below the line of each stack frame.
 const CONTEXT_LINES: u32 = 4;
@@ -30,66 +30,64 @@ fn escape_lines(text: &str) -> String {
     text.lines().map(|line| escape(line.replace('\t', "    ")) + "\n").collect()
 }
 
-impl Report {
-    /// The report as one self-contained HTML page. `subject` names the program or the trace, and `properties` are drawn
-    /// as automata.
-    pub fn html(&self, subject: &str, properties: &[Property]) -> String {
-        let subject = escape(subject);
-        let mut page = format!(
-            "<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
+/// The report as one self-contained HTML page. `subject` names the program or the trace, and `properties` are drawn
+/// as automata.
+pub(super) fn html_page(report: &Report, subject: &str, properties: &[Property]) -> String {
+    let subject = escape(subject);
+    let mut page = format!(
+        "<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
              <meta http-equiv=\"Content-Security-Policy\" content=\"{POLICY}\">\n\
              <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
              <title>monitor: {subject}</title>\n<style>\n{STYLE}</style>\n<h1>monitor: {subject}</h1>\n{}",
-            self.verdicts()
-        );
-        for (index, violation) in self.violations.iter().enumerate() {
-            let property = violated_part(properties, violation);
-            _ = writeln!(page, "<section id=\"violation-{}\">\n{}</section>", index + 1, section(violation, property));
-        }
-        for parts in properties.chunk_by(|_, next| next.is_second_part()) {
-            let property = &parts[0];
-            _ = writeln!(page, "<section>\n<h2>Property {}</h2>", escape(&property.name));
-            if self.violations.iter().all(|violation| violation.property != property.name) {
-                page += &figure(&graph::of_properties(parts), "");
-            }
-            let name = escape(&property.source.name);
-            let text = escape_lines(&property.source.text);
-            _ = writeln!(page, "<details><summary>{name}</summary><pre>{text}</pre></details>\n</section>");
-        }
-        page + "</html>\n"
+        verdicts(report)
+    );
+    for (index, violation) in report.violations.iter().enumerate() {
+        let property = violated_part(properties, violation);
+        _ = writeln!(page, "<section id=\"violation-{}\">\n{}</section>", index + 1, section(violation, property));
     }
+    for parts in properties.chunk_by(|_, next| next.is_second_part()) {
+        let property = &parts[0];
+        _ = writeln!(page, "<section>\n<h2>Property {}</h2>", escape(&property.name));
+        if report.violations.iter().all(|violation| violation.property != property.name) {
+            page += &figure(&graph::of_properties(parts), "");
+        }
+        let name = escape(&property.source.name);
+        let text = escape_lines(&property.source.text);
+        _ = writeln!(page, "<details><summary>{name}</summary><pre>{text}</pre></details>\n</section>");
+    }
+    page + "</html>\n"
+}
 
-    fn verdicts(&self) -> String {
-        let mut table = "<table>\n<tr><th>Property<th>Verdict<th>Events<th>Violations and remarks\n".to_owned();
-        for summary in &self.properties {
-            let own = (1..).zip(&self.violations).filter(|(_, violation)| violation.property == summary.name);
-            let mut remarks = String::new();
-            for (number, violation) in own {
-                _ = write!(remarks, "<a href=\"#violation-{number}\">#{number}</a> ");
-                if violation.count > 1 {
-                    _ = write!(remarks, "({} times) ", violation.count);
-                }
+fn verdicts(report: &Report) -> String {
+    let mut table = "<table>\n<tr><th>Property<th>Verdict<th>Events<th>Violations and remarks\n".to_owned();
+    for summary in &report.properties {
+        let own = (1..).zip(&report.violations).filter(|(_, violation)| violation.property == summary.name);
+        let mut remarks = String::new();
+        for (number, violation) in own {
+            _ = write!(remarks, "<a href=\"#violation-{number}\">#{number}</a> ");
+            if violation.count > 1 {
+                _ = write!(remarks, "({} times) ", violation.count);
             }
-            if summary.unlisted_violations > 0 {
-                _ = write!(remarks, "and {} not listed", summary.unlisted_violations);
-            }
-            remarks.extend(summary.reasons.iter().map(|reason| format!("<div>{}</div>", escape(reason))));
-            if summary.suppressed > 0 {
-                _ = write!(remarks, "<div>{} suppressed</div>", summary.suppressed);
-            }
-            if !summary.unseen.is_empty() {
-                _ = write!(remarks, "<div class=\"faint\">never happened: {}</div>", escape(summary.unseen.join(", ")));
-            }
-            let name = escape(&summary.name);
-            let Summary { verdict, events, .. } = summary;
-            _ = writeln!(table, "<tr><td>{name}<td class=\"{verdict}\">{verdict}<td>{events}<td>{remarks}");
         }
-        table += "</table>\n";
-        for UnusedSuppression { location, text } in &self.unused_suppressions {
-            table += &remark(format!("The suppression {text} ({location}) matched nothing."));
+        if summary.unlisted_violations > 0 {
+            _ = write!(remarks, "and {} not listed", summary.unlisted_violations);
         }
-        table
+        remarks.extend(summary.reasons.iter().map(|reason| format!("<div>{}</div>", escape(reason))));
+        if summary.suppressed > 0 {
+            _ = write!(remarks, "<div>{} suppressed</div>", summary.suppressed);
+        }
+        if !summary.unseen.is_empty() {
+            _ = write!(remarks, "<div class=\"faint\">never happened: {}</div>", escape(summary.unseen.join(", ")));
+        }
+        let name = escape(&summary.name);
+        let Summary { verdict, events, .. } = summary;
+        _ = writeln!(table, "<tr><td>{name}<td class=\"{verdict}\">{verdict}<td>{events}<td>{remarks}");
     }
+    table += "</table>\n";
+    for UnusedSuppression { location, text } in &report.unused_suppressions {
+        table += &remark(format!("The suppression {text} ({location}) matched nothing."));
+    }
+    table
 }
 
 /// Finds the automaton to draw for `violation` in the HTML report. A property may compile to two automata of the same
@@ -183,7 +181,8 @@ fn main_stack(violation: &Violation) -> String {
     if frames.is_empty() { String::new() } else { heading(violation.frames_heading()) + &stack(frames, Role::Main) }
 }
 
-/// The notes that end a violation: the source files that are not quoted, the build ids, and the line that suppresses it.
+/// The notes that end a violation: the source files that are not quoted, the build ids, and the line that suppresses
+/// it.
 fn notes(violation: &Violation) -> String {
     let mut text = unquoted(violation.all_frames().filter(|frame| !is_runtime(frame))).map(remark).unwrap_or_default();
     for (module, build_id) in unnamed_modules(violation.all_frames()) {
