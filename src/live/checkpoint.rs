@@ -36,6 +36,8 @@ pub struct Checkpoints {
 
 struct Checkpoint {
     number: usize,
+    /// The text by which the user can tell this checkpoint from the others.
+    description: String,
     snapshot: Snapshot,
     /// The state of each thread, in the same order as in `snapshot`. The thread whose stop led to the checkpoint is
     /// first.
@@ -75,7 +77,14 @@ impl Checkpoints {
 
     /// Takes a checkpoint of a halted process, and returns the checkpoint's number. `tids` has the process's threads,
     /// starting with the one that caused the stop. On an error, no checkpoint is added or dropped.
-    pub fn take(&mut self, process: &mut Process, checks: &mut Checks, tids: &[Pid], has_run: bool) -> Result<usize> {
+    pub fn take(
+        &mut self,
+        process: &mut Process,
+        checks: &mut Checks,
+        tids: &[Pid],
+        has_run: bool,
+        description: String,
+    ) -> Result<usize> {
         let mut threads = Vec::new();
         let mut registers = Vec::new();
         for &tid in tids {
@@ -102,6 +111,7 @@ impl Checkpoints {
         space.plant_breakpoints();
         self.kept.push_back(Checkpoint {
             number: self.taken + 1,
+            description,
             snapshot: snapshot?,
             threads,
             space: space.clone(),
@@ -116,6 +126,11 @@ impl Checkpoints {
             self.kept.pop_front();
         }
         Ok(self.taken)
+    }
+
+    /// The number and the description of each checkpoint that is kept, oldest first.
+    pub fn list(&self) -> impl Iterator<Item = (usize, &str)> {
+        self.kept.iter().map(|checkpoint| (checkpoint.number, checkpoint.description.as_str()))
     }
 
     /// Puts a halted process back as it was at the checkpoint with this `number`. `living` has the threads that it has

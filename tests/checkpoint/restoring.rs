@@ -20,6 +20,16 @@ fn goes_back_twice(case: &DebugCase, scenario: &str, balance: i32) {
 }
 
 #[test]
+fn the_list_says_where_each_checkpoint_was_taken() {
+    for_each_engine(LIMIT, |case| {
+        let commands = ["continue", "monitor checkpoint", "monitor restore 1", "monitor checkpoints", "kill"];
+        let listed = ["\n1   after ", " in mark at bank.c:", "\n2   after ", " in withdraw at bank.c:"];
+        from_mark(case, "plain", &commands).shows(&[&[RESTORED][..], &listed].concat());
+        case.debug("plain", &["monitor checkpoints", "kill"]).shows(&["there is no checkpoint;"]);
+    });
+}
+
+#[test]
 fn gdb_shows_the_restored_program_and_meets_the_violation_again() {
     for_each_engine(LIMIT, |case| {
         let look = ["print balance", "print round", "backtrace", "monitor status"];

@@ -3,11 +3,13 @@
 use anyhow::{Context, Result, ensure};
 
 use super::stepping::step_alone;
+use crate::base::text::{count, printable};
 use crate::live::checkpoint::{Checkpoints, Restored};
 use crate::live::dispatch::{Cause, Dispatcher};
 use crate::live::event_loop::EventLoop;
 use crate::live::gdb::{DebuggerStop, ResumeAction};
 use crate::live::tracer::{Motion, SpaceId, Thread, ThreadPosition};
+use crate::output::report;
 use crate::target::process::{Pid, thread};
 
 /// Whether the program has run any instruction. This is false only while a debugger holds a launched program at its
@@ -29,9 +31,29 @@ pub fn take_checkpoint(events: &mut EventLoop, id: SpaceId, current: Pid) -> Res
         tids.sort_by_key(|&tid| tid != current);
         let run = &mut events.run;
         let has_run = has_run(run);
-        run.checkpoints.entry(id).or_default().take(&mut run.tracer.process(id)?, &mut run.checks, &tids, has_run)
+        let description = describe_moment(run, id, *tids.first().context("the program has ended")?)?;
+        let checkpoints = run.checkpoints.entry(id).or_default();
+        checkpoints.take(&mut run.tracer.process(id)?, &mut run.checks, &tids, has_run, description)
     };
     take().context("cannot take a checkpoint")
+}
+
+/// Says how many events the properties have seen, and where the thread `tid` of the halted address space `id` is.
+fn describe_moment(run: &Dispatcher, id: SpaceId, tid: Pid) -> Result<String> {
+    let reporter = &run.checks.reporter;
+    let properties = reporter.all().into_iter().filter(|check| reporter.parts(*check).first() == Some(check));
+    let events = properties.map(|check| run.checks.events_so_far(&run.tracer, check)).fold(0, u64::saturating_add);
+    let space = run.tracer.space(id).context("the program has ended")?;
+    let backtrace = space.modules.backtrace(&space.remote, &thread::registers(tid)?, false);
+    let place = report::stack_on_one_line(&backtrace).unwrap_or_else(|| "an unknown place".to_owned());
+    Ok(format!("after {}, thread {tid} in {place}", count(events, "event")))
+}
+
+/// The answer to `monitor checkpoints`, which is a line for each checkpoint of the address space `id`.
+pub fn list_checkpoints(run: &Dispatcher, id: SpaceId) -> String {
+    let kept = run.checkpoints.get(&id).into_iter().flat_map(Checkpoints::list);
+    let text: String = kept.map(|(number, description)| format!("{number:<3} {}\n", printable(description))).collect();
+    if text.is_empty() { "there is no checkpoint; take one with `monitor checkpoint`\n".to_owned() } else { text }
 }
 
 /// Puts a halted process back as it was at a checkpoint, and the debugger at the thread that had stopped then.

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 
-use super::checkpoints::{has_run, require_whole, restore_checkpoint, take_checkpoint};
+use super::checkpoints::{has_run, list_checkpoints, require_whole, restore_checkpoint, take_checkpoint};
 use super::queries::Queries;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::input;
@@ -21,6 +21,7 @@ monitor load FILE           check the properties of a file, or a stock property,
 monitor disable NAME        stop checking a property, and forget its instances
 monitor enable NAME         check it again from now on
 monitor checkpoint          save the program and its monitors
+monitor checkpoints         list the checkpoints, with where each was taken
 monitor restore N           go back to checkpoint N
 monitor help                this list
 A FILTER is any of: a property, a state, NAME=VALUE for a key or a variable, and how many to show.
@@ -67,6 +68,8 @@ fn run_command(events: &mut EventLoop, id: SpaceId, command: &str) -> Result<Str
             let number = take_checkpoint(events, id, current)?;
             Ok(format!("checkpoint {number} taken; `monitor restore {number}` comes back here\n"))
         }
+        ("checkpoints", []) => Ok(list_checkpoints(run, id)),
+        ("checkpoints", _) => bail!("`monitor checkpoints` takes no argument"),
         ("restore", [word]) if let Ok(number) = word.parse() => {
             restore_checkpoint(events, id, number)?;
             Ok(format!("checkpoint {number} restored\n"))

@@ -25,6 +25,7 @@ pub use json::read_json;
 pub use junit::junit;
 pub use progress::{Activity, Progress};
 pub use sarif::sarif;
+pub use stack::stack_on_one_line;
 pub use terminal::{
     Terminal, allows_colour, be_quiet, emit, is_quiet, message_stream, note, remark, show_crash, show_diagnostic,
     show_error, show_summary, stdout_wants_colour,
