@@ -2,6 +2,7 @@
 
 pub mod address;
 pub mod diagnostic;
+pub mod frames;
 pub mod input;
 pub mod interval;
 pub mod report;

@@ -366,15 +366,3 @@ pub struct Holder {
     pub action: String,
     pub at: Option<StackFrame>,
 }
-
-/// The part of a goroutine's backtrace that is the user's code. Frames of the runtime, of `sync` and of the compiler's
-/// wrapper for `go` are cut from both ends, unless there are no others.
-pub fn own_frames(frames: &[StackFrame]) -> &[StackFrame] {
-    let is_own = |frame: &StackFrame| {
-        let function = frame.function.as_deref().unwrap_or_default();
-        let is_wrapper = function.trim_end_matches(char::is_numeric).ends_with(".gowrap");
-        !is_wrapper && !["runtime.", "sync.", "internal/sync."].iter().any(|package| function.starts_with(package))
-    };
-    let ends = frames.iter().position(is_own).zip(frames.iter().rposition(is_own));
-    ends.map_or(frames, |(first, last)| &frames[first..=last])
-}

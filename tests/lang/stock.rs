@@ -12,12 +12,12 @@ fn every_file_is_embedded_with_a_summary() {
 }
 
 #[test]
-fn every_state_is_reachable_and_instances_can_end() {
+fn every_state_is_reachable_and_a_key_can_start_again() {
     for stock in stock::all() {
         let [property] = &lang::load(stock.name).unwrap()[..] else { panic!("{} is not one property", stock.name) };
         assert_eq!(property.name, stock.name);
         assert!(!property.reachable_from(0).contains(&false), "{}", stock.name);
-        assert!(property.states.iter().any(|state| state.is_final), "{}", stock.name);
+        assert!(property.states.iter().any(|state| state.is_final || state.is_fresh), "{}", stock.name);
     }
 }
 

@@ -22,6 +22,13 @@ fn a_double_free_shows_the_allocation_and_the_first_free_after_many_other_blocks
 }
 
 #[test]
+fn a_use_after_close_shows_only_this_stream_s_opening_and_closing() {
+    let folder = Folder::new();
+    folder.build("stacks/lives").monitor("--prop files -- ./lives closed").has_status(VIOLATED);
+    assert_eq!(callers(&folder.violations()[0]), ["open_log", "close_log", "close_log", "closed"]);
+}
+
+#[test]
 fn a_leak_does_not_show_the_former_life_of_its_key() {
     let folder = Folder::new();
     let strict =

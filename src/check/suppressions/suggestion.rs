@@ -1,6 +1,7 @@
 //! The line that `--print-suppressions` offers for a violation.
 
-use crate::base::report::{StackFrame, Violation, ViolationKind, own_frames};
+use crate::base::frames::{base_name, is_runtime, own_frames};
+use crate::base::report::{StackFrame, Violation, ViolationKind};
 use crate::base::text::printable;
 
 /// The most characters of a name that a line repeats. The name of a C++ template can have thousands.
@@ -8,24 +9,6 @@ const MAX_NAME_LENGTH: usize = 160;
 
 /// The most characters by which the name of a wrapper, such as `xmalloc` or `my_free`, extends what it wraps.
 const MAX_WRAPPER_PREFIX: usize = 3;
-
-/// The starts of the file names of the C and C++ runtime libraries.
-const RUNTIME_MODULES: [&str; 10] = [
-    "libc.so",
-    "libc.musl-",
-    "libm.so",
-    "libpthread.so",
-    "ld-linux",
-    "ld-musl",
-    "libstdc++.so",
-    "libc++.so",
-    "libc++abi.so",
-    "libgcc_s.so",
-];
-
-/// The starts of the names of functions that a standard library or a compiler puts into the program's own module.
-const RUNTIME_FUNCTIONS: [&str; 10] =
-    ["std::", "core::", "alloc::", "<std::", "<core::", "<alloc::", "__", "_IO_", "operator new", "operator delete"];
 
 /// A line that suppresses `violation` and little else, and that still does so after the program is rebuilt.
 ///
@@ -84,16 +67,6 @@ fn is_wrapper(frame: &StackFrame, violation: &Violation) -> bool {
     monitored(violation).filter_map(|name| function.strip_suffix(name)).any(|prefix| prefix.len() <= MAX_WRAPPER_PREFIX)
 }
 
-fn is_runtime(frame: &StackFrame) -> bool {
-    let module = file_name(frame.module.as_deref().unwrap_or_default());
-    let function = frame.function.as_deref().unwrap_or_default();
-    let file = frame.file.as_deref().unwrap_or_default();
-    RUNTIME_MODULES.iter().any(|name| module.starts_with(name))
-        || RUNTIME_FUNCTIONS.iter().any(|name| function.starts_with(name))
-        || file.contains("/usr/include/")
-        || file.starts_with("/rustc/")
-}
-
 /// The narrowest pattern for `frame`, or `None` if nothing about it has a name.
 fn pattern_for(frame: &StackFrame) -> Option<String> {
     let [function, file, module] =
@@ -126,11 +99,7 @@ fn module_pattern(module: &str) -> String {
 
 /// A pattern for the last component of `path`, since the directories differ between machines.
 fn path_pattern(path: &str) -> String {
-    format!("{}{}", if path.contains('/') { '/' } else { '^' }, literal(file_name(path)))
-}
-
-fn file_name(path: &str) -> &str {
-    path.rsplit_once('/').map_or(path, |(_, name)| name)
+    format!("{}{}", if path.contains('/') { '/' } else { '^' }, literal(base_name(path)))
 }
 
 /// `text` with a `*` for each character that would end the line, start a comment or be escaped in a terminal.

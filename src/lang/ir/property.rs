@@ -102,6 +102,8 @@ pub struct State {
     pub accepting: bool,
     /// Whether the state is marked `final`, so that an instance of the automaton is discarded when it enters the state.
     pub is_final: bool,
+    /// Whether the state is marked `fresh`, so that an instance forgets its history when it comes from another state.
+    pub is_fresh: bool,
     pub transitions: Vec<Transition>,
     /// The kind of violation to report if entering this state is one, because no accepting state can be reached from
     /// it. The kind chooses the wording of the report.
@@ -233,6 +235,7 @@ impl State {
             name,
             accepting,
             is_final: false,
+            is_fresh: false,
             transitions: Vec::new(),
             violation_kind: ViolationKind::State,
             is_latched: false,

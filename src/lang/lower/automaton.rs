@@ -114,6 +114,7 @@ impl StateBuilder<'_> {
         }
         Ok(State {
             is_final: is_final.is_some(),
+            is_fresh: child(pair, Rule::is_fresh).is_some(),
             transitions: children(pair, Rule::transition)
                 .map(|pair| self.transition(number, &pair))
                 .collect::<Parsed<_>>()?,

@@ -134,8 +134,8 @@ impl<'a> Batch<'a> {
             return group;
         }
         self.is_violated = true;
-        if self.sequel == Sequel::IsDebugged {
-            self.reporter.latest.insert(violation.thread, violation.clone());
+        if let Some(thread) = violation.thread.filter(|_| self.sequel == Sequel::IsDebugged) {
+            self.reporter.latest.insert(thread, violation.clone());
         }
         let is_new = matches!(group, Group::Listed(index) if index >= self.first_new);
         if !is_new && self.repeats.iter().all(|earlier| earlier.property != violation.property) {

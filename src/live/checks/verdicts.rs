@@ -19,7 +19,7 @@ pub struct Reporter {
     /// The table of the verdicts of all checks. `Reporter::number` gives a check's index in it.
     pub verdicts: Verdicts,
     /// The last violation of each thread for which a debugger was to be opened. It may be only a copy of a listed one.
-    pub latest: BTreeMap<Option<i32>, Violation>,
+    pub latest: BTreeMap<i32, Violation>,
     /// Whether the run has the built-in check of a Go program's goroutines. That takes index 0 among the verdicts, so
     /// that properties which are loaded later can be appended.
     has_choreography: bool,

@@ -74,8 +74,7 @@ pub fn present(events: &mut EventLoop, incident: Incident) -> Result<DebuggerSto
         thread.signals.is_offered = thread.signals.held_number() == Some(signal);
     }
     if let Some(debugging) = &mut run.debugging {
-        let violations = &run.checks.reporter.verdicts.report().violations;
-        let latest = violations.iter().rposition(|violation| violation.thread == Some(tid.as_raw()));
+        let latest = run.checks.reporter.latest.remove(&tid.as_raw());
         debugging.violation = latest.filter(|_| incident.cause == Cause::Violation);
         debugging.current = tid;
         debugging.commands = commands;

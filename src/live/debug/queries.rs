@@ -114,8 +114,7 @@ impl<'a> Queries<'a> {
             let filter = self.filter(words, USUAL_HISTORIES)?;
             return self.list(&filter, |monitor, instance| with_history(self.space, monitor, instance));
         };
-        let violations = &self.run.checks.reporter.verdicts.report().violations;
-        if let Some(violation) = debugging.violation.and_then(|index| violations.get(index)) {
+        if let Some(violation) = &debugging.violation {
             return Ok(violation.render(false));
         }
         let pointer = thread::registers(debugging.current).map_or(0, |registers| registers.thread_pointer().get());

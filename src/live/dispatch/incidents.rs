@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use crate::base::report::Violation;
 use crate::go::runtime::SearchOccasion;
 use crate::live::gdb::DebuggerStop;
 use crate::live::tracer::SpaceId;
@@ -44,8 +45,8 @@ pub struct Debugging {
     pub target: DebuggedState,
     /// The thread that caused the last stop.
     pub current: Pid,
-    /// The index in the report of the violation that caused the last stop, if one did.
-    pub violation: Option<usize>,
+    /// The violation that caused the last stop, if one did.
+    pub violation: Option<Violation>,
     /// Whether the debugger's current `monitor` command has restored a checkpoint, so that GDB must read the registers
     /// again.
     pub has_moved: bool,

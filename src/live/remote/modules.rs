@@ -137,7 +137,14 @@ impl Modules {
 
     /// The source-level frames at an address, innermost first. A return address stands for the call before it.
     pub fn frames_at(&self, address: Address, is_return_address: bool) -> Vec<StackFrame> {
-        name_frames(self.at(address - u64::from(is_return_address)), address, is_return_address)
+        let home = self.at(address - u64::from(is_return_address));
+        match home.map(|loaded| self.history.number(loaded)) {
+            // The history names each return address only once.
+            Some(module @ 1..) if is_return_address => {
+                self.frames_of(TakenFrame { return_address: address, module }).to_vec()
+            }
+            _ => name_frames(home, address, is_return_address),
+        }
     }
 
     /// The source-level frames for a frame that a step has taken, perhaps in a library that has gone since.

@@ -1,9 +1,9 @@
 //! The moves of an instance as rows, in which no stack is spelt out twice, and those rows on the terminal.
 
-use super::frames::{first_outside_runtime, without_start_up};
 use super::page::{Page, Tone};
 use super::stack::describe_briefly;
 use super::values::list;
+use crate::base::frames::{first_outside_runtime, without_start_up};
 use crate::base::report::{Move, StackFrame, Violation, ViolationKind};
 use crate::base::text::printable;
 use crate::base::value::Value;

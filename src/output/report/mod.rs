@@ -1,11 +1,10 @@
 //! The findings of a run, on the terminal, as JSON and as HTML.
 //!
 //! `layout`, `summary` and `cost` word a report as text on a `page`, with the help of `history`, `stack`, `source` and
-//! `values`. `frames` says which frames are the program's own. `terminal` writes a page to stderr, above any `progress`
+//! `values`. `terminal` writes a page to stderr, above any `progress`
 //! bar. `json`, `html`, `junit` and `sarif` make the files, and `json` also reads its own back.
 
 mod cost;
-mod frames;
 mod history;
 mod html;
 mod json;

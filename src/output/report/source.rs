@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
-use super::frames::base_name;
+use crate::base::frames::base_name;
 use crate::base::input;
 use crate::base::report::StackFrame;
 use crate::output::shorten;

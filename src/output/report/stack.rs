@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::frames::{base_name, first_outside_runtime, is_runtime, without_start_up};
 use super::page::{Page, Tone};
 use super::source::{source_line, unquoted};
+use crate::base::frames::{base_name, first_outside_runtime, is_runtime, without_start_up};
 use crate::base::report::StackFrame;
 
 /// The most rows that one stack takes on the terminal.

@@ -115,6 +115,13 @@ pub fn emit_report(table: Table, storage: Storage, unwinder: Option<Unwinder>, s
 /// listed. Of all but the last two moves, the order is left out, so that a loop soon stops making new signatures.
 fn signature(table: Table, shard: Value, instance: Value, backtrace: Value) -> Value {
     let e = table.e;
+    let of_instance = |field: Field| e.load(instance, field);
+    let mut words = vec![backtrace, of_instance(instance::STATE), of_instance(instance::LEFT_INITIAL)];
+    words.extend([finding::CAUSE, finding::FAILURE].map(|field| e.load(shard, field)));
+    // The history of a property without keys counts for nothing: see `Violation::own_moves`.
+    if table.layout.keys == 0 {
+        return hash_words(e, words);
+    }
     let HistoryLayout { first, entered, entry_size, .. } = table.layout.history;
     let header = |position: Value| e.load(e.add(instance, e.mul(position, entry_size)), first);
     let used = e.min(e.load(instance, instance::CURSOR), table.layout.history.entries());
@@ -125,11 +132,9 @@ fn signature(table: Table, shard: Value, instance: Value, backtrace: Value) -> V
         e.set(set, e.add(set, hash_words(e, [header(position), backtrace])));
         e.place(is_repeated);
     });
-    let of_instance = |field: Field| e.load(instance, field);
-    let mut words = vec![backtrace, e.word(set)];
     let ordered = latest_headers(table, instance).into_iter().chain([of_instance(first)]);
     words.extend(ordered.map(|header| e.select(used, header, 0)));
-    words.extend([instance::STATE, instance::LEFT_INITIAL].into_iter().chain(entered).map(of_instance));
-    words.extend([finding::CAUSE, finding::FAILURE].map(|field| e.load(shard, field)));
+    words.extend(entered.map(of_instance));
+    words.push(e.word(set));
     hash_words(e, words)
 }

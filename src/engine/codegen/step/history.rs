@@ -25,7 +25,8 @@ pub fn record_move(
     let Table { e, layout, .. } = step.table;
     let history = &layout.history;
     let position = |cursor| e.and(cursor, !instance::WRAPPED);
-    let cursor = e.load(instance, instance::CURSOR);
+    let starts_afresh = target != transition.state && step.property.states[target].is_fresh;
+    let cursor = if starts_afresh { e.word(0) } else { e.load(instance, instance::CURSOR) };
     let cursor = e.select(e.eq(position(cursor), history.entries()), instance::WRAPPED | 1, cursor);
     // `entry` is the object's address plus the size of the log entries before the write position. Adding a field offset
     // of the first log entry to it then gives that field in the entry to write.
@@ -42,10 +43,14 @@ pub fn record_move(
     let number = intern(&mut step.descriptors.borrow_mut().moves, descriptor) as u64;
     let header = e.or(e.shl(origin, MOVE_BITS), number);
     e.store(entry, history.first, header);
-    if let Some(entered) = history.entered.filter(|_| layout.pins_move(transition.state, target)) {
-        for word in 0..history.entry_size as usize / 8 {
-            e.store(instance, entered.nth(word), e.load(entry, history.first.nth(word)));
+    match history.entered {
+        Some(entered) if starts_afresh => e.store(instance, entered, 0),
+        Some(entered) if layout.pins_move(transition.state, target) => {
+            for word in 0..history.entry_size as usize / 8 {
+                e.store(instance, entered.nth(word), e.load(entry, history.first.nth(word)));
+            }
         }
+        _ => {}
     }
 }
 

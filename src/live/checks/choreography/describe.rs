@@ -4,7 +4,8 @@ use anyhow::Result;
 
 use super::program::GoProgram;
 use crate::base::address::Address;
-use crate::base::report::{self, own_frames};
+use crate::base::frames::own_frames;
+use crate::base::report;
 use crate::base::report::{Channel, GoFinding, Holder, Move, StackFrame, Violation, ViolationKind};
 use crate::go::runtime::{Goroutine, GoroutineEvent, Leak, Snapshot, WaitKind};
 use crate::go::steps::{MoveUpcall, Tracker};

@@ -2,12 +2,12 @@
 
 use std::fmt::{Display, Write};
 
-use super::frames::{is_runtime, without_start_up};
 use super::history::{DEPTH_HINT, FORMER_LIFE, GAP, HistoryRow, history_heading, history_rows, needs_deeper_stacks};
 use super::source::{source_lines, unquoted};
 use super::stack::{function, place_after_function, stack_rows, unnamed_modules};
 use crate::automata::diagram::Diagram;
 use crate::automata::svg;
+use crate::base::frames::{is_runtime, without_start_up};
 use crate::base::report::{Report, StackFrame, Summary, UnusedSuppression, Violation};
 use crate::base::text::printable;
 use crate::lang::ir::Property;

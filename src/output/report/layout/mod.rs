@@ -2,11 +2,12 @@
 
 mod go;
 
-use super::frames::{base_name, without_start_up};
 use super::history::{DEPTH_HINT, history_heading, history_rows, needs_deeper_stacks};
 use super::page::{Page, Tone};
 use super::values::list;
-use crate::base::report::{Cause, Move, Outcome, StackFrame, Violation, ViolationKind, own_frames};
+use crate::base::frames::own_frames;
+use crate::base::frames::{base_name, without_start_up};
+use crate::base::report::{Cause, Move, Outcome, StackFrame, Violation, ViolationKind};
 
 /// The most bytes of an executable's name that the kernel keeps as the name of its threads.
 const THREAD_NAME_BYTES: usize = 15;

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
+use crate::base::frames::{base_name, is_runtime};
 use crate::base::report::{StackFrame, Violation};
-use crate::output::report::frames::{base_name, is_runtime};
 use crate::output::report::source::source_lines;
 use crate::output::report::values::list;
 

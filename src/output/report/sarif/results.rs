@@ -6,9 +6,9 @@ use serde_json::{Value as Json, json};
 
 use super::locations::Locations;
 use super::message::message;
+use crate::base::frames::{first_in_own_source, is_runtime};
 use crate::base::report::{GoFinding, Move, StackFrame, Violation, ViolationKind};
 use crate::lang::ir::{Property, Trigger};
-use crate::output::report::frames::{first_in_own_source, is_runtime};
 
 /// The result for `violation`, whose primary location is `location`.
 pub fn result(violation: &Violation, location: Option<Json>, locations: &Locations) -> Json {

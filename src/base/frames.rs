@@ -10,6 +10,7 @@ const RUNTIME_MODULES: &[&str] = &[
     "libc.so",
     "libc-2.",
     "libc.musl",
+    "libm.so",
     "libpthread",
     "ld-linux",
     "ld-musl",
@@ -22,8 +23,8 @@ const RUNTIME_MODULES: &[&str] = &[
 /// Parts of the paths that hold the source of the C, C++ and Rust standard libraries.
 const RUNTIME_SOURCES: &[&str] =
     &["/include/c++/", "/usr/include/bits/", "-linux-gnu/bits/", "/rustc/", "/rustlib/src/"];
-/// The namespaces of the C++ and Rust standard libraries.
-const RUNTIME_NAMESPACES: &[&str] = &["std::", "core::", "alloc::", "__gnu_cxx::", "__rustc::", "__rust_"];
+/// The beginnings of the names of functions that a standard library or a compiler puts into the program's own module.
+const RUNTIME_NAMES: &[&str] = &["std::", "core::", "alloc::", "__", "_IO_", "operator new", "operator delete"];
 /// The top-level directories of Go's standard library, separated by spaces.
 const GO_PACKAGES: &str = "archive bufio bytes compress container context crypto database encoding errors flag fmt \
     hash html internal io iter log maps math mime net os path reflect regexp runtime slices sort strconv strings sync \
@@ -50,7 +51,7 @@ const START_UP_FUNCTIONS: &[&str] = &[
 impl Violation {
     /// The stack that says where the violation is: the backtrace, or for a pending instance the stack at which it
     /// began.
-    pub(super) fn main_stack(&self) -> &[StackFrame] {
+    pub(crate) fn main_stack(&self) -> &[StackFrame] {
         if self.kind != ViolationKind::Pending {
             return &self.backtrace;
         }
@@ -61,20 +62,20 @@ impl Violation {
 
 /// The innermost frame that has a line in the program's own source. If there is none, it is the innermost one with a
 /// line in a dependency's source. Frames of the runtime are never chosen.
-pub(super) fn first_in_own_source(frames: &[StackFrame]) -> Option<&StackFrame> {
+pub fn first_in_own_source(frames: &[StackFrame]) -> Option<&StackFrame> {
     let mut candidates =
         frames.iter().filter(|frame| frame.file.is_some() && frame.line.is_some() && !is_runtime(frame));
     candidates.clone().find(|frame| !is_dependency(frame)).or_else(|| candidates.next())
 }
 
 /// Whether `frame` belongs to the C library, or to the runtime or the standard library of C++, Rust or Go.
-pub(super) fn is_runtime(frame: &StackFrame) -> bool {
+pub fn is_runtime(frame: &StackFrame) -> bool {
     is_in_runtime_module(frame) || is_start_up_function(frame) || is_standard_library(frame) || is_go_library(frame)
 }
 
 /// `frames` without the outermost ones, which only start the process or the thread. A stack that has no others is
 /// returned whole.
-pub(super) fn without_start_up(frames: &[StackFrame]) -> &[StackFrame] {
+pub fn without_start_up(frames: &[StackFrame]) -> &[StackFrame] {
     let is_start_up = |(index, frame): (usize, &StackFrame)| {
         // The Rust compiler generates a `main` without source, which calls the runtime.
         let is_generated_main = name(frame) == "main"
@@ -97,13 +98,23 @@ pub(super) fn without_start_up(frames: &[StackFrame]) -> &[StackFrame] {
     last.map_or(frames, |last| &frames[..=last])
 }
 
+/// The part of a goroutine's backtrace that is the user's code. Frames of the runtime, of `sync` and of the compiler's
+/// wrapper for `go` are cut from both ends, unless there are no others.
+pub fn own_frames(frames: &[StackFrame]) -> &[StackFrame] {
+    let is_own = |frame: &StackFrame| {
+        !is_go_start_up(frame) && !["sync.", "internal/sync."].iter().any(|package| name(frame).starts_with(package))
+    };
+    let ends = frames.iter().position(is_own).zip(frames.iter().rposition(is_own));
+    ends.map_or(frames, |(first, last)| &frames[first..=last])
+}
+
 /// The position of the innermost frame that is not the runtime's, or 0 if there is none.
-pub(super) fn first_outside_runtime(frames: &[StackFrame]) -> usize {
+pub fn first_outside_runtime(frames: &[StackFrame]) -> usize {
     frames.iter().position(|frame| !is_runtime(frame)).unwrap_or(0)
 }
 
 /// The last component of `path`.
-pub(super) fn base_name(path: &str) -> &str {
+pub fn base_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
@@ -131,7 +142,7 @@ fn is_standard_library(frame: &StackFrame) -> bool {
     // The path decides where there is one, because a program may have a namespace `core` of its own.
     match frame.file {
         Some(_) => has_source_in(frame, RUNTIME_SOURCES),
-        None => RUNTIME_NAMESPACES.iter().any(|prefix| name(frame).trim_start_matches('<').starts_with(prefix)),
+        None => RUNTIME_NAMES.iter().any(|prefix| name(frame).trim_start_matches('<').starts_with(prefix)),
     }
 }
 
