@@ -38,6 +38,7 @@ pub const EXPERIMENTS: &[(&str, Procedure)] = &[
     ("stack", stack::run),
     ("wget", wget::run),
     ("python", programs::python),
+    ("history", programs::history),
     ("glib", programs::glib),
     ("exec", programs::exec),
     ("startup", startup::run),

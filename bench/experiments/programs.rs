@@ -4,10 +4,13 @@ use anyhow::{Result, ensure};
 
 use crate::runner::{AtMost, Experiment, Run, Table};
 
+/// The path of the interpreter itself, since the `python3` on the path may be a script that starts it.
+fn python_path(experiment: &Experiment) -> Result<String> {
+    Ok(experiment.command("python3", &["-c", "import sys; print(sys.executable)"]).run()?.text.trim().to_owned())
+}
+
 pub fn python(experiment: &Experiment) -> Result<()> {
-    // The Python on the path may be a script that starts the interpreter.
-    let python = experiment.command("python3", &["-c", "import sys; print(sys.executable)"]).run()?.text;
-    let python = python.trim();
+    let python = &python_path(experiment)?;
     let script = &experiment.input("allocate.py");
     for (allocator, title) in [("malloc", "every object from malloc"), ("pymalloc", "its own pools for small objects")]
     {
@@ -25,6 +28,32 @@ pub fn python(experiment: &Experiment) -> Result<()> {
             Ok(output.seconds)
         });
         table.ratio(&checked, &alone, Some(AtMost(2.0)));
+        experiment.measure(table)?;
+    }
+    Ok(())
+}
+
+/// What the stacks in a history cost, in a program with few distinct stacks and in one with very many.
+pub fn history(experiment: &Experiment) -> Result<()> {
+    let python = python_path(experiment)?;
+    let compiler = experiment.command("g++", &["-print-prog-name=cc1plus"]).run()?.text;
+    experiment.command("g++", &["-E", &experiment.input("unit.cc"), "-o", "unit.ii"]).run()?;
+    let script = experiment.input("allocate.py");
+    for (title, command) in [
+        ("Python with every object from malloc", &[python.as_str(), &script][..]),
+        ("GCC on a C++ file that uses <regex>", &[compiler.trim(), "-quiet", "-O2", "unit.ii", "-o", "/dev/null"]),
+    ] {
+        let time = |run: Run| -> Result<f64> { Ok(run.args(command).env("PYTHONMALLOC", "malloc").run()?.seconds) };
+        let added = |run: Run| -> Result<f64> { Ok(time(run)? - time(experiment.command("env", &[]))?) };
+        let checked = |options: &[&str]| {
+            let seconds = added(experiment.check("heap", options))?;
+            experiment.expect_events_from(1_000_000).map(|()| seconds)
+        };
+        let mut table = Table::new(format!("Time added to {title}"), "s").rounds(5);
+        table.row("heap", || checked(&[]));
+        table.row("heap, --stack-depth 1", || checked(&["--stack-depth", "1"]));
+        table.peer("heaptrack", || added(experiment.command("heaptrack", &["--raw", "--output", "heaptrack"])));
+        table.ratio("heap", "heaptrack", Some(AtMost(0.5)));
         experiment.measure(table)?;
     }
     Ok(())
