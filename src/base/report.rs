@@ -235,6 +235,8 @@ pub struct Move {
     /// Whether this is the instance's first transition, or the one by which it entered its state. Those are always
     /// kept, and so their stacks can tell violations apart.
     pub is_pinned: bool,
+    /// Whether this transition broke the property. An instance that goes on after that keeps it in its history.
+    pub is_violation: bool,
     /// Whether transitions that came just before this one may be missing from the history.
     pub follows_gap: bool,
     /// The event's position in a trace, counted from 1.
@@ -248,6 +250,11 @@ pub struct StackFrame {
     pub function: Option<String>,
     pub file: Option<String>,
     pub line: Option<u32>,
+    /// The column in `line`, counted from 1, if the debug information has it.
+    pub column: Option<u32>,
+    /// Whether this is the frame that the kernel made for a signal handler. The frames after it are those of the code
+    /// that the signal interrupted.
+    pub is_signal: bool,
     /// The path of the executable or library.
     pub module: Option<String>,
     /// The address as the file `module` has it, which is what `addr2line` takes. For a return address, it is that of the

@@ -87,6 +87,8 @@ pub fn name_frames(home: Option<&LoadedModule>, address: Address, is_return_addr
         function,
         file,
         line,
+        column: None,
+        is_signal: false,
         module: Some(loaded.module.path().to_string_lossy().into_owned()),
         offset: Some(inside.get()),
         build_id: loaded.module.build_id(),

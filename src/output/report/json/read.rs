@@ -134,6 +134,7 @@ fn history_entry(json: &Json) -> Result<Move> {
         list(json, "stack", frame)?
     };
     Ok(Move {
+        is_violation: false,
         is_pinned: false,
         event: field(json, "event")?,
         arguments: values(json, "args"),
@@ -153,6 +154,8 @@ fn frame(json: &Json) -> Result<StackFrame> {
     let built = module.as_ref().and_then(|path| std::fs::metadata(path).ok()?.modified().ok());
     let offset: Option<&str> = field(json, "offset")?;
     Ok(StackFrame {
+        column: None,
+        is_signal: false,
         address: address(json)?,
         function: field(json, "function")?,
         file: field(json, "file")?,
