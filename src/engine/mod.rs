@@ -28,6 +28,6 @@ pub use self::local::{Calculator, CompiledSpec, Formula, Local, LocalFrame, Park
 pub use self::machine::{Machine, WORTH_HUGE_PAGES};
 pub use self::tracer_side::{
     Condition, Copies, DEFAULT_MEMORY_LIMIT, Engine, EventId, Instance, LoadedRow, MAY_SYSCALL_OFFSET, Monitor,
-    OVERWRITTEN, ReportOptions, RingItem, SHARED_SIZE, Stacks, TakenFrame, ThreadingMode, directory_at,
+    OVERWRITTEN, ReportOptions, RingItem, SHARED_SIZE, Signature, Stacks, TakenFrame, ThreadingMode, directory_at,
     stack_directory,
 };

@@ -41,14 +41,19 @@ impl Recording {
         }))
     }
 
-    /// Writes the first line, which names the properties and their events.
-    pub(super) fn start(&self, automata: &[Rc<Automaton>]) -> Result<()> {
+    /// Writes the first line, which names the properties and their events, and says whether the run has
+    /// `suppressions`.
+    pub(super) fn start(&self, automata: &[Rc<Automaton>], suppressions: bool) -> Result<()> {
         let properties = automata.iter().map(|automaton| RecordedProperty {
             name: automaton.property.name_in_recording(),
             checksum: recording::checksum(&automaton.property),
             events: automaton.triggers().iter().map(ToString::to_string).collect(),
         });
-        self.mark(Mark::Recording(RecordingHeader { version: recording::VERSION, properties: properties.collect() }));
+        self.mark(Mark::Recording(RecordingHeader {
+            version: recording::VERSION,
+            properties: properties.collect(),
+            suppressions,
+        }));
         self.take_failure()
     }
 

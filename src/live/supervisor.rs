@@ -167,7 +167,10 @@ impl Supervisor {
         let opened = open_files(tracer.root.pid).and_then(|files| {
             options.recording = files.recording;
             options.core = files.core;
-            options.recording.as_ref().map_or(Ok(()), |recording| recording.start(&automata))
+            options
+                .recording
+                .as_ref()
+                .map_or(Ok(()), |recording| recording.start(&automata, !options.suppressions.is_empty()))
         });
         if opened.is_err() && tracer.root.is_launched() {
             process::abandon_launch(tracer.root.pid);
@@ -232,7 +235,7 @@ impl Supervisor {
     fn handle(&mut self, incident: Incident) -> Result<()> {
         let events = &mut self.events;
         events.halt(incident.space)?;
-        let incident = debug::search_goroutines(&mut events.run, incident)?;
+        let incident = debug::examine(&mut events.run, incident)?;
         let has_other_incident = |run: &Dispatcher| debug::has_other_incident(run, incident.space, &[]);
         if incident.cause == Cause::Actions
             && events.run.ending.is_none()
@@ -348,13 +351,15 @@ fn abort(run: &mut Dispatcher, incident: Incident, status: i32) -> Result<()> {
         // Without a last search, the choreography would be called satisfied on the strength of an old one.
         if choreography.is_some() && reporter.summary(CheckId::Choreography).verdict != Verdict::Violated {
             let search = Incident { cause: Cause::GoroutineSearch(SearchOccasion::Running), ..incident };
-            debug::search_goroutines(run, search)?;
+            debug::examine(run, search)?;
         }
         let threads = &run.tracer.threads;
         run.incidents.retain(|other| threads.get(other.tid).is_none_or(|thread| thread.process != pid));
         if !run.tracer.process(incident.space)?.abort(pid, status)? {
             report::remark(format!("process {pid} was already ending, so its parent does not see the status {status}"));
         }
+    } else {
+        report::remark(format!("thread {} has gone, so the status {status} could not be given", incident.tid));
     }
     if debug::has_other_incident(run, incident.space, &[]) {
         return Ok(());

@@ -71,3 +71,59 @@ fn leaks_are_grouped_by_where_they_began_and_can_be_suppressed_beyond_the_first_
     assert_eq!(folder.violations().len(), 1);
     assert_eq!(folder.report()["properties"][0]["suppressed"], 5000);
 }
+
+/// Runs a `scene` of the fixture with the function `known` suppressed, and asserts that just `fresh` is reported.
+#[track_caller]
+fn assert_only_fresh_is_reported(property: &str, scene: &str, suppressed: u64) {
+    let folder = folder();
+    folder.write("rule.prop", property).write("known.supp", "*:known");
+    let options = "--prop rule.prop --suppressions known.supp --on-violation continue --record run.jsonl";
+    folder.monitor(&format!("{options} -- ./repeats {scene}")).has_status(VIOLATED);
+    let [violation] = &folder.violations()[..] else { panic!("{:#}", folder.report()) };
+    assert!(functions(&violation["backtrace"]).iter().any(|name| name.contains("fresh")), "{violation:#}");
+    assert_eq!(folder.report()["properties"][0]["suppressed"], suppressed);
+    folder.run("replay --prop rule.prop --report report.json run.jsonl").has_status(1);
+    assert_eq!(folder.violations().len() as u64, suppressed + 1);
+}
+
+#[test]
+fn a_suppressed_violation_leaves_its_instance_checked() {
+    let states = "state new { transition { event take(n) success used } }
+        state used { transition { event take(n) { return n > 0 } failure bad } }
+        state bad non-accepting";
+    assert_only_fresh_is_reported(states, "thrice", 3);
+    let at_once = "slice on n state new { transition { event take(n) { return n > 0 } failure bad } }
+        state bad non-accepting";
+    assert_only_fresh_is_reported(at_once, "thrice", 3);
+    assert_only_fresh_is_reported("slice on n never { take(n) [n == 0] }", "thrice", 3);
+}
+
+#[test]
+fn functions_that_one_call_leads_to_are_told_apart() {
+    assert_only_fresh_is_reported("use exports never { \"repeats\":handle_*() }", "indirect", 3);
+}
+
+#[test]
+fn a_history_that_keeps_differing_costs_no_stops() {
+    let folder = folder();
+    folder.write("rule.prop", "slice on ticket never { ticket_close(ticket)* take(n as ticket) [ticket == 7] }");
+    folder
+        .monitor("--prop rule.prop --history 16 --on-violation continue --stats -- ./repeats vary")
+        .has_status(VIOLATED);
+    assert_eq!(counts(&folder).iter().map(|(_, count)| count).sum::<u64>(), 20_000);
+    assert!(stops(&folder) < 1000, "{}", stops(&folder));
+}
+
+#[test]
+fn a_fault_in_a_signal_handler_is_one_whatever_the_signal_interrupts() {
+    let folder = folder();
+    folder.monitor("--prop positive.prop --on-violation continue -- ./repeats signals").has_status(VIOLATED);
+    assert_eq!(counts(&folder), [("on_signal".into(), 2), ("fresh".into(), 1)]);
+}
+
+#[test]
+fn a_stack_that_ends_in_unreadable_memory_costs_no_stop_each_time() {
+    let folder = folder();
+    folder.monitor("--prop heap --stats -- ./repeats switch").has_status(0);
+    assert!(folder.events() >= 20_000 && stops(&folder) < 1000, "{:#}", folder.report());
+}

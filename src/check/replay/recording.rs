@@ -119,6 +119,7 @@ impl Replay {
         options: &ReplayOptions,
     ) -> Result<Replay> {
         let (local, mut engine) = Local::new(options.memory_limit)?;
+        engine.report_options.survives_violations = header.suppressions;
         let names = automata.iter().map(|automaton| automaton.property.name.clone());
         let mut verdicts = Verdicts::new(names, options.sink.clone());
         let mut bound = Vec::new();

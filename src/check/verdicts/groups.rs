@@ -49,21 +49,38 @@ pub(super) struct GroupKey {
 
 /// A frame, in a form that is the same in every process.
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Place {
-    module: Option<String>,
-    offset: u64,
+enum Place {
+    /// A place in the source, which all the copies that a compiler has made of one call have in common. The column
+    /// tells apart the calls on one line.
+    Source {
+        function: Option<String>,
+        file: String,
+        line: u32,
+        column: u32,
+    },
+    Code {
+        module: Option<String>,
+        offset: u64,
+    },
 }
 
 impl Place {
     fn of(frame: &StackFrame) -> Place {
-        Place { module: frame.module.clone(), offset: frame.offset.unwrap_or(frame.address) }
+        match (&frame.file, frame.line, frame.column) {
+            (Some(file), Some(line), Some(column)) => {
+                Place::Source { function: frame.function.clone(), file: file.clone(), line, column }
+            }
+            _ => Place::Code { module: frame.module.clone(), offset: frame.offset.unwrap_or(frame.address) },
+        }
     }
 }
 
-/// The places in `stack`, each only once, so that a fault is the same at any depth of a recursion.
+/// The places in `stack`, each only once, so that a fault is the same at any depth of a recursion. They end with a signal
+/// handler, since a signal can interrupt the program anywhere.
 fn places(stack: &[StackFrame]) -> Vec<Place> {
     let mut seen = HashSet::new();
-    stack.iter().map(Place::of).filter(|place| seen.insert(place.clone())).collect()
+    let frames = stack.iter().take_while(|frame| !frame.is_signal);
+    frames.map(Place::of).filter(|place| seen.insert(place.clone())).collect()
 }
 
 impl GroupKey {
@@ -117,6 +134,17 @@ impl Verdicts {
         };
         self.add_copies(automaton, group, violation.count);
         group
+    }
+
+    /// Whether every violation that has the same backtrace and pinned moves as `violation` is suppressed if and only if
+    /// that is, whatever its other moves are.
+    pub fn is_decided_by_group(&mut self, violation: &Violation) -> bool {
+        if self.suppressions.is_empty() {
+            return true;
+        }
+        let mut reduced = violation.clone();
+        reduced.history.retain(|step| step.is_pinned);
+        self.suppressions.suppresses(&reduced)
     }
 
     /// Adds `count` violations of the property of `automaton` to a `group`.

@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use super::rules::{self, FindingFacts, FindingRule};
 use crate::base::report::Violation;
 use crate::base::source::{Source, Span};
-use crate::engine::{DISCARD_INSTANCE, Engine, Machine, Monitor, OVERWRITTEN};
+use crate::engine::{DISCARD_INSTANCE, Engine, Machine, Monitor, OVERWRITTEN, Signature};
 use crate::lang::ir::Trigger;
 
 /// Gives access to the instances of one property's automaton in one process. An automaton has an instance for each
@@ -43,8 +43,8 @@ pub enum Conclusion {
     Excused,
     Violated {
         violation: Box<Violation>,
-        /// The hash by which steps would recognise a copy of the violation, if they would.
-        signature: Option<u64>,
+        /// The hashes by which steps would recognise a copy of the violation, if they would.
+        signature: Option<Signature>,
     },
 }
 

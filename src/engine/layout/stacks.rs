@@ -50,6 +50,11 @@ pub mod cache {
     pub const SIZE: u64 = PREDICTIONS + (8 << PREDICTION_BITS);
 }
 
+/// The base-2 logarithm of the number of words in the table of *dead ends*. Those are the frames whose callers could not
+/// be read, as at the top of a stack that a program has switched to by itself. Each is a hash of the frame's return
+/// address and of the address that faulted, in the slot that its high bits choose.
+pub const DEAD_END_BITS: u32 = 16;
+
 /// A stack in the depot. It begins with the `NEXT` and the `HASH` of any hash table entry.
 pub mod depot {
     use super::Field;

@@ -80,10 +80,11 @@ pub mod finding {
     /// The values of the subexpressions that the violation report shows, each as two words: its payload and its type
     /// tag.
     pub const NOTES: Field = INSTANCE.nth(4);
-    /// The hash by which a step would recognise another copy of this violation, or zero if it would not.
-    pub const SIGNATURE: Field = NOTES.nth(2 * super::MAX_NOTES);
+    /// The hashes by which a step would recognise another copy of this violation. The first is zero if it would not.
+    pub const COARSE_SIGNATURE: Field = NOTES.nth(2 * super::MAX_NOTES);
+    pub const FINE_SIGNATURE: Field = COARSE_SIGNATURE.nth(1);
     /// The headers of the moves in the former life of the instance's key, or zeros.
-    pub const FORMER_LIFE: Field = SIGNATURE.nth(1);
+    pub const FORMER_LIFE: Field = FINE_SIGNATURE.nth(1);
 }
 
 /// The greatest number of subexpressions whose values a report shows for one expression.

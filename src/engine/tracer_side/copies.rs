@@ -13,6 +13,15 @@ pub struct Copies<'a> {
     words: &'a [AtomicU64],
 }
 
+/// The two hashes by which a step looks for a violation in the table. The tracer gives it the coarse one where it can.
+#[derive(Clone, Copy, Debug)]
+pub struct Signature {
+    /// A hash of what decides the violation's group: its site, its backtrace, its cause and its pinned moves.
+    pub coarse: u64,
+    /// A hash of those and of the other moves in the history, which a suppression can match too.
+    pub fine: u64,
+}
+
 /// The copies of one violation that steps have counted.
 pub struct Counted {
     /// The number that was given to [`Copies::add`].

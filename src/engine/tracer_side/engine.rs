@@ -137,7 +137,10 @@ impl Engine {
         has_unseen_past: bool,
     ) -> Result<()> {
         let number = self.monitors.len();
-        let monitor = Monitor::new(&mut self.image, machine, automaton, number, has_unseen_past, self.report_options)?;
+        let mut options = self.report_options;
+        // A step that runs in the tracer has stopped its thread anyway, and has no trampoline to tell its site by.
+        options.counts_copies &= self.runtime.placement == EnginePlacement::Target;
+        let monitor = Monitor::new(&mut self.image, machine, automaton, number, has_unseen_past, options)?;
         self.monitors.push(monitor);
         Ok(())
     }

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Context, Result};
 
+use super::copies::Signature;
 use super::history::PendingSignature;
 use super::inspect::Instance;
 use super::monitor::Monitor;
@@ -26,8 +27,8 @@ use crate::lang::ir::Trigger;
 /// be dismissed if events missed before an attach could explain it.
 pub struct Finding {
     pub violation: Violation,
-    /// The hash by which steps would recognise a copy of the violation, if they would.
-    pub signature: Option<u64>,
+    /// The hashes by which steps would recognise a copy of the violation, if they would.
+    pub signature: Option<Signature>,
     pub trigger: Trigger,
     /// Whether the event's key could not be evaluated, so that the violation belongs to no monitored object.
     pub keyless: bool,
@@ -89,9 +90,11 @@ impl Monitor {
             0 => (instance.violation_kind, if descriptor.held { Outcome::Held } else { Outcome::Failed }),
             _ => (ViolationKind::Undefined, Outcome::Undefined(why.clone())),
         };
+        let signature =
+            Signature { coarse: bytes.field(finding::COARSE_SIGNATURE), fine: bytes.field(finding::FINE_SIGNATURE) };
         Ok(Finding {
             trigger: descriptor.trigger.clone(),
-            signature: Some(bytes.field(finding::SIGNATURE)).filter(|&signature| signature != 0 && address != 0),
+            signature: Some(signature).filter(|signature| signature.coarse != 0 && address != 0),
             keyless: address == 0,
             left_initial: instance.left_initial,
             reads_variables: descriptor.reads_variables,

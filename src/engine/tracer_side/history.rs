@@ -86,6 +86,7 @@ impl HistoryReader<'_> {
             arguments,
             from: self.automaton.state_name(descriptor.from),
             to: self.automaton.state_name(descriptor.to),
+            is_violation: self.automaton.is_trap(descriptor.to),
             ..Move::default()
         };
         match self.automaton.source {

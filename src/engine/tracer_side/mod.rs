@@ -27,7 +27,7 @@ mod upcalls;
 pub mod values;
 mod walk;
 
-pub use self::copies::Copies;
+pub use self::copies::{Copies, Signature};
 pub use self::engine::{Engine, EventId};
 pub use self::inspect::Instance;
 pub use self::locks::ThreadingMode;

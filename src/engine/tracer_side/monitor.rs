@@ -16,11 +16,10 @@ use crate::engine::codegen::emit::{Emit, Value};
 use crate::engine::codegen::expression::Library;
 use crate::engine::codegen::image::Image;
 use crate::engine::codegen::instances::Table;
-use crate::engine::codegen::instances::findings::emit_report;
+use crate::engine::codegen::instances::findings::{Reported, emit_report};
 use crate::engine::codegen::instances::joins::Joins;
 use crate::engine::codegen::runtime::Runtime;
 use crate::engine::codegen::runtime::text::Texts;
-use crate::engine::codegen::stacks::StackTop;
 use crate::engine::codegen::step::{Helpers, StepContext};
 use crate::engine::layout::descriptors::Descriptors;
 use crate::engine::layout::field::Field;
@@ -179,8 +178,8 @@ impl Monitor {
                 joins: layout.joins.then(|| Joins::install(&mut install, self.storage.template)).transpose()?,
                 keep_stack,
                 report: if storage.copies.is_some() || storage.former_lives.is_some() {
-                    Some(install(4, &|table, given| {
-                        emit_report(table, storage, unwinder, given[3], StackTop::of_parameters(given))
+                    Some(install(Reported::PARAMETERS, &|table, given| {
+                        emit_report(table, storage, unwinder, &Reported::of_parameters(given))
                     })?)
                 } else {
                     None
@@ -200,6 +199,7 @@ impl Monitor {
                     storage: self.storage,
                     helpers,
                     stack_depth,
+                    survives_violations: self.options.survives_violations,
                     seen,
                     descriptors: &self.descriptors,
                 })

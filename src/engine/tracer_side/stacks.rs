@@ -24,6 +24,8 @@ pub struct ReportOptions {
     pub stack_depth: Option<u8>,
     /// Whether the run may go on after a violation, so that it pays for steps to recognise and count its copies.
     pub counts_copies: bool,
+    /// Whether an instance stays in its state after a violation, as it must if that may be suppressed.
+    pub survives_violations: bool,
 }
 
 /// A row of an unwind table, at its address in the process.
@@ -70,6 +72,10 @@ impl Stacks {
             Some(keep) => Ok(keep),
             None => Ok(*self.keep.insert(stacks::depot::install(image, machine, runtime, unwinder)?)),
         }
+    }
+
+    pub(super) fn are_kept(&self) -> bool {
+        self.keep.is_some()
     }
 
     pub(super) fn are_taken(&self) -> bool {

@@ -37,8 +37,9 @@ impl Engine {
         let left = self.memory_limit.saturating_sub(self.arena_size);
         ensure!(
             needed <= left,
-            "the instances need more than {} MiB; end them with a `final` state, or raise --max-memory",
-            self.memory_limit >> 20
+            "the instances need more than {} MiB; end them with a `final` state, {}or raise --max-memory",
+            self.memory_limit >> 20,
+            if self.stacks.are_kept() { "lower --stack-depth, " } else { "" }
         );
         let size = self.arena_size.clamp(*ARENA_STEPS.start(), *ARENA_STEPS.end()).min(left).max(needed);
         let start = machine.map(size, false)?;

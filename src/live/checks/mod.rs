@@ -24,7 +24,7 @@ use super::tracer::{Process, Tracer};
 use crate::base::diagnostic::one_line_message;
 use crate::base::report::{Verdict, Violation};
 use crate::check::verdicts::rules::ProcessEnd;
-use crate::engine::{Automaton, ReportOptions};
+use crate::engine::{Automaton, ReportOptions, Signature};
 use crate::target::probe;
 use crate::target::process::is_gone;
 use crate::target::symbols::ModuleCache;
@@ -58,8 +58,8 @@ pub struct Answer {
     /// The value that is returned to the generated code which trapped to the tracer.
     pub value: u64,
     pub violation: Option<Violation>,
-    /// The hash by which steps would recognise a copy of `violation`.
-    pub signature: Option<u64>,
+    /// The hashes by which steps would recognise a copy of `violation`.
+    pub signature: Option<Signature>,
 }
 
 impl Answer {
@@ -87,6 +87,7 @@ impl Checks {
                 report_options: ReportOptions {
                     stack_depth: options.stack_depth,
                     counts_copies: options.on_violation == OnViolation::Continue || !options.suppressions.is_empty(),
+                    survives_violations: !options.suppressions.is_empty(),
                 },
                 is_recorded: options.recording.is_some(),
                 is_viewed,

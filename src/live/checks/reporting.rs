@@ -5,9 +5,10 @@ use anyhow::Result;
 
 use super::Checks;
 use super::verdicts::Reporter;
+use crate::base::frames::base_name;
 use crate::base::report::{Move, StackFrame, Violation};
 use crate::check::verdicts::Group;
-use crate::engine::{Copies, Stacks};
+use crate::engine::{Copies, Signature, Stacks};
 use crate::lang::ir::Trigger;
 use crate::live::instrument::{CheckId, Instrumentation, Space};
 use crate::live::tracer::{Process, QueuedViolation};
@@ -83,6 +84,7 @@ impl Checks {
             if violation.backtrace.is_empty() {
                 violation.backtrace.clone_from(&backtrace);
             }
+            let signature = signature.map(|signature| batch.choose_hash(signature, &violation));
             let group = batch.add(check, violation);
             if let (CheckId::Automaton(automaton), Some(signature)) = (check, signature)
                 && (group == Group::Suppressed || sequel == Sequel::GoesOn)
@@ -116,7 +118,7 @@ pub(super) struct Batch<'a> {
     /// The index in the report of the first group that is new in this batch.
     first_new: usize,
     /// For each property, a violation that is a copy of one that was listed before this batch, or that finds no room.
-    repeats: Vec<Violation>,
+    repeats: Vec<(Group, Violation)>,
     is_violated: bool,
 }
 
@@ -124,6 +126,11 @@ impl<'a> Batch<'a> {
     pub fn new(reporter: &'a mut Reporter, sequel: Sequel) -> Self {
         let first_new = reporter.verdicts.report().violations.len();
         Batch { reporter, sequel, first_new, repeats: Vec::new(), is_violated: false }
+    }
+
+    /// The hash of a `violation` that steps can safely count its copies by.
+    fn choose_hash(&mut self, signature: Signature, violation: &Violation) -> u64 {
+        if self.reporter.verdicts.is_decided_by_group(violation) { signature.coarse } else { signature.fine }
     }
 
     /// Counts a `violation` of `check`, whose frames have been named. Returns the group that it is counted in.
@@ -138,8 +145,8 @@ impl<'a> Batch<'a> {
             self.reporter.latest.insert(thread, violation.clone());
         }
         let is_new = matches!(group, Group::Listed(index) if index >= self.first_new);
-        if !is_new && self.repeats.iter().all(|earlier| earlier.property != violation.property) {
-            self.repeats.push(violation);
+        if !is_new && self.repeats.iter().all(|(_, earlier)| earlier.property != violation.property) {
+            self.repeats.push((group, violation));
         }
         group
     }
@@ -155,12 +162,18 @@ impl<'a> Batch<'a> {
             verdicts.show(violation);
         }
         let has_new = verdicts.report().violations.len() > self.first_new;
-        for violation in self.repeats.iter().filter(|_| !has_new) {
+        for (group, violation) in self.repeats.iter().filter(|_| !has_new) {
             match self.sequel {
                 Sequel::IsDebugged => verdicts.show(violation),
+                // The user has not seen this one, and would not know why its process is ended.
+                Sequel::Halts if *group == Group::Unlisted => verdicts.show(violation),
                 Sequel::Halts => {
                     let process = violation.process.unwrap_or_default();
-                    report::note(format!("property {} violated again, in process {process}", violation.property));
+                    let program = base_name(violation.executable.as_deref().unwrap_or_default()).escape_debug();
+                    report::note(format!(
+                        "property {} violated again, in process {process} ({program})",
+                        violation.property
+                    ));
                 }
                 Sequel::GoesOn | Sequel::IsPassedOver => {}
             }

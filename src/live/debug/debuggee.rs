@@ -8,7 +8,7 @@ use super::actions::carry_out_actions;
 use super::checkpoints::{leave_restored_stop, require_whole};
 use super::commands;
 use super::core_file::dump_core;
-use super::halted::{has_other_incident, is_presentable, present, search_goroutines};
+use super::halted::{examine, has_other_incident, is_presentable, present};
 use super::stepping::resume_threads;
 use crate::base::address::Address;
 use crate::live::dispatch::{Cause, DebuggedState, Debugging, Dispatcher, Incident};
@@ -83,12 +83,16 @@ impl<'a> Handoff<'a> {
         if incident.space != self.space {
             // The debugger is busy with one process, and this is another. It cannot be kept waiting for its turn, so it
             // is resumed.
-            ignoring_death(search_goroutines(&mut events.run, incident).and_then(|found| dump_core(events, found)))?;
+            ignoring_death(examine(&mut events.run, incident).and_then(|found| dump_core(events, found)))?;
             ignoring_death(events.proceed(incident.space))?;
             return Ok(None);
         }
-        let incident = search_goroutines(&mut events.run, incident)?;
-        if incident.cause == Cause::Actions && !carry_out_actions(events, incident)? {
+        let incident = examine(&mut events.run, incident)?;
+        let is_over = match incident.cause {
+            Cause::Actions => !carry_out_actions(events, incident)?,
+            cause => cause == Cause::Suppressed,
+        };
+        if is_over {
             ignoring_death(self.resume_as_before())?;
             return Ok(None);
         }

@@ -26,9 +26,13 @@ pub fn is_presentable(run: &Dispatcher, incident: Incident) -> bool {
     run.tracer.threads.get(incident.tid).is_some_and(Thread::is_parked)
 }
 
-/// If `incident`, the reason why a process was halted, is a request to look for blocked goroutines, makes that search.
-/// Returns `incident`, changed into a violation if the search has found any and the user wants to stop at violations.
-pub fn search_goroutines(run: &mut Dispatcher, incident: Incident) -> Result<Incident> {
+/// Finds out what an `incident` comes to, now that its process has halted. A violation may have been suppressed
+/// meanwhile. A request to look for blocked goroutines is carried out, and becomes a violation if the search finds any
+/// and the user wants to stop at violations.
+pub fn examine(run: &mut Dispatcher, incident: Incident) -> Result<Incident> {
+    if incident.cause == Cause::Violation && run.suppressed.remove(&incident.tid) {
+        return Ok(Incident { cause: Cause::Suppressed, ..incident });
+    }
     let Cause::GoroutineSearch(occasion) = incident.cause else { return Ok(incident) };
     let has_found = run.ending.is_none() && search(run, incident.space, occasion, Some(incident.tid))?;
     let stops = has_found && run.options.on_violation != OnViolation::Continue;
@@ -87,7 +91,7 @@ pub fn present(events: &mut EventLoop, incident: Incident) -> Result<DebuggerSto
             run.show_crash(tid, signal)?;
             DebuggerStop::Signal { tid, signal }
         }
-        Cause::Violation | Cause::LeakCheck | Cause::GoroutineSearch(_) => {
+        Cause::Violation | Cause::Suppressed | Cause::LeakCheck | Cause::GoroutineSearch(_) => {
             pass_prologue(events, incident.space, tid)?;
             // The debugger gets only one stop for violations that happen together in a process. The others have been
             // printed on the terminal, so their queued halts are dropped.

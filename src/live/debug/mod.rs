@@ -15,5 +15,5 @@ mod stepping;
 
 pub use self::actions::carry_out_actions;
 pub use self::core_file::dump_core;
-pub use self::halted::{has_other_incident, is_presentable, search_goroutines, search_goroutines_before_end};
+pub use self::halted::{examine, has_other_incident, is_presentable, search_goroutines_before_end};
 pub use self::session::debug;

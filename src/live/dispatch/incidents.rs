@@ -20,6 +20,8 @@ pub struct Incident {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
     Violation,
+    /// The process began to halt for violations that then turned out to be suppressed.
+    Suppressed,
     /// The program is about to die of this signal.
     Crash(i32),
     /// The user has asked for the debugger from the start.

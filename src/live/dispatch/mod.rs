@@ -14,7 +14,7 @@ mod signals;
 mod stops;
 mod upcalls;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -57,6 +57,8 @@ pub struct Dispatcher {
     pub observers: Observers,
     pub checkpoints: BTreeMap<SpaceId, Checkpoints>,
     pub incidents: Incidents,
+    /// The threads whose violations have turned out to be suppressed after their incidents had left the queue.
+    pub suppressed: BTreeSet<Pid>,
     pub debugging: Option<Debugging>,
     /// The process that was last handed to a debugger.
     pub last_debugged: Option<Pid>,
@@ -91,6 +93,7 @@ impl Dispatcher {
             observers,
             checkpoints: BTreeMap::new(),
             incidents: Incidents::new(),
+            suppressed: BTreeSet::new(),
             debugging: None,
             last_debugged: None,
             ending: None,

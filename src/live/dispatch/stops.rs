@@ -7,6 +7,7 @@ use super::decisions::{Arrival, Debugged};
 use super::incidents::Cause;
 use crate::base::address::Address;
 use crate::base::report::Violation;
+use crate::engine::Signature;
 use crate::live::checks::{Sequel, name_callers};
 use crate::live::gdb::DebuggerStop;
 use crate::live::instrument::{CheckId, SpaceEnd};
@@ -192,16 +193,18 @@ impl Dispatcher {
     }
 
     /// Queues a violation on the thread `tid`, to be reported once that has left the monitor's code and has a backtrace
-    /// of the program's own. Only then is it known whether the violation is suppressed.
+    /// of the program's own. Starts to halt the process if the run's options ask for that. It is not known yet whether
+    /// the violation is suppressed, but another thread could end the process before it is.
     pub(super) fn queue_violation(
         &mut self,
         tid: Pid,
         check: CheckId,
         violation: Violation,
-        signature: Option<u64>,
+        signature: Option<Signature>,
     ) -> Result<()> {
         self.tracer.threads.require(tid)?.violations.list.push(QueuedViolation { check, violation, signature });
-        Ok(())
+        self.suppressed.remove(&tid);
+        if self.policy_for(tid)?.halts_at_violation() { self.raise(tid, Cause::Violation) } else { Ok(()) }
     }
 
     /// Queues a violation for each automaton instance that is still in a non-accepting state as the process of the
@@ -230,7 +233,7 @@ impl Dispatcher {
     }
 
     /// Reports the violations that the thread `tid` has queued, now that it is back in the program's own code or has
-    /// died. Starts to halt the process if the run's options ask for that.
+    /// died.
     pub(super) fn report_violations(&mut self, tid: Pid) -> Result<()> {
         if self.tracer.stopped(tid)?.thread.violations.list.is_empty() {
             return Ok(());
@@ -248,8 +251,15 @@ impl Dispatcher {
             }
         };
         let is_violated = checks.report_violations(&mut tracer.process_of(tid)?, tid, sequel, make_way)?;
-        let halts = matches!(sequel, Sequel::Halts | Sequel::IsDebugged);
-        if is_violated && halts { self.raise(tid, Cause::Violation) } else { Ok(()) }
+        if !is_violated && matches!(sequel, Sequel::Halts | Sequel::IsDebugged) {
+            match self.incidents.iter_mut().find(|incident| incident.tid == tid && incident.cause == Cause::Violation) {
+                Some(incident) => incident.cause = Cause::Suppressed,
+                None => {
+                    self.suppressed.insert(tid);
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Shows where a thread is about to die of a `signal`, with the latest events of each property on that thread.

@@ -1,7 +1,6 @@
 //! The probes that the tracer places for itself, in the loader and the C library.
 
 use std::collections::BTreeSet;
-
 use std::ops::Range;
 
 use super::handlers::RAISED_BY_CHECKS;

@@ -26,6 +26,9 @@ pub const fn register(number: u8) -> i32 {
     8 * number as i32
 }
 
+/// The offset, from a trampoline's register save area, of the address to which the running step will return. It lies in
+/// the trampoline, and so tells which site the thread is at.
+pub const RETURN_ADDRESS: i32 = -8;
 /// The offset, in a trampoline's register save area, of the program's status flags. They are stored as `lahf; seto al`
 /// leaves them in eax:
 ///

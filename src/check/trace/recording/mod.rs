@@ -19,6 +19,9 @@ pub const VERSION: u64 = 1;
 pub struct RecordingHeader {
     pub version: u64,
     pub properties: Vec<RecordedProperty>,
+    /// Whether the run had suppressions, so that its instances stayed in their states after violations.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub suppressions: bool,
 }
 
 /// A property that the recorded run has checked.

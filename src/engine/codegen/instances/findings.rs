@@ -7,7 +7,6 @@ use crate::engine::codegen::runtime::hash_table::hash_words;
 use crate::engine::codegen::stacks::{IS_PARTIAL, StackTop, Unwinder};
 use crate::engine::layout::field::Field;
 use crate::engine::layout::findings::{copies, former_life};
-use crate::engine::layout::history::HistoryLayout;
 use crate::engine::layout::table::{HASH_MULTIPLIER, Storage, finding, instance};
 use crate::engine::layout::upcall::Upcall;
 use crate::target::symbols::MOST_FRAMES;
@@ -79,24 +78,55 @@ fn check_word(table: Table, key: Value, moves: [Value; former_life::MOVE_COUNT])
     moves.into_iter().fold(e.mul(key, HASH_MULTIPLIER), |check, header| e.add(e.rotate(check, 7), header))
 }
 
-/// Emits the function that reports the finding in `shard`, which concerns an instance, and returns the tracer's answer.
-/// With an `unwinder`, it counts a violation that the tracer already knows, and then returns zero.
-pub fn emit_report(table: Table, storage: Storage, unwinder: Option<Unwinder>, shard: Value, top: StackTop) -> Value {
+/// What the function of [`emit_report`] is given.
+pub struct Reported {
+    pub top: StackTop,
+    /// The shard that holds the finding, which concerns an instance.
+    pub shard: Value,
+    /// A word that tells apart the sites of the event, where `top` does not.
+    pub site: Value,
+    /// Nonzero if the state in which the instance failed has a self-loop.
+    pub loops: Value,
+}
+
+impl Reported {
+    pub const PARAMETERS: usize = 6;
+
+    pub fn of_parameters(given: &[Value]) -> Reported {
+        Reported { top: StackTop::of_parameters(given), shard: given[3], site: given[4], loops: given[5] }
+    }
+
+    pub fn as_arguments(&self) -> Vec<Value> {
+        [self.top.as_arguments(), [self.shard, self.site, self.loops]].concat()
+    }
+}
+
+/// Emits the function that reports a finding, and returns the tracer's answer. With an `unwinder`, it counts a violation
+/// that the tracer already knows, and then returns zero.
+pub fn emit_report(table: Table, storage: Storage, unwinder: Option<Unwinder>, reported: &Reported) -> Value {
     let e = table.e;
     let runtime = table.library.runtime;
+    let shard = reported.shard;
     let instance = e.load(shard, finding::INSTANCE);
     if let Some((unwinder, known)) = unwinder.zip(storage.copies) {
-        let backtrace = unwinder.digest(e, top, e.word(MOST_FRAMES));
-        let signature = e.or(signature(table, shard, instance, backtrace), 1);
-        let signature = e.select(e.and(backtrace, IS_PARTIAL), 0, signature);
-        e.store(shard, finding::SIGNATURE, signature);
-        let first = e.shr(signature, 64 - copies::INDEX_BITS);
-        e.count_up(e.select(signature, copies::PROBES, 0), |probe| {
-            let entry = e.add(e.shl(e.add(first, probe), copies::ENTRY_BITS), runtime.shared + known);
-            e.when(e.eq(e.load_acquire_fresh(entry, copies::SIGNATURE), signature), || {
-                e.increase_atomically(entry, copies::COUNT, 1);
-                e.leave(0);
+        let count_if_known = |hash: Value, field: Field| {
+            let signature = e.or(hash, 1);
+            e.store(shard, field, signature);
+            let first = e.shr(signature, 64 - copies::INDEX_BITS);
+            e.count_up(copies::PROBES, |probe| {
+                let entry = e.add(e.shl(e.add(first, probe), copies::ENTRY_BITS), runtime.shared + known);
+                e.when(e.eq(e.load_acquire_fresh(entry, copies::SIGNATURE), signature), || {
+                    e.increase_atomically(entry, copies::COUNT, 1);
+                    e.leave(0);
+                });
             });
+        };
+        let backtrace = unwinder.digest(e, reported.top, e.word(MOST_FRAMES));
+        e.store(shard, finding::COARSE_SIGNATURE, 0);
+        e.when(e.eq(e.and(backtrace, IS_PARTIAL), 0), || {
+            let coarse = coarse_hash(table, reported, instance, backtrace);
+            count_if_known(coarse, finding::COARSE_SIGNATURE);
+            count_if_known(fine_hash(table, instance, coarse), finding::FINE_SIGNATURE);
         });
     }
     if let Some(lives) = storage.former_lives {
@@ -111,30 +141,40 @@ pub fn emit_report(table: Table, storage: Storage, unwinder: Option<Unwinder>, s
     runtime.upcall(e, Upcall::ReportFinding, storage.number, shard)
 }
 
-/// A hash of all that decides whether a finding is a violation, whether that is suppressed, and in which group it is
-/// listed. Of all but the last two moves, the order is left out, so that a loop soon stops making new signatures.
-fn signature(table: Table, shard: Value, instance: Value, backtrace: Value) -> Value {
+/// A hash of all that decides whether a finding is a violation, and in which group that is listed. The history of a
+/// property without keys counts for nothing: see `Violation::own_moves`.
+fn coarse_hash(table: Table, reported: &Reported, instance: Value, backtrace: Value) -> Value {
     let e = table.e;
+    let history = &table.layout.history;
     let of_instance = |field: Field| e.load(instance, field);
-    let mut words = vec![backtrace, of_instance(instance::STATE), of_instance(instance::LEFT_INITIAL)];
-    words.extend([finding::CAUSE, finding::FAILURE].map(|field| e.load(shard, field)));
-    // The history of a property without keys counts for nothing: see `Violation::own_moves`.
-    if table.layout.keys == 0 {
-        return hash_words(e, words);
+    let mut words = vec![backtrace, reported.site];
+    words.extend([instance::STATE, instance::LEFT_INITIAL].map(of_instance));
+    words.extend([finding::CAUSE, finding::FAILURE].map(|field| e.load(reported.shard, field)));
+    if table.layout.keys > 0 {
+        let has_moved = of_instance(instance::CURSOR);
+        words.push(e.select(has_moved, of_instance(history.first), 0));
+        words.extend(history.entered.map(of_instance));
+        // A state without a self-loop was entered by one of the last two moves, as the violation may be a move itself.
+        let latest = hash_words(e, latest_headers(table, instance));
+        words.push(e.select(reported.loops, 0, e.select(has_moved, latest, 0)));
     }
-    let HistoryLayout { first, entered, entry_size, .. } = table.layout.history;
-    let header = |position: Value| e.load(e.add(instance, e.mul(position, entry_size)), first);
-    let used = e.min(e.load(instance, instance::CURSOR), table.layout.history.entries());
-    let set = e.variable(0);
-    e.count_up(used, |position| {
-        let is_repeated = e.block();
-        e.count_up(position, |earlier| e.jump_if(e.eq(header(earlier), header(position)), is_repeated));
-        e.set(set, e.add(set, hash_words(e, [header(position), backtrace])));
-        e.place(is_repeated);
-    });
-    let ordered = latest_headers(table, instance).into_iter().chain([of_instance(first)]);
-    words.extend(ordered.map(|header| e.select(used, header, 0)));
-    words.extend(entered.map(of_instance));
-    words.push(e.word(set));
     hash_words(e, words)
+}
+
+/// A hash of the `coarse` one and of all moves that a suppression could match. Their order and number are left out, so
+/// that a loop soon stops making new hashes.
+fn fine_hash(table: Table, instance: Value, coarse: Value) -> Value {
+    let e = table.e;
+    let history = &table.layout.history;
+    let header = |position: Value| e.load(e.add(instance, e.mul(position, history.entry_size)), history.first);
+    let set = e.variable(0);
+    if table.layout.keys > 0 {
+        e.count_up(e.min(e.load(instance, instance::CURSOR), history.entries()), |position| {
+            let is_repeated = e.block();
+            e.count_up(position, |earlier| e.jump_if(e.eq(header(earlier), header(position)), is_repeated));
+            e.set(set, e.add(set, hash_words(e, [header(position), coarse])));
+            e.place(is_repeated);
+        });
+    }
+    hash_words(e, [coarse, e.word(set)])
 }

@@ -164,7 +164,7 @@ impl Runtime {
     }
 
     /// Runs `body` while holding `lock`, which guards the `print` log, the depot of stacks or the memory arena. These
-    /// locks nest inside a shard's lock. The tracer never holds them, so the wait need not give up if the tracer dies.
+    /// locks nest inside a shard's lock or a thread's busy flag, and the arena's inside the depot's. The tracer never holds them, so the wait need not give up if the tracer dies.
     pub fn exclusively<T>(&self, e: &Emit, lock: Field, body: impl FnOnce() -> T) -> T {
         let lock = e.word(self.shared + lock.offset as u64);
         e.rarely(e.test_and_set(lock), || {

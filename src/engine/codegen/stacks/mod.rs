@@ -8,10 +8,14 @@ use super::emit::{Emit, Value, Variable};
 use super::expression::read_trusted;
 use super::image::Image;
 use super::runtime::Runtime;
-use super::runtime::hash_table::mix;
-use crate::engine::layout::stacks::{ADDRESS_BITS, CHUNK_BITS, CHUNK_KEY, MODULE_SHIFT, cache, rule, table};
+use super::runtime::hash_table::{hash_words, mix};
+use crate::engine::layout::field::WORD;
+use crate::engine::layout::stacks::{
+    ADDRESS_BITS, CHUNK_BITS, CHUNK_KEY, DEAD_END_BITS, MODULE_SHIFT, cache, rule, table,
+};
 use crate::engine::layout::upcall::Upcall;
 use crate::engine::machine::Machine;
+use crate::target::arch::PAGE_SIZE;
 
 /// The bit of a stack's digest that says that the tracer's unwinder could have found more frames.
 pub const IS_PARTIAL: u64 = 1;
@@ -39,6 +43,7 @@ impl StackTop {
 #[derive(Clone, Copy)]
 pub struct Unwinder {
     pub cache: u64,
+    dead_ends: u64,
     /// The function `(return address) -> rule`, which searches an unwind table and fills in the cache.
     find_rule: u64,
     /// The function `(top, depth) -> digest`.
@@ -68,7 +73,8 @@ impl Unwinder {
     pub fn install(image: &mut Image, machine: &dyn Machine, runtime: &Runtime) -> Result<Unwinder> {
         let cache = image.reserve(machine, cache::SIZE)?;
         let find_rule = image.helper(machine, 1, |e, given| emit_find_rule(e, runtime, cache, given[0]))?;
-        let mut unwinder = Unwinder { cache, find_rule, digest: 0 };
+        let mut unwinder =
+            Unwinder { cache, dead_ends: image.reserve(machine, 8 << DEAD_END_BITS)?, find_rule, digest: 0 };
         unwinder.digest = image.helper(machine, 4, |e, given| {
             let digest = e.variable(given[3]);
             let (_, last_rule) = unwinder.walk(e, runtime, StackTop::of_parameters(given), given[3], |frame| {
@@ -146,7 +152,22 @@ impl Unwinder {
                 e.jump(has_moved);
             });
             require_progress(place);
-            e.set(cursor.return_address, read(e.sub(place, 8)));
+            let slot = e.sub(place, 8);
+            let dead_end = || {
+                let hash = hash_words(e, [address, slot]);
+                (e.add(e.shl(e.shr(hash, 64 - DEAD_END_BITS), 3), self.dead_ends), hash)
+            };
+            // A fault stops the thread, so it must not come again at each event. Only a new page can be unreadable.
+            e.rarely(e.shr(e.xor(slot, e.sub(cursor.stack_pointer, 8)), PAGE_SIZE.ilog2()), || {
+                let (known, hash) = dead_end();
+                e.jump_if(e.eq(e.load(known, WORD), hash), done);
+            });
+            e.set(cursor.return_address, read(slot));
+            e.rarely(runtime.faulted(e), || {
+                let (known, hash) = dead_end();
+                e.store(known, WORD, hash);
+                e.jump(done);
+            });
             let saved = read(e.add(place, saved_at));
             e.set(cursor.frame_pointer, e.select(e.and(word, rule::SAVES), saved, cursor.frame_pointer));
             e.set(cursor.stack_pointer, place);

@@ -18,6 +18,7 @@ use super::emit::{Block, Value};
 use super::expression::arithmetic::as_key;
 use super::expression::{Attempt, Evaluator};
 use super::instances::bias::ThreadSlots;
+use super::instances::findings::Reported;
 use super::instances::joins::Joins;
 use super::instances::{Binding, Table};
 use super::stacks::StackTop;
@@ -41,7 +42,8 @@ pub struct Helpers {
     pub joins: Option<Joins>,
     /// The function `(top of the stack, depth) -> origin`, if the property's moves keep more than one frame.
     pub keep_stack: Option<u64>,
-    /// The function `(top of the stack, shard) -> answer`, if there is more to do for a finding than the upcall.
+    /// The function that takes a [`Reported`] and returns the answer, if there is more to do for a finding than the
+    /// upcall.
     pub report: Option<u64>,
 }
 
@@ -58,6 +60,8 @@ pub struct StepContext<'a> {
     pub storage: Storage,
     pub helpers: Helpers,
     pub stack_depth: u8,
+    /// Whether an instance stays in its state after a violation, where it would otherwise fall silent.
+    pub survives_violations: bool,
     /// The flag in a set of counters that says that `event` has been seen.
     pub seen: Field,
     pub descriptors: &'a RefCell<Descriptors>,
@@ -151,16 +155,30 @@ impl<'a> StepContext<'a> {
         }
     }
 
-    /// Reports the finding that has been written to `shard` about `instance`, and returns the tracer's answer.
-    fn report_finding(&self, inputs: &[Attempt], shard: Value, instance: Value) -> Value {
+    /// Reports the finding that has been written to `shard` about `instance`, which has failed in `state`. Returns the
+    /// tracer's answer.
+    fn report_finding(&self, inputs: &[Attempt], shard: Value, instance: Value, state: usize) -> Value {
         let e = self.table.e;
         e.store(shard, finding::INSTANCE, instance);
         let Some(report) = self.helpers.report else {
             return self.table.library.runtime.upcall(e, Upcall::ReportFinding, self.storage.number, shard);
         };
+        let zero = e.word(0);
+        let mut reported = Reported {
+            top: StackTop::of_parameters(&[zero; 3]),
+            shard,
+            site: zero,
+            loops: e.word(u8::from(self.table.layout.loops[state])),
+        };
         // Only the counting of copies needs the stack, and reading the frame pointer makes the trampoline save it.
-        let top = if self.storage.copies.is_some() { self.stack_top(inputs).as_arguments() } else { [e.word(0); 3] };
-        e.call(report, &[&top[..], &[shard]].concat())
+        if self.storage.copies.is_some() {
+            reported.top = self.stack_top(inputs);
+            // Several functions can share this step, and their stacks start with the caller.
+            if self.event.origin == Expr::ReturnAddress {
+                reported.site = e.load(e.frame(), Field::word(frame::RETURN_ADDRESS));
+            }
+        }
+        e.call(report, &reported.as_arguments())
     }
 
     pub fn thread_slots(&self) -> ThreadSlots<'a> {

@@ -10,6 +10,7 @@ pub use self::table::Threads;
 use crate::base::address::Address;
 use crate::base::report::Violation;
 use crate::base::source::Span;
+use crate::engine::Signature;
 use crate::lang::ir::DebuggerAction;
 use crate::live::instrument::CheckId;
 use crate::target::probe::Step;
@@ -181,8 +182,8 @@ pub struct QueuedViolations {
 pub struct QueuedViolation {
     pub check: CheckId,
     pub violation: Violation,
-    /// The hash by which steps would recognise a copy of the violation, if they would.
-    pub signature: Option<u64>,
+    /// The hashes by which steps would recognise a copy of the violation, if they would.
+    pub signature: Option<Signature>,
 }
 
 /// A single step that the debugger has asked for.

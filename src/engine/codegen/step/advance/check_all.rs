@@ -55,7 +55,7 @@ impl Advance<'_> {
             e.store(self.shard.private, finding::FAILURE, escape.failure);
             e.store(self.shard.private, finding::DETAIL, escape.detail);
             e.store(instance, instance::STATE, failure.target);
-            self.step.report_finding(self.inputs, self.shard.private, instance);
+            self.step.report_finding(self.inputs, self.shard.private, instance, candidate.state);
             e.store(instance, instance::STATE, candidate.state);
         });
         e.place(next);

@@ -212,7 +212,7 @@ impl<'a> Advance<'a> {
         e.store(instance, instance::STATE, branch.target);
         if layout.traps[branch.target] {
             e.store(self.shard.private, finding::FAILURE, 0);
-            self.report(instance, branch.resume);
+            self.report(candidate, branch.resume);
             if let Some(seen) = seen {
                 self.step.table.free_texts(self.shard.private, seen);
             }
@@ -301,7 +301,7 @@ impl<'a> Advance<'a> {
         e.store(self.shard.private, finding::FAILURE, candidate.escape.failure);
         e.store(self.shard.private, finding::DETAIL, candidate.escape.detail);
         e.when(self.is_in_place(candidate), || self.leave(instance, candidate.state));
-        self.report(instance, None);
+        self.report(candidate, None);
         e.jump(candidate.done);
     }
 }

@@ -4,7 +4,7 @@
 //! would answer alike for every instance that fails in the same way before it has left the initial state, so the step
 //! caches that answer. A program that frees a million old blocks thus stops only once.
 
-use super::Advance;
+use super::{Advance, Candidate};
 use crate::engine::codegen::emit::Value;
 use crate::engine::codegen::runtime::hash_table::hash_words;
 use crate::engine::layout::field::WORD;
@@ -37,11 +37,15 @@ impl Advance<'_> {
         Some((e.add(e.shl(e.and(cause, EXCUSES - 1), 3), excuses), mark))
     }
 
-    /// Reports the violation of `instance` to the tracer. If events missed before an attach could explain it, the
+    /// Reports the violation of `candidate` to the tracer. If events missed before an attach could explain it, the
     /// instance is discarded. Otherwise it continues in the state `resume`, or without one is marked
     /// [`instance::SILENT`], so that it is not reported again.
-    pub(super) fn report(&self, instance: Value, resume: Option<usize>) {
+    ///
+    /// Silence would let a suppressed violation hide later ones. So in a run with suppressions, the instance stays where
+    /// it was, which for one that this event has created means that it is discarded.
+    pub(super) fn report(&self, candidate: &Candidate, resume: Option<usize>) {
         let e = self.step.table.e;
+        let instance = e.word(candidate.instance);
         let shard = self.shard.private;
         if let Some((slot, mark)) = self.tombstone(instance) {
             e.when(e.eq(e.load(slot, WORD), mark), || e.store(instance, instance::LEFT_INITIAL, 1));
@@ -53,9 +57,13 @@ impl Advance<'_> {
             let is_new = e.eq(e.load(instance, instance::LEFT_INITIAL), 0);
             e.jump_if(e.and(is_new, e.eq(e.load(slot, WORD), mark)), forgotten);
         }
-        let answer = self.step.report_finding(self.inputs, shard, instance);
+        let answer = self.step.report_finding(self.inputs, shard, instance, candidate.state);
         e.when(e.ne(answer, DISCARD_INSTANCE), || {
-            self.go_on_after_violation(instance, resume);
+            let stays = resume.is_none() && self.step.survives_violations;
+            if stays {
+                e.jump_unless(self.is_in_place(candidate), forgotten);
+            }
+            self.go_on_after_violation(instance, if stays { Some(candidate.state) } else { resume });
             e.jump(done);
         });
         if let Some((slot, mark)) = excuse {
