@@ -82,13 +82,14 @@ pub fn name_frames(home: Option<&LoadedModule>, address: Address, is_return_addr
     let inside = loaded.in_file(address - u64::from(is_return_address));
     let mut frames = loaded.module.source_frames(inside);
     frames.resize(frames.len().max(1), Default::default());
-    let frame = |symbols::SourceFrame { function, file, line }| StackFrame {
+    let is_signal = loaded.module.is_signal_frame(inside);
+    let frame = |symbols::SourceFrame { function, file, line, column }| StackFrame {
         address: address.get(),
         function,
         file,
         line,
-        column: None,
-        is_signal: false,
+        column,
+        is_signal,
         module: Some(loaded.module.path().to_string_lossy().into_owned()),
         offset: Some(inside.get()),
         build_id: loaded.module.build_id(),

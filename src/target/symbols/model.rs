@@ -231,6 +231,8 @@ pub struct SourceFrame {
     pub function: Option<String>,
     pub file: Option<String>,
     pub line: Option<u32>,
+    /// The column in `line`, counted from 1. Go's tables have none.
+    pub column: Option<u32>,
 }
 
 /// One frame of a thread's stack.

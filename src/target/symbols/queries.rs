@@ -104,6 +104,11 @@ impl Module {
         frames
     }
 
+    /// Whether `address` is in the code that a signal handler returns to, whose frame the kernel made.
+    pub fn is_signal_frame(&self, address: FileAddress) -> bool {
+        self.frame_rules(address).is_some_and(|rules| rules.is_signal_frame)
+    }
+
     /// Rewords an error from a lookup to say that the debug information is damaged, and what to do about it. A
     /// `QueryError`, which is the user's mistake (an ambiguous name, say), is passed on unchanged.
     fn explained<T>(&self, result: Result<T>) -> Result<T> {

@@ -126,8 +126,8 @@ impl DebugInfo {
         Ok(&rows[..rows.partition_point(|row| row.address < range.end)])
     }
 
-    /// The source file and line of the instruction at `address`.
-    pub fn position(&self, address: FileAddress) -> Result<Option<(&str, u32)>> {
+    /// The source file of the instruction at `address`, and its position there.
+    pub fn position(&self, address: FileAddress) -> Result<Option<(&str, SourcePosition)>> {
         for unit in self.units_at(address)? {
             let unit = &self.units[unit];
             if let Some(row) = self
@@ -135,7 +135,7 @@ impl DebugInfo {
                 .last()
                 .filter(|row| address < row.end)
             {
-                return Ok(unit.files()?.get(row.file as usize).map(|file| (file.as_str(), row.line)));
+                return Ok(unit.files()?.get(row.file as usize).map(|file| (file.as_str(), row.position())));
             }
         }
         Ok(None)

@@ -52,22 +52,25 @@ impl DebugInfo {
     /// The functions that are running at `address`, innermost inlined call first. Code that has only a line table gives
     /// one frame without a name.
     pub fn source_frames(&self, address: FileAddress) -> Result<Vec<SourceFrame>> {
-        let (mut file, mut line) = self.position(address)?.unzip();
-        let mut frame = |function, call: (_, _)| {
-            let frame = SourceFrame { function, file: file.map(str::to_owned), line: line.filter(|&line| line != 0) };
-            (file, line) = call;
-            frame
+        let frame_at = |file: Option<&str>, (line, column): (u32, u32)| SourceFrame {
+            function: None,
+            file: file.map(str::to_owned),
+            line: Some(line).filter(|&line| line != 0),
+            column: Some(column).filter(|&column| column != 0),
         };
-        let Some(function) = self.function_at(address)? else { return Ok(vec![frame(None, (None, None))]) };
+        let mut frame = match self.position(address)? {
+            Some((file, position)) => frame_at(Some(file), (position.line, position.column)),
+            None => SourceFrame::default(),
+        };
+        let Some(function) = self.function_at(address)? else { return Ok(vec![frame]) };
         let mut frames = Vec::new();
         for copy in function.inlined_copies()?.iter().rev() {
             if copy.contains(address)? && !copy.is_rejoined_part()? {
-                let call =
-                    (copy.file(gimli::DW_AT_call_file)?, copy.number(gimli::DW_AT_call_line).map(|it| it as u32));
-                frames.push(frame(Some(copy.source_name()?), call));
+                frames.push(SourceFrame { function: Some(copy.source_name()?), ..frame });
+                frame = frame_at(copy.file(gimli::DW_AT_call_file)?, copy.call_position().or_zero());
             }
         }
-        frames.push(frame(Some(function.source_name()?), (None, None)));
+        frames.push(SourceFrame { function: Some(function.source_name()?), ..frame });
         Ok(frames)
     }
 }

@@ -274,6 +274,7 @@ impl<'a> GoFunction<'a> {
 
     pub fn source_frames(&self, mut address: FileAddress) -> Vec<SourceFrame> {
         let frame = |name, address| SourceFrame {
+            column: None,
             function: Some(String::from_utf8_lossy(name).into_owned()),
             file: self.file(address),
             line: self.value_at(self.field(LINES), address).and_then(|line| line.try_into().ok()),
