@@ -222,6 +222,31 @@ fn an_attached_program_does_not_wait_for_a_server() {
     assert_eq!(server.requests.recv().unwrap().build_id.len(), ID.len());
 }
 
+/// Runs a shell `script` that can call `monitor`, with a server that never answers. Returns once the script's output has
+/// ended, while the client that it started is still waiting.
+fn run_with_a_waiting_client(script: &str) -> Ended {
+    let folder = stripped();
+    let server = Server::start(&folder);
+    let mut shell = folder.command("sh");
+    shell.env("DEBUGINFOD_URLS", &server.url).env("DEBUGINFOD_CACHE_PATH", "cache");
+    let ended = Running::start(shell.args(["-c", &folder.with_monitor_defined(script)])).finish();
+    let request = server.requests.try_recv().unwrap();
+    let lock = File::open(folder.path(&format!("cache/{}", request.build_id))).unwrap();
+    assert!(lock.try_lock().is_err(), "the client has ended");
+    ended
+}
+
+#[test]
+fn a_client_holds_no_pipe_that_monitor_inherited() {
+    run_with_a_waiting_client(&format!("monitor {CHECK_LIMIT} 7>&1")).expect(UNCHECKED, &["did not deliver"]);
+}
+
+#[test]
+fn a_client_is_not_among_the_children_of_monitors_shell() {
+    let ended = run_with_a_waiting_client("monitor --prop limit.prop --pid $$ --children --duration 0.01; exit $?");
+    ended.expect(UNCHECKED, &["and 0 descendants"]);
+}
+
 #[test]
 fn a_run_does_without_a_client() {
     let folder = stripped();

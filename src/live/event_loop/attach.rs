@@ -57,13 +57,16 @@ impl EventLoop {
     }
 
     /// The living descendants of the `ancestors` that we do not trace, without `monitor`'s own processes. The search
-    /// does not go below a process that has `refused` us.
+    /// does not go below a process that has `refused` us, nor below this one, whose children are helpers such as
+    /// debuginfod's clients.
     fn untraced_descendants(&self, ancestors: &[Pid], refused: &BTreeSet<Pid>) -> Vec<Pid> {
         let is_wanted = |&pid: &Pid| {
             let is_traced = proc::status(pid).is_ok_and(|status| status.tracer == Some(Pid::this()));
             !is_traced && !self.run.front.is_own_process(pid) && !proc::has_ended(pid)
         };
-        let mut descendants = FamilyTree::read().descendants(ancestors, refused);
+        let mut pruned = refused.clone();
+        pruned.insert(Pid::this());
+        let mut descendants = FamilyTree::read().descendants(ancestors, &pruned);
         descendants.retain(is_wanted);
         descendants
     }

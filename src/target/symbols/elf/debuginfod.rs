@@ -146,13 +146,20 @@ fn try_lock(file: &File) -> Result<bool> {
 }
 
 /// Starts `debuginfod-find`, which keeps `lock` open as its standard input. It may outlive this process, so it gets
-/// none of our streams, for whose end a test runner would wait. `std::process` would pass on the tracer's signal mask,
-/// under which the client could not be terminated.
+/// no other descriptor of ours: a test runner or `make` would wait for the end of a pipe that we have inherited.
+/// `std::process` would pass on the tracer's signal mask, under which the client could not be terminated.
 fn start_client(build_id: &str, lock: &File) -> Result<()> {
     let mut streams = PosixSpawnFileActions::init()?;
     streams.add_dup2(lock.as_raw_fd(), libc::STDIN_FILENO)?;
     for output in [libc::STDOUT_FILENO, libc::STDERR_FILENO] {
         streams.add_open(output, "/dev/null", OFlag::O_WRONLY, Mode::empty())?;
+    }
+    // The list includes the descriptor that reads it. `posix_spawn` ignores that this one is closed by then.
+    for entry in fs::read_dir("/proc/self/fd")? {
+        let descriptor = entry?.file_name().to_string_lossy().parse()?;
+        if descriptor > libc::STDERR_FILENO {
+            streams.add_close(descriptor)?;
+        }
     }
     let mut attributes = PosixSpawnAttr::init()?;
     attributes.set_sigmask(&SigSet::empty())?;
