@@ -161,9 +161,11 @@ fn the_offered_line_names_the_first_frame_that_is_the_programs_own() {
         (vec![own("drop_row.constprop.0")], "heap:^drop_row*"),
         (vec![own("main")], "heap:/app.c:42"),
         (vec![frame("", "/src/row.c", "/bin/app")], "heap:/row.c$"),
-        (vec![frame("", "", "/lib/libz.so.1.2.13"), own("main")], "heap:/libz.so"),
+        (
+            vec![own("Perl_safesysmalloc"), own("g_malloc0"), own("PyMem_RawFree"), own("item_alloc")],
+            "heap:^item_alloc$",
+        ),
         (vec![frame("", "", "/lib/libz.so.1"), frame("inflate", "", "/lib/libz.so.1")], "heap:^inflate$"),
-        (vec![frame("", "", "/bin/app")], "heap:/app$"),
     ] {
         let backtrace = [&[frame("free", "", LIBC)], &callers[..]].concat();
         let found = Violation { history: vec![step("free", &callers[..1])], ..violation(&backtrace) };
@@ -171,7 +173,22 @@ fn the_offered_line_names_the_first_frame_that_is_the_programs_own() {
     }
     let in_own_function = Violation { history: vec![step("push", &[])], ..violation(&[own("push"), own("produce")]) };
     assert_eq!(line_for(&in_own_function), "heap:^produce$");
-    assert_eq!(line_for(&violation(&[])), "heap:*");
+}
+
+#[test]
+fn a_broad_line_says_what_it_hides() {
+    for (stack, line, hidden) in [
+        (vec![frame("", "", "/lib/libz.so.1.2.13"), own("main")], "heap:/libz.so", "this module"),
+        (vec![frame("", "", "/bin/app")], "heap:/app$", "this module"),
+        (vec![frame("main", "", "/bin/app")], "heap:^main$", "the main thread"),
+        (vec![own("Perl_safesysmalloc")], "heap:^Perl_safesysmalloc$", "every caller"),
+        (vec![], "heap:*", "every violation"),
+    ] {
+        let found = violation(&stack);
+        let offered = line_for(&found);
+        let (pattern, warning) = offered.split_once("  # warning: hides ").unwrap();
+        assert!(pattern == line && warning.contains(hidden) && suppresses(&offered, &found), "{offered}");
+    }
 }
 
 fn awkward_name() -> impl Strategy<Value = String> {

@@ -10,10 +10,28 @@ const MAX_NAME_LENGTH: usize = 160;
 /// The most characters by which the name of a wrapper, such as `xmalloc` or `my_free`, extends what it wraps.
 const MAX_WRAPPER_PREFIX: usize = 3;
 
+/// Parts of the names of functions that allocate for many callers, such as `Perl_safesysmalloc` or `g_malloc0`. They
+/// are in lower case.
+const ALLOCATOR_WORDS: &[&str] = &[
+    "malloc",
+    "calloc",
+    "realloc",
+    "zalloc",
+    "strdup",
+    "strndup",
+    "memdup",
+    "mem_free",
+    "rawfree",
+    "safefree",
+    "safe_free",
+    "sysfree",
+];
+
 /// A line that suppresses `violation` and little else, and that still does so after the program is rebuilt.
 ///
 /// It names the first function of the program's own on the stack at fault. The monitored function itself, such as
-/// `free`, is on the stack of every violation of its property, so a line with it would hide them all.
+/// `free`, is on the stack of every violation of its property, so a line with it would hide them all. Where no narrow
+/// line can be had, a comment at its end says how much it hides.
 pub fn line_for(violation: &Violation) -> String {
     let frames = suspects(violation);
     let own = frames.iter().filter(|frame| !is_runtime(frame) && !is_wrapper(frame, violation));
@@ -21,8 +39,28 @@ pub fn line_for(violation: &Violation) -> String {
     let first = own.clone().next().filter(|frame| frame.function.is_none() && frame.file.is_none());
     let exported =
         first.and_then(|first| own.clone().find(|frame| frame.module == first.module && frame.function.is_some()));
-    let pattern = exported.into_iter().chain(own).chain(&frames).find_map(|frame| pattern_for(frame));
-    format!("{}:{}", name_for(violation), pattern.as_deref().unwrap_or("*"))
+    let mut candidates = exported.into_iter().chain(own).chain(&frames);
+    let (pattern, excess) = match candidates.find_map(|frame| Some((frame, pattern_for(frame)?))) {
+        Some((frame, pattern)) => (pattern, excess(frame, violation)),
+        None => ("*".to_owned(), Some("every violation with this name, as no frame is known")),
+    };
+    let warning = excess.map(|excess| format!("  # warning: hides {excess}")).unwrap_or_default();
+    format!("{}:{pattern}{warning}", name_for(violation))
+}
+
+/// What the pattern for `frame` hides, if that is far more than `violation`.
+fn excess(frame: &StackFrame, violation: &Violation) -> Option<&'static str> {
+    let is_known = |name: &Option<String>| name.as_ref().is_some_and(|name| !name.is_empty());
+    let is_main = matches!(frame.function.as_deref(), Some("main" | "main.main"));
+    if !is_known(&frame.function) && !is_known(&frame.file) {
+        Some("everything that passes through this module, as the frame has no symbol")
+    } else if is_main && (!is_known(&frame.file) || frame.line.is_none()) {
+        Some("nearly everything in the main thread, as the frame has no line")
+    } else if is_runtime(frame) || is_wrapper(frame, violation) {
+        Some("this for every caller, as no other frame is known")
+    } else {
+        None
+    }
 }
 
 /// The name of the property, or the kind of the violation if a line could not hold that name.
@@ -61,10 +99,14 @@ fn monitored(violation: &Violation) -> impl Iterator<Item = &str> {
     events.map(|event| event.strip_prefix("after ").unwrap_or(event))
 }
 
-/// Whether the frame's function is a monitored one, or is named like a thin wrapper of one.
+/// Whether the frame's function is a monitored one, or is named like a thin wrapper of one or of an allocator.
 fn is_wrapper(frame: &StackFrame, violation: &Violation) -> bool {
     let function = frame.function.as_deref().unwrap_or_default();
-    monitored(violation).filter_map(|name| function.strip_suffix(name)).any(|prefix| prefix.len() <= MAX_WRAPPER_PREFIX)
+    let letters = function.to_lowercase();
+    ALLOCATOR_WORDS.iter().any(|word| letters.contains(word))
+        || monitored(violation)
+            .filter_map(|name| function.strip_suffix(name))
+            .any(|prefix| prefix.len() <= MAX_WRAPPER_PREFIX)
 }
 
 /// The narrowest pattern for `frame`, or `None` if nothing about it has a name.
