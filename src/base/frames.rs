@@ -68,15 +68,20 @@ pub fn first_in_own_source(frames: &[StackFrame]) -> Option<&StackFrame> {
     candidates.clone().find(|frame| !is_dependency(frame)).or_else(|| candidates.next())
 }
 
-/// Whether `frame` belongs to the C library, or to the runtime or the standard library of C++, Rust or Go.
+/// Whether `frame` belongs to the C library, or to the runtime or the standard library of C++, Rust or Go. The
+/// frame that the kernel makes for a signal handler counts too.
 pub fn is_runtime(frame: &StackFrame) -> bool {
-    is_in_runtime_module(frame) || is_start_up_function(frame) || is_standard_library(frame) || is_go_library(frame)
+    frame.is_signal
+        || is_in_runtime_module(frame)
+        || is_start_up_function(frame)
+        || is_standard_library(frame)
+        || is_go_library(frame)
 }
 
 /// `frames` without the outermost ones, which only start the process or the thread. A stack that has no others is
 /// returned whole.
 pub fn without_start_up(frames: &[StackFrame]) -> &[StackFrame] {
-    let is_start_up = |(index, frame): (usize, &StackFrame)| {
+    let is_start_up = |index: usize, frame: &StackFrame| {
         // The Rust compiler generates a `main` without source, which calls the runtime.
         let is_generated_main = name(frame) == "main"
             && frame.file.is_none()
@@ -94,7 +99,7 @@ pub fn without_start_up(frames: &[StackFrame]) -> &[StackFrame] {
             || is_standard_library(frame)
             || is_go_start_up(frame)
     };
-    let last = frames.iter().enumerate().rposition(|entry| !is_start_up(entry));
+    let last = frames.iter().enumerate().rposition(|(index, frame)| frame.is_signal || !is_start_up(index, frame));
     last.map_or(frames, |last| &frames[..=last])
 }
 
@@ -106,6 +111,12 @@ pub fn own_frames(frames: &[StackFrame]) -> &[StackFrame] {
     };
     let ends = frames.iter().position(is_own).zip(frames.iter().rposition(is_own));
     ends.map_or(frames, |(first, last)| &frames[first..=last])
+}
+
+/// The frames inside the innermost signal handler, or all if there is none. The code that a signal interrupted did not
+/// call the handler.
+pub fn before_signal(frames: &[StackFrame]) -> &[StackFrame] {
+    &frames[..frames.iter().position(|frame| frame.is_signal).unwrap_or(frames.len())]
 }
 
 /// The position of the innermost frame that is not the runtime's, or 0 if there is none.

@@ -29,7 +29,7 @@ fn assert_sound(name: &str, value: &Value) {
         ("uri", Value::String(uri)) => {
             assert!(uri.chars().all(|letter| letter.is_ascii_alphanumeric() || "/:%-._~".contains(letter)), "{uri}");
         }
-        ("startLine" | "occurrenceCount", number) => assert!(number.as_u64().unwrap() > 0),
+        ("startLine" | "startColumn" | "occurrenceCount", number) => assert!(number.as_u64().unwrap() > 0),
         (_, Value::Array(elements)) => {
             if ["stacks", "rules", "relatedLocations"].contains(&name) {
                 assert_eq!(HashSet::<&Value>::from_iter(elements).len(), elements.len(), "{name} repeat");

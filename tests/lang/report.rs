@@ -124,17 +124,33 @@ fn the_message_leads_and_a_former_life_stands_apart() {
         #0  free in libc.so.6
         #1  xfree at app.c:7
         #2  main at app.c:20
-      former life (an earlier instance with the same key, which had ended)
-        after malloc()  new -> live
-          from xmalloc at app.c:6
-               main at app.c:18
-        free()          live -> freed
+      this block was already freed, by free
           from xfree at app.c:7
                main at app.c:19
-      history
-        free()  new -> invalid  from xfree at app.c:7 (#1 above)
+      before that it was live, by malloc
+          from xmalloc at app.c:6
+               main at app.c:18
       to suppress this, add to a file of --suppressions
         heap:^xfree$
+    "#);
+}
+
+#[test]
+fn values_follow_the_stacks_of_a_rule_with_a_message_and_a_lone_move_is_no_history() {
+    let mut violation = Violation { variables: vec![named("owner", Value::Integer(0))], ..double_free() };
+    violation.history.drain(..2);
+    violation.history[0].arguments = vec![violation.binding[0].clone(), named("size", Value::Integer(8))];
+    insta::assert_snapshot!(violation.render(false), @r#"
+    monitor: double free
+      property heap violated for block = 0x10
+      free led to state invalid (app, thread 42 "worker", process 41)
+      backtrace
+        #0  free in libc.so.6
+        #1  xfree at app.c:7
+        #2  main at app.c:20
+      no earlier event of this block is on record, but old ones can be forgotten
+      arguments  size = 8
+      variables  owner = 0
     "#);
 }
 
@@ -227,6 +243,81 @@ fn the_runtime_is_folded_and_the_start_up_is_left_out() {
 }
 
 #[test]
+fn the_line_behind_several_wrappers_is_quoted() {
+    let at = |line| frame("f", concat!(env!("CARGO_MANIFEST_DIR"), "/LICENSE"), line);
+    let text = backtrace_text([1, 3, 1, 5, 6, 7, 8, 9].map(at).into());
+    let quoted = text.lines().filter_map(|line| Some(line.split_once(" | ")?.0.trim()));
+    assert_eq!(Vec::from_iter(quoted), ["1", "3", "5", "6", "7", "8"]);
+}
+
+#[test]
+fn recursion_is_folded() {
+    let places = [vec![("deep", 1); 100], [("ping", 2), ("pong", 3)].repeat(5), vec![("ping", 2), ("main", 4)]];
+    insta::assert_snapshot!(backtrace_text(calls(&places.concat())), @r"
+    #0  deep at app.c:1
+        (the frame above, 99 more times)
+    #100 ping at app.c:2
+    #101 pong at app.c:3
+        (the 2 frames above, 4 more times)
+    #110 ping at app.c:2
+    #111 main at app.c:4
+    ");
+}
+
+#[test]
+fn a_signal_has_a_row_of_its_own_and_ends_the_place_in_the_summary() {
+    let signal = StackFrame { is_signal: true, offset: Some(9), build_id: Some("ab12".into()), ..in_libc(None) };
+    let raising = ["kill_thread", "kill", "raise"].map(|function| in_libc(Some(function)));
+    let backtrace = [&[frame("handle", "app.c", 3), signal][..], &raising, &calls(&[("main", 9)])].concat();
+    insta::assert_snapshot!(backtrace_text(backtrace.clone()), @r"
+    #0  handle at app.c:3
+    #1  <signal handler called>
+        (2 frames of the runtime)
+    #4  raise in libc.so.6
+    #5  main at app.c:9
+    ");
+    let report = report_of(vec![Violation { count: 2, backtrace, ..double_free() }]);
+    assert!(report.render_summary().ends_with("2 times: double free, in handle at app.c:3\n"));
+    assert!(report.html("app", &[]).contains("#1 <b>&lt;signal handler called&gt;</b>"));
+}
+
+#[test]
+fn long_template_arguments_are_left_out() {
+    let long = "std::map<std::string, std::vector<int> >";
+    for (name, short) in [
+        (format!("app::Box<{long}>::put<int>"), "app::Box<...>::put<int>"),
+        (format!("app::Box<int>::operator<< <char>::in<{long} >"), "app::Box<int>::operator<< <char>::in<...>"),
+        ("app::call<fn(u8) -> alloc::string::String>".into(), "app::call<...>"),
+        ("<app::table::Table as app::Store>::put".into(), "<app::table::Table as app::Store>::put"),
+    ] {
+        assert_eq!(backtrace_text(vec![frame(&name, "a.cc", 1)]), format!("#0  {short} at a.cc:1\n"));
+    }
+}
+
+fn report_of(violations: Vec<Violation>) -> Report {
+    let heap = Summary { verdict: Verdict::Violated, ..Summary::blank("heap".into()) };
+    Report { properties: vec![heap], violations, ..Report::default() }
+}
+
+#[test]
+fn the_summary_tells_the_largest_groups_apart() {
+    let group = |line: u32| Violation {
+        count: line.into(),
+        backtrace: calls(&[("a", 1), ("b", 1), ("c", 1), ("d", 1), ("main", line)]),
+        ..double_free()
+    };
+    let summary = report_of((1..12).map(group).collect()).render_summary();
+    let lines = Vec::from_iter(summary.lines().skip(1));
+    assert_eq!(lines.len(), 9);
+    for (line, count) in lines.iter().zip((4..12).rev()) {
+        assert!(
+            line.starts_with(&format!("  {count} times")) && line.ends_with(&format!("(via main at app.c:{count})"))
+        );
+    }
+    assert_eq!(lines[8], "  and 5 times in 2 smaller groups");
+}
+
+#[test]
 fn the_stack_of_a_move_begins_at_the_programs_call_into_the_runtime() {
     let mut violation = double_free();
     let inner = ["std::deallocate", "std::destroy", "std::reset"].map(symbol);
@@ -235,7 +326,9 @@ fn the_stack_of_a_move_begins_at_the_programs_call_into_the_runtime() {
     }
     violation.backtrace.splice(1..1, inner);
     let text = violation.render(false);
-    assert!(text.contains("live -> freed\n      from std::reset in app\n           xfree at app.c:7\n"), "{text}");
+    assert!(text.contains("freed, by free\n      from std::reset in app\n           xfree at app.c:7\n"), "{text}");
+    violation.history.insert(2, step("look", "new", "new", &[("main", 2)]));
+    let text = violation.render(false);
     assert!(text.contains("    #4  xfree at app.c:7\n") && text.contains("from xfree at app.c:7 (#4 above)"), "{text}");
 }
 
@@ -265,7 +358,7 @@ fn the_summary_has_the_totals_and_what_never_happened() {
     let report = Report {
         properties: vec![
             Summary { unseen: events("realloc"), ..heap },
-            Summary { events: 5, ..Summary::blank("busy".into()) },
+            Summary { events: 5, unseen: events("a b c d e f g h"), ..Summary::blank("busy".into()) },
             Summary { unseen: events("a b c d e f g h"), ..Summary::blank("idle".into()) },
         ],
         violations: vec![Violation { count: 200, ..double_free() }, double_free()],
@@ -276,8 +369,9 @@ fn the_summary_has_the_totals_and_what_never_happened() {
     monitor: heap: violated (900 events, 201 violations, 3 suppressed)
       200 times: double free, in xfree at app.c:7, from main at app.c:20
     monitor: busy: satisfied (5 events)
-    monitor: idle: satisfied (0 events)
       never happened: a, b, c, d, e, f, and 2 more
+    monitor: idle: satisfied (0 events)
+      none of the events that it waits for happened, such as a
     monitor: 1 suppression matched nothing
       heap:old  (known.supp:3)
     ");

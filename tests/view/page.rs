@@ -53,7 +53,10 @@ fn a_double_free_shows_its_former_life_with_the_source_of_each_stack() {
     let options = "--prop heap --prop rule.prop --suppressions known.supp --html page.html";
     shell(&case, &format!("monitor {options} -- ./program")).has_status(VIOLATED);
     let page = browse(&case);
-    assert_reads(&page, &["double free", "(program, thread ", "ormer life", "from name_new at", "from name_drop at"]);
+    assert_reads(
+        &page,
+        &["invalid free", "(program, thread ", "block was already freed", "from name_new at", "from name_drop at"],
+    );
     assert_reads(&page, &["never happened: name_print", "heap:<i>gone (known.supp:1) matched nothing"]);
     let marked = page["marked_lines"].to_string();
     for line in ["malloc(32)", "= name_new()", "/* first */", "/* second */"] {

@@ -1,14 +1,13 @@
 //! The moves of an instance as rows, in which no stack is spelt out twice, and those rows on the terminal.
 
 use super::page::{Page, Tone};
-use super::stack::describe_briefly;
+use super::stack::{describe_briefly, is_same_stack};
 use super::values::list;
 use crate::base::frames::{first_outside_runtime, without_start_up};
 use crate::base::report::{Move, StackFrame, Violation, ViolationKind};
 use crate::base::text::printable;
 use crate::base::value::Value;
 
-pub(super) const FORMER_LIFE: &str = "former life (an earlier instance with the same key, which had ended)";
 pub(super) const GAP: &str = "... (events may be missing here)";
 pub(super) const DEPTH_HINT: &str = "(for deeper stacks, use --stack-depth N, or `stacks N` in the property)";
 const MAX_COLUMN_WIDTH: usize = 56;
@@ -41,6 +40,18 @@ impl HistoryRow<'_> {
     pub fn event(&self, binding: &[(String, Value)]) -> String {
         let arguments = self.step.arguments.iter().filter(|argument| !binding.contains(argument));
         format!("{}({})", self.step.event, list(arguments, "="))
+    }
+
+    /// The heading for a row of a former life, such as `this block was already freed, by free`. `is_latest` says whether
+    /// its move ended that life.
+    pub fn former_heading(&self, is_latest: bool, binding: &[(String, Value)]) -> String {
+        let Move { event, to, .. } = self.step;
+        let event = event.strip_prefix("after ").unwrap_or(event);
+        if is_latest {
+            format!("this {} was already {to}, by {event}", key_name(binding))
+        } else {
+            format!("before that it was {to}, by {event}")
+        }
     }
 
     /// The frames that are to follow on lines of their own, which may be none.
@@ -85,11 +96,47 @@ impl HistoryRow<'_> {
     }
 }
 
-/// Turns `moves` into rows. `main_stack` is the stack that the report has already shown, which may be empty.
+/// The word for the key `binding` in a sentence, such as `block`.
+fn key_name(binding: &[(String, Value)]) -> &str {
+    match binding {
+        [(name, _)] => name,
+        _ => "key",
+    }
+}
+
+/// The move that broke the property, if the instance made no other and the backtrace already shows its stack. A history
+/// of that move alone would only repeat the violation.
+pub(super) fn only_move(violation: &Violation) -> Option<&Move> {
+    let mut own = violation.history.iter().filter(|step| !step.is_former);
+    let step = own.next().filter(|_| own.next().is_none() && !violation.history_truncated)?;
+    let is_shown = position_in(violation.frames(), &step.stack).is_some();
+    (violation.kind == ViolationKind::State && is_shown).then_some(step)
+}
+
+/// The rows that the report of `violation` shows after its main stack.
+pub(super) fn rows_of(violation: &Violation) -> Vec<HistoryRow<'_>> {
+    let mut rows = history_rows(&violation.history, violation.frames());
+    if only_move(violation).is_some() {
+        rows.retain(|row| row.step.is_former);
+    }
+    rows
+}
+
+/// A remark for a key of which nothing is known but the violation. A former life may have been forgotten, so its absence
+/// must not be taken for proof that there was none.
+pub(super) fn no_past_remark(violation: &Violation) -> Option<String> {
+    let has_no_past = !violation.binding.is_empty() && violation.history.len() == 1 && only_move(violation).is_some();
+    let key = key_name(&violation.binding);
+    has_no_past.then(|| format!("no earlier event of this {key} is on record, but old ones can be forgotten"))
+}
+
+/// Turns `moves` into rows: those of a former life, latest first, and then the others, oldest first. `main_stack` is the
+/// stack that the report has already shown, which may be empty.
 pub(super) fn history_rows<'a>(moves: &'a [Move], main_stack: &[StackFrame]) -> Vec<HistoryRow<'a>> {
     let mut rows: Vec<HistoryRow> = Vec::new();
     let mut tags = 0;
-    for run in moves.chunk_by(is_repeated_by) {
+    let (former, own) = moves.split_at(moves.iter().take_while(|step| step.is_former).count());
+    for run in former.chunk_by(is_repeated_by).rev().chain(own.chunk_by(is_repeated_by)) {
         let step = &run[0];
         let has_same_stack = |row: &HistoryRow| is_same_stack(&row.step.stack, &step.stack);
         let stack = if fits_on_a_line(&step.stack) {
@@ -138,15 +185,8 @@ pub(super) fn needs_deeper_stacks(violation: &Violation) -> bool {
 fn is_repeated_by(step: &Move, next: &Move) -> bool {
     let is_same_transition = step.event == next.event && step.from == next.from && step.to == next.to;
     let is_same_call = step.arguments == next.arguments && is_same_stack(&step.stack, &next.stack);
-    let is_continued = !next.follows_gap && step.is_former == next.is_former && next.event_index.is_none();
+    let is_continued = !next.follows_gap && next.event_index.is_none();
     is_same_transition && is_same_call && is_continued
-}
-
-fn is_same_stack(one: &[StackFrame], other: &[StackFrame]) -> bool {
-    let is_same_frame = |(one, other): (&StackFrame, &StackFrame)| {
-        one.address == other.address && one.function == other.function && one.line == other.line
-    };
-    one.len() == other.len() && one.iter().zip(other).all(is_same_frame)
 }
 
 /// The number of the frame in `main_stack` at which `stack` begins, if it is a part of it. Start-up frames are ignored.
@@ -178,26 +218,41 @@ pub fn render_moves(moves: &[Move], binding: &[(String, Value)], is_truncated: b
 }
 
 impl Page {
-    /// Adds a line for each of `rows`, such as `close()  open -> closed`, with its stack. The rows of a former life
-    /// come under a heading of their own, and the others under `heading`.
+    /// Adds a line for each of `rows`, such as `close()  open -> closed`, with its stack. Each row of a former life is a
+    /// heading of its own, and the others come under `heading`.
     pub(super) fn history(&mut self, heading: Option<&str>, rows: &[HistoryRow], binding: &[(String, Value)]) {
-        for life in rows.chunk_by(|row, next| row.step.is_former == next.step.is_former) {
-            if let Some(heading) = if life[0].step.is_former { Some(FORMER_LIFE) } else { heading } {
-                self.heading(heading);
-            }
-            let events = column(life.iter().map(|row| row.event(binding)));
-            let changes = column(life.iter().map(|row| format!("{} -> {}", row.step.from, row.step.to)));
-            for ((row, event), change) in life.iter().zip(events).zip(changes) {
-                if row.step.follows_gap {
-                    self.put(Tone::Faint, format!("    {GAP}")).end_line();
-                }
-                self.plain("    ").plain(event).plain("  ");
-                self.put(if row.step.from == row.step.to { Tone::Faint } else { Tone::Plain }, change);
-                self.plain("  ").put(Tone::Faint, row.origin()).end_line();
-                self.callers(row.frames_below());
-            }
+        let (former, own) = split_lives(rows);
+        for (index, row) in former.iter().enumerate() {
+            self.plain("  ").put(Tone::Strong, row.former_heading(index == 0, binding));
+            self.plain("  ").put(Tone::Faint, row.origin()).end_line();
+            self.callers(row.frames_below());
+            self.gap_before(row);
+        }
+        if let Some(heading) = heading.filter(|_| !own.is_empty()) {
+            self.heading(heading);
+        }
+        let events = column(own.iter().map(|row| row.event(binding)));
+        let changes = column(own.iter().map(|row| format!("{} -> {}", row.step.from, row.step.to)));
+        for ((row, event), change) in own.iter().zip(events).zip(changes) {
+            self.gap_before(row);
+            self.plain("    ").plain(event).plain("  ");
+            self.put(if row.step.from == row.step.to { Tone::Faint } else { Tone::Plain }, change);
+            self.plain("  ").put(Tone::Faint, row.origin()).end_line();
+            self.callers(row.frames_below());
         }
     }
+
+    /// Adds a line if events may be missing that happened just before the move of `row`.
+    fn gap_before(&mut self, row: &HistoryRow) {
+        if row.step.follows_gap {
+            self.put(Tone::Faint, format!("    {GAP}")).end_line();
+        }
+    }
+}
+
+/// Splits `rows` into those of a former life and those of the present instance.
+pub(super) fn split_lives<'a, 'b>(rows: &'a [HistoryRow<'b>]) -> (&'a [HistoryRow<'b>], &'a [HistoryRow<'b>]) {
+    rows.split_at(rows.iter().take_while(|row| row.step.is_former).count())
 }
 
 /// Pads the strings in `cells` to one width, so that they line up as a column of a text table. A string longer than

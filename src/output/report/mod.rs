@@ -1,8 +1,8 @@
 //! The findings of a run, on the terminal, as JSON and as HTML.
 //!
-//! `layout`, `summary` and `cost` word a report as text on a `page`, with the help of `history`, `stack`, `source` and
-//! `values`. `terminal` writes a page to stderr, above any `progress`
-//! bar. `json`, `html`, `junit` and `sarif` make the files, and `json` also reads its own back.
+//! `layout`, `summary` and `cost` word a report as text on a `page`, with the help of `history`, `repeats`, `stack`,
+//! `source` and `values`. `terminal` writes a page to stderr, above any `progress` bar. `json`, `html`, `junit` and
+//! `sarif` make the files, and `json` also reads its own back.
 
 mod cost;
 mod history;
@@ -12,6 +12,7 @@ mod junit;
 mod layout;
 mod page;
 mod progress;
+mod repeats;
 mod sarif;
 mod source;
 mod stack;

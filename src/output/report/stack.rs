@@ -5,17 +5,19 @@ use std::path::Path;
 
 use super::page::{Page, Tone};
 use super::source::{source_line, unquoted};
-use crate::base::frames::{base_name, first_outside_runtime, is_runtime, without_start_up};
+use crate::base::frames::{base_name, before_signal, first_outside_runtime, is_runtime, without_start_up};
 use crate::base::report::StackFrame;
 
 /// The most rows that one stack takes on the terminal.
 const MAX_ROWS: usize = 24;
-/// The number of frames in a backtrace that are printed with their line of source code. They are usually the monitored
-/// function and its caller.
-const QUOTED_FRAMES: usize = 2;
+/// The number of frames in a backtrace that are printed with their line of source code. The faulty line is often behind
+/// a few wrappers.
+const QUOTED_FRAMES: usize = 6;
+/// The most frames that one round of a recursion can have and still be folded.
+const LONGEST_CYCLE: usize = 16;
 /// The fewest frames that are folded. A fold takes a row itself, so folding one frame would save nothing.
 const SHORTEST_FOLD: usize = 2;
-/// The longest list of template arguments that is shown for a frame of the runtime.
+/// The longest list of template arguments that the terminal shows.
 const MAX_TEMPLATE_BYTES: usize = 24;
 /// The number of frames that stand for a stack on one line. One would often be a wrapper that many places share.
 const ONE_LINE_FRAMES: usize = 3;
@@ -24,30 +26,60 @@ const ONE_LINE_FRAMES: usize = 3;
 pub(super) struct StackRow<'a> {
     /// The position of the row's first frame in the whole stack.
     pub number: usize,
-    /// One frame, or several consecutive frames of the runtime that are folded into this row.
+    /// One frame, or several consecutive frames that are folded into this row.
     pub frames: &'a [StackFrame],
+    /// If the row folds a recursion, the number of frames just before it that it repeats.
+    pub cycle: Option<usize>,
 }
 
 impl StackRow<'_> {
     /// The text that stands for the frames of a folded row.
     pub fn fold_notice(&self) -> String {
-        format!("({} frames of the runtime)", self.frames.len())
+        let length = self.frames.len();
+        match self.cycle {
+            None => format!("({length} frames of the runtime)"),
+            Some(1) => format!("(the frame above, {length} more times)"),
+            Some(cycle) => format!("(the {cycle} frames above, {} more times)", length / cycle),
+        }
     }
 }
 
-/// Splits a stack into rows. Of consecutive frames of the runtime, only the outermost keeps its own row, because the
-/// program called that one. So does frame 0. A stack that has nothing but such frames is not folded.
+/// Splits a stack into rows. Of a recursion, only the first round keeps its rows. Of consecutive frames of the runtime,
+/// only the outermost keeps its own row, because the program called that one. So do frame 0 and the frame of a signal.
+/// The runtime is not folded in a stack that has nothing else.
 pub(super) fn stack_rows(frames: &[StackFrame]) -> Vec<StackRow<'_>> {
     let has_own_frame = !frames.iter().all(is_runtime);
     let mut rows = Vec::new();
     let mut number = 0;
     while number < frames.len() {
-        let inner = frames[number..].iter().take_while(|frame| is_runtime(frame)).count().saturating_sub(1);
-        let length = if has_own_frame && number > 0 && inner >= SHORTEST_FOLD { inner } else { 1 };
-        rows.push(StackRow { number, frames: &frames[number..number + length] });
-        number += length;
+        let row = recursion_at(frames, number).unwrap_or_else(|| {
+            let runtime = before_signal(&frames[number..]).iter().take_while(|frame| is_runtime(frame));
+            let inner = runtime.count().saturating_sub(1);
+            let length = if has_own_frame && number > 0 && inner >= SHORTEST_FOLD { inner } else { 1 };
+            StackRow { number, frames: &frames[number..number + length], cycle: None }
+        });
+        number += row.frames.len();
+        rows.push(row);
     }
     rows
+}
+
+/// The row for the frames from `number` on, if they repeat those just before them at least twice.
+fn recursion_at(frames: &[StackFrame], number: usize) -> Option<StackRow<'_>> {
+    let (before, rest) = frames.split_at(number);
+    let rest = before_signal(rest);
+    (1..=number.min(LONGEST_CYCLE)).find_map(|cycle| {
+        let round = &before[number - cycle..];
+        let repeats = rest.chunks(cycle).take_while(|next| is_same_stack(round, next)).count();
+        (repeats >= SHORTEST_FOLD).then(|| StackRow { number, frames: &rest[..repeats * cycle], cycle: Some(cycle) })
+    })
+}
+
+pub(super) fn is_same_stack(one: &[StackFrame], other: &[StackFrame]) -> bool {
+    let is_same_frame = |(one, other): (&StackFrame, &StackFrame)| {
+        one.address == other.address && one.function == other.function && one.line == other.line
+    };
+    one.len() == other.len() && one.iter().zip(other).all(is_same_frame)
 }
 
 impl Page {
@@ -58,19 +90,19 @@ impl Page {
         }
         self.heading(heading);
         let rows = stack_rows(frames);
-        let mut quoted = 0;
+        let mut quoted = BTreeSet::new();
         for row in rows.iter().take(MAX_ROWS) {
             let [frame] = row.frames else {
                 self.put(Tone::Faint, format!("        {}", row.fold_notice())).end_line();
                 continue;
             };
             self.put(Tone::Faint, format!("    #{:<2} ", row.number)).frame(frame).end_line();
-            if quoted < QUOTED_FRAMES
+            if quoted.len() < QUOTED_FRAMES
                 && !is_runtime(frame)
                 && let Some((line, text)) = source_line(frame)
+                && quoted.insert((&frame.file, line))
             {
                 self.put(Tone::Faint, format!("        {line:>4} | ")).plain(text).end_line();
-                quoted += 1;
             }
         }
         let shown = rows.get(MAX_ROWS).map_or(frames.len(), |row| row.number);
@@ -86,7 +118,8 @@ impl Page {
     /// begins with the function that the program called.
     pub(super) fn callers(&mut self, frames: &[StackFrame]) {
         let frames = without_start_up(frames);
-        for row in stack_rows(&frames[first_outside_runtime(frames).saturating_sub(1)..]) {
+        let start = first_outside_runtime(frames).saturating_sub(1).min(before_signal(frames).len());
+        for row in stack_rows(&frames[start..]) {
             self.put(Tone::Faint, if row.number == 0 { "      from " } else { "           " });
             match row.frames {
                 [frame] => self.frame(frame),
@@ -106,26 +139,53 @@ impl Page {
 
     fn frame(&mut self, frame: &StackFrame) -> &mut Self {
         if is_runtime(frame) {
-            return self.put(Tone::Faint, without_template_arguments(describe_briefly(frame)));
+            return self.put(Tone::Faint, describe_briefly(frame));
         }
-        self.put(Tone::Strong, function(frame)).plain(" ").plain(place_after_function(frame))
+        self.put(Tone::Strong, short_function(frame)).plain(" ").plain(place_after_function(frame))
     }
 }
 
-/// Shortens the long `description` of a frame such as `std::vector<T, std::allocator<T> >::clear` to
-/// `std::vector<...>::clear`.
-fn without_template_arguments(description: String) -> String {
-    match description.find('<').zip(description.rfind(">::")) {
-        Some((start, end)) if start > 0 && end > start + MAX_TEMPLATE_BYTES => {
-            format!("{}<...{}", &description[..start], &description[end..])
+/// The frame's [`function`] without long lists of template arguments, so that `std::vector<T, std::allocator<T> >::clear`
+/// becomes `std::vector<...>::clear`.
+fn short_function(frame: &StackFrame) -> String {
+    let name = function(frame);
+    let mut short = String::new();
+    let mut rest = name.as_str();
+    while let Some((before, after)) = rest.split_once('<') {
+        short += before;
+        short.push('<');
+        rest = after;
+        // Neither C++'s `operator<` nor Rust's `<T as Trait>` begins a list of arguments.
+        let follows_name = before.ends_with(|last: char| last.is_alphanumeric() || last == '_');
+        if follows_name
+            && !before.ends_with("operator")
+            && let Some(length) = arguments_length(rest).filter(|&length| length >= MAX_TEMPLATE_BYTES)
+        {
+            short += "...";
+            rest = &rest[length..];
         }
-        _ => description,
     }
+    short + rest
+}
+
+/// The position in `text` of the `>` that matches a `<` just before it, if there is one.
+fn arguments_length(text: &str) -> Option<usize> {
+    let mut depth = 0;
+    for (position, character) in text.char_indices() {
+        match character {
+            '<' => depth += 1,
+            '>' if text[..position].ends_with('-') => {}
+            '>' if depth == 0 => return Some(position),
+            '>' => depth -= 1,
+            _ => {}
+        }
+    }
+    None
 }
 
 /// The path and the build id of each module that has a frame without a symbol in `frames`.
 pub(super) fn unnamed_modules<'a>(frames: impl IntoIterator<Item = &'a StackFrame>) -> BTreeSet<(&'a str, &'a str)> {
-    let unnamed = frames.into_iter().filter(|frame| frame.function.is_none());
+    let unnamed = frames.into_iter().filter(|frame| frame.function.is_none() && !frame.is_signal);
     unnamed.filter_map(|frame| frame.module.as_deref().zip(frame.build_id.as_deref())).collect()
 }
 
@@ -133,6 +193,7 @@ pub(super) fn unnamed_modules<'a>(frames: impl IntoIterator<Item = &'a StackFram
 /// the address.
 pub(super) fn function(frame: &StackFrame) -> String {
     match (&frame.function, &frame.module, frame.offset) {
+        _ if frame.is_signal => "<signal handler called>".to_owned(),
         (Some(function), ..) => function.clone(),
         (None, Some(module), Some(offset)) => format!("{}+{offset:#x}", base_name(module)),
         _ => format!("{:#x}", frame.address),
@@ -151,29 +212,26 @@ pub(super) fn place(frame: &StackFrame) -> String {
     }
 }
 
-/// The frame's [`place`], or nothing if that would only repeat the module which [`function`] has named.
+/// The frame's [`place`], or nothing if that would only repeat the module which [`function`] has named. The frame
+/// of a signal has no place.
 pub(super) fn place_after_function(frame: &StackFrame) -> String {
     let is_repeated = frame.function.is_none() && frame.offset.is_some() && frame.line.is_none();
-    if is_repeated { String::new() } else { place(frame) }
-}
-
-/// The frame's function and place, such as `main at src/main.c:4`.
-pub(super) fn describe(frame: &StackFrame) -> String {
-    format!("{} {}", function(frame), place_after_function(frame)).trim_end().to_owned()
+    if is_repeated || frame.is_signal { String::new() } else { place(frame) }
 }
 
 /// The frame's function and place for a line that has little room, with the source file's name but not its directory.
 pub(super) fn describe_briefly(frame: &StackFrame) -> String {
-    match (&frame.file, frame.line) {
-        (Some(file), Some(line)) => format!("{} at {}:{line}", function(frame), base_name(file)),
-        _ => describe(frame),
-    }
+    let place = match (&frame.file, frame.line) {
+        (Some(file), Some(line)) if !frame.is_signal => format!("at {}:{line}", base_name(file)),
+        _ => place_after_function(frame),
+    };
+    format!("{} {place}", short_function(frame)).trim_end().to_owned()
 }
 
-/// The first few of the program's own frames, such as `xfree at a.c:7, from main at a.c:20`. It is `None` for an empty
-/// stack.
+/// The first few of the program's own frames, such as `xfree at a.c:7, from main at a.c:20`. They end at a signal
+/// handler. It is `None` if there are no frames.
 pub fn stack_on_one_line(frames: &[StackFrame]) -> Option<String> {
-    let frames = without_start_up(frames);
+    let frames = before_signal(without_start_up(frames));
     let first_own = first_outside_runtime(frames);
     let places = Vec::from_iter(frames[first_own..].iter().take(ONE_LINE_FRAMES).map(describe_briefly));
     (!places.is_empty()).then(|| places.join(", from "))

@@ -1,7 +1,7 @@
 //! The lines that end a run: each property's verdict and totals, and the suppressions that matched nothing.
 
 use super::page::{Page, Tone};
-use super::stack::stack_on_one_line;
+use super::repeats::add_repeats;
 use crate::base::report::{Report, Summary, UnusedSuppression, Verdict, Violation};
 use crate::base::text::count;
 
@@ -18,12 +18,12 @@ pub(super) fn add_summary(page: &mut Page, report: &Report) {
         for reason in &property.reasons {
             page.plain("  ").paragraph(reason);
         }
-        for violation in violations.iter().filter(|violation| violation.count > 1) {
-            add_repeated(page, violation);
-        }
+        add_repeats(page, &violations);
         // The other verdicts cannot be taken for a pass, and their runs often end before most events.
-        if matches!(property.verdict, Verdict::Satisfied | Verdict::Inconclusive) {
-            add_unseen(page, &property.unseen);
+        if matches!(property.verdict, Verdict::Satisfied | Verdict::Inconclusive)
+            && let Some(remark) = unseen_remark(property)
+        {
+            page.plain("  ").put(Tone::Doubtful, remark).end_line();
         }
     }
     add_unused_suppressions(page, &report.unused_suppressions);
@@ -51,25 +51,15 @@ fn add_verdict(page: &mut Page, property: &Summary, violations: &[&Violation]) {
     page.plain(")").end_line();
 }
 
-fn add_repeated(page: &mut Page, violation: &Violation) {
-    page.plain("  ").put(Tone::Strong, format!("{} times", violation.count)).plain(": ");
-    page.plain(violation.message.as_ref().unwrap_or(&violation.state));
-    if let Some(place) = stack_on_one_line(violation.main_stack()) {
-        page.put(Tone::Faint, format!(", in {place}"));
-    }
-    page.end_line();
-}
-
-fn add_unseen(page: &mut Page, events: &[String]) {
-    if events.is_empty() {
-        return;
-    }
-    let (named, rest) = events.split_at(events.len().min(MOST_UNSEEN));
-    page.put(Tone::Doubtful, "  never happened: ").plain(named.join(", "));
-    if !rest.is_empty() {
-        page.plain(format!(", and {} more", rest.len()));
-    }
-    page.end_line();
+/// The line about the events that `property` needs and that never happened, if there are any.
+pub(super) fn unseen_remark(property: &Summary) -> Option<String> {
+    let first = property.unseen.first()?;
+    let (named, rest) = property.unseen.split_at(property.unseen.len().min(MOST_UNSEEN));
+    Some(match rest.len() {
+        0 => format!("never happened: {}", named.join(", ")),
+        _ if property.events == 0 => format!("none of the events that it waits for happened, such as {first}"),
+        more => format!("never happened: {}, and {more} more", named.join(", ")),
+    })
 }
 
 fn add_unused_suppressions(page: &mut Page, unused: &[UnusedSuppression]) {

@@ -2,9 +2,12 @@
 
 use std::fmt::{Display, Write};
 
-use super::history::{DEPTH_HINT, FORMER_LIFE, GAP, HistoryRow, history_heading, history_rows, needs_deeper_stacks};
+use super::history::{
+    DEPTH_HINT, GAP, HistoryRow, history_heading, needs_deeper_stacks, no_past_remark, rows_of, split_lives,
+};
 use super::source::{source_lines, unquoted};
 use super::stack::{function, place_after_function, stack_rows, unnamed_modules};
+use super::summary::unseen_remark;
 use crate::automata::diagram::Diagram;
 use crate::automata::svg;
 use crate::base::frames::{is_runtime, without_start_up};
@@ -19,7 +22,7 @@ const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 /// The number of source lines that the HTML report quotes above and below the line of each stack frame.
 const CONTEXT_LINES: u32 = 4;
 /// The number of stack frames in a backtrace whose source excerpt is already expanded when the HTML report is opened.
-const OPEN_FRAMES: usize = 2;
+const OPEN_FRAMES: usize = 4;
 const MAX_LINE_CHARACTERS: usize = 240;
 
 fn escape(text: impl Display) -> String {
@@ -76,8 +79,8 @@ fn verdicts(report: &Report) -> String {
         if summary.suppressed > 0 {
             _ = write!(remarks, "<div>{} suppressed</div>", summary.suppressed);
         }
-        if !summary.unseen.is_empty() {
-            _ = write!(remarks, "<div class=\"faint\">never happened: {}</div>", escape(summary.unseen.join(", ")));
+        if let Some(unseen) = unseen_remark(summary) {
+            _ = write!(remarks, "<div class=\"faint\">{}</div>", escape(unseen));
         }
         let name = escape(&summary.name);
         let Summary { verdict, events, .. } = summary;
@@ -104,18 +107,25 @@ fn violated_part<'a>(properties: &'a [Property], violation: &Violation) -> Optio
 }
 
 fn section(violation: &Violation, property: Option<&Property>) -> String {
-    let brief = violation.render_brief();
-    let (headline, details) = brief.split_once('\n').unwrap_or((&brief, ""));
-    let details: String = details.lines().map(|line| escape(line.trim_start()) + "\n").collect();
+    let [opening, closing] = violation.render_around_stacks();
+    let (headline, details) = opening.split_once('\n').unwrap_or((&opening, ""));
     let caption = "Red marks the way that this instance took, as far as its history goes. ";
     format!(
-        "<h2>{}</h2>\n<div class=\"sides\">\n{}<div>\n<pre>{details}</pre>\n{}{}{}</div>\n</div>\n",
+        "<h2>{}</h2>\n<div class=\"sides\">\n{}<div>\n{}{}{}{}{}</div>\n</div>\n",
         escape(headline.trim_start_matches("monitor: ")),
         property.map(|property| figure(&graph::of_violation(property, violation), caption)).unwrap_or_default(),
+        unindented(details),
         main_stack(violation),
         history(violation),
+        unindented(&closing),
         notes(violation),
     )
+}
+
+/// The terminal's lines in `text` as a block without their indentation, or nothing if there are none.
+fn unindented(text: &str) -> String {
+    let lines: String = text.lines().map(|line| escape(line.trim_start()) + "\n").collect();
+    if lines.is_empty() { lines } else { format!("<pre>{lines}</pre>\n") }
 }
 
 fn figure(diagram: &Diagram, caption: &str) -> String {
@@ -126,16 +136,25 @@ fn figure(diagram: &Diagram, caption: &str) -> String {
 }
 
 fn history(violation: &Violation) -> String {
-    let rows = history_rows(&violation.history, violation.frames());
+    let rows = rows_of(violation);
+    let (former, own) = split_lives(&rows);
     let mut text = String::new();
-    for life in rows.chunk_by(|row, next| row.step.is_former == next.step.is_former) {
-        text += &heading(if life[0].step.is_former { FORMER_LIFE } else { history_heading(violation) });
+    for (index, row) in former.iter().enumerate() {
+        _ = writeln!(text, "<h3>{}</h3>", escape(row.former_heading(index == 0, &violation.binding)));
+        text += &stack(without_start_up(&row.step.stack), Role::Move);
+        if row.step.follows_gap {
+            text += &remark(GAP);
+        }
+    }
+    if !own.is_empty() {
+        text += &heading(history_heading(violation));
         text += "<table class=\"history\">\n";
-        for row in life {
+        for row in own {
             text += &history_row(violation, row);
         }
         text += "</table>\n";
     }
+    text.extend(no_past_remark(violation).map(remark));
     if needs_deeper_stacks(violation) {
         text += &remark(DEPTH_HINT);
     }
@@ -208,6 +227,10 @@ fn stack(frames: &[StackFrame], role: Role) -> String {
     let mut open = if role == Role::Main { OPEN_FRAMES } else { 0 };
     let mut text = String::new();
     for row in stack_rows(frames) {
+        if row.cycle.is_some() {
+            _ = writeln!(text, "<div class=\"frame faint\">{}</div>", row.fold_notice());
+            continue;
+        }
         let [frame] = row.frames else {
             _ = writeln!(text, "<details class=\"faint\"><summary>{}</summary>", row.fold_notice());
             for (number, frame) in (row.number..).zip(row.frames) {
@@ -216,7 +239,7 @@ fn stack(frames: &[StackFrame], role: Role) -> String {
             text += "</details>\n";
             continue;
         };
-        let source = excerpt(frame);
+        let source = if frame.is_signal { String::new() } else { excerpt(frame) };
         let is_open = open > 0 && !source.is_empty() && !is_runtime(frame);
         open -= usize::from(is_open);
         text += &quoted_frame(&label(row.number), frame, &source, is_open);

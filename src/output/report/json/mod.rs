@@ -153,6 +153,8 @@ fn frame(frame: &StackFrame) -> Json {
         "function": frame.function,
         "file": frame.file,
         "line": frame.line,
+        "column": frame.column,
+        "signal": frame.is_signal,
         "address": Value::Address(frame.address),
         "module": frame.module,
         "offset": frame.offset.map(Value::Address),

@@ -154,8 +154,8 @@ fn frame(json: &Json) -> Result<StackFrame> {
     let built = module.as_ref().and_then(|path| std::fs::metadata(path).ok()?.modified().ok());
     let offset: Option<&str> = field(json, "offset")?;
     Ok(StackFrame {
-        column: None,
-        is_signal: false,
+        column: field(json, "column")?,
+        is_signal: field_or_default(json, "signal")?,
         address: address(json)?,
         function: field(json, "function")?,
         file: field(json, "file")?,
@@ -218,6 +218,8 @@ mod tests {
             address: 8,
             function: Some("f".into()),
             line: Some(3),
+            column: Some(9),
+            is_signal: true,
             offset: Some(4),
             build_id: Some("ab12".into()),
             ..StackFrame::default()

@@ -2,11 +2,12 @@
 
 mod go;
 
-use super::history::{DEPTH_HINT, history_heading, history_rows, needs_deeper_stacks};
+use super::history::{
+    DEPTH_HINT, history_heading, history_rows, needs_deeper_stacks, no_past_remark, only_move, rows_of,
+};
 use super::page::{Page, Tone};
 use super::values::list;
-use crate::base::frames::own_frames;
-use crate::base::frames::{base_name, without_start_up};
+use crate::base::frames::{base_name, own_frames, without_start_up};
 use crate::base::report::{Cause, Move, Outcome, StackFrame, Violation, ViolationKind};
 
 /// The most bytes of an executable's name that the kernel keeps as the name of its threads.
@@ -24,8 +25,18 @@ impl Violation {
     /// and without the backtrace.
     pub(super) fn render_brief(&self) -> String {
         let mut page = Page::new(false);
-        page.brief(self);
+        page.opening(self);
+        page.closing(self);
         page.finish()
+    }
+
+    /// The two parts of [`Violation::render_brief`]: the text that comes before the stacks, and the text after them.
+    pub(super) fn render_around_stacks(&self) -> [String; 2] {
+        [Page::opening, Page::closing].map(|add| {
+            let mut page = Page::new(false);
+            add(&mut page, self);
+            page.finish()
+        })
     }
 
     /// The frames that the report shows as the place of the violation: those of [`Violation::main_stack`], without the
@@ -72,11 +83,13 @@ impl Violation {
 
 impl Page {
     pub fn violation(&mut self, violation: &Violation) {
-        self.brief(violation);
+        self.opening(violation);
         self.backtrace(violation.frames_heading(), violation.frames());
         if violation.go.is_none() {
-            let rows = history_rows(&violation.history, violation.frames());
-            self.history(Some(history_heading(violation)), &rows, &violation.binding);
+            self.history(Some(history_heading(violation)), &rows_of(violation), &violation.binding);
+            if let Some(remark) = no_past_remark(violation) {
+                self.heading(&remark);
+            }
         } else if !violation.history.is_empty() {
             self.heading(history_heading(violation));
             for step in &violation.history {
@@ -86,6 +99,7 @@ impl Page {
         if needs_deeper_stacks(violation) {
             self.put(Tone::Faint, format!("    {DEPTH_HINT}")).end_line();
         }
+        self.closing(violation);
         self.build_ids(violation.all_frames());
         if let Some(line) = &violation.suppression {
             self.heading("to suppress this, add to a file of --suppressions");
@@ -93,7 +107,8 @@ impl Page {
         }
     }
 
-    fn brief(&mut self, violation: &Violation) {
+    /// Adds the lines that come before the stacks.
+    fn opening(&mut self, violation: &Violation) {
         if let Some(finding) = &violation.go {
             self.go_violation(violation, finding);
             return;
@@ -109,16 +124,39 @@ impl Page {
         }
         self.end_line();
         self.what_happened(violation);
-        if let Some(cause) = &violation.cause {
-            self.cause(cause);
-        }
-        if !violation.variables.is_empty() {
-            self.label("variables").plain(list(&violation.variables, " = ")).end_line();
+        if violation.message.is_none() {
+            self.values(violation);
         }
         if violation.count > 1 {
             let noun = if violation.kind == ViolationKind::Pending { "instances" } else { "violations" };
             self.label("count").put(Tone::Strong, violation.count.to_string());
             self.plain(format!(" {noun} with these stacks, of which this is one")).end_line();
+        }
+    }
+
+    /// Adds the lines that come after the stacks. A message has already said what is wrong, so the property's own
+    /// workings then matter less than where it happened.
+    fn closing(&mut self, violation: &Violation) {
+        if violation.message.is_some() && violation.go.is_none() {
+            self.values(violation);
+        }
+    }
+
+    /// Adds the expression that decided, the variables, and the event's arguments that no other line shows.
+    fn values(&mut self, violation: &Violation) {
+        let mut shown = Vec::from_iter(&violation.binding);
+        if let Some(cause) = &violation.cause {
+            self.cause(cause);
+            shown.extend(&cause.values);
+        }
+        if let Some(step) = only_move(violation) {
+            let arguments = list(step.arguments.iter().filter(|argument| !shown.contains(argument)), " = ");
+            if !arguments.is_empty() {
+                self.label("arguments").plain(arguments).end_line();
+            }
+        }
+        if !violation.variables.is_empty() {
+            self.label("variables").plain(list(&violation.variables, " = ")).end_line();
         }
     }
 

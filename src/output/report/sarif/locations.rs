@@ -49,6 +49,11 @@ impl Locations {
             }}),
             (None, None) => json!({"physicalLocation": {"address": {"absoluteAddress": frame.address}}}),
         };
+        if let Some(column) = frame.column.filter(|&column| column > 0)
+            && let Some(Json::Object(region)) = location.pointer_mut("/physicalLocation/region")
+        {
+            region.insert("startColumn".to_owned(), json!(column));
+        }
         if let Some(function) = &frame.function {
             location["logicalLocations"] = json!([{"fullyQualifiedName": printable(function), "kind": "function"}]);
         }
