@@ -76,6 +76,32 @@ fn through_signals_threads_and_realigned_frames() {
 }
 
 #[test]
+fn through_musl_and_other_code_without_unwind_tables() {
+    for flags in
+        ["-O2", "-O2 -static", "-O0 -fno-asynchronous-unwind-tables", "-Os -static -fno-asynchronous-unwind-tables"]
+    {
+        let folder = Folder::new();
+        folder
+            .copy_in("tests/stacks/fixtures/callbacks.c")
+            .shell(&format!("musl-gcc {flags} callbacks.c -o callbacks"));
+        for engine in ENGINES {
+            let violations = compare(&folder, "mark", 1, &format!("--engine {engine}"), "./callbacks");
+            let own = ["compare", "sort", "on_signal", "interrupted", "write_out", "print", "in_thread", "main"];
+            let own_frames = |violation| {
+                let mut stack = functions(&moves(violation).last().unwrap()["stack"]);
+                stack.retain(|name| own.contains(name));
+                stack.join(" ")
+            };
+            let mut stacks = Vec::from_iter(violations.iter().map(own_frames));
+            stacks.dedup();
+            let wanted =
+                ["compare sort main", "on_signal interrupted main", "write_out print main", "compare sort in_thread"];
+            assert_eq!(stacks, wanted, "{flags} {engine}");
+        }
+    }
+}
+
+#[test]
 fn stale_return_addresses_do_not_confirm_a_prediction() {
     let folder = Folder::new();
     folder.build("stacks/stale");

@@ -82,6 +82,34 @@ fn a_stack_names_the_library_that_was_there_at_the_time() {
 }
 
 #[test]
+fn a_library_that_was_overwritten_in_place_is_not_named_from_its_new_bytes() {
+    let folder = Folder::new();
+    folder.compile("tests/stacks/fixtures/overwrite.c", "overwrite", "-O2 -rdynamic").write("tickets.prop", TICKETS);
+    for (name, linking) in [("first", "sha1"), ("other", "sha1"), ("plain", "none"), ("blank", "none")] {
+        let flags = format!("-O2 -shared -fPIC -DNAME=in_{name} -DSIZE=16 -Wl,--build-id={linking}");
+        folder.compile("tests/stacks/fixtures/plugin.c", &format!("{name}.so"), &flags);
+    }
+    let frame_after = |library: &str, change: &str| {
+        folder.write("change.sh", change).shell(&format!("cp {library} plugin.so; touch -d 2001-01-01 plugin.so"));
+        folder.monitor("--prop tickets.prop -- ./overwrite").has_status(VIOLATED);
+        moves(&folder.violations()[0])[0]["stack"][0].clone()
+    };
+    let original = frame_after("first.so", "true");
+    assert!(original["build_id"].is_string() && original["offset"] != Value::Null, "{original}");
+    for harmless in ["true", "touch plugin.so", "rm plugin.so; cp other.so plugin.so"] {
+        assert_eq!(frame_after("first.so", harmless)["function"], "in_first", "{harmless}");
+    }
+    for change in ["cp other.so plugin.so", "cp other.so plugin.so; rm plugin.so", ": > plugin.so"] {
+        let frame = frame_after("first.so", change);
+        assert_eq!(frame["function"], Value::Null, "{change}");
+        for field in ["module", "offset", "build_id"] {
+            assert_eq!(frame[field], original[field], "{change}");
+        }
+    }
+    assert_eq!(frame_after("plain.so", "cp blank.so plugin.so")["function"], Value::Null);
+}
+
+#[test]
 fn the_report_names_the_events_that_were_never_seen() {
     let folder = Folder::new();
     folder.build("stacks/lives").write("never.prop", "never { use(ticket) [ticket < 0] | seal(ticket) [ticket < 0] }");

@@ -4,5 +4,6 @@ mod build;
 mod calls;
 mod debuginfod;
 mod files;
+mod prologues;
 mod stepper;
 mod variables;

@@ -76,13 +76,14 @@ impl ModuleHistory {
 }
 
 /// The source-level frames at an `address` in the module `home`, innermost first. A return address stands for the call
-/// before it.
+/// before it. A frame in a file that has been overwritten since has only its module, offset and build id.
 pub fn name_frames(home: Option<&LoadedModule>, address: Address, is_return_address: bool) -> Vec<StackFrame> {
     let Some(loaded) = home else { return vec![StackFrame { address: address.get(), ..StackFrame::default() }] };
     let inside = loaded.in_file(address - u64::from(is_return_address));
-    let mut frames = loaded.module.source_frames(inside);
+    let is_readable = !loaded.module.is_overwritten();
+    let mut frames = if is_readable { loaded.module.source_frames(inside) } else { Vec::new() };
     frames.resize(frames.len().max(1), Default::default());
-    let is_signal = loaded.module.is_signal_frame(inside);
+    let is_signal = is_readable && loaded.module.is_signal_frame(inside);
     let frame = |symbols::SourceFrame { function, file, line, column }| StackFrame {
         address: address.get(),
         function,

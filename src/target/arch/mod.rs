@@ -12,6 +12,7 @@
 //! | `operation` | A rough class for each instruction: bookkeeping, computation, store, branch or call |
 //! | `branches` | Jump tables, and quick searches for the branches to an address |
 //! | `arguments` | Data-flow analyses that follow a function's arguments through registers and the stack |
+//! | `frame` | What instructions do to the stack pointer and the frame pointer, and the frame of a signal |
 //! | `store` | The value that a store which has just run wrote to memory |
 //! | `go` | The instruction patterns of Go's compiler |
 //! | `encode` | The few instructions that generated code needs and Cranelift cannot emit |
@@ -19,6 +20,7 @@
 pub mod arguments;
 pub mod branches;
 pub mod encode;
+pub mod frame;
 pub mod go;
 mod instruction;
 mod operand;

@@ -10,7 +10,6 @@
 //! - `module` opens a file, keeps what has been read from it, and divides its code into functions.
 //! - `flow` builds the control-flow graph of a function, and finds where a part of optimised code is entered.
 //! - `sites` finds the sites of a function or a line, `globals` finds variables, and `unwind` walks a stack.
-//! - `unwind_table` compiles the tables by which generated code walks a stack.
 //! - `queries` offers those searches as methods of [`Module`].
 
 mod abi;
@@ -27,7 +26,6 @@ mod sites;
 mod source;
 mod term;
 mod unwind;
-mod unwind_table;
 
 pub use elf::debuginfod;
 pub use go::GoFrame;
@@ -36,5 +34,4 @@ pub use model::{
     SiteKind, SourceFrame, StackFrame, Term, Type, TypeId, TypeShape, UnitId,
 };
 pub use module::{LinkedProgram, Module, ModuleCache};
-pub use unwind::{MOST_FRAMES, unwind};
-pub use unwind_table::unwind_table;
+pub use unwind::{Knowledge, MOST_FRAMES, infer_frame_rules, unwind, unwind_table};

@@ -12,6 +12,7 @@ use super::model::QueryError;
 use super::module::Module;
 use super::names::demangle;
 use super::sites::{entry_site, find_function, find_line};
+use super::unwind::unwind_rules;
 use super::{Definition, Object, Site, SourceFrame, Type, TypeId, UnitId};
 use crate::base::address::FileAddress;
 
@@ -106,7 +107,7 @@ impl Module {
 
     /// Whether `address` is in the code that a signal handler returns to, whose frame the kernel made.
     pub fn is_signal_frame(&self, address: FileAddress) -> bool {
-        self.frame_rules(address).is_some_and(|rules| rules.is_signal_frame)
+        unwind_rules(self, address).is_some_and(|rules| rules.is_signal_frame)
     }
 
     /// Rewords an error from a lookup to say that the debug information is damaged, and what to do about it. A

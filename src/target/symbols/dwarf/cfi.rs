@@ -33,6 +33,31 @@ impl UnwindRules {
         rules
     }
 
+    /// The rules that `rule` stands for. They recover only the caller's stack pointer, frame pointer and pc.
+    pub fn from_rule(rule: FrameRule) -> Option<UnwindRules> {
+        let at =
+            |base, offset| Term::Register(if base == FrameBase::FramePointer { RBP } else { RSP }).offset_by(offset);
+        let mut registers = [const { None }; GENERAL_COUNT + 1];
+        let (cfa, is_signal_frame) = match rule {
+            FrameRule::Direct { base, offset, saved_at } => {
+                let saved = saved_at.map(|saved_at| at(base, offset + saved_at).loaded());
+                registers[usize::from(RBP)] = saved.or(Some(Term::Register(RBP)));
+                registers[usize::from(RIP)] = Some(at(base, offset - 8).loaded());
+                (at(base, offset), false)
+            }
+            FrameRule::Indirect { base, offset, saved_at, is_signal } => {
+                let cfa = at(base, offset).loaded();
+                let pc_slot = if is_signal { at(base, offset + 8) } else { cfa.clone().offset_by(-8) };
+                registers[usize::from(RBP)] = Some(at(base, saved_at).loaded());
+                registers[usize::from(RIP)] = Some(pc_slot.loaded());
+                (cfa, is_signal)
+            }
+            FrameRule::Outermost | FrameRule::Unsupported => return None,
+        };
+        registers[usize::from(RSP)] = Some(cfa.clone());
+        Some(UnwindRules { cfa, registers, is_signal_frame })
+    }
+
     /// DWARF's default unwind rules: the caller's stack pointer is the canonical frame address, `cfa`, and the
     /// callee-saved registers still hold the caller's values.
     fn unchanged(cfa: Term) -> UnwindRules {
@@ -121,6 +146,13 @@ impl<S: UnwindSection<Reader>> FrameTable<S> {
     /// The range of code that the FDE around `address` covers.
     pub fn range(&self, address: FileAddress) -> Option<Range<FileAddress>> {
         self.find(address).map(|(range, _)| range.clone())
+    }
+
+    /// The addresses between the FDEs before and after `address`. `None` if an FDE covers it.
+    pub fn gap_around(&self, address: FileAddress) -> Option<Range<FileAddress>> {
+        let (before, after) = self.entries.split_at(self.entries.partition_point(|(range, _)| range.start <= address));
+        let start = before.last().map_or(FileAddress::ZERO, |(range, _)| range.end);
+        (start <= address).then(|| start..after.first().map_or(FileAddress::MAX, |(range, _)| range.start))
     }
 
     fn entry(&self, offset: usize) -> Option<FrameDescriptionEntry<Reader>> {

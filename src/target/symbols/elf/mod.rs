@@ -55,7 +55,8 @@ pub fn owned(bytes: Vec<u8>) -> Reader {
 
 pub fn mapped(file: &File) -> Result<Reader> {
     // SAFETY: the mapping is only read. A file that is rewritten in place changes under us, as it does under the
-    // program that runs it; linkers and package managers replace files instead.
+    // program that runs it; linkers and package managers replace files instead. A module that may have been unloaded
+    // is checked with `Module::is_overwritten` before it is read.
     let map = unsafe { Mmap::map(file) }?;
     Ok(Reader::new(Bytes(Rc::new(Storage::Mapped(map))), gimli::LittleEndian))
 }

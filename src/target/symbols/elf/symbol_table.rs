@@ -177,6 +177,18 @@ impl SymbolTable {
         order[first..].iter().map(|&i| &self.symbols[i]).take_while(move |symbol| symbol.address == address)
     }
 
+    /// The range of the function around `address`, or else the addresses between the functions before and after it.
+    /// Symbols without a size are ignored, and a function ends where another starts inside it.
+    pub fn function_or_gap_around(&self, address: FileAddress) -> Range<FileAddress> {
+        let order = self.by_address();
+        let (before, after) = order.split_at(order.partition_point(|&i| self.symbols[i].address <= address));
+        let sized = |&i: &usize| Some(&self.symbols[i]).filter(|symbol| symbol.size > 0);
+        let next = after.iter().find_map(sized).map_or(FileAddress::MAX, |symbol| symbol.address);
+        let Some(previous) = before.iter().rev().find_map(sized) else { return FileAddress::ZERO..next };
+        let end = self.functions_at(previous.address).map(|alias| alias.range().end).fold(previous.address, Ord::max);
+        if address < end { previous.address..end.min(next) } else { end..next }
+    }
+
     /// The function whose code contains `address`. Of several aliases, it gives the one that a programmer is likeliest
     /// to know: a global one, without a leading underscore.
     pub fn function_around(&self, address: FileAddress) -> Option<&Symbol> {

@@ -3,6 +3,7 @@
 //! - `extents` divides its code into functions, with `gaps` for the code that nothing describes.
 //! - `code` answers questions about its machine code, and `go` those about Go's tables.
 //! - `cache` shares modules between processes, and `libraries` finds the ones that a program needs.
+//! - `origin` tells whether its file has been overwritten since.
 
 mod cache;
 mod code;
@@ -10,6 +11,7 @@ mod extents;
 mod gaps;
 mod go;
 mod libraries;
+mod origin;
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::{HashMap, HashSet};
@@ -26,6 +28,7 @@ use object::Object;
 pub use self::cache::ModuleCache;
 pub use self::code::RegisterUse;
 pub use self::libraries::LinkedProgram;
+use self::origin::Origin;
 use super::dwarf::cfi::{FrameTable, UnwindRules};
 use super::dwarf::{DebugInfo, Die, cfi};
 use super::elf::separate::{DebugFile, Locator, download_debug_file};
@@ -34,7 +37,7 @@ use super::elf::{self, Elf, Reader, symbol_table};
 use super::go::{FunctionTable, GoFunction};
 use super::names::{NamePattern, demangle};
 use super::source::SourceFiles;
-use super::unwind_table::CompiledBlocks;
+use super::unwind::{CompiledBlocks, InferredRules};
 use super::{Extent, ExtentKind, Type, TypeId};
 use crate::base::address::{Address, FileAddress, LoadBias};
 use crate::target::arch::branches::Branch;
@@ -47,7 +50,9 @@ pub struct Module {
     locator: Locator,
     /// The time at which the module's file was last written.
     pub built: Option<SystemTime>,
-    build_id: OnceCell<Option<String>>,
+    origin: Option<Origin>,
+    /// The build id, which is read at once so that it outlasts an overwriting of the file.
+    build_id: Option<Vec<u8>>,
     debug_file: OnceCell<Option<DebugFile>>,
     /// The debug file that debuginfod has delivered in this run, with the symbols that the module has thanks to it. It
     /// is asked for only when DWARF is needed, by which time `debug_file` and `table` may have been read without it.
@@ -59,6 +64,7 @@ pub struct Module {
     eh_frame: OnceCell<Option<FrameTable<EhFrame<Reader>>>>,
     debug_frame: OnceCell<Option<FrameTable<DebugFrame<Reader>>>>,
     pub(super) unwind_blocks: CompiledBlocks,
+    pub(super) inferred_rules: InferredRules,
     stubs: OnceCell<Vec<Extent>>,
     inferred_functions: OnceCell<Vec<Range<FileAddress>>>,
     pub(super) lone_jumps: OnceCell<Vec<Branch>>,
@@ -97,7 +103,7 @@ impl Module {
     /// that process's root directory as the monitor sees it.
     pub fn open(file: &File, path: &Path, root: &Path) -> Result<Module> {
         let built = file.metadata().and_then(|file| file.modified()).ok();
-        Module::new(elf::mapped(file), path, root, built)
+        Ok(Module { origin: Origin::new(file).ok(), ..Module::new(elf::mapped(file), path, root, built)? })
     }
 
     /// Opens a module that has no file, such as the vDSO.
@@ -118,11 +124,12 @@ impl Module {
 
     fn unread(elf: Elf, locator: Locator, built: Option<SystemTime>) -> Module {
         Module {
+            build_id: elf.object().and_then(|file| Some(file.build_id().ok()??.to_vec())),
             elf,
             sources: SourceFiles::new(locator.clone(), built),
             locator,
             built,
-            build_id: OnceCell::new(),
+            origin: None,
             debug_file: OnceCell::new(),
             downloaded: OnceCell::new(),
             debug_info: OnceCell::new(),
@@ -132,6 +139,7 @@ impl Module {
             eh_frame: OnceCell::new(),
             debug_frame: OnceCell::new(),
             unwind_blocks: CompiledBlocks::default(),
+            inferred_rules: InferredRules::default(),
             stubs: OnceCell::new(),
             inferred_functions: OnceCell::new(),
             lone_jumps: OnceCell::new(),
@@ -160,8 +168,13 @@ impl Module {
 
     /// The linker's hash of the file, in lower-case hexadecimal.
     pub fn build_id(&self) -> Option<String> {
-        let read = || Some(elf::separate::hexadecimal(self.elf.object()?.build_id().ok()??));
-        self.build_id.get_or_init(read).clone()
+        self.build_id.as_deref().map(elf::separate::hexadecimal)
+    }
+
+    /// Whether the file has been overwritten in place since it was opened. If so, only the module's path, span and build
+    /// id may be asked for. Anything else would read the new file's bytes, or raise `SIGBUS` if that is shorter.
+    pub fn is_overwritten(&self) -> bool {
+        self.origin.as_ref().is_some_and(|origin| origin.is_overwritten(self.build_id.as_deref()))
     }
 
     pub fn soname(&self) -> Option<&str> {

@@ -9,12 +9,12 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::dwarf::cfi::{Row, UnwindRules, frame_base};
-use super::module::Module;
-use super::{FrameBase, FrameRule, Term};
+use super::inferred::inferred_spans;
 use crate::base::address::{FileAddress, LoadBias};
 use crate::target::arch::Register;
 use crate::target::arch::register::{RBP, RIP, RSP};
+use crate::target::symbols::dwarf::cfi::{Row, UnwindRules, frame_base};
+use crate::target::symbols::{FrameBase, FrameRule, Module, Term};
 
 /// A module's unwind table is compiled in blocks of this many bytes of code, each when it is first needed.
 const BLOCK: u64 = 16 << 10;
@@ -27,7 +27,7 @@ pub struct UnwindRow {
 }
 
 /// The blocks of a module's unwind table that have been compiled, by their first addresses.
-pub(super) type CompiledBlocks = RefCell<HashMap<FileAddress, Rc<[UnwindRow]>>>;
+pub type CompiledBlocks = RefCell<HashMap<FileAddress, Rc<[UnwindRow]>>>;
 
 /// The rows for the code of `module` in `range`, in order. The first starts where the range does.
 pub fn unwind_table(module: &Module, range: Range<FileAddress>) -> Vec<UnwindRow> {
@@ -50,7 +50,7 @@ fn append(rows: &mut Vec<UnwindRow>, start: FileAddress, rule: FrameRule) {
     }
 }
 
-/// The rows for `block`. The sources have the same precedence as in `Module::frame_rules`.
+/// The rows for `block`. The sources have the same precedence as in `unwind_rules`.
 fn compile(module: &Module, block: Range<FileAddress>) -> Vec<UnwindRow> {
     let mut spans = Vec::new();
     for function in module.go().into_iter().flat_map(|table| table.functions_in(block.clone())) {
@@ -82,6 +82,12 @@ fn compile(module: &Module, block: Range<FileAddress>) -> Vec<UnwindRow> {
         table.each_row(&block, |start| eh_frame.and_then(|first| first.range(start)).is_none(), &mut add);
     }
     spans.retain(|(range, _)| range.start < block.end && block.start < range.end);
+    spans.sort_by_key(|(range, _)| range.start);
+    let ends = [block.start].into_iter().chain(spans.iter().map(|(range, _)| range.end));
+    let starts = spans.iter().map(|(range, _)| range.start).chain([block.end]);
+    let holes = ends.zip(starts).filter(|(end, start)| end < start);
+    let inferred = Vec::from_iter(holes.flat_map(|(end, start)| inferred_spans(module, end..start)));
+    spans.extend(inferred);
     spans.sort_by_key(|(range, _)| range.start);
     let mut rows = vec![UnwindRow { start: block.start, rule: FrameRule::Outermost }];
     for (range, rule) in spans {

@@ -2,12 +2,12 @@
 
 use std::rc::Rc;
 
-use super::StackFrame;
-use super::dwarf::cfi::UnwindRules;
-use super::module::Module;
-use crate::base::address::{Address, FileAddress, LoadBias};
+use super::unwind_rules;
+use crate::base::address::{Address, LoadBias};
 use crate::target::arch::register;
 use crate::target::arch::register::{RIP, RSP};
+use crate::target::symbols::dwarf::cfi::UnwindRules;
+use crate::target::symbols::{Module, StackFrame};
 
 /// The most frames that a backtrace has, not counting inlined calls.
 pub const MOST_FRAMES: usize = 256;
@@ -28,13 +28,7 @@ pub fn unwind(
         // A call can be a function's last instruction, and its return address is then in the next function.
         let inside = frame.pc - u64::from(frame.is_return_address);
         let (rules, bias) = match module_at(inside) {
-            Some((module, bias)) => {
-                let address = bias.to_file(inside);
-                let frameless = || {
-                    (!frame.is_return_address && is_entry_or_return(&module, address)).then(|| UnwindRules::plain(0))
-                };
-                (module.frame_rules(address).or_else(frameless), bias)
-            }
+            Some((module, bias)) => (unwind_rules(&module, bias.to_file(inside)), bias),
             // The pc is unreadable after a call through a wild pointer, which has only pushed its return address.
             None => {
                 ((!frame.is_return_address && read(frame.pc).is_none()).then(|| UnwindRules::plain(0)), LoadBias::ZERO)
@@ -56,13 +50,4 @@ pub fn unwind(
         frames.push(frame);
     }
     frames
-}
-
-/// Whether `address` is a function's first instruction or a `ret`, where the return address is at the top of the stack.
-/// Probes for calls and returns stop threads there, and musl has no unwind tables to say how to unwind from such a
-/// place.
-fn is_entry_or_return(module: &Module, address: FileAddress) -> bool {
-    let is_entry = module.table().functions_at(address).next().is_some() && address != module.entry();
-    let is_return = module.instruction_at(address).is_some_and(|it| it.is_return());
-    (is_entry || is_return) && module.go_function(address).is_none()
 }
