@@ -57,7 +57,13 @@ fn instances_are_filtered_and_brief() {
 fn history_explains_the_violation() {
     for_each_engine("shop", "-O0", ACCOUNTS, |case| {
         case.debug("1", &["echo asked\\n", "monitor history", "monitor help"])
-            .shows(&["asked\n", "violated for id = -1", "close_account()  closed -> broken", "monitor load FILE"])
+            .shows(&[
+                "asked\n",
+                "violated for id = -1",
+                "close_account led to state broken",
+                "was already done",
+                "monitor load FILE",
+            ])
             .has_status(VIOLATED);
     });
 }

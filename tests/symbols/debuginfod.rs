@@ -222,8 +222,8 @@ fn an_attached_program_does_not_wait_for_a_server() {
     assert_eq!(server.requests.recv().unwrap().build_id.len(), ID.len());
 }
 
-/// Runs a shell `script` that can call `monitor`, with a server that never answers. Returns once the script's output has
-/// ended, while the client that it started is still waiting.
+/// Runs a shell `script` that can call `monitor`, with a server that never answers. Returns once the script's output
+/// has ended, while the client that it started is still waiting.
 fn run_with_a_waiting_client(script: &str) -> Ended {
     let folder = stripped();
     let server = Server::start(&folder);

@@ -42,8 +42,8 @@ impl HistoryRow<'_> {
         format!("{}({})", self.step.event, list(arguments, "="))
     }
 
-    /// The heading for a row of a former life, such as `this block was already freed, by free`. `is_latest` says whether
-    /// its move ended that life.
+    /// The heading for a row of a former life, such as `this block was already freed, by free`. `is_latest` says
+    /// whether its move ended that life.
     pub fn former_heading(&self, is_latest: bool, binding: &[(String, Value)]) -> String {
         let Move { event, to, .. } = self.step;
         let event = event.strip_prefix("after ").unwrap_or(event);
@@ -122,16 +122,16 @@ pub(super) fn rows_of(violation: &Violation) -> Vec<HistoryRow<'_>> {
     rows
 }
 
-/// A remark for a key of which nothing is known but the violation. A former life may have been forgotten, so its absence
-/// must not be taken for proof that there was none.
+/// A remark for a key of which nothing is known but the violation. A former life may have been forgotten, so its
+/// absence must not be taken for proof that there was none.
 pub(super) fn no_past_remark(violation: &Violation) -> Option<String> {
     let has_no_past = !violation.binding.is_empty() && violation.history.len() == 1 && only_move(violation).is_some();
     let key = key_name(&violation.binding);
     has_no_past.then(|| format!("no earlier event of this {key} is on record, but old ones can be forgotten"))
 }
 
-/// Turns `moves` into rows: those of a former life, latest first, and then the others, oldest first. `main_stack` is the
-/// stack that the report has already shown, which may be empty.
+/// Turns `moves` into rows: those of a former life, latest first, and then the others, oldest first. `main_stack` is
+/// the stack that the report has already shown, which may be empty.
 pub(super) fn history_rows<'a>(moves: &'a [Move], main_stack: &[StackFrame]) -> Vec<HistoryRow<'a>> {
     let mut rows: Vec<HistoryRow> = Vec::new();
     let mut tags = 0;
@@ -218,8 +218,8 @@ pub fn render_moves(moves: &[Move], binding: &[(String, Value)], is_truncated: b
 }
 
 impl Page {
-    /// Adds a line for each of `rows`, such as `close()  open -> closed`, with its stack. Each row of a former life is a
-    /// heading of its own, and the others come under `heading`.
+    /// Adds a line for each of `rows`, such as `close()  open -> closed`, with its stack. Each row of a former life is
+    /// a heading of its own, and the others come under `heading`.
     pub(super) fn history(&mut self, heading: Option<&str>, rows: &[HistoryRow], binding: &[(String, Value)]) {
         let (former, own) = split_lives(rows);
         for (index, row) in former.iter().enumerate() {

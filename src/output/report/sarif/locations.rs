@@ -95,3 +95,18 @@ fn without_dots(path: &Path) -> PathBuf {
     }
     plain
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_column_is_given_only_with_its_line() {
+        let region = |line| {
+            let frame = StackFrame { file: Some("a.c".into()), line, column: Some(9), ..StackFrame::default() };
+            Locations { base: None }.of_frame(&frame)["physicalLocation"]["region"].clone()
+        };
+        assert_eq!(region(Some(3)), json!({"startLine": 3, "startColumn": 9}));
+        assert_eq!(region(None), Json::Null);
+    }
+}
