@@ -39,7 +39,7 @@ pub fn sites_of(
             }
         }
         Trigger::Line { file, line } => line_sites(libraries.modules, file, *line),
-        Trigger::Write(_) | Trigger::Read(_) => Ok(Vec::new()),
+        _ => Ok(Vec::new()),
     }
 }
 
@@ -274,6 +274,7 @@ pub fn not_found_warning(property: &Property, event: &EventDeclaration, modules:
                 files.filter_map(|path| Some(path.rsplit('/').next()?.to_owned())).filter(|name| !file.ends_with(name));
             (format!("no code for line {line} of {file}"), file, names.collect())
         }
+        other => (format!("no `{other}`"), &String::new(), Vec::new()),
     };
     Diagnostic::new(&property.source, event.span, format!("the program has {what}")).warning().suggest(name, candidates)
 }

@@ -5,6 +5,9 @@ use std::fmt;
 use super::{Expr, Name};
 use crate::base::source::Span;
 
+/// The units of a duration, largest first, each with the power of ten that gives its nanoseconds.
+pub const DURATION_UNITS: [(&str, u32); 4] = [("s", 9), ("ms", 6), ("us", 3), ("ns", 0)];
+
 /// The event that a transition waits for, as in `event push(arg 0 as queue)`: what the program does to cause it, and
 /// the values that it names as parameters.
 #[derive(Clone, Debug)]
@@ -35,6 +38,17 @@ pub enum Trigger {
         file: String,
         line: u32,
     },
+    /// The entry of the system call with this name, which the kernel has on x86-64.
+    SystemCall(String),
+    SystemCallReturn(String),
+    /// A user-level statically defined tracing (USDT) probe.
+    StaticProbe {
+        provider: String,
+        name: String,
+    },
+    /// An instance has been in its state for this many nanoseconds. A state has at most one such transition, which has
+    /// no parameters and no guard.
+    Timeout(u64),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -85,6 +99,11 @@ impl Trigger {
             _ => None,
         }
     }
+
+    /// Whether this is the return of a function or of a system call, so that `ret` and `old` have values.
+    pub fn is_return(&self) -> bool {
+        matches!(self, Trigger::Return(_) | Trigger::SystemCallReturn(_))
+    }
 }
 
 impl fmt::Display for Function {
@@ -104,6 +123,14 @@ impl fmt::Display for Trigger {
             Self::Write(place) => write!(formatter, "write {place}"),
             Self::Read(place) => write!(formatter, "read {place}"),
             Self::Line { file, line } => write!(formatter, "line {file}:{line}"),
+            Self::SystemCall(name) => write!(formatter, "syscall {name}"),
+            Self::SystemCallReturn(name) => write!(formatter, "after syscall {name}"),
+            Self::StaticProbe { provider, name } => write!(formatter, "usdt {provider}:{name}"),
+            Self::Timeout(nanoseconds) => {
+                let units = DURATION_UNITS.iter().map(|&(unit, power)| (unit, 10u64.pow(power)));
+                let (unit, size) = units.into_iter().find(|(_, size)| nanoseconds % size == 0).unwrap_or(("ns", 1));
+                write!(formatter, "timeout {}{unit}", nanoseconds / size)
+            }
         }
     }
 }

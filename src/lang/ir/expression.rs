@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Quantified, Quantifier, Spec, TypeName};
+use super::{Function, Quantified, Quantifier, Spec, TypeName};
 use crate::base::source::Span;
 
 #[derive(Clone, Debug)]
@@ -28,6 +28,7 @@ pub enum ExprKind {
     Argument(usize),
     Returned,
     Thread,
+    Context(Context),
     Old(Box<Expr>),
     Unary(UnaryOp, Box<Expr>),
     /// An infix operator. `a < b < c` is lowered to `a < b and b < c`, and `a => b` to `not a or b`.
@@ -48,6 +49,21 @@ pub enum ExprKind {
     /// left to right, and one for a `bool` parameter becomes 0 or 1.
     Call(Arc<Spec>, Vec<Expr>),
     Quantified(Arc<Quantified>),
+}
+
+/// A built-in function that asks about the thread or the time of an event.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Context {
+    /// `inside(f)`: whether the thread has an open call of the function, other than the event's own.
+    Inside(Function),
+    /// `in_handler()`: whether the thread is running a signal handler.
+    InHandler,
+    /// `goroutine()`: a value that identifies the goroutine.
+    Goroutine,
+    /// `now()`, in monotonic nanoseconds.
+    Now,
+    /// `elapsed()`: at a return, the nanoseconds since the call.
+    Elapsed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -151,9 +167,11 @@ impl Expr {
         self.any(&|part| matches!(part.kind, ExprKind::Local(local) if is_wanted(local)))
     }
 
-    /// Whether the expression uses `ret` or `old(...)`, which have a value only when the monitored function returns.
+    /// Whether the expression uses `ret`, `old(...)` or `elapsed()`, which have a value only at a return.
     pub(in crate::lang) fn needs_return(&self) -> bool {
-        self.any(&|part| matches!(part.kind, ExprKind::Returned | ExprKind::Old(_)))
+        self.any(&|part| {
+            matches!(part.kind, ExprKind::Returned | ExprKind::Old(_) | ExprKind::Context(Context::Elapsed))
+        })
     }
 }
 

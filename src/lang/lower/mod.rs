@@ -1,14 +1,12 @@
 //! From the parse tree to the IR, with a check of every name that a file declares.
 //!
-//! Three front ends make automata: `automaton` from explicit states, `pattern` from `never` and `must`, and `invariant`
+//! Three front ends make automata: `states` from explicit states, `pattern` from `never` and `must`, and `invariant`
 //! from invariants and contracts. `model` builds models. The other modules lower what these share: events, expressions,
 //! actions, hooks, messages, libraries, specs, and the ranges of quantifiers (`range` and `linear`).
 
 mod action;
-mod automaton;
 mod event;
 mod expression;
-mod hook;
 mod invariant;
 mod linear;
 mod linkage;
@@ -17,8 +15,10 @@ pub mod model;
 mod pattern;
 mod range;
 mod spec;
+mod states;
 
 use self::expression::Scope;
+use self::expression::constant::{self, Constant};
 use self::spec::Specs;
 use super::ir::{Name, Property, Spec};
 use super::parse::{Pair, Parsed, Rule, child, children, literal, name, parse_tree, part, span};
@@ -28,13 +28,37 @@ use crate::base::source::{Source, Span};
 use std::collections::HashMap;
 use std::sync::Arc;
 
+/// What a file or a `property` block declares for its rules to use.
+#[derive(Default)]
+struct Declarations {
+    constants: Vec<Constant>,
+    specs: Specs,
+}
+
+impl Declarations {
+    /// These declarations, together with those among the parse nodes `items`.
+    fn with(&self, source: &Arc<Source>, items: &[Pair]) -> Parsed<Declarations> {
+        let constants = constant::constants(self.scope(source), items)?;
+        let specs = Specs::of(Scope { constants: &constants, ..self.scope(source) }, items)?;
+        Ok(Declarations { constants, specs })
+    }
+
+    fn scope<'a>(&'a self, source: &'a Arc<Source>) -> Scope<'a> {
+        Scope { constants: &self.constants, ..Scope::new(source, &self.specs) }
+    }
+}
+
+fn is_declaration(item: &Pair) -> bool {
+    matches!(item.as_rule(), Rule::spec | Rule::constant)
+}
+
 /// The automata of a file. A file without `property` blocks is one property, called `default_name`.
 pub fn properties(source: &Arc<Source>, default_name: &str) -> Parsed<Vec<Property>> {
     let mut text = String::new();
     let (blocks, items): (Vec<Pair>, Vec<Pair>) =
         parse_tree(source, &mut text)?.partition(|pair| pair.as_rule() == Rule::property);
-    let specs = Specs::default().with(source, &items)?;
-    let scope = Scope::new(source, &specs);
+    let declarations = Declarations::default().with(source, &items)?;
+    let scope = declarations.scope(source);
     if blocks.is_empty() {
         return automata(scope, &Name { text: default_name.to_owned(), span: Span::default() }, &items);
     }
@@ -47,7 +71,7 @@ pub fn properties(source: &Arc<Source>, default_name: &str) -> Parsed<Vec<Proper
     let mut properties = Vec::new();
     for (name, block) in names.iter().zip(blocks) {
         let items: Vec<Pair> = block.into_inner().collect();
-        properties.extend(automata(Scope::new(source, &specs.with(source, &items)?), name, &items)?);
+        properties.extend(automata(declarations.with(source, &items)?.scope(source), name, &items)?);
     }
     Ok(properties)
 }
@@ -56,23 +80,24 @@ pub fn properties(source: &Arc<Source>, default_name: &str) -> Parsed<Vec<Proper
 pub fn specs(source: &Arc<Source>) -> Parsed<Vec<Arc<Spec>>> {
     let mut text = String::new();
     let items: Vec<Pair> = parse_tree(source, &mut text)?.collect();
-    Ok(Specs::default().with(source, &items)?.list)
+    Ok(Declarations::default().with(source, &items)?.specs.list)
 }
 
 /// Whether `source` should be read as properties rather than as a mere collection of `spec` functions. That is so if it
 /// is empty, or holds any other declaration.
 pub fn has_more_than_specs(source: &Arc<Source>) -> Parsed<bool> {
     let mut text = String::new();
-    let mut rules: Vec<Rule> = parse_tree(source, &mut text)?.map(|item| item.as_rule()).collect();
-    rules.retain(|rule| !matches!(rule, Rule::semicolon | Rule::EOI));
-    Ok(rules.is_empty() || rules.iter().any(|&rule| rule != Rule::spec))
+    let mut items: Vec<Pair> = parse_tree(source, &mut text)?.collect();
+    items.retain(|item| !matches!(item.as_rule(), Rule::semicolon | Rule::EOI));
+    Ok(items.is_empty() || !items.iter().all(is_declaration))
 }
 
 /// Lowers one property: an automaton for its states or its pattern, and another for its invariants and contracts, which
 /// hold whatever state the first is in. Either may be missing.
 fn automata(scope: Scope, name: &Name, items: &[Pair]) -> Parsed<Vec<Property>> {
     let is_check = |item: &Pair| matches!(item.as_rule(), Rule::invariant | Rule::contract);
-    let is_shared = |item: &Pair| matches!(item.as_rule(), Rule::spec | Rule::library | Rule::exports | Rule::stacks);
+    let is_shared =
+        |item: &Pair| is_declaration(item) || matches!(item.as_rule(), Rule::library | Rule::exports | Rule::stacks);
     let is_main = |item: &Pair| item.clone().into_inner().next().is_some() && !is_check(item) && !is_shared(item);
     let blank = Property {
         specs: scope.specs.list.clone(),
@@ -102,7 +127,7 @@ fn main_automaton(scope: Scope, name: &Name, items: &[Pair], blank: Property) ->
     let sliced = Property { slice: slice_names(scope, items)?, ..blank };
     match items.iter().find(|item| item.as_rule() == Rule::pattern) {
         Some(pair) => pattern::lower(scope, pair, items, sliced),
-        None => automaton::lower(scope, name, items, sliced),
+        None => states::lower(scope, name, items, sliced),
     }
 }
 

@@ -16,7 +16,7 @@ const MAX_DECLARATIONS: usize = 1000;
 pub fn build(source: &Arc<Source>) -> Parsed<Model> {
     let mut text = String::new();
     let items: Vec<Pair> = parse_tree_as(Rule::model_file, source, &mut text)?.collect();
-    let specs = Specs::default().with(source, &items)?;
+    let specs = Specs::of(Scope::new(source, &Specs::default()), &items)?;
     let scope = Scope::new(source, &specs);
     let all = |rule| items.iter().filter(move |item| item.as_rule() == rule);
     let names = |rule| all(rule).map(own_name).collect::<Vec<_>>();

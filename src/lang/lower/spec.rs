@@ -1,10 +1,10 @@
 //! Builds specs, calls of them, and quantifiers.
 
 use super::check_names;
-use super::expression::{Scope, height};
+use super::expression::{Scope, context, height};
 use super::range::{self, Unbounded};
 use crate::base::diagnostic::Diagnostic;
-use crate::base::source::{Source, Span};
+use crate::base::source::Span;
 use crate::base::text::count;
 use crate::lang::MAX_PARAMETERS;
 use crate::lang::ir::{
@@ -48,23 +48,29 @@ struct Waiting<'a> {
 }
 
 impl Specs {
-    /// Returns the `spec` functions of `self` together with those that the parse nodes `items` define, sorted so that
+    /// Whether the file declares a spec of this name, which may not be built yet.
+    pub fn declares(&self, name: &str) -> bool {
+        self.names.iter().any(|declared| declared == name)
+    }
+
+    /// Returns the `spec` functions of `scope` together with those that the parse nodes `items` define, sorted so that
     /// callees come before their callers. Recursion is an error.
-    pub fn with(&self, source: &Arc<Source>, items: &[Pair]) -> Parsed<Specs> {
+    pub fn of(scope: Scope, items: &[Pair]) -> Parsed<Specs> {
+        let (source, outer) = (scope.source, scope.specs);
         let written = || items.iter().filter(|item| item.as_rule() == Rule::spec);
         let names: Vec<_> = written().map(|spec| name(&part(spec, Rule::name))).collect();
-        check_names(source, self.list.iter().map(|spec| &spec.name).chain(&names), "spec", MAX_SPECS)?;
+        check_names(source, outer.list.iter().map(|spec| &spec.name).chain(&names), "spec", MAX_SPECS)?;
         let callees = |spec: &Pair| -> HashSet<usize> {
             let calls = spec.clone().into_inner().flatten().filter(|pair| pair.as_rule() == Rule::callee);
             calls.filter_map(|callee| names.iter().position(|name| name.text == callee.as_str())).collect()
         };
         let mut waiting: Vec<_> =
             written().enumerate().map(|(number, pair)| Waiting { number, pair, callees: callees(pair) }).collect();
-        let known = self.names.iter().cloned().chain(names.iter().map(|name| name.text.clone())).collect();
-        let mut specs = Specs { list: self.list.clone(), names: known, copied_nodes: self.copied_nodes.clone() };
+        let known = outer.names.iter().cloned().chain(names.iter().map(|name| name.text.clone())).collect();
+        let mut specs = Specs { list: outer.list.clone(), names: known, copied_nodes: outer.copied_nodes.clone() };
         while let Some(ready) = waiting.iter().position(|spec| spec.callees.is_empty()) {
             let Waiting { number, pair, .. } = waiting.remove(ready);
-            let spec = Scope::new(source, &specs).spec(pair)?;
+            let spec = Scope { specs: &specs, ..scope }.spec(pair)?;
             specs.list.push(Arc::new(spec));
             for caller in &mut waiting {
                 caller.callees.remove(&number);
@@ -140,7 +146,7 @@ impl Scope<'_> {
     }
 
     /// Counts `nodes` against [`MAX_COPIED_NODES`], and fails with an error at `span` when that is exceeded.
-    fn charge(&self, nodes: usize, span: Span) -> Parsed<()> {
+    pub(super) fn charge(&self, nodes: usize, span: Span) -> Parsed<()> {
         self.specs.copied_nodes.update(|copied| copied + nodes);
         if self.specs.copied_nodes.get() <= MAX_COPIED_NODES {
             return Ok(());
@@ -179,7 +185,7 @@ impl Scope<'_> {
         let Some(spec) = self.specs.list.iter().find(|spec| spec.name.text == text) else {
             return Err(self
                 .error(span(callee), format!("cannot call `{text}`: there is no spec of that name"))
-                .suggest(text, &self.specs.names)
+                .suggest(text, self.specs.names.iter().map(String::as_str).chain(context::NAMES))
                 .help("an expression can read the program's memory, but never runs its code"));
         };
         if given != spec.parameters.len() {

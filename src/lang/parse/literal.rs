@@ -3,6 +3,7 @@
 use super::{Pair, Parsed, span};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::source::Source;
+use crate::lang::ir::DURATION_UNITS;
 use std::num::IntErrorKind;
 use std::str::Chars;
 use std::sync::Arc;
@@ -24,8 +25,24 @@ pub fn integer(source: &Arc<Source>, pair: &Pair) -> Parsed<u64> {
         }
         Ok(value) => Ok(value),
         Err(cause) if *cause.kind() == IntErrorKind::PosOverflow => Err(error("this number does not fit in 64 bits")),
-        Err(_) => Err(error("this is not a number").help("numbers look like `42`, `0x2a`, `0o52`, `0b101` or `4.2`")),
+        Err(_) => Err(error("this is not a number")
+            .help("numbers look like `42`, `0x2a`, `0o52`, `0b101` or `4.2`, and durations like `50ms`")),
     }
+}
+
+/// The nanoseconds of a duration such as `50ms` or `1.5s`.
+pub fn duration(source: &Arc<Source>, pair: &Pair) -> Parsed<u64> {
+    let error = |message: &str| Diagnostic::new(source, span(pair), message);
+    let text = pair.as_str().replace('_', "");
+    let number = text.trim_end_matches(char::is_alphabetic);
+    let unit = &text[number.len()..];
+    let decimals = DURATION_UNITS.iter().find(|(name, _)| *name == unit).map_or(0, |&(_, power)| power as usize);
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let fraction = fraction.trim_end_matches('0');
+    if fraction.len() > decimals {
+        return Err(error("a duration is a whole number of nanoseconds"));
+    }
+    format!("{whole}{fraction:0<decimals$}").parse().map_err(|_| error("this duration does not fit in 64 bits"))
 }
 
 pub fn float(source: &Arc<Source>, pair: &Pair) -> Parsed<f64> {

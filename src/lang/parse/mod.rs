@@ -69,6 +69,12 @@ fn has_only_comments(start: Rule, source: &Arc<Source>) -> bool {
         && Grammar::parse(start, &source.text).is_ok_and(|file| !file.flatten().any(is_about_data))
 }
 
+/// Parses `text` as the name of a function in parentheses, and returns the node of the name.
+pub fn parse_function(text: &str) -> Option<Pair<'_>> {
+    let enclosed = Grammar::parse(Rule::enclosed, text).ok()?.next()?;
+    child(&enclosed, Rule::function).filter(|_| enclosed.as_str() == text)
+}
+
 pub fn span(pair: &Pair) -> Span {
     Span { start: pair.as_span().start(), end: pair.as_span().end() }
 }
@@ -226,8 +232,10 @@ fn describe(rule: Rule) -> &'static [&'static str] {
     use Rule::*;
     match rule {
         file => &[
+            "`on`",
             "`state`",
             "`slice`",
+            "`const`",
             "`stacks`",
             "`initialization`",
             "`property`",
@@ -253,7 +261,13 @@ fn describe(rule: Rule) -> &'static [&'static str] {
         pattern => &["`never`", "`must`"],
         choice | chain | piece | mention => &["an event"],
         count => &["a count"],
-        kw_on => &["`on`"],
+        on_rule | kw_on => &["`on`"],
+        timeout | kw_timeout => &["`timeout`"],
+        delay => &["a duration"],
+        fail | kw_fail => &["`fail`"],
+        arrow => &["`->`"],
+        otherwise => &["`else`"],
+        probe_name => &["a probe's name"],
         kw_defines => &["`defines`"],
         kw_exports => &["`exports`"],
         kw_as => &["`as`"],

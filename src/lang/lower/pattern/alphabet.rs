@@ -98,7 +98,7 @@ impl Alphabet {
         };
         let number = self.events.len();
         let parameters = parameter_texts(longest);
-        let scope = Scope { parameters: &event.parameters, after: child(longest, Rule::after).is_some(), ..scope };
+        let scope = scope.of_event(event);
         let mut guards = Vec::new();
         let mut texts = Vec::new();
         let mut outcomes = vec![0];

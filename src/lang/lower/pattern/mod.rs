@@ -38,11 +38,12 @@ struct Pattern<'a> {
 /// second pattern are an error.
 pub fn lower(scope: Scope, pair: &Pair, items: &[Pair], blank: Property) -> Parsed<Property> {
     let is_conflicting = |item: &&Pair| {
-        matches!(item.as_rule(), Rule::pattern | Rule::state | Rule::initialization | Rule::hook_body) && *item != pair
+        matches!(item.as_rule(), Rule::pattern | Rule::state | Rule::on_rule | Rule::initialization | Rule::hook_body)
+            && *item != pair
     };
     if let Some(word) = items.iter().find(is_conflicting).and_then(|item| item.clone().into_inner().next()) {
         return Err(scope
-            .error(span(&word), "a property with a pattern has no states, variables, hooks or second pattern")
+            .error(span(&word), "a property with a pattern has no states, rules, variables, hooks or second pattern")
             .help("put each in a `property NAME { ... }` block of its own"));
     }
     let (kind, keyword) = match child(pair, Rule::kw_never) {

@@ -1,5 +1,7 @@
 //! Builds an event and its parameters.
 
+use syscalls::Sysno;
+
 use super::check_names;
 use super::expression::Scope;
 use crate::base::source::Span;
@@ -29,16 +31,16 @@ const TYPES: [(&str, TypeName); 15] = [
 impl Scope<'_> {
     pub fn event(&self, pair: &Pair) -> Parsed<EventDeclaration> {
         let after = child(pair, Rule::after);
-        let subject = child(pair, Rule::watch).or_else(|| child(pair, Rule::line));
+        let kinds = [Rule::watch, Rule::line, Rule::syscall, Rule::usdt];
+        let subject = kinds.iter().find_map(|&kind| child(pair, kind)).unwrap_or_else(|| part(pair, Rule::function));
         if let Some(after) = &after {
-            if subject.is_some() {
-                return Err(self.error(span(after), "`after` applies only to functions"));
+            if !matches!(subject.as_rule(), Rule::function | Rule::syscall) {
+                return Err(self.error(span(after), "`after` applies only to functions and system calls"));
             }
             if child(pair, Rule::before).is_some() {
                 return Err(self.error(span(after), "an event is either `before` or `after`, not both"));
             }
         }
-        let subject = subject.unwrap_or_else(|| part(pair, Rule::function));
         let scope = Scope { after: after.is_some(), ..*self };
         let parameters = scope.parameters(pair)?;
         let written = child(&subject, Rule::place).unwrap_or_else(|| subject.clone());
@@ -74,14 +76,38 @@ impl Scope<'_> {
                 };
                 Ok(Trigger::Line { file: self.spelling(&part(subject, Rule::string))?, line })
             }
+            Rule::syscall => {
+                let name = self.system_call(&part(subject, Rule::name))?;
+                Ok(if self.after { Trigger::SystemCallReturn(name) } else { Trigger::SystemCall(name) })
+            }
+            Rule::usdt => {
+                // DTrace writes `function-entry` for the probe that the program's notes call `function__entry`.
+                let mut words = children(subject, Rule::probe_name).map(|word| word.as_str().replace('-', "__"));
+                let (provider, name) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
+                Ok(Trigger::StaticProbe { provider, name })
+            }
             _ => {
-                let words = subject.clone().into_inner().filter(|word| word.as_rule() != Rule::colon);
-                let mut words = words.map(|word| self.spelling(&word)).collect::<Parsed<Vec<_>>>()?;
-                let has_wildcards = child(subject, Rule::glob).is_some();
-                let function = Function { name: words.pop().unwrap_or_default(), library: words.pop(), has_wildcards };
+                let function = self.function(subject)?;
                 Ok(if self.after { Trigger::Return(function) } else { Trigger::Call(function) })
             }
         }
+    }
+
+    pub fn function(&self, pair: &Pair) -> Parsed<Function> {
+        let words = pair.clone().into_inner().filter(|word| word.as_rule() != Rule::colon);
+        let mut words = words.map(|word| self.spelling(&word)).collect::<Parsed<Vec<_>>>()?;
+        let has_wildcards = child(pair, Rule::glob).is_some();
+        Ok(Function { name: words.pop().unwrap_or_default(), library: words.pop(), has_wildcards })
+    }
+
+    fn system_call(&self, written: &Pair) -> Parsed<String> {
+        let text = written.as_str();
+        if text.parse::<Sysno>().is_err() {
+            return Err(self
+                .error(span(written), format!("Linux has no system call `{text}` on x86-64"))
+                .suggest(text, Sysno::iter().map(|known| known.name())));
+        }
+        Ok(text.to_owned())
     }
 
     /// The text of a name, which may be written in quotes.

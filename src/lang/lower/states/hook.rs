@@ -1,10 +1,10 @@
 //! State hooks. Each branch that enters a state gets its own copy of the hook, in the scope of its event.
 
-use super::check_names;
-use super::expression::Scope;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::source::Source;
 use crate::lang::ir::{Action, Name};
+use crate::lang::lower::check_names;
+use crate::lang::lower::expression::Scope;
 use crate::lang::parse::{Pair, Parsed, Rule, child, name, part, span};
 use std::cell::Cell;
 use std::sync::Arc;
@@ -42,7 +42,7 @@ impl<'a> Hooks<'a> {
     /// Builds the actions that run when `state` is entered. `scope` is that of the entering transition, so the actions
     /// can use that event's parameters.
     pub fn on_entering(&self, state: usize, scope: Scope) -> Parsed<Vec<Action>> {
-        let Some(body) = &self.bodies[state] else { return Ok(Vec::new()) };
+        let Some(Some(body)) = self.bodies.get(state) else { return Ok(Vec::new()) };
         self.copied_bytes.update(|bytes| bytes + body.as_str().len());
         if self.copied_bytes.get() > MAX_COPIED_BYTES {
             return Err(scope

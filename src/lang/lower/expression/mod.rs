@@ -1,9 +1,13 @@
 //! Builds expressions from the grammar's flat lists of operands and operators, by precedence climbing.
 
+pub mod constant;
+pub mod context;
+
+use self::constant::Constant;
 use super::spec::Specs;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::source::{Source, Span};
-use crate::lang::ir::{BinaryOp, Expr, ExprKind, Local, Parameter, UnaryOp, Variable};
+use crate::lang::ir::{BinaryOp, EventDeclaration, Expr, ExprKind, Local, Parameter, UnaryOp, Variable};
 use crate::lang::parse::literal;
 use crate::lang::parse::{LENGTH, Pair, Parsed, Rule, children, name, part, span};
 use std::sync::Arc;
@@ -42,6 +46,7 @@ pub struct Scope<'a> {
     /// Whether the expression is evaluated at a function's return, so that it may use `ret` and `old`.
     pub after: bool,
     pub specs: &'a Specs,
+    pub constants: &'a [Constant],
     pub locals: &'a [Local],
 }
 
@@ -49,7 +54,16 @@ type Tokens<'t, 'p> = &'t [Pair<'p>];
 
 impl<'a> Scope<'a> {
     pub fn new(source: &'a Arc<Source>, specs: &'a Specs) -> Self {
-        Scope { source, variables: &[], parameters: &[], after: false, specs, locals: &[] }
+        Scope { source, variables: &[], parameters: &[], after: false, specs, constants: &[], locals: &[] }
+    }
+
+    /// The scope of the guard and the actions of a transition on `event`.
+    pub fn of_event(self, event: &'a EventDeclaration) -> Self {
+        Scope { parameters: &event.parameters, after: event.trigger.is_return(), ..self }
+    }
+
+    pub fn constant(&self, name: &str) -> Option<&Constant> {
+        self.constants.iter().find(|constant| constant.name.text == name)
     }
 
     pub fn error(&self, span: Span, message: impl Into<String>) -> Diagnostic {
@@ -162,6 +176,7 @@ impl<'a> Scope<'a> {
     fn primary(&self, pair: &Pair, depth: usize) -> Parsed<ExprKind> {
         match pair.as_rule() {
             Rule::integer => literal::integer(self.source, pair).map(ExprKind::Integer),
+            Rule::duration => literal::duration(self.source, pair).map(ExprKind::Integer),
             Rule::float => literal::float(self.source, pair).map(ExprKind::Float),
             Rule::string => literal::text(self.source, pair).map(ExprKind::Text),
             Rule::character => literal::text(self.source, pair).map(|text| match text.as_bytes() {
@@ -173,6 +188,7 @@ impl<'a> Scope<'a> {
                 _ => Err(self.error(span(pair), format!("arguments are numbered from 0 to {MAX_ARGUMENT}"))),
             },
             Rule::call => self.call(pair, depth),
+            Rule::inside => context::inside(self, &part(pair, Rule::enclosed)).map(ExprKind::Context),
             Rule::quantified => self.quantified(pair, depth),
             Rule::group => Ok(self.nested(&self.sole(pair)?, depth)?.kind),
             _ => self.word(pair),
@@ -189,6 +205,9 @@ impl<'a> Scope<'a> {
     }
 
     fn call(&self, pair: &Pair, depth: usize) -> Parsed<ExprKind> {
+        if let Some(context) = context::call(self, pair)? {
+            return Ok(ExprKind::Context(context));
+        }
         let callee = part(pair, Rule::callee);
         match callee.as_str() {
             "old" => {
@@ -211,8 +230,14 @@ impl<'a> Scope<'a> {
         let variables = self.variables.iter().map(|variable| &variable.name);
         let is_declared =
             variables.chain(self.parameters.iter().map(|parameter| &parameter.name)).any(|name| name.text == text);
+        if is_declared {
+            return Ok(ExprKind::Name(text.to_owned()));
+        }
+        if let Some(constant) = self.constant(text) {
+            self.charge(constant.value.size() - 1, span(pair))?;
+            return Ok(constant.value.kind.clone());
+        }
         Ok(match text {
-            _ if is_declared => ExprKind::Name(text.to_owned()),
             "true" | "True" => ExprKind::Integer(1),
             "false" | "False" | "NULL" | "null" | "nullptr" | "nil" | "None" => ExprKind::Integer(0),
             "thread" => ExprKind::Thread,
@@ -230,7 +255,7 @@ impl<'a> Scope<'a> {
         }
         Err(self
             .error(span(word), format!("`{}` has a value only when a function returns", word.as_str()))
-            .help("use it in an `after event`"))
+            .help("use it in an `after` event"))
     }
 }
 
