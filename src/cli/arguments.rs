@@ -10,6 +10,7 @@ use super::choreo::Choreo;
 use super::compare::Compare;
 use super::drawing::Graph;
 use super::lint::Lint;
+use super::notation::TraceNotation;
 use super::text::seconds;
 use super::verify::{Compose, Verify};
 use crate::engine::{Automaton, DEFAULT_MEMORY_LIMIT};
@@ -53,6 +54,8 @@ pub enum Command {
     Replay {
         #[command(flatten)]
         checks: Checks,
+        #[command(flatten)]
+        notation: TraceNotation,
         /// The trace, or - for standard input
         trace: PathBuf,
     },

@@ -9,6 +9,7 @@ mod compare;
 mod drawing;
 mod lint;
 mod manual;
+mod notation;
 mod outputs;
 mod reports;
 mod run;
@@ -29,6 +30,7 @@ use crate::base::input;
 use crate::base::report::Verdict;
 use crate::check::ensure_distinct_names;
 use crate::check::replay::{self, ReplayOptions};
+use crate::check::trace::Notation;
 use crate::lang::ir::Property;
 use crate::lang::{self, stock};
 use crate::live::gdb;
@@ -73,7 +75,9 @@ pub fn main() -> i32 {
     }
     match arguments.command {
         None => or_status(run::check(arguments.run), FAILED),
-        Some(Command::Replay { checks, trace }) => or_status(check_trace(&checks, &trace), ERROR),
+        Some(Command::Replay { checks, notation, trace }) => {
+            or_status(check_trace(&checks, notation.into(), &trace), ERROR)
+        }
         Some(Command::Lint(lint)) => or_status(lint.run(), ERROR),
         Some(Command::Compare(compare)) => or_status(compare.run(), ERROR),
         Some(Command::Graph(graph)) => or_status(graph.run(), ERROR),
@@ -128,7 +132,7 @@ fn load_properties(names: &[String]) -> Result<Vec<Property>> {
     Ok(properties)
 }
 
-fn check_trace(checks: &Checks, trace: &Path) -> Result<i32> {
+fn check_trace(checks: &Checks, notation: Notation, trace: &Path) -> Result<i32> {
     ensure!(!checks.properties.is_empty(), ask_for_property());
     let properties = load_properties(&checks.properties)?;
     // A replay has no program, so `%p` is our own pid, which keeps the reports of parallel replays apart.
@@ -139,7 +143,7 @@ fn check_trace(checks: &Checks, trace: &Path) -> Result<i32> {
     let file = ReportFiles::create(&paths, &name, &properties)?;
     let options =
         ReplayOptions { memory_limit: checks.max_memory << 20, history: checks.history, sink: Rc::new(Terminal) };
-    let report = replay::replay(properties, Progress::new(input), &name, options)?;
+    let report = replay::replay(properties, Progress::new(input), &name, notation, options)?;
     report::show_summary(&report);
     file.write(&report)?;
     Ok(if report.has(Verdict::Violated) {

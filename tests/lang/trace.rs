@@ -1,6 +1,6 @@
 //! Reading traces.
 
-use propmon::internals::check::trace::{self, Ending, Scalar};
+use propmon::internals::check::trace::{self, Ending, Request, Scalar};
 use proptest::prelude::*;
 use std::io::Read;
 
@@ -13,7 +13,7 @@ fn wanted(name: &str) -> Option<usize> {
 /// Reads a trace, and returns the wanted events as `INDEX NAME VALUE...` and how the trace ended, or else the error.
 fn read(input: impl Read) -> Result<(Vec<String>, Ending), String> {
     let mut seen = Vec::new();
-    let ending = trace::read(input, "t", wanted, &[], |record| {
+    let ending = trace::read(input, &Request { name: "t", ..Request::default() }, wanted, |record| {
         let values = (0..)
             .map_while(|position| record.positional_argument(position).map(|argument| argument.scalar()))
             .map(|value| match value {
@@ -37,8 +37,10 @@ impl Read for Trickle<'_> {
 
 #[test]
 fn every_dialect_gives_the_clean_result() {
-    let clean =
-        (vec!["1 open Integer(1) 'r'".to_owned(), "3 close Integer(1)".to_owned()], Ending { events: 3, exit: None });
+    let clean = (
+        vec!["1 open Integer(1) 'r'".to_owned(), "3 close Integer(1)".to_owned()],
+        Ending { events: 3, exit: None, time: None },
+    );
     for text in [
         "open,1,r\nother\nclose,1\n",
         "\u{feff}open,1,r\r\n\r\nother,2\r\n  \r\nclose,1",
@@ -75,7 +77,7 @@ fn values_have_the_type_that_they_look_like() {
 fn json_has_names_returns_threads_and_an_exit() {
     let text = br#"{"event": "open", "after": true, "thread": 7, "args": {"f": "0x10", "mode": "12", "n": 1.50}}
         {"exit": 3}"#;
-    let ending = trace::read(&text[..], "t", wanted, &[], |record| {
+    let ending = trace::read(&text[..], &Request { name: "t", ..Request::default() }, wanted, |record| {
         assert!(record.after && record.has_names() && !record.is_csv());
         assert_eq!(record.thread, Some(7));
         let named = |name: &str| record.named_argument(name).map(|argument| argument.scalar());
@@ -85,7 +87,7 @@ fn json_has_names_returns_threads_and_an_exit() {
         assert_eq!(named("absent"), None);
         Ok(())
     });
-    assert_eq!(ending.unwrap(), Ending { events: 1, exit: Some(3) });
+    assert_eq!(ending.unwrap(), Ending { events: 1, exit: Some(3), time: None });
 }
 
 #[test]

@@ -22,5 +22,5 @@ impl Sink for Renderer {
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let properties = lang::parse("held.prop", "held", PROPERTY).unwrap();
     let options = ReplayOptions { memory_limit: 16 << 20, history: None, sink: Rc::new(Renderer) };
-    _ = replay::replay(properties, bytes, "fuzz", options);
+    _ = replay::replay(properties, bytes, "fuzz", Default::default(), options);
 });

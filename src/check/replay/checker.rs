@@ -11,7 +11,7 @@ use super::event::{Numbered, Occurrence, TypedEvent};
 use super::steps::{Handler, PendingUpcall, Steps, name_in_trace};
 use crate::base::diagnostic::nearest;
 use crate::base::report::{Report, Sink};
-use crate::check::trace;
+use crate::check::trace::{self, Notation, Request};
 use crate::check::verdicts::rules::{Coverage, End, ProcessEnd};
 use crate::check::verdicts::{Conclusion, Instances, TracePosition, Verdicts};
 use crate::engine::{Automaton, Engine, Local, Upcall};
@@ -93,7 +93,7 @@ impl TraceChecker {
     }
 
     /// Checks a whole trace in JSON Lines or CSV. `name` is what messages call the input.
-    pub(super) fn read(mut self, input: impl Read, name: &str) -> Result<Report> {
+    pub(super) fn read(mut self, input: impl Read, name: &str, notation: Notation) -> Result<Report> {
         let names = self.steps.names.clone();
         let skipped_names = RefCell::new(Vec::new());
         let wanted = |name: &str| {
@@ -106,7 +106,8 @@ impl TraceChecker {
         let columns = self.steps.handlers.iter().flat_map(Handler::columns);
         let parameters = Vec::from_iter(columns.filter(|column| column.position.is_some()).map(|column| column.name));
         let mut ignores_header = false;
-        let ending = trace::read(input, name, wanted, &parameters, |record| {
+        let request = Request { name, notation, parameters: &parameters, needs_time: false };
+        let ending = trace::read(input, &request, wanted, |record| {
             ignores_header |= record.header.is_some_and(|header| !header.has_names);
             self.check(&record)
         });

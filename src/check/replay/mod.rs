@@ -21,7 +21,7 @@ pub use self::checker::TraceChecker;
 pub use self::event::{TypedArgument, TypedArguments, TypedEvent};
 pub use self::steps::name_in_trace;
 use crate::base::report::{Report, Sink};
-use crate::check::trace;
+use crate::check::trace::{self, Notation};
 use crate::lang::ir::Property;
 
 /// The settings for checking properties against a trace file or a recording, and the sink that gets violations as they
@@ -35,12 +35,18 @@ pub struct ReplayOptions {
 }
 
 /// Checks `properties` against a recording, or a trace in JSON Lines or CSV. `name` is what messages call the input.
-pub fn replay(properties: Vec<Property>, input: impl Read, name: &str, options: ReplayOptions) -> Result<Report> {
+pub fn replay(
+    properties: Vec<Property>,
+    input: impl Read,
+    name: &str,
+    notation: Notation,
+    options: ReplayOptions,
+) -> Result<Report> {
     let (is_recording, input) =
         trace::recording::sniff(input).with_context(|| format!("cannot read the trace {name}"))?;
     if is_recording {
         recording::replay(properties, input, name, options)
     } else {
-        TraceChecker::new(properties, options)?.read(input, name)
+        TraceChecker::new(properties, options)?.read(input, name, notation)
     }
 }

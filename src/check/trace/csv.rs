@@ -3,7 +3,8 @@
 //! Fields are cut in place rather than by the `csv` crate, which copies each record, needs its separator in advance,
 //! and lets one stray quote swallow the rest of the trace in silence.
 
-use super::{Entry, Field, Header};
+use super::time::Clock;
+use super::{Entry, Field, Header, Request};
 use anyhow::{bail, ensure};
 use rustc_hash::FxHasher;
 use std::hash::Hasher;
@@ -13,8 +14,7 @@ const SEPARATORS: &[u8] = b",;\t";
 const REMEMBERED_NAMES: usize = 256;
 
 pub struct Parser<'p> {
-    /// The names of the events' parameters, by which a header is recognised.
-    parameters: &'p [String],
+    request: &'p Request<'p>,
     /// The separator of the fields, which is taken from the first row that has one.
     separator: Option<u8>,
     is_past_first_row: bool,
@@ -25,9 +25,9 @@ pub struct Parser<'p> {
 }
 
 impl<'p> Parser<'p> {
-    pub(super) fn new(parameters: &'p [String]) -> Self {
+    pub(super) fn new(request: &'p Request<'p>) -> Self {
         let answers = vec![(Vec::new(), None); REMEMBERED_NAMES];
-        Parser { parameters, separator: None, is_past_first_row: false, header: None, answers }
+        Parser { request, separator: None, is_past_first_row: false, header: None, answers }
     }
 
     /// Parses `line`, which is the line `number` of the trace, and leaves the positions of its values in `fields`.
@@ -38,6 +38,7 @@ impl<'p> Parser<'p> {
         line: &'a mut [u8],
         wanted: &impl Fn(&str) -> Option<usize>,
         fields: &mut Vec<Field>,
+        clock: &mut Clock,
     ) -> anyhow::Result<Entry<'a>> {
         ensure!(
             !line.trim_ascii_start().starts_with(b"{"),
@@ -67,11 +68,24 @@ impl<'p> Parser<'p> {
                 ControlFlow::Continue(event) => answer = event,
             }
         }
-        let Some(event) = answer else { return Ok(Entry::Skipped) };
-        if let Some(position) = event_field {
-            fields[position].value = first;
+        if let Some(field) = event_field.and_then(|position| fields.get_mut(position)) {
+            field.value = first;
         }
-        Ok(Entry::Event { event, after: false, thread: None, text: line, header: self.header.as_ref() })
+        let time = match self.header.as_ref().and_then(|header| fields.get(header.time_position?)) {
+            Some(field) => clock.read(&line[field.value.clone()]),
+            None => Ok(None),
+        };
+        // A row that no property uses can be a footer, with anything in the column of times.
+        let Some(event) = answer else { return Ok(Entry::Skipped) };
+        Ok(Entry::Event { event, after: false, thread: None, time: time?, text: line, header: self.header.as_ref() })
+    }
+
+    /// Fails if the trace has ended without the header that `--event-field` calls for.
+    pub(super) fn finish(&self) -> anyhow::Result<()> {
+        match &self.request.notation.event_field {
+            Some(title) if self.header.is_none() => bail!("the trace has no header with a column `{title}`"),
+            _ => Ok(()),
+        }
     }
 
     /// Handles a CSV row whose first field, `name`, is not in the parser's cache of event names already seen. Returns
@@ -89,12 +103,16 @@ impl<'p> Parser<'p> {
             return Ok(ControlFlow::Break(Entry::Filler));
         }
         let is_first_row = !std::mem::replace(&mut self.is_past_first_row, true);
-        let answer = look_up(name, cells.clone().count() == 1, wanted)?;
+        let is_caption = self.header.is_none() && self.request.notation.event_field.is_some();
+        let answer = if is_caption { None } else { look_up(name, cells.clone().count() == 1, wanted)? };
         if answer.is_none()
-            && let Some(header) = Header::recognise(cells, self.parameters, line, is_first_row)
+            && let Some(header) = Header::recognise(cells, self.request, line, is_first_row || is_caption)
         {
             self.header = Some(header);
             return Ok(ControlFlow::Break(Entry::Header));
+        }
+        if is_caption {
+            return Ok(ControlFlow::Break(Entry::Filler));
         }
         ensure!(!name.is_empty(), "this row has no event's name");
         let (known, known_answer) = &mut self.answers[slot(name)];

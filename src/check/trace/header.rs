@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 
-use super::{Argument, Scalar};
+use super::{Argument, Request, Scalar};
 
 /// What a header may call the column of event names. If it has several of these, the earliest in this list counts.
 const EVENT_TITLES: [&str; 6] = ["event", "event_name", "event name", "eventname", "function", "name"];
@@ -14,6 +14,8 @@ pub struct Header {
     /// The titles of the CSV columns other than that of the event's name, in the order of a parsed row's values. If the
     /// event's name is not in the first column, the two columns are swapped, here and in each row.
     titles: Vec<String>,
+    /// The index of the time among a row's values, if there is such a column and times are needed.
+    pub(super) time_position: Option<usize>,
     /// Whether values are matched to an event's parameters by their column titles. With titles that name no parameter,
     /// such as `arg1` and `arg2`, they are matched by position.
     pub has_names: bool,
@@ -28,14 +30,13 @@ fn is_number(cell: &[u8]) -> bool {
 }
 
 impl Header {
-    /// Decides whether a CSV row is a header, given that it is no event that a property uses. `parameters` are the
-    /// parameter names of all the events that properties do use.
+    /// Decides whether a CSV row is a header, given that it is no event that a property uses.
     ///
     /// A header can follow a title line, or start a second file that was appended to the first. There it needs more
     /// evidence than in the first row, because the row could as well be an event that no property names.
     pub(super) fn recognise<'a>(
         cells: impl Iterator<Item = &'a [u8]> + Clone,
-        parameters: &[String],
+        request: &Request,
         line: u64,
         is_first_row: bool,
     ) -> Option<Header> {
@@ -44,11 +45,16 @@ impl Header {
         if !starts_with_title && cells.clone().any(is_number) {
             return None;
         }
-        let is_parameter = |cell: &[u8]| parameters.iter().any(|parameter| is_name(cell, parameter));
-        let titled = EVENT_TITLES.into_iter().filter(|title| !is_parameter(title.as_bytes())).find_map(column_of);
+        let is_parameter = |cell: &[u8]| request.parameters.iter().any(|parameter| is_name(cell, parameter));
+        let titled = match &request.notation.event_field {
+            Some(title) => Some(column_of(title)?),
+            None => EVENT_TITLES.into_iter().filter(|title| !is_parameter(title.as_bytes())).find_map(column_of),
+        };
         let event_column = titled.unwrap_or(0);
         let names_parameter = cells.clone().enumerate().any(|(at, cell)| at != event_column && is_parameter(cell));
-        let is_header = if is_first_row {
+        let is_header = if request.notation.event_field.is_some() {
+            is_first_row || names_parameter || event_column == 0
+        } else if is_first_row {
             starts_with_title || names_parameter || column_of("event").is_some()
         } else {
             column_of("event") == Some(0) || names_parameter && titled.is_some()
@@ -59,7 +65,9 @@ impl Header {
         let mut titles: Vec<String> = cells.map(|cell| String::from_utf8_lossy(cell).into_owned()).collect();
         titles.swap(0, event_column);
         titles.remove(0);
-        Some(Header { line, event_column, titles, has_names: names_parameter || event_column != 0 })
+        let position_of = |name: &str| titles.iter().position(|title| title.eq_ignore_ascii_case(name));
+        let time_position = request.time_fields().into_iter().find_map(position_of);
+        Some(Header { line, event_column, titles, time_position, has_names: names_parameter || event_column != 0 })
     }
 
     /// The index, among a CSV row's values, of the column titled `name`. An exact match wins. Failing that, case is

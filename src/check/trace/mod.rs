@@ -9,14 +9,50 @@ mod json;
 mod lines;
 mod record;
 pub mod recording;
+mod time;
 
 pub use header::Header;
 pub use record::{Argument, Record, Scalar};
+pub use time::TimeUnit;
 
 use anyhow::{Context, bail, ensure};
 use lines::Lines;
 use record::Field;
 use std::io::Read;
+use time::Clock;
+
+/// What the user has said about the way in which a trace is written.
+#[derive(Clone, Debug, Default)]
+pub struct Notation {
+    /// The JSON member or CSV column that names the event, if it is not the usual one.
+    pub event_field: Option<String>,
+    /// The JSON member or CSV column that holds the time, if it is neither `time` nor `timestamp`.
+    pub time_field: Option<String>,
+    pub time_unit: TimeUnit,
+}
+
+/// What a reader needs to know besides the input.
+#[derive(Clone, Debug, Default)]
+pub struct Request<'a> {
+    /// What messages call the input.
+    pub name: &'a str,
+    pub notation: Notation,
+    /// The names of the wanted events' parameters, by which a CSV header is recognised.
+    pub parameters: &'a [String],
+    /// Whether times are read. Otherwise no record has one, and a time in an unknown notation does no harm.
+    pub needs_time: bool,
+}
+
+impl Request<'_> {
+    /// The names under which a record can hold its time, with the preferred one first. Empty if no time is needed.
+    fn time_fields(&self) -> Vec<&str> {
+        match &self.notation.time_field {
+            _ if !self.needs_time => Vec::new(),
+            Some(field) => vec![field],
+            None => vec!["time", "timestamp"],
+        }
+    }
+}
 
 /// How a trace ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -25,12 +61,14 @@ pub struct Ending {
     pub events: u64,
     /// The process's status, if the trace records that it exited.
     pub exit: Option<i32>,
+    /// The latest [`Record::time`] of any line, including skipped events and the exit.
+    pub time: Option<u64>,
 }
 
 /// What one line of a trace file holds. For an event that some property uses, the arguments are left in a separate list
 /// of [`Field`]s that point into `text`.
 enum Entry<'a> {
-    /// A row of empty cells.
+    /// A row of empty cells, or a caption.
     Filler,
     Header,
     Skipped,
@@ -39,6 +77,7 @@ enum Entry<'a> {
         event: usize,
         after: bool,
         thread: Option<i64>,
+        time: Option<u64>,
         text: &'a [u8],
         header: Option<&'a Header>,
     },
@@ -46,50 +85,49 @@ enum Entry<'a> {
 
 enum Format<'p> {
     Csv(csv::Parser<'p>),
-    Json(json::Parser),
+    Json(json::Parser<'p>),
 }
 
 impl<'p> Format<'p> {
-    fn detect(first_line: &[u8], parameters: &'p [String]) -> anyhow::Result<Self> {
+    fn detect(first_line: &[u8], request: &'p Request<'p>) -> anyhow::Result<Self> {
         ensure!(
             !first_line.contains(&0) && !first_line.starts_with(b"\x1f\x8b"),
             "this is not UTF-8 text; decompress or convert the trace first"
         );
         ensure!(!first_line.trim_ascii_end().contains(&b'\r'), "lines must end in LF or CRLF, not in CR alone");
         match first_line {
-            [b'{', ..] => Ok(Self::Json(json::Parser::default())),
+            [b'{', ..] => Ok(Self::Json(json::Parser::new(request))),
             [b'[', ..] => bail!("expected one event on each line, not a JSON array; `jq -c '.[]'` converts one"),
-            _ => Ok(Self::Csv(csv::Parser::new(parameters))),
+            _ => Ok(Self::Csv(csv::Parser::new(request))),
         }
     }
 }
 
-/// Reads a trace, and gives `sink` each event for whose name `wanted` returns a number. `name` is what messages call
-/// the input. `parameters` are the names of the wanted events' parameters, by which a CSV header is recognised.
+/// Reads a trace, and gives `sink` each event for whose name `wanted` returns a number.
 ///
 /// Errors, the sink's included, get the file and line as their context.
 pub fn read(
     input: impl Read,
-    name: &str,
+    request: &Request,
     wanted: impl Fn(&str) -> Option<usize>,
-    parameters: &[String],
     mut sink: impl FnMut(Record<'_>) -> anyhow::Result<()>,
 ) -> anyhow::Result<Ending> {
     let mut lines = Lines::new(input);
     let mut ending = Ending::default();
     let mut fields: Vec<Field> = Vec::new();
     let mut format = None;
+    let mut clock = Clock::new(request.notation.time_unit);
     let mut has_begun = false;
     let mut read_all = || {
         while let Some((line, bytes)) = lines.next()? {
             let format = match &mut format {
                 Some(format) => format,
-                None => format.insert(Format::detect(bytes.trim_ascii_start(), parameters)?),
+                None => format.insert(Format::detect(bytes.trim_ascii_start(), request)?),
             };
             fields.clear();
             let (is_csv, entry) = match format {
-                Format::Csv(parser) => (true, parser.parse(line, bytes, &wanted, &mut fields)?),
-                Format::Json(parser) => (false, parser.parse(bytes, &wanted, &mut fields)?),
+                Format::Csv(parser) => (true, parser.parse(line, bytes, &wanted, &mut fields, &mut clock)?),
+                Format::Json(parser) => (false, parser.parse(bytes, &wanted, &mut fields, &mut clock)?),
             };
             ensure!(ending.exit.is_none(), "the trace goes on after the line that records the exit");
             match entry {
@@ -103,15 +141,18 @@ pub fn read(
                 }
                 Entry::Skipped => ending.events += 1,
                 Entry::Exit(status) => ending.exit = Some(status),
-                Entry::Event { event, after, thread, text, header } => {
+                Entry::Event { event, after, thread, time, text, header } => {
                     has_begun = true;
                     ending.events += 1;
                     let (index, fields) = (ending.events, &fields[..]);
-                    sink(Record { index, line, event, after, thread, header, is_csv, text, fields })?;
+                    sink(Record { index, line, event, after, thread, time, header, is_csv, text, fields })?;
                 }
             }
         }
-        Ok(ending)
+        if let Some(Format::Csv(parser)) = &format {
+            parser.finish()?;
+        }
+        Ok(Ending { time: clock.latest, ..ending })
     };
-    read_all().with_context(|| format!("{name}:{}", lines.number()))
+    read_all().with_context(|| format!("{}:{}", request.name, lines.number()))
 }

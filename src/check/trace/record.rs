@@ -42,6 +42,9 @@ pub struct Record<'a> {
     /// Whether the event is a return.
     pub after: bool,
     pub thread: Option<i64>,
+    /// When the event happened, in nanoseconds, up to `i64::MAX`. It is `None` if the record does not say, or unless
+    /// [`super::Request::needs_time`]. Times are as the trace has them, so one can be earlier than the one before.
+    pub time: Option<u64>,
     /// The last header above the record, in a CSV trace.
     pub header: Option<&'a Header>,
     pub(super) is_csv: bool,
