@@ -191,7 +191,7 @@ impl Violation {
     /// The moves whose stacks are part of this violation, for grouping and for suppressions. An earlier instance with the
     /// same keys may belong to unrelated code. So may all earlier moves if there are no keys, as with a contract. A
     /// move that broke the property is either another violation, or has the stack that the backtrace has.
-    pub(crate) fn own_moves(&self) -> impl DoubleEndedIterator<Item = &Move> {
+    pub(crate) fn own_moves(&self) -> impl Iterator<Item = &Move> {
         let is_related = self.kind == ViolationKind::Pending || !self.binding.is_empty();
         self.history.iter().filter(move |step| is_related && !step.is_former && !step.is_violation)
     }

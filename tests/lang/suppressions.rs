@@ -176,6 +176,14 @@ fn the_offered_line_names_the_first_frame_that_is_the_programs_own() {
 }
 
 #[test]
+fn the_offered_line_blames_the_violating_call_and_not_an_earlier_move() {
+    let history = vec![step("after malloc", &[own("make_row")]), Move { is_violation: true, ..step("free", &[]) }];
+    let mut found = Violation { history, ..violation(&[frame("free", "", LIBC), own("drop_row")]) };
+    found.binding = vec![("block".into(), Value::Integer(16))];
+    assert_eq!(line_for(&found), "heap:^drop_row$");
+}
+
+#[test]
 fn a_broad_line_says_what_it_hides() {
     for (stack, line, hidden) in [
         (vec![frame("", "", "/lib/libz.so.1.2.13"), own("main")], "heap:/libz.so", "this module"),

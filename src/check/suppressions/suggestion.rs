@@ -72,24 +72,17 @@ fn name_for(violation: &Violation) -> String {
 
 /// The frames that could be blamed for `violation`, the most likely first.
 fn suspects(violation: &Violation) -> Vec<&StackFrame> {
-    let mut moves = violation.own_moves();
+    let earlier = violation.own_moves().flat_map(|step| &step.stack);
     if violation.kind == ViolationKind::Pending {
-        return moves.flat_map(|step| &step.stack).collect();
+        return earlier.collect();
     }
     if let Some(finding) = &violation.go {
         return own_frames(&violation.backtrace).iter().chain(&finding.goroutine.spawned_at).collect();
     }
-    let mut frames = Vec::new();
-    if violation.kind == ViolationKind::State
-        && let Some(last) = moves.next_back()
-    {
-        frames.extend(&last.stack);
-    }
     let is_monitored = |frame: &StackFrame| monitored(violation).any(|name| frame.function.as_deref() == Some(name));
     let first_caller = violation.backtrace.iter().position(is_monitored).map_or(0, |index| index + 1);
     let (callees, callers) = violation.backtrace.split_at(first_caller);
-    frames.extend(callers.iter().chain(callees));
-    frames
+    callers.iter().chain(callees).chain(earlier).collect()
 }
 
 /// The functions whose calls were the events of `violation`.

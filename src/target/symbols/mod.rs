@@ -34,4 +34,6 @@ pub use model::{
     SiteKind, SourceFrame, StackFrame, Term, Type, TypeId, TypeShape, UnitId,
 };
 pub use module::{LinkedProgram, Module, ModuleCache};
-pub use unwind::{Knowledge, MOST_FRAMES, infer_frame_rules, unwind, unwind_table};
+#[cfg(feature = "internals")]
+pub use unwind::{Knowledge, infer_frame_rules};
+pub use unwind::{MOST_FRAMES, unwind, unwind_table};

@@ -9,6 +9,7 @@ mod table;
 mod walk;
 
 pub(super) use inferred::{InferredRules, unwind_rules};
+#[cfg(feature = "internals")]
 pub use inferred::{Knowledge, infer_frame_rules};
 pub(super) use table::CompiledBlocks;
 pub use table::unwind_table;
