@@ -247,6 +247,13 @@ fn action_reads_memory(action: &BoundAction) -> bool {
     }
 }
 
+/// If the module `loaded` has bytes that may be a system call and cannot be probed, the message that says so.
+pub fn doubtful_system_call(loaded: &LoadedModule) -> Option<String> {
+    let address = loaded.module.system_calls().doubtful.first()?;
+    let file = file_name(loaded);
+    Some(format!("the bytes at {address:#x} in {file} may be a system call, but cannot be told from data"))
+}
+
 /// The warning that none of `modules` has `event`, with the nearest names that they do have.
 pub fn not_found_warning(property: &Property, event: &EventDeclaration, modules: &[LoadedModule]) -> Diagnostic {
     if let Some(function) = event.trigger.function().filter(|function| function.library.is_none())

@@ -27,6 +27,7 @@ const STEP: Step = Step {
     reads_thread_pointer: false,
     reads_destination: false,
     is_at_stub: false,
+    leads_to: None,
 };
 /// The code of a small function with a stack frame: `push rbp; mov rbp, rsp; mov rax, rdi; pop rbp; ret`.
 const FRAMED: [u8; 9] = [0x55, 0x48, 0x89, 0xE5, 0x48, 0x89, 0xF8, 0x5D, 0xC3];

@@ -66,6 +66,7 @@ impl Image {
             reads_thread_pointer: code.uses.thread_pointer,
             reads_destination: false,
             is_at_stub: false,
+            leads_to: None,
         })
     }
 

@@ -191,7 +191,8 @@ impl Dispatcher {
         let is_loop =
             |hook: &Hook| came_from.is_some_and(|from| hook.loops_from.iter().any(|range| range.contains(&from)));
         if progress.done_at.take_if(|done| *done == here).is_none() {
-            for hook in instruction.hooks.iter().filter(|hook| !is_loop(hook) && !hook.step.reads_destination) {
+            let runs_first = |hook: &&Hook| !hook.step.reads_destination && hook.step.leads_to.is_none();
+            for hook in instruction.hooks.iter().filter(runs_first).filter(|hook| !is_loop(hook)) {
                 self.run_hook(tid, hook.step, &registers, Address::ZERO)?;
             }
         }
@@ -211,6 +212,9 @@ impl Dispatcher {
             for hook in instruction.hooks.iter().filter(|hook| hook.step.reads_destination) {
                 self.run_hook(tid, hook.step, &after, after.pc())?;
             }
+        }
+        for hook in instruction.hooks.iter().filter(|hook| hook.step.leads_to == Some(after.pc())) {
+            self.run_hook(tid, hook.step, &after, Address::ZERO)?;
         }
         self.on_debug_trap(tid, &after, true)
     }

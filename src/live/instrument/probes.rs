@@ -138,12 +138,14 @@ impl Probes {
     pub fn body(&mut self, remote: &Remote, modules: &Modules, address: Address) -> Result<Rc<Body>> {
         let unknown = || format!("no symbol or unwind table says where the code at {address:#x} starts and ends");
         let loaded = modules.at(address).with_context(unknown)?;
-        let Extent { range, kind } = loaded.module.extent(loaded.in_file(address)).with_context(unknown)?;
+        let extent_at =
+            |address| loaded.module.extent(address).or_else(|| loaded.module.extent_of_system_call(address));
+        let Extent { range, kind } = extent_at(loaded.in_file(address)).with_context(unknown)?;
         let start = loaded.at(range.start);
         if let Some(body) = self.bodies.get(&start) {
             return Ok(body.clone());
         }
-        let padding = (0..PADDING).take_while(|&offset| loaded.module.extent(range.end + offset).is_none()).count();
+        let padding = (0..PADDING).take_while(|&offset| extent_at(range.end + offset).is_none()).count();
         let length = (range.end - range.start) as usize;
         let mut code = vec![0; length + padding];
         let readable = self.read_original(remote, start, &mut code)?;

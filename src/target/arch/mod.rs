@@ -14,6 +14,7 @@
 //! | `arguments` | Data-flow analyses that follow a function's arguments through registers and the stack |
 //! | `frame` | What instructions do to the stack pointer and the frame pointer, and the frame of a signal |
 //! | `store` | The value that a store which has just run wrote to memory |
+//! | `system_call` | The instructions, registers and numbers of system calls |
 //! | `go` | The instruction patterns of Go's compiler |
 //! | `encode` | The few instructions that generated code needs and Cranelift cannot emit |
 
@@ -27,6 +28,7 @@ mod operand;
 mod operation;
 pub mod register;
 mod store;
+pub mod system_call;
 mod thread_state;
 
 pub use instruction::{ControlFlow, Instruction, decode};

@@ -18,6 +18,7 @@
 //!
 //! A trampoline saves only the registers that its steps read or change, so the other slots hold stale values.
 
+use crate::base::address::Address;
 use crate::target::arch::register::{COUNT, GENERAL_COUNT, NAMES, Register, XMM0};
 
 /// The offset, in a trampoline's register save area, of the general register with the DWARF number `number`. The slot
@@ -53,6 +54,8 @@ pub const FAULT: i32 = 144;
 /// The offsets, in a trampoline's register save area, of two words that depend on the kind of event: a jump's
 /// destination, or a watched variable's old and new value.
 pub const OPERANDS: [i32; 2] = [152, 160];
+/// The offset of the address just past the `syscall` instruction, while the steps of a system call run.
+pub const SYSTEM_CALL: i32 = OPERANDS[0];
 /// The offset, in a trampoline's register save area, of the program's MXCSR, the register that controls floating-point
 /// arithmetic. Four spare bytes follow it.
 pub const MXCSR: i32 = 168;
@@ -116,6 +119,10 @@ pub struct Step {
     /// Whether the probed jump is that of a PLT stub. Another thread may make the loader fill in the stub's GOT slot at
     /// any moment, so the trampoline must read the slot only once.
     pub is_at_stub: bool,
+    /// If set, this generated function belongs to an edge of the control-flow graph. It runs only if the probed
+    /// instruction jumps or falls through to this address, and sees the registers as they are there. That serves for an
+    /// instruction that must not be moved itself.
+    pub leads_to: Option<Address>,
 }
 
 impl Step {

@@ -33,7 +33,7 @@ pub use model::{
     Convention, Definition, Extent, ExtentKind, FrameBase, FrameRule, Location, Member, Object, Operator, Site,
     SiteKind, SourceFrame, StackFrame, Term, Type, TypeId, TypeShape, UnitId,
 };
-pub use module::{LinkedProgram, Module, ModuleCache};
+pub use module::{LinkedProgram, Module, ModuleCache, SystemCallSite};
 #[cfg(feature = "internals")]
 pub use unwind::{Knowledge, infer_frame_rules};
 pub use unwind::{MOST_FRAMES, unwind, unwind_table};

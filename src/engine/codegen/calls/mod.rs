@@ -10,8 +10,10 @@
 //! touches it. A plain call and its return just fill the entry and empty it.
 
 mod suspended;
+mod system;
 
 pub use self::suspended::{CONTEXTS_SIZE, with_callee_saved};
+pub use self::system::{emit_after_system_call, emit_system_call};
 use super::emit::{Emit, Value};
 use super::expression::{Evaluator, Library, load_tagged, read_trusted, store_tagged};
 use super::runtime::Shard;
@@ -384,9 +386,6 @@ impl Calls<'_> {
 
     fn fill(&self, locked: &LockedKey, record: Value, identity: Value, evaluator: Evaluator, saved: &[&Expr]) {
         let e = self.e;
-        e.store(record, entry::HASH, locked.hash);
-        e.store(record, record::DEPTH, locked.depth);
-        e.store(record, record::OWNER, locked.goroutine);
         if self.convention == Convention::Go {
             for which in 0..2 {
                 e.store(record, record::STACK.nth(which), self.stack_bound(locked.goroutine, which));
@@ -395,6 +394,14 @@ impl Calls<'_> {
             e.store(record, record::RETURN_ADDRESS, self.return_address());
             e.store(record, record::IDENTITY, identity);
         }
+        self.fill_key_and_values(locked, record, evaluator, saved);
+    }
+
+    fn fill_key_and_values(&self, locked: &LockedKey, record: Value, evaluator: Evaluator, saved: &[&Expr]) {
+        let e = self.e;
+        e.store(record, entry::HASH, locked.hash);
+        e.store(record, record::DEPTH, locked.depth);
+        e.store(record, record::OWNER, locked.goroutine);
         for (index, expr) in saved.iter().enumerate() {
             let value = evaluator.attempt(expr).value;
             let field = record::SAVED.nth(2 * index);
@@ -451,15 +458,21 @@ impl Calls<'_> {
             if self.convention == Convention::Go {
                 self.follow_moved_stack(record, locked.goroutine);
             }
-            let plan = e.load(record, record::PLAN);
-            e.count_up(e.load(plan, plan::EVENTS), |index| {
-                let event = e.add(plan, e.shl(index, 4));
-                e.store(e.frame(), Field::word(frame::OPERANDS[1]), e.add(record, e.load(event, plan::STEPS.nth(1))));
-                e.call(e.load(event, plan::STEPS), &[]);
-            });
+            self.run_plan(record);
             self.free(locked.shard, record);
         });
         self.put(&locked, e.word(0), e.word(0))
+    }
+
+    /// Calls the step of each event that the return of the call in `record` fires.
+    fn run_plan(&self, record: Value) {
+        let e = self.e;
+        let plan = e.load(record, record::PLAN);
+        e.count_up(e.load(plan, plan::EVENTS), |index| {
+            let event = e.add(plan, e.shl(index, 4));
+            e.store(e.frame(), Field::word(frame::OPERANDS[1]), e.add(record, e.load(event, plan::STEPS.nth(1))));
+            e.call(e.load(event, plan::STEPS), &[]);
+        });
     }
 
     /// Go's runtime moves a goroutine's stack when it grows. If that has happened since the call in `record` began,

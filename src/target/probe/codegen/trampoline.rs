@@ -18,7 +18,7 @@ use super::cold_paths::ColdPaths;
 use super::emitter::{Emitter, Fixup, offset};
 use super::save::{Destination, call_steps};
 use crate::base::address::Address;
-use crate::target::probe::decode::{FlowKind, InstructionAddresses, LiveState};
+use crate::target::probe::decode::{FlowKind, InstructionAddresses, LiveState, destination};
 use crate::target::probe::plan::{Moved, Window};
 use crate::target::probe::{INT3, JUMP, ProbeKind, StackDirectory, Step, TrampolinePosition};
 
@@ -186,11 +186,18 @@ impl<'a> TrampolineCode<'a> {
     }
 
     /// Emits the calls of `steps`, the JIT-compiled checks that run before the relocated instruction `moved`. If that
-    /// instruction is a conditional jump, the checks that ask for its destination are called only when it is taken.
+    /// instruction is a conditional jump, the checks that ask for its destination, and those of the edge to it, are
+    /// called only when it is taken.
     fn hooks(&mut self, moved: &Moved, steps: &[Step]) -> Result<()> {
         let instruction = &moved.instruction;
         let known = Destination::Known(instruction.branch_target());
-        let (when_taken, always): (Vec<Step>, Vec<Step>) = steps.iter().partition(|step| step.reads_destination);
+        let is_taken = |step: &Step| match step.leads_to {
+            Some(address) => destination(instruction) == Some(address),
+            None => step.reads_destination && (moved.jumps_out || !moved.falls_out),
+        };
+        let select = |is_wanted: &dyn Fn(&Step) -> bool| Vec::from_iter(steps.iter().copied().filter(is_wanted));
+        let when_taken = select(&is_taken);
+        let always = select(&|step| !step.reads_destination && step.leads_to.is_none());
         match FlowKind::of(instruction) {
             FlowKind::Jump => self.call_steps(moved, steps, known),
             FlowKind::IndirectJump
@@ -199,7 +206,7 @@ impl<'a> TrampolineCode<'a> {
                 self.jump_from_stub(moved, steps)
             }
             FlowKind::IndirectJump => self.call_steps(moved, steps, Destination::OperandOf(instruction)),
-            FlowKind::Conditional if !when_taken.is_empty() && (moved.jumps_out || !moved.falls_out) => {
+            FlowKind::Conditional if !when_taken.is_empty() => {
                 // Some checks must run only if the program's conditional jump is taken, so its condition is tested
                 // here, and again by the relocated jump itself. That way, taken or not, the thread reaches one address
                 // after the checks, at which the tracer can also resume it.
@@ -226,7 +233,7 @@ impl<'a> TrampolineCode<'a> {
 
     /// Emits the relocated copy of the instruction `moved`, or code with the same effect. Falling through past the end
     /// of a function counts as a jump out of it, so after such an instruction this also calls the checks that ask for a
-    /// jump's destination.
+    /// jump's destination. The checks of the edge to the next instruction are called there too.
     fn instruction(&mut self, moved: &'a Moved) -> Result<()> {
         let instruction = &moved.instruction;
         let bytes = self.window.bytes_of(instruction);
@@ -254,8 +261,10 @@ impl<'a> TrampolineCode<'a> {
             }
             _ => self.out.copy(bytes, instruction.start())?,
         }
-        if moved.falls_out {
-            let steps: Vec<_> = moved.requirement.steps.iter().copied().filter(|step| step.reads_destination).collect();
+        let runs_after =
+            |step: &Step| step.leads_to == Some(instruction.end()) || moved.falls_out && step.reads_destination;
+        let steps: Vec<_> = moved.requirement.steps.iter().copied().filter(runs_after).collect();
+        if !steps.is_empty() {
             // These checks run after the relocated instruction, so the liveness that was computed for the point before
             // it does not hold. The trampoline therefore preserves the flags and the whole red zone.
             let moved = Moved { live: LiveState::ALL, ..moved.clone() };

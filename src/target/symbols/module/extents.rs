@@ -18,13 +18,17 @@ impl Module {
         if self.linkage_tables().any(|table| table.contains(&address)) {
             return self.stub_at(address).cloned();
         }
+        self.described_extent(address).or_else(|| inferred_extent(self, address))
+    }
+
+    /// The bounds that a symbol or an unwind table gives for the code around `address`.
+    pub(super) fn described_extent(&self, address: FileAddress) -> Option<Extent> {
         let from_symbol = self.table().function_around(address).map(|symbol| self.symbol_extent(symbol));
-        let described = from_symbol.or_else(|| {
+        from_symbol.or_else(|| {
             let range = self.eh_frame().and_then(|entries| entries.range(address));
             let range = range.or_else(|| Some(self.go()?.function_at(address)?.range()));
             Some(self.unnamed_extent(range.or_else(|| self.debug_frame()?.range(address))?))
-        });
-        described.or_else(|| inferred_extent(self, address))
+        })
     }
 
     /// The bounds of all the functions, split-off fragments and PLT stubs that the module describes, sorted by address.

@@ -57,7 +57,7 @@ fn infer_functions(module: &Module) -> Vec<Range<FileAddress>> {
 
 /// Cuts `gap`, a range of code that no symbol or unwind entry covers, into probable functions. A new one starts
 /// wherever the code is entered from outside, as by a call. The padding between them is left out.
-fn split_gap(module: &Module, gap: Range<FileAddress>) -> Vec<Range<FileAddress>> {
+pub fn split_gap(module: &Module, gap: Range<FileAddress>) -> Vec<Range<FileAddress>> {
     let mut pieces: Vec<Range<FileAddress>> = Vec::new();
     let mut falls_through = false;
     for instruction in module.instructions(gap.clone()).take_while(|instruction| instruction.end() <= gap.end) {

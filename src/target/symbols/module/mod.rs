@@ -2,6 +2,7 @@
 //!
 //! - `extents` divides its code into functions, with `gaps` for the code that nothing describes.
 //! - `code` answers questions about its machine code, and `go` those about Go's tables.
+//! - `system_calls` finds the instructions that enter the kernel.
 //! - `cache` shares modules between processes, and `libraries` finds the ones that a program needs.
 //! - `origin` tells whether its file has been overwritten since.
 
@@ -12,6 +13,7 @@ mod gaps;
 mod go;
 mod libraries;
 mod origin;
+mod system_calls;
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::{HashMap, HashSet};
@@ -29,6 +31,8 @@ pub use self::cache::ModuleCache;
 pub use self::code::RegisterUse;
 pub use self::libraries::LinkedProgram;
 use self::origin::Origin;
+pub use self::system_calls::SystemCallSite;
+use self::system_calls::SystemCalls;
 use super::dwarf::cfi::{FrameTable, UnwindRules};
 use super::dwarf::{DebugInfo, Die, cfi};
 use super::elf::separate::{DebugFile, Locator, download_debug_file};
@@ -69,6 +73,7 @@ pub struct Module {
     inferred_functions: OnceCell<Vec<Range<FileAddress>>>,
     pub(super) lone_jumps: OnceCell<Vec<Branch>>,
     long_branches: OnceCell<Vec<Branch>>,
+    system_calls: OnceCell<SystemCalls>,
     got_slots: OnceCell<HashMap<FileAddress, symbol_table::Callee>>,
     pub(super) sources: SourceFiles,
     /// Caches, by the index of a compilation unit, the code without a source line that may be left over from inlined
@@ -144,6 +149,7 @@ impl Module {
             inferred_functions: OnceCell::new(),
             lone_jumps: OnceCell::new(),
             long_branches: OnceCell::new(),
+            system_calls: OnceCell::new(),
             got_slots: OnceCell::new(),
 
             merged: RefCell::default(),
