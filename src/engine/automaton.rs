@@ -57,12 +57,15 @@ impl Automaton {
         // also needs the return triggers of all states that it can lead to.
         let needs = (0..property.states.len()).map(|state| {
             let reachable = property.reachable_from(state);
-            let needed = transitions(&property).filter(|&(from, transition)| {
-                from == state || reachable[from] && matches!(transition.event.trigger, Trigger::Return(_))
-            });
+            let needed = transitions(&property)
+                .filter(|&(from, transition)| from == state || reachable[from] && transition.event.trigger.is_return());
             needed.map(|(_, transition)| transition.event.trigger.clone()).collect()
         });
         Automaton { needs: needs.collect(), counted: OnceCell::new(), property, source, layout, initial }
+    }
+
+    pub fn watches_system_calls(&self) -> bool {
+        self.triggers().into_iter().any(|trigger| trigger.system_call().is_some())
     }
 
     /// Makes generated code count how often each edge of the state machine is taken. Call this before the first

@@ -13,8 +13,8 @@ use crate::base::address::{Address, LoadBias};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::interval::Interval;
 use crate::check::bind::libraries::Libraries;
-use crate::check::bind::program::{LoadedModule, bind_access, bind_site};
-use crate::check::sites::{merged_with_another, not_found_warning, obstacle, sites_of};
+use crate::check::bind::program::{LoadedModule, bind_access, bind_site, bind_system_call};
+use crate::check::sites::{doubtful_system_call, merged_with_another, not_found_warning, obstacle, sites_of};
 use crate::check::watchpoints::room_to_watch;
 use crate::engine::bound::{self, View};
 use crate::lang::ir::{Action, BinaryOp, Branch, Expr, ExprKind, Property, State, Transition, Trigger, UnaryOp};
@@ -66,6 +66,7 @@ impl Program {
         for (trigger, transitions) in groups {
             let is_found = match trigger {
                 Trigger::Write(path) | Trigger::Read(path) => check.watch(path, &transitions, &mut watched)?,
+                Trigger::SystemCall(_) | Trigger::SystemCallReturn(_) => check.system_call(trigger, &transitions)?,
                 _ => check.probe(&mut self.library, trigger, &transitions)?,
             };
             if !is_found && let Some(needed) = transitions.iter().find(|transition| !transition.event.optional) {
@@ -115,6 +116,19 @@ impl<'a> PropertyCheck<'a> {
             }
         }
         Ok(!found.is_empty() || trigger.function().is_some() && libraries.is_linked_statically())
+    }
+
+    /// Checks that the system calls of the program can be found, and that the values which `transitions` read at the
+    /// event `trigger` are available. Any program may make any call, so this always returns `true`.
+    fn system_call(&mut self, trigger: &Trigger, transitions: &[&Transition]) -> Result<bool> {
+        let libraries = self.libraries;
+        for why in libraries.modules.iter().filter_map(doubtful_system_call) {
+            self.report(FindingKind::MissingEvent, transitions[0], why);
+        }
+        for transition in transitions {
+            self.bind(transition, &|part| bind_system_call(part, trigger, libraries, false).map(Some))?;
+        }
+        Ok(true)
     }
 
     /// Checks that the program's variable `path` exists and can be given a watchpoint, and that the values which

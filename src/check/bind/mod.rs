@@ -1,7 +1,7 @@
 //! Resolves a property's names and types against one site of a program, or one kind of record in a trace.
 //!
 //! A [`Binder`] turns the IR, whose names are text, into [`bound`] expressions, which say where each value is. What a
-//! name means depends on the scope: [`program`] (with `context`, `errno` and [`libraries`]), [`trace`], [`recorded`] or
+//! name means depends on the scope: [`program`] (with `context`, `errno`, `system_call` and [`libraries`]), [`trace`], [`recorded`] or
 //! [`model`]. The rest is the same for all scopes: `expression` has the operators and the rules for types, `object`
 //! reads the program's objects, `spec` has specs and quantifiers, and `store` has `set`.
 
@@ -15,6 +15,7 @@ pub mod program;
 pub mod recorded;
 mod spec;
 mod store;
+mod system_call;
 pub mod trace;
 
 use std::rc::Rc;

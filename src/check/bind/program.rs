@@ -3,11 +3,11 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
 use super::libraries::Libraries;
 use super::object::{Object, Operand, Storage, Type, TypeRef, size_of};
-use super::{Binder, Phase};
+use super::{Binder, Phase, system_call};
 use crate::base::address::{Address, FileAddress, LoadBias};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::source::Span;
@@ -80,6 +80,7 @@ pub struct Scope<'a> {
     /// The name of the event's function.
     pub(super) function: Option<&'a str>,
     is_return: bool,
+    is_system_call: bool,
     /// The variable of a `write` or `read` event.
     watched: Option<Object>,
     /// Whether the event is a write to a global that is watched only because an invariant reads it, so that the
@@ -112,6 +113,20 @@ pub fn bind_site(
         // Adding 1 makes them find the probed instruction itself.
         SiteKind::Inlined | SiteKind::Line => Expr::Integer((home.at(site.address) + 1).into()),
     };
+    Binder::new(property, super::Scope::Program(&scope)).recorded(is_recorded).event(trigger, origin)
+}
+
+/// Resolves the transitions that `property` has for `trigger`, the entry or the return of a system call. The result
+/// holds at every instruction that makes the call, so its names are those that the executable can see.
+pub fn bind_system_call(
+    property: &Property,
+    trigger: &Trigger,
+    libraries: &Libraries,
+    is_recorded: bool,
+) -> Result<BoundEvent> {
+    let home = libraries.modules.first().context("the process has no executable")?;
+    let scope = Scope { is_return: trigger.is_return(), is_system_call: true, ..Scope::new(property, libraries, home) };
+    let origin = Expr::Frame(frame::SYSTEM_CALL);
     Binder::new(property, super::Scope::Program(&scope)).recorded(is_recorded).event(trigger, origin)
 }
 
@@ -231,6 +246,7 @@ impl<'a> Scope<'a> {
             site: None,
             function: None,
             is_return: false,
+            is_system_call: false,
             watched: None,
             is_inferred: false,
         }
@@ -358,6 +374,9 @@ impl<'a> Scope<'a> {
             _ if !sees_event => {
                 binder.error(span, format!("`{name}` is neither a parameter of this spec nor a global"))
             }
+            None if self.is_system_call => binder
+                .error(span, format!("the program has no global `{name}`"))
+                .help(format!("name a system call's argument by its position, as in `arg 0 as {name}`")),
             None if watched.is_none() => binder.error(span, format!("the program has no global `{name}`")),
             Some(site) if !site.described => binder
                 .error(span, format!("`{name}` is unknown, because `{}` has no debug information", site.function))
@@ -375,6 +394,9 @@ impl<'a> Scope<'a> {
 
     /// Resolves `arg N`, the monitored function's argument at `position`, counted from 0.
     pub(super) fn argument(&self, position: usize, span: Span, binder: &Binder) -> Result<Operand> {
+        if self.is_system_call {
+            return system_call::argument(position, self.is_return, span, binder);
+        }
         let Some(site) = self.site else { bail!(binder.error(span, "this event has no arguments")) };
         if let Some((_, parameter)) = site.parameters.get(position) {
             return Ok(self.parameter(parameter));
@@ -395,6 +417,9 @@ impl<'a> Scope<'a> {
 
     /// Resolves `ret`, the monitored function's return value. It is an error anywhere but at a return event.
     pub(super) fn returned(&self, span: Span, binder: &Binder) -> Result<Operand> {
+        if self.is_system_call {
+            return system_call::result(self.is_return, span, binder);
+        }
         let site = self.site.filter(|_| self.is_return && binder.phase != Phase::Entry);
         let Some(site) = site else { bail!(binder.error(span, "only an `after` event has a result")) };
         match (&site.returned, binder.declared) {

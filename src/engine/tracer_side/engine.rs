@@ -11,7 +11,9 @@ use super::monitor::Monitor;
 use super::stacks::{ReportOptions, Stacks};
 use crate::engine::automaton::Automaton;
 use crate::engine::bound::{BoundEvent, Expr};
-use crate::engine::codegen::calls::{CACHE_SIZE, CONTEXTS_SIZE, Calls, plan_words, with_callee_saved};
+use crate::engine::codegen::calls::{
+    CACHE_SIZE, CONTEXTS_SIZE, Calls, emit_after_system_call, emit_system_call, plan_words, with_callee_saved,
+};
 use crate::engine::codegen::emit::Value;
 use crate::engine::codegen::expression::{Evaluator, Library};
 use crate::engine::codegen::image::Image;
@@ -64,6 +66,15 @@ enum BuiltinStep {
     /// The handler of a probe that the tracer places for its own needs, such as noticing a fork. It has the probe's
     /// number, and the condition under which it calls the tracer.
     InternalProbe(u64, Expr),
+    /// The handler before a `syscall` instruction. The fields are the parameters of [`Engine::system_call_step`], with
+    /// the addresses of the steps.
+    SystemCall(u64, Option<u64>, Vec<(u32, u64)>),
+    /// The function that records the entry of a system call, so that these events can fire when it returns.
+    SystemCallRecord(Vec<EventId>),
+    /// The function that fires the events of a system call's return.
+    SystemCallReturn,
+    /// The handler after a `syscall` instruction. The fields are the parameters of [`Engine::system_call_return_step`].
+    AfterSystemCall(u64, bool),
 }
 
 /// The monitors of all properties that are checked in one address space, with their generated code and data. After a
@@ -161,7 +172,7 @@ impl Engine {
         let is_concerned = |events: &[EventId]| events.iter().any(|event| event.monitor == number);
         self.plans.retain(|events, _| !is_concerned(events));
         self.builtins.retain(|builtin, _| match builtin {
-            BuiltinStep::Entry { events, .. } => !is_concerned(events),
+            BuiltinStep::Entry { events, .. } | BuiltinStep::SystemCallRecord(events) => !is_concerned(events),
             BuiltinStep::CachedEntry(event) => event.monitor != number,
             _ => true,
         });
@@ -322,6 +333,50 @@ impl Engine {
         self.builtin(machine, BuiltinStep::Switch(register), Convention::SystemV, &[], |calls, _| {
             calls.emit_switch(register)
         })
+    }
+
+    /// The generated handler before the `syscall` instruction that ends at `end`. It calls `first`, and then the steps
+    /// in `by_number` that are for the call's number.
+    pub fn system_call_step(
+        &mut self,
+        machine: &dyn Machine,
+        end: u64,
+        first: Option<Step>,
+        by_number: &[(u32, Step)],
+    ) -> Result<Step> {
+        let addresses: Vec<_> = by_number.iter().map(|&(number, step)| (number, step.address)).collect();
+        let first_address = first.map(|step| step.address);
+        let builtin = BuiltinStep::SystemCall(end, first_address, addresses.clone());
+        let step = self.builtin(machine, builtin, Convention::SystemV, &[], |calls, _| {
+            emit_system_call(calls.e, end, first_address, &addresses)
+        })?;
+        Ok(by_number.iter().map(|&(_, step)| step).chain(first).fold(step, Step::also))
+    }
+
+    /// The generated function that records the entry of a system call, so that `events` fire when it returns. With no
+    /// events, it only removes the record of an earlier call.
+    pub fn system_call_record_step(&mut self, machine: &dyn Machine, events: &[EventId]) -> Result<Step> {
+        let plan = if events.is_empty() { None } else { Some(self.plan(machine, events)?) };
+        let bound: Vec<_> = events.iter().map(|&event| self.event(event)).collect();
+        let saved: Vec<_> = bound.iter().flat_map(|event| &event.saved).collect();
+        let texts: Vec<_> = bound.iter().flat_map(|event| event.texts.clone()).collect();
+        let builtin = BuiltinStep::SystemCallRecord(events.to_vec());
+        self.builtin(machine, builtin, Convention::SystemV, &texts, |calls, evaluator| {
+            calls.emit_system_call_record(evaluator, plan, &saved)
+        })
+    }
+
+    /// The generated handler after the `syscall` instruction that ends at `end`. `runs_in_place` says that no probe has
+    /// moved that instruction. Fetch it after all calls of `system_call_record_step`, as with `return_step`.
+    pub fn system_call_return_step(&mut self, machine: &dyn Machine, end: u64, runs_in_place: bool) -> Result<Step> {
+        let finish = self.builtin(machine, BuiltinStep::SystemCallReturn, Convention::SystemV, &[], |calls, _| {
+            calls.emit_system_call_return()
+        })?;
+        let builtin = BuiltinStep::AfterSystemCall(end, runs_in_place);
+        let step = self.builtin(machine, builtin, Convention::SystemV, &[], |calls, _| {
+            emit_after_system_call(calls.e, end, runs_in_place, finish.address)
+        })?;
+        Ok(step.also(finish).also(self.return_needs))
     }
 
     pub fn holds_code(&self, address: u64) -> bool {

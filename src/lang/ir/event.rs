@@ -100,6 +100,14 @@ impl Trigger {
         }
     }
 
+    /// The name of the system call whose entry or return this is.
+    pub fn system_call(&self) -> Option<&str> {
+        match self {
+            Trigger::SystemCall(name) | Trigger::SystemCallReturn(name) => Some(name),
+            _ => None,
+        }
+    }
+
     /// Whether this is the return of a function or of a system call, so that `ret` and `old` have values.
     pub fn is_return(&self) -> bool {
         matches!(self, Trigger::Return(_) | Trigger::SystemCallReturn(_))

@@ -136,21 +136,27 @@ impl Checks {
     /// Updates the list of the process's libraries after some were loaded or unloaded. If it has changed, drops the
     /// probes in those that are gone, and looks for the properties' events again, as `Checks::find_events` does.
     pub fn update_modules(&mut self, process: &mut Process, is_relocated: bool) -> Result<()> {
-        let changes = process.space.modules.refresh(&process.space.remote, &mut self.cache)?;
-        let instrumentation = process.instrumented()?;
-        match changes {
-            None if instrumentation.sites.is_ready => return Ok(()),
-            None => {}
-            Some(changes) => {
-                for span in &changes.unloaded {
-                    instrumentation.forget_module(span);
-                }
-                for span in changes.unloaded.iter().chain(&changes.loaded) {
-                    instrumentation.engine.stacks.forget(&instrumentation.machine, span)?;
-                }
-            }
+        self.refresh_modules(process)?;
+        let sites = &mut process.instrumented()?.sites;
+        if !std::mem::take(&mut sites.are_modules_new) && sites.is_ready {
+            return Ok(());
         }
         self.find_events(process, is_relocated)
+    }
+
+    /// Updates the list of the process's libraries, and drops the probes in those that are gone.
+    fn refresh_modules(&mut self, process: &mut Process) -> Result<()> {
+        let changes = process.space.modules.refresh(&process.space.remote, &mut self.cache)?;
+        let Some(changes) = changes else { return Ok(()) };
+        let instrumentation = process.instrumented()?;
+        instrumentation.sites.are_modules_new = true;
+        for span in &changes.unloaded {
+            instrumentation.forget_module(span);
+        }
+        for span in changes.unloaded.iter().chain(&changes.loaded) {
+            instrumentation.engine.stacks.forget(&instrumentation.machine, span)?;
+        }
+        Ok(())
     }
 
     /// Finds where the events of all checks happen in the executable and libraries of a process, and probes the events

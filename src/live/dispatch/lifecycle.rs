@@ -226,9 +226,9 @@ impl Dispatcher {
         self.begin_track(id, if id == SpaceId::FIRST { ProcessStart::Launch } else { ProcessStart::Exec }, None)?;
         let mut process = self.tracer.process(id)?;
         if has_loader || is_loader {
-            // The shared libraries are not loaded yet, so only the tracer's own probes are placed now. The one in the
-            // dynamic loader tells us when to look for the properties' events.
-            return self.checks.place_probes(&mut process);
+            // The shared libraries are not loaded yet. A probe in the dynamic loader tells us when to look for the
+            // properties' events, other than system calls.
+            return self.checks.probe_mapped_code(&mut process);
         }
         self.checks.find_events(&mut process, false)?;
         self.tracer.root.has_started = true;

@@ -12,6 +12,7 @@ use crate::live::checks::{Sequel, name_callers};
 use crate::live::gdb::DebuggerStop;
 use crate::live::instrument::{CheckId, SpaceEnd};
 use crate::live::options::OnViolation;
+use crate::live::sources::MAKING_CODE;
 use crate::live::tracer::{Followed, Motion, QueuedViolation, system_calls, watch};
 use crate::output::report;
 use crate::target::process::proc::{self, Disposition};
@@ -95,7 +96,8 @@ impl Dispatcher {
     }
 
     /// Deals with a `PTRACE_SYSCALL` stop of a thread that is being traced until it enters the system call `number`.
-    /// That is `rt_sigaction`, `madvise` or `mlockall`, which affect our traps, patches and mappings.
+    /// That is `rt_sigaction`, `madvise` or `mlockall`, which affect our traps, patches and mappings, or a call that
+    /// makes memory executable.
     fn on_followed_call(&mut self, tid: Pid, number: i64) -> Result<()> {
         let registers = thread::registers(tid)?;
         let mut process = self.tracer.process_of(tid)?;
@@ -112,7 +114,11 @@ impl Dispatcher {
         // Look for lost probes before the program's `madvise` or `mlockall` runs. A probe that is missing already
         // vanished at some unknown earlier time, so events may have been missed.
         self.checks.verify_probes(&mut process)?;
-        system_calls::make_call_and_repair(&mut process, tid, number)
+        system_calls::make_call_and_repair(&mut process, tid, number)?;
+        if MAKING_CODE.iter().any(|&(making, _)| making == number) {
+            self.checks.on_new_code(&mut process, &thread::registers(tid)?)?;
+        }
+        Ok(())
     }
 
     /// Checks a `write` event for each watched variable that the kernel has changed, as by `read(2)`, in the system

@@ -5,6 +5,7 @@ use anyhow::{Context, Result, bail};
 use super::incidents::Cause;
 use super::{Dispatcher, Ending};
 use crate::base::address::Address;
+use crate::base::report::Verdict;
 use crate::engine::{Engine, LAZY_BINDING, LocalFrame, OVERWRITTEN, Upcall};
 use crate::live::checks::{AlarmOutcome, Answer};
 use crate::live::instrument::{CheckId, Instrumentation, InternalProbe, Loss, Space};
@@ -165,6 +166,11 @@ impl Dispatcher {
             InternalProbe::IfuncChoice(resolver) => {
                 process.instrumented()?.sites.record_ifunc_choice(resolver, Address::new(value));
                 self.checks.find_events(&mut process, false)?;
+            }
+            // The event may name something in a library that has yet to be loaded, so the check is not given up.
+            InternalProbe::UncheckedEvent { automaton, trigger, why } if !process.instrumented()?.sites.is_ready => {
+                let why = format!("the dynamic loader's `{trigger}` was not checked: {why}");
+                self.checks.reporter.qualify(CheckId::Automaton(automaton), Verdict::Inconclusive, why);
             }
             InternalProbe::UncheckedEvent { automaton, trigger, why } => {
                 let Instrumentation { engine, machine, .. } = process.instrumented()?;

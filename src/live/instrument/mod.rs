@@ -11,6 +11,7 @@ mod plan;
 mod probes;
 mod sites;
 mod space;
+mod system_calls;
 mod tracer_hooks;
 mod watches;
 
@@ -27,6 +28,7 @@ use self::probes::Backend;
 pub use self::probes::{Probes, range_of};
 pub use self::sites::{Binding, ProbeSite, Sites};
 pub use self::space::{PcLocation, Space, SpaceEnd};
+pub use self::system_calls::FOREIGN_CODE;
 use self::tracer_hooks::TracerHooks;
 pub use self::watches::{Variable, Watches, first_word};
 use super::remote::{ExecutionMode, Remote};

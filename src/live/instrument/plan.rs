@@ -15,7 +15,7 @@ use super::{Instrumentation, Space, range_of};
 use crate::base::address::Address;
 use crate::engine::bound::Expr;
 use crate::live::remote::{Modules, Remote};
-use crate::target::probe::{self, Body, Hook, Retry};
+use crate::target::probe::{self, Body, Hook, Retry, Step};
 use crate::target::process;
 use crate::target::symbols::ExtentKind;
 
@@ -97,6 +97,21 @@ impl<'a> Plan<'a> {
         }
     }
 
+    /// Asks for a `hook` as [`Plan::add`] does, but one that runs before all others at its address.
+    pub fn add_first(&mut self, hook: Hook, users: &BTreeSet<CheckId>) -> Result<()> {
+        let body = self.body(hook.address);
+        self.add(hook, users)?;
+        if let Some(function) = body.ok().and_then(|body| self.functions.get_mut(&body.address)) {
+            function.hooks.rotate_right(1);
+        }
+        Ok(())
+    }
+
+    pub fn has_hook_at(&mut self, address: Address) -> bool {
+        let function = self.body(address).ok().and_then(|body| self.functions.get(&body.address));
+        function.is_some_and(|function| function.hooks.iter().any(|hook| hook.address == address))
+    }
+
     /// Records, for the listing of `--verbose`, the `purpose` of a helper probe at an address where no event of a
     /// property happens, such as "a tail call".
     pub fn explain(&mut self, address: Address, purpose: &'static str) {
@@ -123,16 +138,22 @@ impl<'a> Plan<'a> {
         loops_from: Vec<Range<Address>>,
         users: &BTreeSet<CheckId>,
     ) -> Result<()> {
+        let step = self.internal_step(probe, condition)?;
+        self.add(Hook { address, step, loops_from }, users)
+    }
+
+    /// The step of a probe that [`Plan::add_internal`] would place.
+    pub fn internal_step(&mut self, probe: InternalProbe, condition: &Expr) -> Result<Step> {
         let Instrumentation { engine, machine, probes, .. } = &mut *self.instrumentation;
         let (number, _) = probes.internal.insert_full(probe);
-        let step = engine.internal_probe_step(machine, number as u64, condition)?;
-        self.add(Hook { address, step, loops_from }, users)
+        engine.internal_probe_step(machine, number as u64, condition)
     }
 
     /// Adds the probes by which the tracer follows the loader, forks and the like. Every automaton relies on them.
     pub fn add_runtime_probes(&mut self) -> Result<()> {
         let everyone = (0..self.instrumentation.probes.armed.len()).map(CheckId::Automaton).collect();
-        let probed: Vec<Address> = self.instrumentation.sites.all().map(|(.., site)| site.address).collect();
+        let sites = &self.instrumentation.sites;
+        let probed: Vec<_> = sites.all().map(|(.., site)| site.address).chain(sites.system_calls.samples()).collect();
         let runs_in_tracer = self.instrumentation.probes.patcher().is_none();
         for (probe, condition, address) in internal::find(self.modules, &probed) {
             // If no code can be added to the process, the probes on `madvise`, `sigaction` and the like are left out.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use super::system_calls::SystemCallSites;
 use crate::base::address::Address;
 use crate::engine::EventId;
 use crate::lang::ir::Trigger;
@@ -54,6 +55,9 @@ pub struct Sites {
     /// Whether the libraries that the program starts with have been loaded, and searched for the addresses of the
     /// properties' events.
     pub is_ready: bool,
+    /// Whether modules have come or gone since the last search for all events.
+    pub are_modules_new: bool,
+    pub system_calls: SystemCallSites,
 }
 
 impl Sites {
@@ -73,6 +77,7 @@ impl Sites {
         for modules in self.found.values_mut() {
             modules.remove(&span.start);
         }
+        self.system_calls.code.retain(|(loaded, _)| loaded.span() != *span);
         self.ifunc_choices.retain(|resolver, _| !span.contains(resolver));
     }
 

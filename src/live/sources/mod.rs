@@ -5,6 +5,7 @@
 mod code;
 mod returns;
 mod search;
+mod system_calls;
 mod variables;
 
 use std::collections::BTreeSet;
@@ -12,6 +13,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 
 pub use self::search::{Definer, Found, Search, events_on};
+pub use self::system_calls::MAKING_CODE;
 use super::instrument::{Binding, CheckId, InternalProbe, Plan, ProbeSite};
 use crate::base::address::Address;
 use crate::engine::EventId;
@@ -44,8 +46,13 @@ trait EventSource {
     }
 }
 
-fn all() -> [Box<dyn EventSource>; 3] {
-    [Box::new(code::CallsAndLines), Box::<returns::Returns>::default(), Box::new(variables::Variables)]
+fn all() -> [Box<dyn EventSource>; 4] {
+    [
+        Box::new(code::CallsAndLines),
+        Box::<returns::Returns>::default(),
+        Box::new(variables::Variables),
+        Box::<system_calls::SystemCalls>::default(),
+    ]
 }
 
 /// Finds where a `trigger` of a property, such as a call or a write to a variable, happens in the process that is being

@@ -1,9 +1,11 @@
 //! The properties of a run: `search` finds their events in a process, `absent` warns of those that are nowhere, and
-//! `findings` deals with what their steps find.
+//! `findings` deals with what their steps find. `system_calls` follows new code, for the events that cannot wait for a
+//! search.
 
 mod absent;
 mod findings;
 mod search;
+mod system_calls;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;

@@ -25,6 +25,8 @@ pub struct SearchResults {
     automaton: Rc<Automaton>,
     missing: Vec<Trigger>,
     mismatches: Vec<(anyhow::Error, Definer)>,
+    /// The reasons why a system call could be missed.
+    doubts: Vec<String>,
     /// Whether the search is part of an attach, which warns of missing events once it has seen all its processes.
     is_attaching: bool,
 }
@@ -34,7 +36,7 @@ impl Properties {
     /// be compiled ahead. This neither calls into the program nor notes which events are missing.
     pub fn find_events_quietly(&self, space: &mut Space, cache: &mut ModuleCache) -> Result<()> {
         for number in 0..self.automata.len() {
-            search(space, cache, number, &self.automata[number], false, &mut |_, _| {})?;
+            search(space, cache, number, &self.automata[number], false, |_| true, &mut |_, _| {})?;
         }
         Ok(())
     }
@@ -50,21 +52,36 @@ impl Properties {
     ) -> Result<SearchResults> {
         let automaton = self.automata[number].clone();
         self.searched.add(&space.modules.loaded);
-        let results = search(space, cache, number, &automaton, is_relocated, &mut |trigger, is_found| {
+        let results = search(space, cache, number, &automaton, is_relocated, |_| true, &mut |trigger, is_found| {
             *self.is_found.entry((number, trigger.clone())).or_default() |= is_found;
         })?;
         Ok(SearchResults { is_attaching: self.is_attaching, ..results })
     }
+
+    /// Finds the system calls of the automaton `number` in a process whose libraries are still being loaded. A name that
+    /// does not resolve is no mistake yet.
+    pub fn find_system_calls(
+        &self,
+        space: &mut Space,
+        cache: &mut ModuleCache,
+        number: usize,
+        reporter: &mut Reporter,
+    ) -> Result<()> {
+        let is_wanted = |trigger: &Trigger| trigger.system_call().is_some();
+        search(space, cache, number, &self.automata[number], false, is_wanted, &mut |_, _| {})?.report_doubts(reporter);
+        Ok(())
+    }
 }
 
-/// Looks in a process for each trigger of an automaton, such as a call or a write to a variable. The callback `note`
-/// gets each trigger that is looked for, with whether it has been found.
+/// Looks in a process for each trigger of an automaton that `is_wanted`, such as a call or a write to a variable. The
+/// callback `note` gets each trigger that is looked for, with whether it has been found.
 fn search(
     space: &mut Space,
     cache: &mut ModuleCache,
     number: usize,
     automaton: &Rc<Automaton>,
     is_relocated: bool,
+    is_wanted: fn(&Trigger) -> bool,
     note: &mut dyn FnMut(&Trigger, bool),
 ) -> Result<SearchResults> {
     let mut results = SearchResults {
@@ -72,11 +89,16 @@ fn search(
         automaton: automaton.clone(),
         missing: Vec::new(),
         mismatches: Vec::new(),
+        doubts: Vec::new(),
         is_attaching: false,
     };
     let Some(instrumentation) = space.instrumentation.as_mut().filter(|it| !it.given_up.contains(&number)) else {
         return Ok(results);
     };
+    if automaton.watches_system_calls() {
+        let (mappings, ours) = (space.remote.memory.maps()?, instrumentation.regions());
+        results.doubts = instrumentation.sites.system_calls.survey(&space.modules, &mappings, &ours);
+    }
     let in_order = space.modules.in_lookup_order(&space.remote);
     let libraries = &Libraries::new(&automaton.property.linkage, &in_order);
     let mut search = Search {
@@ -90,7 +112,7 @@ fn search(
         is_relocated,
         first_names: HashMap::new(),
     };
-    for trigger in automaton.triggers() {
+    for trigger in automaton.triggers().into_iter().filter(|trigger| is_wanted(trigger)) {
         note(trigger, false);
         match sources::resolve(&mut search, trigger)? {
             Found::Somewhere => note(trigger, true),
@@ -106,10 +128,17 @@ fn search(
 }
 
 impl SearchResults {
+    fn report_doubts(&self, reporter: &mut Reporter) {
+        for why in &self.doubts {
+            reporter.qualify(CheckId::Automaton(self.number), Verdict::Inconclusive, why.clone());
+        }
+    }
+
     /// Tells the user about events that were not found or whose names did not resolve, where that matters. With
     /// `is_strict`, a mistake in the property is returned as an error, and a missing event gets a warning if it is
     /// unlikely to turn up later. Any other gets one at the end of the run, if no process has had it.
     pub fn report(self, space: &Space, reporter: &mut Reporter, is_strict: bool) -> Result<()> {
+        self.report_doubts(reporter);
         let property = &self.automaton.property;
         let modules = &space.modules.loaded;
         let required = |trigger| events_on(property, trigger).find(|event| !event.optional);
