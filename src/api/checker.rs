@@ -3,7 +3,11 @@
 use std::cell::RefCell;
 use std::fmt;
 use std::rc::Rc;
+use std::time::Duration;
 
+use anyhow::Context;
+
+use super::event::nanoseconds;
 use super::{Error, Event, Property, Report, Violation};
 use crate::base::report::Sink;
 use crate::check::ensure_distinct_names;
@@ -76,12 +80,42 @@ impl Checker {
     /// is kept for the monitored objects needs more than 8 GiB. Every later call on this checker then fails in the same
     /// way.
     pub fn feed(&mut self, event: &Event) -> Result<Vec<Violation>, Error> {
+        self.apply(|checker| {
+            checker.feed(&event.0).with_context(|| format!("cannot check the event `{}`", event.0.name))
+        })
+    }
+
+    /// Lets the time pass up to `time` with no event, and returns the violations of the timeouts that fire before then.
+    /// An event with a later time, from [`Event::at`], does the same. The first time that a checker is told is the start.
+    ///
+    /// ```
+    /// use propmon::{Checker, Event, Property};
+    /// use std::time::Duration;
+    ///
+    /// let answers = Property::parse(
+    ///     "answers",
+    ///     r#"slice on id
+    ///        state idle { on request(id) -> waiting }
+    ///        state waiting { on reply(id) -> idle  timeout 50ms fail "request {id} got no answer" }"#,
+    /// )?;
+    /// let mut checker = Checker::new([&answers])?;
+    /// checker.feed(&Event::call("request").with("id", 7).at(Duration::from_millis(100)))?;
+    /// assert!(checker.advance_to(Duration::from_millis(150))?.is_empty());
+    /// assert_eq!(checker.advance_to(Duration::from_millis(151))?.len(), 1);
+    /// # Ok::<(), propmon::Error>(())
+    /// ```
+    pub fn advance_to(&mut self, time: Duration) -> Result<Vec<Violation>, Error> {
+        self.apply(|checker| checker.advance_to(nanoseconds(time)))
+    }
+
+    /// Makes a `change` to the checker, and returns the violations that it has caused.
+    fn apply(&mut self, change: impl FnOnce(&mut TraceChecker) -> anyhow::Result<()>) -> Result<Vec<Violation>, Error> {
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
         }
         let known = self.checker.report().violations.len();
-        if let Err(error) = self.checker.feed(&event.0) {
-            let error = Error::new(format_args!("cannot check the event `{}`: {error:#}", event.0.name));
+        if let Err(error) = change(&mut self.checker) {
+            let error = Error::new(format_args!("{error:#}"));
             self.failure = Some(error.clone());
             return Err(error);
         }

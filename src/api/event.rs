@@ -1,5 +1,7 @@
 //! The events that a caller gives to a [`Checker`](super::Checker).
 
+use std::time::Duration;
+
 use crate::base::value::{Datum, Value};
 use crate::check::replay::{TypedArgument, TypedArguments, TypedEvent};
 
@@ -23,7 +25,7 @@ impl Event {
     /// A call of the function `name`. The other kinds of event have names such as `write x` and `line file.c:42`.
     pub fn call(name: impl Into<String>) -> Event {
         let arguments = TypedArguments::Named(Vec::new());
-        Event(TypedEvent { name: name.into(), is_return: false, thread: None, arguments })
+        Event(TypedEvent { name: name.into(), is_return: false, thread: None, time: None, arguments })
     }
 
     /// The return from the function `name`, which a property waits for with `after event`.
@@ -60,12 +62,25 @@ impl Event {
         self
     }
 
+    /// Sets the `time` at which the event happened, counted from any fixed moment. A property reads it as `now()`, and
+    /// one that uses `now()` or `timeout` needs it. The duration of a call goes by the name `elapsed()`, in nanoseconds.
+    #[must_use]
+    pub fn at(mut self, time: Duration) -> Event {
+        self.0.time = Some(nanoseconds(time));
+        self
+    }
+
     fn with_argument(mut self, name: String, argument: TypedArgument) -> Event {
         if let TypedArguments::Named(arguments) = &mut self.0.arguments {
             arguments.push((name, argument));
         }
         self
     }
+}
+
+/// A `time` as the engine counts it. One that is more than 292 years from the start is taken for that.
+pub(super) fn nanoseconds(time: Duration) -> u64 {
+    i64::try_from(time.as_nanos()).unwrap_or(i64::MAX).cast_unsigned()
 }
 
 macro_rules! integer_values {

@@ -6,8 +6,9 @@ use std::collections::BTreeSet;
 
 use super::bound::Expr;
 use super::layout::field::Field;
-use super::layout::instance_layout::{InstanceLayout, transitions};
+use super::layout::instance_layout::{InstanceLayout, events, transitions};
 use super::layout::table::{counters, instance};
+use super::layout::time::Queue;
 use crate::base::Interner;
 use crate::lang::ir::{Property, Trigger};
 
@@ -55,10 +56,13 @@ impl Automaton {
     ) -> Automaton {
         // A return event needs a probe at the call's entry too, and the call may start in an earlier state. So a state
         // also needs the return triggers of all states that it can lead to.
+        // A timeout may be fired a moment after its deadline, so a state needs the events of those that it times out to.
         let needs = (0..property.states.len()).map(|state| {
             let reachable = property.reachable_from(state);
-            let needed = transitions(&property)
-                .filter(|&(from, transition)| from == state || reachable[from] && transition.event.trigger.is_return());
+            let unattended = Queue::states_after(&layout.queues, state);
+            let needed = events(&property).filter(|&(from, transition)| {
+                from == state || unattended.contains(&from) || reachable[from] && transition.event.trigger.is_return()
+            });
             needed.map(|(_, transition)| transition.event.trigger.clone()).collect()
         });
         Automaton { needs: needs.collect(), counted: OnceCell::new(), property, source, layout, initial }
@@ -107,10 +111,15 @@ impl Automaton {
     }
 
     /// The distinct triggers that the property reacts to, such as a call of a function or a write to a global, in the
-    /// order of the property file.
+    /// order of the property file. Timeouts are not among them.
     pub fn triggers(&self) -> Vec<&Trigger> {
         let mut seen = BTreeSet::new();
         self.layout.classes.iter().map(|class| &class.trigger).filter(|&trigger| seen.insert(trigger)).collect()
+    }
+
+    /// The shortest time after which any of its timeouts fires, in nanoseconds. `None` if it has no timeout.
+    pub fn shortest_timeout(&self) -> Option<u64> {
+        self.layout.queues.iter().map(|queue| queue.duration).min()
     }
 
     /// Whether a monitored object can stay in a state other than the initial one, such as "open" for a file. If so, a

@@ -35,6 +35,10 @@ pub enum Expr {
     ReturnAddress,
     /// The current thread: `pid << 32 | thread id`, where `pid` is zero except in a `vfork` child.
     Thread,
+    /// A reading of the clock, in nanoseconds.
+    Clock,
+    /// One of the inputs of a timeout: the instance's value for the slice name with this index.
+    Key(usize),
     /// An operation on two machine words that wraps around, as address arithmetic does.
     Word(Operator, Box<Expr>, Box<Expr>),
     /// A load of the given number of bytes from this address in the target, zero-extended.
@@ -262,6 +266,8 @@ pub struct BoundEvent {
     /// Computes where the event happened, for the list of recent transitions in a report: a return address in a live
     /// run, or a position in a trace.
     pub origin: Expr,
+    /// The index in `inputs` of the event's time, if the property needs that.
+    pub clock: Option<usize>,
     /// The constant strings in the event's expressions.
     pub texts: Vec<String>,
     /// The transitions on this event, in the order of the property's file.
@@ -318,6 +324,14 @@ impl Expr {
 }
 
 impl BoundEvent {
+    pub fn is_timeout(&self) -> bool {
+        self.trigger.is_timeout()
+    }
+
+    pub fn reads_clock(&self) -> bool {
+        self.clock.is_some() || self.saved.iter().any(|saved| saved.contains(&|part| *part == Expr::Clock))
+    }
+
     /// All expressions that the code generated for this event evaluates: the event's inputs, the transitions' guards,
     /// and the operands of their actions.
     pub fn expressions(&self) -> Vec<&Expr> {

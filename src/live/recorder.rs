@@ -14,7 +14,7 @@ use crate::base::value::Datum;
 use crate::check::trace::recording::{
     self, EventForm, Mark, ProcessEnd, ProcessStart, RecordedProperty, RecordedReason, RecordingHeader,
 };
-use crate::engine::{Automaton, EventId, RingItem};
+use crate::engine::{Automaton, Clock, EventId, RingItem};
 use crate::lang::ir::Property;
 use crate::target::process::Pid;
 
@@ -187,6 +187,12 @@ impl Track {
         self.recording.mark(Mark::GiveUp { process: self.process.as_raw(), property: property.name_in_recording() });
     }
 
+    /// Notes the `time` at which a `property` without keys began to wait for the timeout of its initial state.
+    pub fn note_first_stay(&self, property: &Property, time: u64) {
+        let (process, property) = (self.process.as_raw(), property.name_in_recording());
+        self.recording.mark(Mark::FirstStay { process, property, time });
+    }
+
     pub fn note_exec(&mut self) {
         self.fate.get_or_insert(ProcessEnd::Exec);
         self.status = None;
@@ -212,7 +218,8 @@ impl Track {
         let monitors = instrumentation.engine.monitors().iter().enumerate();
         let excused = monitors.filter(|&(number, _)| !instrumentation.checks(number));
         let excused = excused.map(|(_, monitor)| monitor.automaton.property.name_in_recording()).collect();
-        self.recording.mark(Mark::End { process: self.process.as_raw(), by, status: self.status, excused });
+        let time = space.clock().map(Clock::now);
+        self.recording.mark(Mark::End { process: self.process.as_raw(), by, status: self.status, excused, time });
     }
 
     /// Writes the event that was being checked when the process died, if the check got as far as to count it. The

@@ -161,7 +161,7 @@ fn merged_states_give_the_verdicts_of_a_plain_replay() {
             let second = random(2);
             let values = [first, second].map(|value| TypedArgument::Scalar(Datum::Integer(value.into())));
             let arguments = TypedArguments::Positional(values.into());
-            let event = TypedEvent { name: name.into(), is_return: false, thread: None, arguments };
+            let event = TypedEvent { name: name.into(), is_return: false, thread: None, time: None, arguments };
             state = branching.step(from, &[event]).unwrap();
             length += 1;
             lines += &format!("{{\"event\":\"{name}\",\"args\":[{first},{second}]}}\n");

@@ -135,6 +135,7 @@ fn require_integers(spec: &Spec, expr: &Expr) -> Result<(), Diagnostic> {
         ExprKind::Float(_) | ExprKind::Text(_) => Err(refuse("`compare` knows only integers and truth values")),
         ExprKind::Argument(_)
         | ExprKind::Thread
+        | ExprKind::Context(_)
         | ExprKind::Field(..)
         | ExprKind::Sequence(..)
         | ExprKind::Unary(UnaryOp::Dereference | UnaryOp::AddressOf, _) => {

@@ -13,7 +13,7 @@ use crate::base::address::{Address, LoadBias};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::interval::Interval;
 use crate::check::bind::libraries::Libraries;
-use crate::check::bind::program::{LoadedModule, bind_access, bind_site, bind_system_call};
+use crate::check::bind::program::{LoadedModule, bind_access, bind_site, bind_system_call, bind_timeout};
 use crate::check::sites::{doubtful_system_call, merged_with_another, not_found_warning, obstacle, sites_of};
 use crate::check::watchpoints::room_to_watch;
 use crate::engine::bound::{self, View};
@@ -67,6 +67,7 @@ impl Program {
             let is_found = match trigger {
                 Trigger::Write(path) | Trigger::Read(path) => check.watch(path, &transitions, &mut watched)?,
                 Trigger::SystemCall(_) | Trigger::SystemCallReturn(_) => check.system_call(trigger, &transitions)?,
+                Trigger::Timeout(_) => check.time_out(&transitions)?,
                 _ => check.probe(&mut self.library, trigger, &transitions)?,
             };
             if !is_found && let Some(needed) = transitions.iter().find(|transition| !transition.event.optional) {
@@ -159,6 +160,15 @@ impl<'a> PropertyCheck<'a> {
                 transition,
                 &|part| Ok(bind_access(part, event, path, modules, false)?.map(|found| found.event)),
             )?;
+        }
+        Ok(true)
+    }
+
+    /// Checks that the program has the globals which the branches of the timeouts in `transitions` read.
+    fn time_out(&mut self, transitions: &[&Transition]) -> Result<bool> {
+        let libraries = self.libraries;
+        for transition in transitions {
+            self.bind(transition, &|part| bind_timeout(part, &transition.event, libraries, false).map(Some))?;
         }
         Ok(true)
     }

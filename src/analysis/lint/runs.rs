@@ -208,7 +208,8 @@ fn read(runner: &mut Runner, expr: &Expr, reached: Bit) -> Translation<Integer> 
     let bounds = names.map_or(Interval::INTEGERS, |names| names.sort(expr).bounds());
     let text = runner.world.source.excerpt(expr.span);
     let is_parameter = names.is_some_and(|names| names.parameter(expr).is_some());
-    let is_key = is_parameter && names.is_some_and(|names| names.property.slice.iter().any(|key| key.text == text));
+    let has_keys = is_parameter || names.is_some_and(|names| names.transition.event.trigger.is_timeout());
+    let is_key = has_keys && names.is_some_and(|names| names.property.slice.iter().any(|key| key.text == text));
     let (value, place) = match (names.and_then(|names| names.variable(expr)), &expr.kind) {
         (Some(variable), _) => (runner.world.variables[variable].clone(), None),
         // A capitalised name such as `Red` is probably an enum constant. The solver must not be free to pick its value,

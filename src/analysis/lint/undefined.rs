@@ -151,6 +151,10 @@ impl<'a> Explorer<'a> {
                     self.runner.world.variables.clone_from(&path.variables);
                     self.perform(&branch.actions, is_chosen)?;
                     let is_defined = self.examine(&path.events, trigger)?;
+                    // A timeout fires once in a stay, so a path that went on from here could take it once too often.
+                    if transition.event.trigger.is_timeout() && branch.target == path.state {
+                        continue;
+                    }
                     let Translator { solver, world, .. } = &mut self.runner;
                     let mut events = path.events.clone();
                     events.push(RunEvent { trigger, reads: world.shown.clone() });

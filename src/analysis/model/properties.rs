@@ -310,7 +310,7 @@ impl<'a> Properties<'a> {
                 }
                 _ => TypedArguments::Positional(values.to_vec()),
             };
-            TypedEvent { name: name.to_owned(), is_return, thread: None, arguments }
+            TypedEvent { name: name.to_owned(), is_return, thread: None, time: None, arguments }
         };
         let call = label.map(|label| (label::name(label), Vec::from_iter(label::values(label).map(parse_argument))));
         let mut events = Vec::new();

@@ -84,6 +84,9 @@ impl<'a> Binder<'a> {
         {
             return Ok(own);
         }
+        if let Some(operand) = self.time_operand(expr)? {
+            return Ok(operand);
+        }
         let (value, kind) = match (&expr.kind, self.scope) {
             (ExprKind::Integer(value), _) => (Expr::Integer((*value).into()), Type::Integer),
             (ExprKind::Float(value), _) => (Expr::Float(value.to_bits()), Type::Float),
@@ -414,6 +417,14 @@ fn is_leaf(expr: &ir::Expr) -> bool {
     use ExprKind::*;
     matches!(
         expr.kind,
-        Name(_) | Argument(_) | Returned | Thread | Old(_) | Field(..) | Index(..) | Unary(UnaryOp::Dereference, _)
+        Name(_)
+            | Argument(_)
+            | Returned
+            | Thread
+            | Context(_)
+            | Old(_)
+            | Field(..)
+            | Index(..)
+            | Unary(UnaryOp::Dereference, _)
     )
 }

@@ -3,7 +3,7 @@
 //! A [`Binder`] turns the IR, whose names are text, into [`bound`] expressions, which say where each value is. What a
 //! name means depends on the scope: [`program`] (with `context`, `errno`, `system_call` and [`libraries`]), [`trace`], [`recorded`] or
 //! [`model`]. The rest is the same for all scopes: `expression` has the operators and the rules for types, `object`
-//! reads the program's objects, `spec` has specs and quantifiers, and `store` has `set`.
+//! reads the program's objects, `spec` has specs and quantifiers, `store` has `set`, and [`time`] has the clock.
 
 mod context;
 mod errno;
@@ -16,6 +16,7 @@ pub mod recorded;
 mod spec;
 mod store;
 mod system_call;
+pub mod time;
 pub mod trace;
 
 use std::rc::Rc;
@@ -97,6 +98,9 @@ struct Binder<'a> {
     /// recording of the run stores the value of the whole read, and not of its parts.
     is_in_read: bool,
     locals: spec::Locals,
+    /// The index in `inputs` of the event's time, once that is needed.
+    clock: Option<usize>,
+    is_timeout: bool,
 }
 
 /// Prepares `property` to be run on events from `source`, and works out the initial values of its variables. `history`,
@@ -126,6 +130,8 @@ impl<'a> Binder<'a> {
             columns: None,
             is_in_read: false,
             locals: spec::Locals::default(),
+            clock: None,
+            is_timeout: false,
         }
     }
 
@@ -140,6 +146,11 @@ impl<'a> Binder<'a> {
     /// Resolves every transition that the property has for the event `trigger`. `origin` computes where the event
     /// happened, for a report's list of earlier transitions: an address in the caller, or a position in a trace.
     fn event(mut self, trigger: &Trigger, origin: Expr) -> Result<bound::BoundEvent> {
+        self.is_timeout = trigger.is_timeout();
+        // Every event of a property with timeouts needs its time, to let those that are earlier fire first.
+        if let Some(timeout) = self.property.transitions().find(|each| each.event.trigger.is_timeout()) {
+            self.clock_input(timeout.event.span);
+        }
         let mut transitions = Vec::new();
         for (state, declared) in self.property.states.iter().enumerate() {
             for transition in declared.transitions.iter().filter(|each| each.event.trigger == *trigger) {
@@ -152,6 +163,7 @@ impl<'a> Binder<'a> {
             saved: self.saved.iter().cloned().collect(),
             inputs: self.inputs.iter().cloned().collect(),
             origin,
+            clock: self.clock,
             texts: self.texts.iter().cloned().collect(),
             transitions,
         })

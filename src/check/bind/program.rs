@@ -130,6 +130,21 @@ pub fn bind_system_call(
     Binder::new(property, super::Scope::Program(&scope)).recorded(is_recorded).event(trigger, origin)
 }
 
+/// Resolves the transitions that `property` has for the timeout `event`. Their branches can read the program's globals.
+pub fn bind_timeout(
+    property: &Property,
+    event: &ir::EventDeclaration,
+    libraries: &Libraries,
+    is_recorded: bool,
+) -> Result<BoundEvent> {
+    let home = libraries.modules.first().context("the process has no executable")?;
+    let scope = Scope::new(property, libraries, home);
+    let binder = || Binder::new(property, super::Scope::Program(&scope));
+    let bound = binder().recorded(is_recorded).event(&event.trigger, Expr::Integer(0))?;
+    super::time::require_no_thread(&binder(), &bound, event.span)?;
+    Ok(bound)
+}
+
 /// Resolves the transitions that `property` has for a read or a write of the variable `path`, such as `table[2].size`,
 /// and finds the addresses to watch. Returns `None` if none of `modules` has that variable.
 pub fn bind_access(

@@ -36,7 +36,7 @@ struct ParameterDefinition {
 
 impl Columns {
     /// Returns the index of the recorded value called `name`, and adds an entry for it if there is none yet.
-    fn named(&mut self, name: &str, span: Span) -> usize {
+    pub fn named(&mut self, name: &str, span: Span) -> usize {
         self.list.iter().position(|column| column.name == name).unwrap_or_else(|| {
             self.list.push(Column { name: name.to_owned(), span, input: None, is_local: false });
             self.list.len() - 1
@@ -152,6 +152,9 @@ impl Binder<'_> {
     /// each use, since one use of a `char *` may mean its address and the next its string.
     pub(super) fn through_recording(&mut self, expr: &ir::Expr, value: Expr) -> Expr {
         if self.phase != Phase::Statement || self.is_in_read || !is_read(expr) || matches!(value, Expr::Variable(_)) {
+            return value;
+        }
+        if self.is_known_to_replay(expr) {
             return value;
         }
         match self.column_of(expr) {

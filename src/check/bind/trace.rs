@@ -6,14 +6,17 @@ use anyhow::{Result, ensure};
 
 use super::Binder;
 use crate::base::Interner;
-use crate::engine::LocalFrame;
 use crate::engine::bound::{BoundEvent, Expr, View};
+use crate::engine::{LocalFrame, SWEEP_TIME};
 use crate::lang::ir::{self, ExprKind, Property, Trigger, TypeName};
 
 /// Generated code gets each event of a trace file as a block of words. This is the offset of the word that holds the
 /// event's sequence number in the trace. Each of the event's values follows in two words: the value, and a tag for its
 /// type.
 pub const INDEX: i32 = LocalFrame::spare(0);
+
+/// The offset of the word that holds the event's time. A sweep finds it there too.
+pub const TIME: i32 = SWEEP_TIME;
 
 pub const fn column_offset(column: usize) -> i32 {
     LocalFrame::spare(1 + 2 * column)

@@ -56,6 +56,10 @@ pub struct EventUse<'a> {
 impl Branching {
     pub fn new(properties: &[Property]) -> Result<Self> {
         let mut steps = Steps::new(properties.to_vec(), MEMORY_LIMIT, None)?;
+        if let Some(&timed) = steps.timed.first() {
+            let name = &properties[timed].name;
+            bail!("`{name}` uses `now()` or `timeout`, but a model has no clock; check it with `run` or `replay`");
+        }
         let rewinder = Rewinder::new(&steps.local, &mut steps.engine)?;
         let mut branching = Self {
             steps,

@@ -4,16 +4,16 @@ use std::cell::RefCell;
 use std::io::Read;
 use std::rc::Rc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::ReplayOptions;
 use super::event::{Numbered, Occurrence, TypedEvent};
 use super::steps::{Handler, PendingUpcall, Steps, name_in_trace};
 use crate::base::diagnostic::nearest;
-use crate::base::report::{Report, Sink};
+use crate::base::report::{Report, Sink, Verdict};
 use crate::check::trace::{self, Notation, Request};
 use crate::check::verdicts::rules::{Coverage, End, ProcessEnd};
-use crate::check::verdicts::{Conclusion, Instances, TracePosition, Verdicts};
+use crate::check::verdicts::{Conclusion, EventLocation, Instances, TracePosition, Verdicts};
 use crate::engine::{Automaton, Engine, Local, Upcall};
 use crate::lang::ir::Property;
 
@@ -29,6 +29,16 @@ pub struct TraceChecker {
     /// The first few distinct names of events that no property mentions. They are kept to suggest a correction if a
     /// property has misspelt one.
     skipped_names: Vec<String>,
+    /// The latest time that any event has had.
+    now: Option<u64>,
+}
+
+/// Where in the sequence of events a step runs.
+#[derive(Clone, Copy)]
+struct Place {
+    origin: EventLocation,
+    index: u64,
+    thread: Option<i64>,
 }
 
 /// The part of a [`TraceChecker`] that serves calls from the properties' generated code, such as to report a violation
@@ -42,6 +52,8 @@ struct Host {
     /// An error that arose while serving a call from generated code. It cannot pass through that code, so it waits here
     /// until the code returns.
     failure: Option<anyhow::Error>,
+    /// Whether some event has had an earlier time than one before it.
+    has_gone_back: bool,
 }
 
 fn remember_skipped(skipped_names: &mut Vec<String>, name: &str) {
@@ -69,9 +81,10 @@ impl TraceChecker {
             sink: options.sink,
             is_given_up: vec![false; properties.len()],
             failure: None,
+            has_gone_back: false,
         };
         let steps = Steps::new(properties, options.memory_limit, options.history)?;
-        Ok(TraceChecker { steps, host, events: 0, skipped_names: Vec::new() })
+        Ok(TraceChecker { steps, host, events: 0, skipped_names: Vec::new(), now: None })
     }
 
     /// Checks one event. One that no property names is counted and skipped.
@@ -79,11 +92,45 @@ impl TraceChecker {
         self.events += 1;
         let Some(name_number) = self.steps.name_number(&event.name) else {
             remember_skipped(&mut self.skipped_names, &event.name);
-            return Ok(());
+            return event.time.map_or(Ok(()), |time| self.advance_to(time));
         };
         let outcome = self.check(&Numbered { event, name_number, index: self.events });
         self.host.flush_printed(&mut self.steps.engine, &self.steps.local);
         outcome
+    }
+
+    /// Lets the time pass up to `time`, with no event.
+    pub fn advance_to(&mut self, time: u64) -> Result<()> {
+        let place = Place { origin: EventLocation::Typed(self.events), index: self.events, thread: None };
+        let outcome = self.advance(time, place);
+        self.host.flush_printed(&mut self.steps.engine, &self.steps.local);
+        outcome
+    }
+
+    /// Fires the timeouts that are due before `time`. Time never goes back, so an earlier one changes nothing.
+    fn advance(&mut self, time: u64, place: Place) -> Result<()> {
+        let now = *self.now.insert(self.now.map_or(time, |now| now.max(time)));
+        let host = &mut self.host;
+        let place = Place { thread: None, ..place };
+        self.steps.advance(now, place.index, |engine, local, upcall| host.serve(engine, local, place, upcall))?;
+        host.failure.take().map_or(Ok(()), Err)
+    }
+
+    /// Advances to the `time` of an event for which some property needs that.
+    fn keep_time(&mut self, time: Option<u64>, place: Place) -> Result<()> {
+        let time = time.context(match place.origin {
+            EventLocation::TraceLine(_) => {
+                "this record has no time, which `now()` and `timeout` need; call it `time`, or give --time-field"
+            }
+            _ => "it has no time, which `now()` and `timeout` need",
+        })?;
+        if self.now.is_some_and(|now| time < now) && !std::mem::replace(&mut self.host.has_gone_back, true) {
+            let why = format!("event {} is earlier than one before it; sort the events by time", place.index);
+            for &automaton in &self.steps.timed {
+                self.host.verdicts.qualify(automaton, Verdict::Inconclusive, why.clone());
+            }
+        }
+        self.advance(time, place)
     }
 
     /// The report with the violations found so far. The verdicts and counts are complete only in the report that
@@ -106,9 +153,12 @@ impl TraceChecker {
         let columns = self.steps.handlers.iter().flat_map(Handler::columns);
         let parameters = Vec::from_iter(columns.filter(|column| column.position.is_some()).map(|column| column.name));
         let mut ignores_header = false;
-        let request = Request { name, notation, parameters: &parameters, needs_time: false };
+        let request = Request { name, notation, parameters: &parameters, needs_time: !self.steps.timed.is_empty() };
         let ending = trace::read(input, &request, wanted, |record| {
             ignores_header |= record.header.is_some_and(|header| !header.has_names);
+            if let (None, Some(start)) = (self.now, record.start) {
+                self.advance_to(start)?;
+            }
             self.check(&record)
         });
         self.host.flush_printed(&mut self.steps.engine, &self.steps.local);
@@ -118,19 +168,21 @@ impl TraceChecker {
         }
         let ending = ending?;
         self.events = ending.events;
+        ending.time.map_or(Ok(()), |time| self.advance_to(time))?;
         self.skipped_names = skipped_names.into_inner();
         self.finish(ending.exit.is_some())
     }
 
     #[inline(always)]
     fn check(&mut self, event: &impl Occurrence) -> Result<()> {
+        let place = || Place { origin: event.origin(), index: event.index(), thread: event.thread() };
+        if self.steps.handlers[event.name_number()].needs_time {
+            self.keep_time(event.time(), place())?;
+        } else if let Some(time) = event.time() {
+            self.advance(time, place())?;
+        }
         let host = &mut self.host;
-        self.steps.run(event, |engine, local, upcall| {
-            host.answer(engine, local, event, upcall).unwrap_or_else(|error| {
-                host.failure = Some(error);
-                0
-            })
-        })?;
+        self.steps.run(event, |engine, local, upcall| host.serve(engine, local, place(), upcall))?;
         match host.failure.take() {
             Some(error) => Err(error),
             None => Ok(()),
@@ -164,24 +216,25 @@ impl Host {
         self.sink.printed(&engine.drain_log(local));
     }
 
-    fn answer(
-        &mut self,
-        engine: &mut Engine,
-        local: &Local,
-        event: &impl Occurrence,
-        upcall: PendingUpcall,
-    ) -> Result<u64> {
+    fn serve(&mut self, engine: &mut Engine, local: &Local, place: Place, upcall: PendingUpcall) -> u64 {
+        self.answer(engine, local, place, upcall).unwrap_or_else(|error| {
+            self.failure = Some(error);
+            0
+        })
+    }
+
+    fn answer(&mut self, engine: &mut Engine, local: &Local, place: Place, upcall: PendingUpcall) -> Result<u64> {
         self.flush_printed(engine, local);
         match upcall.kind {
             Upcall::GrowArena => engine.grow_arena(local, upcall.first).map(|()| 0),
             Upcall::Drain => Ok(1),
             Upcall::ReportFinding if !self.is_given_up[upcall.first as usize] => {
                 let automaton = upcall.first as usize;
-                let conclusion = Instances::of(engine, local, automaton)?.conclude(upcall.second, event.origin())?;
+                let conclusion = Instances::of(engine, local, automaton)?.conclude(upcall.second, place.origin)?;
                 let answer = conclusion.answer();
                 self.is_given_up[automaton] = matches!(conclusion, Conclusion::GivenUp(_));
-                let thread = event.thread().and_then(|thread| thread.try_into().ok());
-                let position = TracePosition { event_index: event.index(), process: None, thread };
+                let thread = place.thread.and_then(|thread| thread.try_into().ok());
+                let position = TracePosition { event_index: place.index, process: None, thread };
                 self.verdicts.add_conclusion(automaton, conclusion, position);
                 Ok(answer)
             }

@@ -15,6 +15,8 @@ pub struct TypedEvent {
     /// Whether it is the return of the function, and not the call.
     pub is_return: bool,
     pub thread: Option<i64>,
+    /// When it happened, in nanoseconds up to `i64::MAX`.
+    pub time: Option<u64>,
     pub arguments: TypedArguments,
 }
 
@@ -55,6 +57,8 @@ pub(super) trait Occurrence {
     /// Whether it is a return. `None` stands for a call and then its return, since CSV cannot tell them apart.
     fn is_return(&self) -> Option<bool>;
     fn thread(&self) -> Option<i64>;
+    /// When it happened, in nanoseconds.
+    fn time(&self) -> Option<u64>;
     /// If the event is a row of a CSV trace with a header row, that header, whose titles say which column holds which
     /// value.
     fn header(&self) -> Option<&Header>;
@@ -95,6 +99,10 @@ impl Occurrence for Record<'_> {
 
     fn thread(&self) -> Option<i64> {
         self.thread
+    }
+
+    fn time(&self) -> Option<u64> {
+        self.time
     }
 
     fn header(&self) -> Option<&Header> {
@@ -155,6 +163,10 @@ impl Occurrence for Numbered<'_> {
 
     fn thread(&self) -> Option<i64> {
         self.event.thread
+    }
+
+    fn time(&self) -> Option<u64> {
+        self.event.time
     }
 
     fn header(&self) -> Option<&Header> {

@@ -12,10 +12,13 @@ use anyhow::{Context, Result, ensure};
 use super::event::{ArgumentValue, Occurrence};
 use crate::base::Interner;
 use crate::check::bind;
-use crate::check::bind::trace::{Column, ColumnType, INDEX, bind_record, column_offset, tag_offset};
+use crate::check::bind::time::timeouts;
+use crate::check::bind::trace::{Column, ColumnType, INDEX, TIME, bind_record, column_offset, tag_offset};
 use crate::check::trace::{Header, Scalar};
 use crate::engine::bound::{MAX_TEXT, View, pack_text};
-use crate::engine::{Automaton, Engine, EventId, EventOrigin, Local, LocalFrame, Upcall};
+use crate::engine::{
+    Automaton, Engine, EventId, EventOrigin, Local, LocalFrame, SWEEP_BUDGET, Sweep, Timeouts, Upcall,
+};
 use crate::lang::ir::{Property, Trigger};
 use crate::target::probe::Step;
 
@@ -49,6 +52,8 @@ pub(super) struct Handler {
     /// header.
     header_line: Option<u64>,
     variants: Vec<Variant>,
+    /// Whether any property needs the time of these events.
+    pub needs_time: bool,
 }
 
 /// The properties' code for one event, compiled for one combination of argument types.
@@ -78,6 +83,8 @@ pub(super) struct Steps {
     /// each.
     pub names: Vec<String>,
     pub handlers: Vec<Handler>,
+    /// The numbers of the automata that need the time.
+    pub timed: Vec<usize>,
     automata: Vec<Rc<Automaton>>,
     frame: LocalFrame,
     /// The type of each value that the properties read from the current event. Together they select the compiled code
@@ -195,6 +202,7 @@ impl Steps {
         let automata = automata.collect::<Result<Vec<_>>>()?;
         let mut names = Interner::default();
         let mut handlers: Vec<Handler> = Vec::new();
+        let mut is_timed = Vec::from_iter(automata.iter().map(|automaton| automaton.shortest_timeout().is_some()));
         for (number, automaton) in automata.iter().enumerate() {
             let mut triggers = automaton.triggers();
             triggers.sort();
@@ -203,7 +211,9 @@ impl Steps {
                 handlers.resize_with(names.len(), Handler::default);
                 // Resolving the property once without any argument types reveals which values it reads, and any
                 // mistakes in it, before the first event.
-                bind_record(&automaton.property, trigger, &handlers[index].columns, &[])?;
+                let bound = bind_record(&automaton.property, trigger, &handlers[index].columns, &[])?;
+                handlers[index].needs_time |= bound.reads_clock();
+                is_timed[number] |= bound.reads_clock();
                 handlers[index].triggers.push((number, trigger.clone()));
             }
         }
@@ -211,14 +221,18 @@ impl Steps {
             handler.positions = handler.columns().iter().map(|column| column.position).collect();
         }
         let (local, mut engine) = Local::new(memory_limit)?;
-        for automaton in &automata {
+        for (number, automaton) in automata.iter().enumerate() {
             engine.add_monitor(&local, automaton.clone(), false)?;
+            for timeout in timeouts(&automaton.property) {
+                engine.add_event(number, bind_record(&automaton.property, timeout, &RefCell::default(), &[])?);
+            }
         }
         Ok(Steps {
             local,
             engine,
             names: names.iter().cloned().collect(),
             handlers,
+            timed: Vec::from_iter((0..automata.len()).filter(|&number| is_timed[number])),
             automata,
             frame: LocalFrame::default(),
             types: Vec::new(),
@@ -244,6 +258,30 @@ impl Steps {
             self.local.run(step, &mut self.frame, &mut |kind, first, second| {
                 Some(host(&mut self.engine, &self.local, PendingUpcall { kind, first, second }))
             });
+        }
+        Ok(())
+    }
+
+    /// Sets the time of the events that follow to `now`, and fires the timeouts that are due before then, in the order of
+    /// their deadlines. Their moves get the position `index`. At the first call, the properties begin.
+    pub fn advance(
+        &mut self,
+        now: u64,
+        index: u64,
+        mut host: impl FnMut(&mut Engine, &Local, PendingUpcall) -> u64,
+    ) -> Result<()> {
+        self.frame.set(TIME, now);
+        for &number in &self.timed {
+            let Some(timeouts) = Timeouts::of(&self.engine.monitors()[number], &self.local) else { continue };
+            timeouts.begin(now);
+            if timeouts.is_due(now) {
+                self.frame.set(INDEX, index);
+                self.frame.set(SWEEP_BUDGET, u64::MAX);
+                let sweep = self.engine.sweep_step(&self.local, number, Sweep::Due)?;
+                self.local.run(sweep, &mut self.frame, &mut |kind, first, second| {
+                    Some(host(&mut self.engine, &self.local, PendingUpcall { kind, first, second }))
+                });
+            }
         }
         Ok(())
     }

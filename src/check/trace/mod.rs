@@ -145,7 +145,19 @@ pub fn read(
                     has_begun = true;
                     ending.events += 1;
                     let (index, fields) = (ending.events, &fields[..]);
-                    sink(Record { index, line, event, after, thread, time, header, is_csv, text, fields })?;
+                    sink(Record {
+                        index,
+                        line,
+                        event,
+                        after,
+                        thread,
+                        time,
+                        start: clock.first,
+                        header,
+                        is_csv,
+                        text,
+                        fields,
+                    })?;
                 }
             }
         }

@@ -45,6 +45,8 @@ pub struct Record<'a> {
     /// When the event happened, in nanoseconds, up to `i64::MAX`. It is `None` if the record does not say, or unless
     /// [`super::Request::needs_time`]. Times are as the trace has them, so one can be earlier than the one before.
     pub time: Option<u64>,
+    /// The time of the trace's first record that has one, even if that was skipped.
+    pub start: Option<u64>,
     /// The last header above the record, in a CSV trace.
     pub header: Option<&'a Header>,
     pub(super) is_csv: bool,

@@ -40,13 +40,15 @@ enum Kind {
 pub(super) struct Clock {
     unit: TimeUnit,
     kind: Option<Kind>,
+    /// The first time that has been read.
+    pub first: Option<u64>,
     /// The latest time that has been read.
     pub latest: Option<u64>,
 }
 
 impl Clock {
     pub fn new(unit: TimeUnit) -> Self {
-        Clock { unit, kind: None, latest: None }
+        Clock { unit, kind: None, first: None, latest: None }
     }
 
     /// Reads a number of [`TimeUnit`]s, or a date. An empty text and `null` are no time.
@@ -70,6 +72,7 @@ impl Clock {
             "the time `{}` cannot be compared with the earlier ones: give all dates an offset from UTC, or none",
             shown()
         );
+        self.first.get_or_insert(time.cast_unsigned());
         self.latest = self.latest.max(Some(time.cast_unsigned()));
         Ok(Some(time.cast_unsigned()))
     }

@@ -45,6 +45,8 @@ pub enum Conclusion {
         violation: Box<Violation>,
         /// The hashes by which steps would recognise a copy of the violation, if they would.
         signature: Option<Signature>,
+        /// For a timeout, the number of the thread that started the timer, or zero for the process's first thread.
+        late_thread: Option<u64>,
     },
 }
 
@@ -132,9 +134,11 @@ impl<'a> Instances<'a> {
             FindingRule::Ignore => Conclusion::Ignored,
             FindingRule::GiveUp => Conclusion::GivenUp(obstacle.unwrap_or_default()),
             FindingRule::Excuse => Conclusion::Excused,
-            FindingRule::Report => {
-                Conclusion::Violated { violation: Box::new(finding.violation), signature: finding.signature }
-            }
+            FindingRule::Report => Conclusion::Violated {
+                violation: Box::new(finding.violation),
+                signature: finding.signature,
+                late_thread: finding.late_thread,
+            },
         })
     }
 

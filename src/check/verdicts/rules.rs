@@ -165,7 +165,8 @@ pub fn unlisted_pending(counted: u64, found: u64, limit: u64) -> u64 {
 /// its events that are not marked `optional`.
 pub fn required_triggers(property: &Property) -> impl Iterator<Item = &Trigger> {
     let transitions = property.states.iter().flat_map(|state| &state.transitions);
-    transitions.filter(|transition| !transition.event.optional).map(|transition| &transition.event.trigger)
+    let events = transitions.map(|transition| &transition.event);
+    events.filter(|event| !event.optional && !event.trigger.is_timeout()).map(|event| &event.trigger)
 }
 
 /// Why an event that a property needs was never found.

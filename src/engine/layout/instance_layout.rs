@@ -1,7 +1,7 @@
 //! What follows from a property alone: how it is sliced into instances, and how an instance is laid out.
 //!
 //! ```text
-//! | header | keys | variables | latches | lineage | work | links | history |
+//! | header | keys | variables | latches | timer | lineage | work | links | history |
 //! ```
 //!
 //! [`entry`] and [`super::table::instance`] have the header. The lineage, the work pointer and the links exist only if
@@ -14,6 +14,7 @@ use anyhow::{Result, ensure};
 use super::field::{Field, WORD};
 use super::history::{HistoryLayout, TEXT_WORDS, entry_size};
 use super::table::entry;
+use super::time::{Queue, timer};
 use crate::lang::ir::{Property, Transition, Trigger, TypeName};
 
 /// A subset of a property's keys, as a bit mask. Bit `n` stands for the `n`th name in its `slice on` clause.
@@ -49,6 +50,8 @@ pub struct InstanceLayout {
     /// each state, or none if no state uses such a flag.
     latches: usize,
     pub classes: Vec<Class>,
+    /// The states that have a timeout. An instance has a timer only if there are any.
+    pub queues: Vec<Queue>,
     /// For each state, the events (as indices into `classes`) that name only part of the key of an object in that
     /// state, such as the `table` of `(table, iterator)`. Such an event finds its objects through a linked list, so an
     /// object needs one list link for each.
@@ -99,7 +102,7 @@ impl InstanceLayout {
     pub fn of(property: &Property, any_text: bool) -> Result<InstanceLayout> {
         let mut classes = Vec::new();
         let mut by_state = vec![BTreeSet::new(); property.states.len()];
-        for (state, transition) in transitions(property) {
+        for (state, transition) in events(property) {
             let class = Class { trigger: transition.event.trigger.clone(), domain: domain_of(property, transition) };
             let known = classes.iter().position(|known| *known == class);
             by_state[state].insert(known.unwrap_or(classes.len()));
@@ -149,6 +152,7 @@ impl InstanceLayout {
             common: classes.iter().map(|class| class.domain).reduce(|left, right| left & right).unwrap_or(0),
             joins,
             classes,
+            queues: Queue::all(property)?,
             unfinished: property.states.iter().map(|state| !state.accepting).collect(),
             traps,
             loops,
@@ -205,11 +209,21 @@ impl InstanceLayout {
         Field { offset: self.variable(self.variables).offset + trap as i32, bytes: 1 }
     }
 
+    /// Where an instance's timer starts.
+    pub fn timer(&self) -> Field {
+        self.variable(self.variables).nth(self.latches.div_ceil(8))
+    }
+
+    /// The index in `queues` of `state`, if that has a timeout.
+    pub fn queue_of(&self, state: usize) -> Option<usize> {
+        self.queues.iter().position(|queue| queue.state == state)
+    }
+
     /// Where an instance stores its *lineage*: the logical times at which it and its ancestors were cloned, as `(table,
     /// iterator)` is from `(table)`. They come oldest first, padded with all ones. A key that has no instance uses the
     /// state of the stored subset of it with the least lineage.
     pub fn lineage(&self) -> Field {
-        self.variable(self.variables).nth(self.latches.div_ceil(8))
+        self.timer().nth(if self.queues.is_empty() { 0 } else { timer::WORDS })
     }
 
     /// The number of words in an instance's lineage, which has a timestamp for each time that it or an ancestor was
@@ -261,6 +275,11 @@ impl InstanceLayout {
 pub fn transitions(property: &Property) -> impl Iterator<Item = (usize, &Transition)> {
     let states = property.states.iter().enumerate();
     states.flat_map(|(index, state)| state.transitions.iter().map(move |transition| (index, transition)))
+}
+
+/// Those of the [`transitions`] that wait for something that the program does, and not for a timeout.
+pub fn events(property: &Property) -> impl Iterator<Item = (usize, &Transition)> {
+    transitions(property).filter(|(_, transition)| !transition.event.trigger.is_timeout())
 }
 
 /// The reachable pairs of an automaton state and a bit mask, which says what parts of the monitored object's key the

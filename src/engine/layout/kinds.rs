@@ -80,6 +80,8 @@ impl StoredKinds {
                 Kinds::TEXT
             }
             Expr::View(View::Tagged(_), _) | Expr::Fetched { .. } => Kinds::ANY,
+            Expr::Key(_) if self.text_keys => Kinds::ANY,
+            Expr::Key(_) => Kinds::INTEGER | Kinds::FLOAT,
             Expr::Variable(index) => self.variables[*index],
             Expr::Input(index) => of(&inputs[*index]),
             Expr::Saved(index) => of(&saved[*index]),

@@ -10,6 +10,7 @@
 //! | `memory` | The shared memory, the arena and the ring buffers |
 //! | `table` | Hash tables: their shards, counters and entries |
 //! | `instance_layout`, `history` | The part of an instance that depends on its property |
+//! | `time` | The clock, and the timers of instances |
 //! | `stacks` | Unwind tables, and the depot of stacks |
 //! | `findings` | The former lives of keys, and the counts of repeated violations |
 //! | `value`, `kinds` | Values of the property language, and which kinds of them an expression can have |
@@ -25,5 +26,6 @@ pub mod kinds;
 pub mod memory;
 pub mod stacks;
 pub mod table;
+pub mod time;
 pub mod upcall;
 pub mod value;

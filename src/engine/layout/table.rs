@@ -3,6 +3,7 @@
 //! A table is split into *shards*, each with its own lock, buckets and allocator, so that threads seldom contend.
 
 use super::field::Field;
+use super::time::TimerStorage;
 
 /// The layout of a lock and its counters in the memory shared with the tracer. Each shard of a hash table has such a
 /// set, and so does each thread slot, which one thread updates without a lock. A property's totals are the sums over
@@ -22,6 +23,8 @@ pub mod counters {
     /// In a per-thread set of counters: the thread pointer of the thread that has claimed the set, plus one. Zero if no
     /// thread has.
     pub const THREAD: Field = Field::word(24);
+    /// In a shard's set of counters: the complement of the earliest deadline among its timers, so zero if it has none.
+    pub const DUE: Field = THREAD;
     /// In a per-thread set of counters: the address of the instance that last took a transition on that thread, so that
     /// the report of a crash can show it.
     pub const LATEST: Field = Field::word(32);
@@ -255,4 +258,6 @@ pub struct Storage {
     /// The offset in shared memory of an array with a word for each state, which is nonzero while some event of that
     /// state has no probe.
     pub unarmed: u64,
+    /// `None` if the property has no timeout.
+    pub timers: Option<TimerStorage>,
 }

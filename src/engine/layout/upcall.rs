@@ -46,7 +46,8 @@ pub enum Upcall {
     /// is the channel's address, or zero.
     GoAlarm,
     /// Carries out a property's action for the debugger, such as a stop or a GDB command. `first` is the index of the
-    /// property's monitor, and `second` the index in its table of such actions.
+    /// property's monitor, and `second` the index in its table of such actions. For the action of a timeout, the upper
+    /// half of `second` is one more than the timer's thread.
     DebuggerAction,
     /// Carries out a property's write to the target's memory. `first` is the index of its monitor. `second` points to
     /// four words: the type to write, the address, and the value's payload and type tag.
@@ -60,6 +61,8 @@ pub enum Upcall {
     /// Asks for the unwind table of a chunk of the target's code, whose number is in `first`. The answer is the table's
     /// address, or zero.
     UnwindTable,
+    /// Asks for the time, in a process that cannot read the time stamp counter.
+    Time,
 }
 
 impl Upcall {
@@ -82,6 +85,7 @@ impl Upcall {
             EnableFences,
             AmbiguousReturn,
             UnwindTable,
+            Time,
         ]
         .into_iter()
         .find(|&upcall| upcall as u64 == number)

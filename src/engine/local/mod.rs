@@ -34,6 +34,7 @@ use crate::target::probe::frame;
 
 /// The frame with which generated code is called inside this process. It has the layout of a probe's saved registers,
 /// followed by spare words that pass a trace event's arguments in, or an expression's results out.
+#[derive(Clone)]
 pub struct LocalFrame([u64; frame::FULL_SIZE / 8 + LocalFrame::SPARE_WORDS]);
 
 impl LocalFrame {

@@ -7,9 +7,9 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use anyhow::Result;
 
-use super::monitor::Monitor;
+use super::monitor::{Compiler, Monitor, StepKind};
 use super::stacks::{ReportOptions, Stacks};
-use crate::engine::automaton::Automaton;
+use crate::engine::automaton::{Automaton, EventOrigin};
 use crate::engine::bound::{BoundEvent, Expr};
 use crate::engine::codegen::calls::{
     CACHE_SIZE, CONTEXTS_SIZE, Calls, emit_after_system_call, emit_system_call, plan_words, with_callee_saved,
@@ -20,9 +20,11 @@ use crate::engine::codegen::image::Image;
 use crate::engine::codegen::runtime::Runtime;
 use crate::engine::codegen::runtime::text::Texts;
 use crate::engine::codegen::step::emit_internal_probe;
+use crate::engine::codegen::step::timeouts::Sweep;
 use crate::engine::layout::kinds::StoredKinds;
 use crate::engine::layout::memory::shared;
 use crate::engine::layout::table::Shards;
+use crate::engine::layout::time::clock;
 use crate::engine::layout::upcall::EnginePlacement;
 use crate::engine::machine::Machine;
 use crate::target::probe::frame::Step;
@@ -151,7 +153,10 @@ impl Engine {
         let mut options = self.report_options;
         // A step that runs in the tracer has stopped its thread anyway, and has no trampoline to tell its site by.
         options.counts_copies &= self.runtime.placement == EnginePlacement::Target;
-        let monitor = Monitor::new(&mut self.image, machine, automaton, number, has_unseen_past, options)?;
+        // A replay must fire timeouts in the order of their deadlines, and in the same order as the recorded run.
+        let is_ordered = automaton.source == EventOrigin::Trace || self.has_record_ring();
+        let is_split = automaton.layout.common != 0 && (automaton.layout.queues.is_empty() || !is_ordered);
+        let monitor = Monitor::new(&mut self.image, machine, automaton, number, has_unseen_past, is_split, options)?;
         self.monitors.push(monitor);
         Ok(())
     }
@@ -192,7 +197,14 @@ impl Engine {
     /// The generated function that handles `event`, for a probe to call. It is compiled on first use.
     pub fn step(&mut self, machine: &dyn Machine, event: EventId) -> Result<Step> {
         let Engine { image, runtime, texts, stacks, .. } = self;
-        self.monitors[event.monitor].step(image, machine, runtime, texts, stacks, event.index)
+        self.monitors[event.monitor]
+            .step(&mut Compiler { image, machine, runtime, texts, stacks }, StepKind::Event(event.index))
+    }
+
+    /// The step that fires those timeouts of the monitor with the index `monitor` that are due.
+    pub fn sweep_step(&mut self, machine: &dyn Machine, monitor: usize, sweep: Sweep) -> Result<Step> {
+        let Engine { image, runtime, texts, stacks, .. } = self;
+        self.monitors[monitor].step(&mut Compiler { image, machine, runtime, texts, stacks }, StepKind::Sweep(sweep))
     }
 
     pub fn event(&self, event: EventId) -> Rc<BoundEvent> {
@@ -407,7 +419,8 @@ impl Engine {
     /// A copy of this engine for a forked child, whose machine `child` has been given fresh shared memory.
     pub fn fork(&self, parent: &dyn Machine, child: &dyn Machine) -> Engine {
         let inherited = self.monitors.iter().flat_map(|monitor| monitor.inherited_words());
-        for word in inherited.chain([shared::MAY_SYSCALL.offset as usize / 8]) {
+        let common = [shared::MAY_SYSCALL, clock::SCALE, clock::OFFSET, clock::CEILING];
+        for word in inherited.chain(common.map(|field| field.offset as usize / 8)) {
             child.shared()[word].store(parent.shared()[word].load(SeqCst), SeqCst);
         }
         child.shared_word(shared::GENERATION).store(parent.shared_word(shared::GENERATION).load(SeqCst) + 1, SeqCst);

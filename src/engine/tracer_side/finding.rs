@@ -19,6 +19,7 @@ use crate::engine::layout::descriptors::CauseDescriptor;
 use crate::engine::layout::field::Fields;
 use crate::engine::layout::memory::shared;
 use crate::engine::layout::table::{finding, instance, shard};
+use crate::engine::layout::time::timer;
 use crate::engine::layout::value::tag;
 use crate::engine::machine::Machine;
 use crate::lang::ir::Trigger;
@@ -32,6 +33,8 @@ pub struct Finding {
     pub trigger: Trigger,
     /// Whether the event's key could not be evaluated, so that the violation belongs to no monitored object.
     pub keyless: bool,
+    /// For a timeout, the number of the thread that started the timer, or zero for the process's first thread.
+    pub late_thread: Option<u64>,
     pub left_initial: bool,
     pub reads_variables: bool,
     /// If evaluation failed because the target does not have a value that the property names: the span of that name in
@@ -92,7 +95,10 @@ impl Monitor {
         };
         let signature =
             Signature { coarse: bytes.field(finding::COARSE_SIGNATURE), fine: bytes.field(finding::FINE_SIGNATURE) };
+        let timer = address.wrapping_add(self.automaton.layout.timer().offset as u64);
+        let is_timeout = descriptor.trigger.is_timeout();
         Ok(Finding {
+            late_thread: is_timeout.then(|| machine.read_field(timer, timer::THREAD)).transpose()?,
             trigger: descriptor.trigger.clone(),
             signature: Some(signature).filter(|signature| signature.coarse != 0 && address != 0),
             keyless: address == 0,

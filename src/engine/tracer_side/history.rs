@@ -90,6 +90,7 @@ impl HistoryReader<'_> {
             ..Move::default()
         };
         match self.automaton.source {
+            EventOrigin::Program if descriptor.trigger.is_timeout() => {}
             EventOrigin::Program => step.stack.push(StackFrame { address: move_origin(header), ..Default::default() }),
             EventOrigin::Trace => step.event_index = Some(move_origin(header)),
         }

@@ -10,6 +10,7 @@
 //! | `walk`, `search` | Finding instances |
 //! | `values`, `inspect`, `history`, `finding` | Decoding values, instances, moves and violations for reports |
 //! | `stacks` | Unwind tables for the steps, and reading the stacks that they have taken |
+//! | `time` | The clock, and the timeouts that are due |
 //! | `copies` | The violations that steps count without reporting them |
 
 mod actions;
@@ -23,6 +24,7 @@ mod monitor;
 mod record_ring;
 mod search;
 mod stacks;
+mod time;
 mod upcalls;
 pub mod values;
 mod walk;
@@ -35,5 +37,6 @@ pub use self::monitor::Monitor;
 pub use self::record_ring::RingItem;
 pub use self::search::Condition;
 pub use self::stacks::{LoadedRow, ReportOptions, Stacks, TakenFrame};
+pub use self::time::{Clock, Timeouts};
 pub use self::upcalls::{DEFAULT_MEMORY_LIMIT, MAY_SYSCALL_OFFSET, SHARED_SIZE, directory_at, stack_directory};
 pub use self::values::OVERWRITTEN;

@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::stacks::{ReportOptions, Stacks};
+use super::time::{Timeouts, reserve_timers};
 use crate::base::Interner;
 use crate::engine::automaton::{Automaton, EventOrigin};
 use crate::engine::bound::{BoundEvent, Expr, pack_text};
@@ -18,8 +19,10 @@ use crate::engine::codegen::image::Image;
 use crate::engine::codegen::instances::Table;
 use crate::engine::codegen::instances::findings::{Reported, emit_report};
 use crate::engine::codegen::instances::joins::Joins;
+use crate::engine::codegen::instances::timers::{Rescheduling, Timers};
 use crate::engine::codegen::runtime::Runtime;
 use crate::engine::codegen::runtime::text::Texts;
+use crate::engine::codegen::step::timeouts::{Expiry, Sweep, emit_firing};
 use crate::engine::codegen::step::{Helpers, StepContext};
 use crate::engine::layout::descriptors::Descriptors;
 use crate::engine::layout::field::Field;
@@ -28,6 +31,7 @@ use crate::engine::layout::history::MOVE_BITS;
 use crate::engine::layout::kinds::StoredKinds;
 use crate::engine::layout::memory::shared;
 use crate::engine::layout::table::{EXCUSES, Storage, TOMBSTONE_BITS, counters};
+use crate::engine::layout::time::Queue;
 use crate::engine::layout::value::tag;
 use crate::engine::machine::Machine;
 use crate::lang::ir::Trigger;
@@ -46,8 +50,27 @@ pub struct Monitor {
     pub(super) events: Interner<Rc<BoundEvent>>,
     pub(super) stored_kinds: StoredKinds,
     helpers: Option<Helpers>,
-    /// The event handlers that have been compiled so far, keyed by their indices in `events`.
-    steps: HashMap<usize, Step>,
+    /// The functions that have been compiled so far.
+    steps: HashMap<StepKind, Step>,
+    is_timed: bool,
+}
+
+/// One of the functions of a monitor. `codegen::step::timeouts` explains the last two.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum StepKind {
+    /// The step of the event with this index in `events`.
+    Event(usize),
+    Expiry,
+    Sweep(Sweep),
+}
+
+/// The parts of an engine with which a monitor compiles and installs its functions.
+pub(super) struct Compiler<'a> {
+    pub image: &'a mut Image,
+    pub machine: &'a dyn Machine,
+    pub runtime: &'a Runtime,
+    pub texts: &'a Texts,
+    pub stacks: &'a mut Stacks,
 }
 
 impl Monitor {
@@ -57,6 +80,7 @@ impl Monitor {
         automaton: Rc<Automaton>,
         number: usize,
         has_unseen_past: bool,
+        is_split: bool,
         options: ReportOptions,
     ) -> Result<Self> {
         let layout = &automaton.layout;
@@ -74,9 +98,11 @@ impl Monitor {
         if layout.joins {
             template[layout.lineage().offset as usize / 8..][..layout.lineage_length()].fill(u64::MAX);
         }
+        let shards = image.reserve_shards(machine, is_split, true, automaton.counter_words())?;
         let storage = Storage {
             number,
-            shards: image.reserve_shards(machine, layout.common != 0, true, automaton.counter_words())?,
+            shards,
+            timers: reserve_timers(image, machine, &automaton, shards)?,
             template: image.reserve(machine, layout.instance_size() as u64)?,
 
             tombstones: if has_unseen_past && !layout.joins {
@@ -105,6 +131,7 @@ impl Monitor {
             stored_kinds,
             helpers: None,
             steps: HashMap::new(),
+            is_timed: false,
         })
     }
 
@@ -115,8 +142,9 @@ impl Monitor {
         const DO_NOTHING: [u8; 3] = [0x31, 0xC0, 0xC3];
         // The copies of violations that have been counted so far must still reach the report, so their table is kept.
         let options = ReportOptions { counts_copies: false, ..self.options };
+        let Storage { number, shards, .. } = self.storage;
         let fresh =
-            Monitor::new(image, machine, self.automaton.clone(), self.storage.number, has_unseen_past, options)?;
+            Monitor::new(image, machine, self.automaton.clone(), number, has_unseen_past, shards.count > 1, options)?;
         // Calls in progress still point to the old event handlers, and will run them when they return. So those
         // handlers are overwritten to do nothing.
         for (_, step) in self.steps.drain() {
@@ -131,6 +159,7 @@ impl Monitor {
     /// Adds `event` unless it is known, and returns its index. If it lets a variable or a key hold a new type, all
     /// compiled handlers are dropped, since they were specialised for the old types.
     pub(super) fn add_event(&mut self, event: BoundEvent) -> usize {
+        self.is_timed |= event.reads_clock();
         let event = Rc::new(event);
         let (number, is_new) = self.events.insert_full(event.clone());
         let mut stored_kinds = self.stored_kinds.clone();
@@ -146,78 +175,134 @@ impl Monitor {
         number
     }
 
-    pub(super) fn step(
-        &mut self,
-        image: &mut Image,
-        machine: &dyn Machine,
-        runtime: &Runtime,
-        texts: &Texts,
-        stacks: &mut Stacks,
-        event: usize,
-    ) -> Result<Step> {
-        if let Some(&step) = self.steps.get(&event) {
+    /// The function of this `kind`, which is compiled on first use.
+    pub(super) fn step(&mut self, compiler: &mut Compiler, kind: StepKind) -> Result<Step> {
+        if let Some(&step) = self.steps.get(&kind) {
             return Ok(step);
         }
-        let bound = &self.events[event];
-        let constants = image.constants(machine, &bound.texts)?;
-        let library = Library { runtime, texts, constants: &constants };
+        let helpers = match self.helpers {
+            Some(helpers) => helpers,
+            None => self.install_helpers(compiler)?,
+        };
+        self.helpers = Some(helpers);
+        let step = match kind {
+            StepKind::Event(event) => self.install_step(compiler, helpers, event)?,
+            StepKind::Expiry => self.install_expiry(compiler, helpers)?,
+            StepKind::Sweep(sweep) => {
+                let expiry = self.step(compiler, StepKind::Expiry)?;
+                self.install_timing(compiler, helpers, 0, &|it, _| it.emit_sweep(expiry.address, sweep))?.also(expiry)
+            }
+        };
+        let moves = self.descriptors.borrow().moves.len();
+        ensure!(moves <= 1 << MOVE_BITS, "{}: too many transitions", self.automaton.property.name);
+        self.steps.insert(kind, step);
+        Ok(step)
+    }
+
+    fn install_helpers(&self, compiler: &mut Compiler) -> Result<Helpers> {
+        let Compiler { image, machine, runtime, texts, stacks } = compiler;
+        let library = Library { runtime, texts, constants: &HashMap::new() };
         let layout = &self.automaton.layout;
         let stored_kinds = &self.stored_kinds;
         let storage = self.storage;
-        let stack_depth = self.stack_depth().unwrap_or(1);
-        let keep_stack = if stack_depth > 1 { Some(stacks.keep(image, machine, runtime)?) } else { None };
-        let unwinder = if storage.copies.is_some() { Some(stacks.unwinder(image, machine, runtime)?) } else { None };
+        let keeps_stacks = self.stack_depth().is_some_and(|depth| depth > 1);
+        let keep_stack = if keeps_stacks { Some(stacks.keep(image, *machine, runtime)?) } else { None };
+        let unwinder = if storage.copies.is_some() { Some(stacks.unwinder(image, *machine, runtime)?) } else { None };
         let mut install = |parameters, body: &dyn Fn(Table, &[Value]) -> Value| {
-            image.helper(machine, parameters, |e, given| body(Table { e, library, layout, stored_kinds }, given))
+            image.helper(*machine, parameters, |e, given| body(Table { e, library, layout, stored_kinds }, given))
         };
-        let helpers = match self.helpers {
-            Some(helpers) => helpers,
-            None => Helpers {
-                create: install(3, &|table, given| table.emit_create(given[0], given[1], given[2]))?,
-                discard: install(2, &|table, given| table.emit_discard(given[0], given[1]))?,
-                joins: layout.joins.then(|| Joins::install(&mut install, self.storage.template)).transpose()?,
-                keep_stack,
-                report: if storage.copies.is_some() || storage.former_lives.is_some() {
-                    Some(install(Reported::PARAMETERS, &|table, given| {
-                        emit_report(table, storage, unwinder, &Reported::of_parameters(given))
-                    })?)
-                } else {
-                    None
-                },
+        Ok(Helpers {
+            create: install(3, &|table, given| table.emit_create(given[0], given[1], given[2]))?,
+            discard: install(2, &|table, given| table.emit_discard(given[0], given[1]))?,
+            joins: layout.joins.then(|| Joins::install(&mut install, storage.template)).transpose()?,
+            reschedule: match storage.timers {
+                Some(timers) => install(Rescheduling::PARAMETERS, &|table, given| {
+                    let timers = Timers { table, shards: storage.shards, storage: timers };
+                    timers.emit_reschedule(&Rescheduling::of_parameters(given))
+                })?,
+                None => 0,
             },
-        };
+            keep_stack,
+            report: if storage.copies.is_some() || storage.former_lives.is_some() {
+                Some(install(Reported::PARAMETERS, &|table, given| {
+                    emit_report(table, storage, unwinder, &Reported::of_parameters(given))
+                })?)
+            } else {
+                None
+            },
+        })
+    }
+
+    /// Compiles the step of the event with the index `event`, or its firing if it is a timeout.
+    fn install_step(&mut self, compiler: &mut Compiler, helpers: Helpers, event: usize) -> Result<Step> {
+        let bound = self.events[event].clone();
+        let catches_up = self.storage.timers.is_some() && !bound.is_timeout();
+        let expiry = if catches_up { self.step(compiler, StepKind::Expiry)? } else { Step::default() };
+        let Compiler { image, machine, runtime, texts, .. } = compiler;
+        let constants = image.constants(*machine, &bound.texts)?;
+        let library = Library { runtime, texts, constants: &constants };
         let position = self.automaton.triggers().iter().position(|&trigger| *trigger == bound.trigger);
-        let seen = self.automaton.seen_flag(position.context("the property has no transition for an event")?);
-        let mut install_step = |body: &dyn Fn(&StepContext) -> Value| {
-            image.install(machine, 0, |e: &Emit, _| {
-                body(&StepContext {
-                    table: Table { e, library, layout, stored_kinds },
+        ensure!(position.is_some() || bound.is_timeout(), "the property has no transition for an event");
+        let mut install = |parameters, body: &dyn Fn(&StepContext, &[Value]) -> Value| {
+            image.install(*machine, parameters, |e: &Emit, given| {
+                let context = StepContext {
+                    table: Table { e, library, layout: &self.automaton.layout, stored_kinds: &self.stored_kinds },
                     property: &self.automaton.property,
                     arrows: self.automaton.counted_arrows(),
-                    event: bound,
+                    event: &bound,
                     index: event,
                     storage: self.storage,
                     helpers,
-                    stack_depth,
+                    expiry: expiry.address,
+                    stack_depth: self.stack_depth().unwrap_or(1),
                     survives_violations: self.options.survives_violations,
-                    seen,
+                    seen: self.automaton.seen_flag(position.unwrap_or_default()),
                     descriptors: &self.descriptors,
-                })
+                };
+                body(&context, given)
             })
         };
+        if bound.is_timeout() {
+            return install(4, &emit_firing);
+        }
         let has_fast_path = Cell::new(false);
-        let mut step = install_step(&|context| {
+        let slow_path = install(0, &|context, _| {
             has_fast_path.set(context.has_fast_path());
             context.emit_slow_path()
         })?;
-        if has_fast_path.get() {
-            step = install_step(&|context| context.emit_fast_path(step.address))?.also(step);
+        let slow_path = slow_path.also(expiry);
+        if !has_fast_path.get() {
+            return Ok(slow_path);
         }
-        let moves = self.descriptors.borrow().moves.len();
-        ensure!(moves <= 1 << MOVE_BITS, "{}: too many transitions", self.automaton.property.name);
-        self.helpers = Some(helpers);
-        self.steps.insert(event, step);
-        Ok(step)
+        Ok(install(0, &|context, _| context.emit_fast_path(slow_path.address))?.also(slow_path))
+    }
+
+    fn install_expiry(&mut self, compiler: &mut Compiler, helpers: Helpers) -> Result<Step> {
+        let automaton = self.automaton.clone();
+        let mut firings = Vec::new();
+        for Queue { trigger, .. } in &automaton.layout.queues {
+            let event = self.events.iter().position(|event| event.trigger == *trigger);
+            let event = event.with_context(|| format!("{}: `{trigger}` is not bound", automaton.property.name))?;
+            firings.push(self.step(compiler, StepKind::Event(event))?);
+        }
+        let addresses = Vec::from_iter(firings.iter().map(|firing| firing.address));
+        let expiry = self.install_timing(compiler, helpers, 4, &|it, given| it.emit(&addresses, given))?;
+        Ok(firings.into_iter().fold(expiry, Step::also))
+    }
+
+    /// Compiles a function that works on the timers, and belongs to no one event.
+    fn install_timing(
+        &self,
+        compiler: &mut Compiler,
+        helpers: Helpers,
+        parameters: usize,
+        body: &dyn Fn(Expiry, &[Value]) -> Value,
+    ) -> Result<Step> {
+        let library = Library { runtime: compiler.runtime, texts: compiler.texts, constants: &HashMap::new() };
+        compiler.image.install(compiler.machine, parameters, |e, given| {
+            let table = Table { e, library, layout: &self.automaton.layout, stored_kinds: &self.stored_kinds };
+            Expiry::of(table, self.storage, helpers).map_or_else(|| e.word(0), |expiry| body(expiry, given))
+        })
     }
 
     /// The most frames that each move keeps. `None` if the events come from a trace, which has no stacks.
@@ -243,15 +328,28 @@ impl Monitor {
     }
 
     /// Whether any of the property's events has ever been found in this address space, for example as a function that
-    /// can be probed.
+    /// can be probed. A property with nothing but timeouts has all that it needs.
     pub fn has_events(&self) -> bool {
-        !self.events.is_empty()
+        let layout = &self.automaton.layout;
+        !self.events.is_empty() || layout.classes.is_empty() && !layout.queues.is_empty()
+    }
+
+    /// Whether an event with this `trigger` has been added.
+    pub fn has_event(&self, trigger: &Trigger) -> bool {
+        self.events.iter().any(|event| event.trigger == *trigger)
+    }
+
+    /// Whether any event that has been added needs the time.
+    pub fn is_timed(&self) -> bool {
+        self.is_timed
     }
 
     /// The number of events in this process that have made some monitored object take a transition.
     pub fn events(&self, machine: &dyn Machine) -> u64 {
         let arrows = if self.automaton.layout.joins { Vec::new() } else { self.arrow_counts(machine) };
-        arrows.into_iter().fold(self.total(machine, counters::EVENTS), u64::wrapping_add)
+        let arrows = arrows.into_iter().zip(self.automaton.counted_arrows());
+        let of_events = arrows.filter(|(_, (_, trigger, _))| !trigger.is_timeout());
+        of_events.map(|(count, _)| count).fold(self.total(machine, counters::EVENTS), u64::wrapping_add)
     }
 
     /// This automaton's contribution to the event count that is reported for its property. A property can be compiled
@@ -272,7 +370,8 @@ impl Monitor {
     pub(super) fn is_pending_untouched(&self, machine: &dyn Machine) -> bool {
         let layout = &self.automaton.layout;
         let is_first_process = machine.shared_word(shared::GENERATION).load(SeqCst) == 0;
-        layout.keys == 0 && layout.unfinished[0] && is_first_process && self.events(machine) == 0
+        let is_stored = || Timeouts::of(self, machine).is_some_and(Timeouts::has_created_instance);
+        layout.keys == 0 && layout.unfinished[0] && is_first_process && self.events(machine) == 0 && !is_stored()
     }
 
     /// The number of monitored objects in each state of the property's automaton.

@@ -91,6 +91,10 @@ impl Engine {
         machine.shared_word(shared::ALIVE).fetch_or(shared::TRACER_GONE, SeqCst);
     }
 
+    pub fn is_switched_off(&self, machine: &dyn Machine) -> bool {
+        machine.shared_word(shared::ALIVE).load(SeqCst) & shared::TRACER_GONE != 0
+    }
+
     /// Copies the target's string at `address`, of at most `limit` bytes, by means of `read`, for generated code that
     /// runs in the tracer. Returns the copy's address and length packed into a word. The copy is pushed to `kept`,
     /// which must live as long as that code runs.

@@ -92,6 +92,10 @@ impl EventDeclaration {
 }
 
 impl Trigger {
+    pub fn is_timeout(&self) -> bool {
+        matches!(self, Trigger::Timeout(_))
+    }
+
     /// The function of a call or a return.
     pub fn function(&self) -> Option<&Function> {
         match self {

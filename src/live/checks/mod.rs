@@ -60,11 +60,13 @@ pub struct Answer {
     pub violation: Option<Violation>,
     /// The hashes by which steps would recognise a copy of `violation`.
     pub signature: Option<Signature>,
+    /// If `violation` is a timeout's, the number of the thread that is late, or zero for the process's first thread.
+    pub late_thread: Option<u64>,
 }
 
 impl Answer {
     fn plain(value: u64) -> Answer {
-        Answer { value, violation: None, signature: None }
+        Answer { value, violation: None, signature: None, late_thread: None }
     }
 }
 
@@ -196,7 +198,8 @@ impl Checks {
         is_strict: bool,
     ) -> Result<()> {
         let results = self.properties.find_events(process.space, &mut self.cache, automaton, is_relocated)?;
-        results.report(process.space, &mut self.reporter, is_strict)
+        results.report(process.space, &mut self.reporter, is_strict)?;
+        self.properties.start_clock(process, &mut self.reporter, automaton)
     }
 
     /// Places probes for the events that the automata can react to in their present states, where those have none yet.

@@ -11,7 +11,7 @@ use crate::check::verdicts::Group;
 use crate::engine::{Copies, Signature, Stacks};
 use crate::lang::ir::Trigger;
 use crate::live::instrument::{CheckId, Instrumentation, Space};
-use crate::live::tracer::{Process, QueuedViolation};
+use crate::live::tracer::{LateThread, Process, QueuedViolation};
 use crate::output::report;
 use crate::target::process::{Pid, proc, thread};
 
@@ -74,20 +74,27 @@ impl Checks {
             .unwrap_or_default();
         let thread_name = proc::thread_name(tid).ok();
         let mut batch = Batch::new(&mut self.reporter, sequel);
-        for QueuedViolation { check, mut violation, signature } in queued.list {
+        for QueuedViolation { check, mut violation, signature, late_thread } in queued.list {
             name_callers(space, &mut violation.history);
             violation.process = Some(guilty.process.as_raw());
             violation.executable = space.modules.executable();
-            violation.thread = Some(tid.as_raw());
-            violation.thread_name.clone_from(&thread_name);
-            // A violation by a goroutine that is not running on this thread already has that goroutine's backtrace.
-            if violation.backtrace.is_empty() {
-                violation.backtrace.clone_from(&backtrace);
+            if let Some(LateThread::Ended(number)) = late_thread {
+                violation.thread = Some(number);
+            } else {
+                violation.thread = Some(tid.as_raw());
+                violation.thread_name.clone_from(&thread_name);
+                // A violation by a goroutine that is not running on this thread already has that goroutine's backtrace.
+                if violation.backtrace.is_empty() {
+                    violation.backtrace.clone_from(&backtrace);
+                }
             }
+            // The step that fires a timeout cannot see the late thread's stack, so the signature leaves that out. It must
+            // not stand for a violation that was suppressed by its backtrace.
+            let is_signed_whole = late_thread.is_none() || batch.is_decided_without_backtrace(&violation);
             let signature = signature.map(|signature| batch.choose_hash(signature, &violation));
             let group = batch.add(check, violation);
             if let (CheckId::Automaton(automaton), Some(signature)) = (check, signature)
-                && (group == Group::Suppressed || sequel == Sequel::GoesOn)
+                && (if group == Group::Suppressed { is_signed_whole } else { sequel == Sequel::GoesOn })
                 && let Some(copies) = copies_of(space, automaton)
             {
                 copies.add(signature, group.to_word());
@@ -131,6 +138,10 @@ impl<'a> Batch<'a> {
     /// The hash of a `violation` that steps can safely count its copies by.
     fn choose_hash(&mut self, signature: Signature, violation: &Violation) -> u64 {
         if self.reporter.verdicts.is_decided_by_group(violation) { signature.coarse } else { signature.fine }
+    }
+
+    fn is_decided_without_backtrace(&mut self, violation: &Violation) -> bool {
+        self.reporter.verdicts.is_decided_by_group(&Violation { backtrace: Vec::new(), ..violation.clone() })
     }
 
     /// Counts a `violation` of `check`, whose frames have been named. Returns the group that it is counted in.

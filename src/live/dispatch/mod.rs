@@ -5,13 +5,14 @@
 //! [`Incident`] for the caller of the loop.
 //!
 //! A stop of a thread comes to `stops` first. From there, a trap or a signal goes on to `signals`, a call from a step
-//! to `upcalls`, and the birth or death of a thread to `lifecycle`.
+//! to `upcalls`, and the birth or death of a thread to `lifecycle`. `timeouts` stops a thread when one is due.
 
 mod decisions;
 mod incidents;
 mod lifecycle;
 mod signals;
 mod stops;
+mod timeouts;
 mod upcalls;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -71,6 +72,8 @@ pub struct Dispatcher {
 struct Timers {
     next_tick: Instant,
     next_verification: Instant,
+    /// When a timeout may next be due. `None` if no property has any.
+    next_timeout: Option<Instant>,
     /// The time at which the monitor stops checking and detaches from the program, if one has been set.
     deadline: Option<Instant>,
 }
@@ -97,7 +100,12 @@ impl Dispatcher {
             debugging: None,
             last_debugged: None,
             ending: None,
-            timers: Timers { next_tick: now + TICK, next_verification: now + VERIFICATION, deadline: None },
+            timers: Timers {
+                next_tick: now + TICK,
+                next_verification: now + VERIFICATION,
+                next_timeout: Some(now),
+                deadline: None,
+            },
         }
     }
 
@@ -105,7 +113,10 @@ impl Dispatcher {
     pub fn next_deadline(&self) -> Option<Instant> {
         let fork_retry = self.tracer.has_waiting_forks().then(|| Instant::now() + FORK_RETRY);
         let sample = self.observers.meter.as_ref().map(|meter| meter.next_sample);
-        [fork_retry, sample, self.timers.deadline, Some(self.timers.next_tick)].into_iter().flatten().min()
+        [fork_retry, sample, self.timers.deadline, self.timers.next_timeout, Some(self.timers.next_tick)]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// Has the run detach after a `delay`, unless it is to do so sooner.
@@ -168,6 +179,10 @@ impl Dispatcher {
         }
         if let Some(meter) = &mut self.observers.meter {
             meter.take_sample(&mut self.tracer, now);
+        }
+        // A tick looks too, since a debugger may have loaded a property, or have let a halted process go on.
+        if self.timers.next_timeout.take_if(|next| *next <= now).is_some() || self.timers.next_tick <= now {
+            self.timers.next_timeout = self.look_for_timeouts()?;
         }
         if now < self.timers.next_tick {
             return Ok(());

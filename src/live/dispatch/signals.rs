@@ -12,7 +12,7 @@ use crate::live::gdb::DebuggerStop;
 use crate::live::instrument::{Instrumentation, PcLocation};
 use crate::live::remote::ExecutionMode;
 use crate::live::tracer::watch::{self, AccessEvent};
-use crate::live::tracer::{FaultOrigin, SignalKind, ThreadPosition, frame_of};
+use crate::live::tracer::{FaultOrigin, Occasion, SignalKind, ThreadPosition, frame_of};
 use crate::target::probe::{Hook, Step, frame};
 use crate::target::process::{Pid, Registers, SignalInfo, WaitStatus, thread};
 
@@ -165,7 +165,7 @@ impl Dispatcher {
             steps.push((engine.step(machine, event)?, frame));
         }
         if !matches!(machine, ExecutionMode::InTracer(_)) {
-            return stopped.inject_steps(*registers, vectors, steps);
+            return stopped.inject_steps(*registers, vectors, steps, Occasion::Access);
         }
         for (step, mut frame) in steps {
             self.run_in_tracer(tid, step, &mut frame)?;

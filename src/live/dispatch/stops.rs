@@ -5,9 +5,8 @@ use anyhow::Result;
 use super::Dispatcher;
 use super::decisions::{Arrival, Debugged};
 use super::incidents::Cause;
+use super::timeouts::{LONGEST_COUNTED_STOP, can_run_steps};
 use crate::base::address::Address;
-use crate::base::report::Violation;
-use crate::engine::Signature;
 use crate::live::checks::{Sequel, name_callers};
 use crate::live::gdb::DebuggerStop;
 use crate::live::instrument::{CheckId, SpaceEnd};
@@ -30,6 +29,21 @@ pub fn is_crash(tid: Pid, signal: i32) -> Result<bool> {
 
 impl Dispatcher {
     pub(super) fn on_status(&mut self, tid: Pid, status: WaitStatus) -> Result<()> {
+        let id = self.tracer.threads.get(tid).map(|thread| thread.space);
+        if let Some(space) = id.and_then(|id| self.tracer.space(id)) {
+            space.hold_clock(LONGEST_COUNTED_STOP);
+        }
+        let handled = self.pass_on_status(tid, status);
+        if let Some(id) = id.filter(|&id| self.tracer.space(id).is_some())
+            && let Ok(process) = self.tracer.process(id)
+            && !process.schedule.is_halting
+        {
+            process.space.release_clock();
+        }
+        handled
+    }
+
+    fn pass_on_status(&mut self, tid: Pid, status: WaitStatus) -> Result<()> {
         match status {
             WaitStatus::Exited(code) => self.on_end(tid, code, DebuggerStop::Exited(code)),
             WaitStatus::Killed { signal, .. } => self.on_end(tid, 128 + signal, DebuggerStop::Killed(signal)),
@@ -63,7 +77,7 @@ impl Dispatcher {
             WaitStatus::Interrupt if was_listening => self.mirror_job_control(tid, None),
             WaitStatus::Interrupt => {
                 let stopped = self.tracer.stopped(tid)?;
-                if stopped.thread.context.followed.is_none() {
+                if stopped.thread.context.followed.is_none() && stopped.thread.injected.is_none() {
                     stopped.thread.undisturbed.repair(tid, &stopped.space.remote.memory)?;
                 }
             }
@@ -162,6 +176,16 @@ impl Dispatcher {
     /// program's own code at `pc`. The thread then stays stopped if its process is halting, and is resumed otherwise.
     fn on_safe_point(&mut self, tid: Pid, pc: Address) -> Result<()> {
         self.tracer.threads.require(tid)?.signals.restore_mask(tid)?;
+        let stopped = self.tracer.stopped(tid)?;
+        if let Some(budget) = stopped.thread.sweep_budget.take()
+            && !stopped.is_halting
+            && can_run_steps(stopped.thread)
+        {
+            self.sweep(tid, budget)?;
+            if self.tracer.threads.require(tid)?.injected.is_some() {
+                return self.continue_thread(tid);
+            }
+        }
         self.report_violations(tid)?;
         let is_debugged = self.policy_for(tid)?.debugged == Debugged::ThisProcess;
         let mut stopped = self.tracer.stopped(tid)?;
@@ -201,14 +225,8 @@ impl Dispatcher {
     /// Queues a violation on the thread `tid`, to be reported once that has left the monitor's code and has a backtrace
     /// of the program's own. Starts to halt the process if the run's options ask for that. It is not known yet whether
     /// the violation is suppressed, but another thread could end the process before it is.
-    pub(super) fn queue_violation(
-        &mut self,
-        tid: Pid,
-        check: CheckId,
-        violation: Violation,
-        signature: Option<Signature>,
-    ) -> Result<()> {
-        self.tracer.threads.require(tid)?.violations.list.push(QueuedViolation { check, violation, signature });
+    pub(super) fn queue_violation(&mut self, tid: Pid, violation: QueuedViolation) -> Result<()> {
+        self.tracer.threads.require(tid)?.violations.list.push(violation);
         self.suppressed.remove(&tid);
         if self.policy_for(tid)?.halts_at_violation() { self.raise(tid, Cause::Violation) } else { Ok(()) }
     }
@@ -225,7 +243,7 @@ impl Dispatcher {
         for automaton in 0..self.checks.properties.automata.len() {
             let space = self.tracer.process_of(tid)?.space;
             for violation in self.checks.properties.pending_at_exit(space, &mut self.checks.reporter, automaton)? {
-                self.queue_violation(tid, CheckId::Automaton(automaton), violation, None)?;
+                self.queue_violation(tid, QueuedViolation::new(CheckId::Automaton(automaton), violation))?;
             }
         }
         Ok(())

@@ -6,11 +6,11 @@ use super::incidents::Cause;
 use super::{Dispatcher, Ending};
 use crate::base::address::Address;
 use crate::base::report::Verdict;
-use crate::engine::{Engine, LAZY_BINDING, LocalFrame, OVERWRITTEN, Upcall};
+use crate::engine::{Clock, Engine, LAZY_BINDING, LocalFrame, OVERWRITTEN, Upcall};
 use crate::live::checks::{AlarmOutcome, Answer};
 use crate::live::instrument::{CheckId, Instrumentation, InternalProbe, Loss, Space};
 use crate::live::remote::ExecutionMode;
-use crate::live::tracer::{Followed, QueuedAction, system_calls};
+use crate::live::tracer::{Followed, QueuedAction, QueuedViolation, system_calls};
 use crate::target::probe::Step;
 use crate::target::process::{self, Pid, loader};
 use crate::target::symbols::Convention;
@@ -32,6 +32,7 @@ impl Dispatcher {
                 }
             }),
             Upcall::ThreadId => return process.answer_identity(tid, Address::new(first)),
+            Upcall::Time => return Ok(Clock::of(machine).map_or(0, Clock::now)),
             _ if matches!(self.ending, Some(Ending::Failure(_))) => return Ok(0),
             Upcall::GrowArena => engine.grow_arena(machine, first)?,
             Upcall::UnwindTable => {
@@ -53,12 +54,18 @@ impl Dispatcher {
                 let choreography = checks.choreography.as_ref().context(OVERWRITTEN)?;
                 match choreography.on_alarm(&process, &mut checks.reporter, first, second)? {
                     AlarmOutcome::Violation(violation) => {
-                        self.queue_violation(tid, CheckId::Choreography, *violation, None)?
+                        self.queue_violation(tid, QueuedViolation::new(CheckId::Choreography, *violation))?
                     }
                     AlarmOutcome::SearchForLeaks(occasion) => self.raise(tid, Cause::GoroutineSearch(occasion))?,
                 }
             }
-            Upcall::DebuggerAction => self.queue_action(tid, first as usize, second)?,
+            Upcall::DebuggerAction => {
+                let tid = match (second >> 32).checked_sub(1) {
+                    Some(late) => self.summon_late_thread(tid, late)?.0,
+                    None => tid,
+                };
+                self.queue_action(tid, first as usize, second & u64::from(u32::MAX))?
+            }
             Upcall::Store => return self.store(tid, first as usize, second),
             Upcall::AmbiguousReturn => checks.properties.doubt_returns(&mut checks.reporter),
             Upcall::Arm => checks.arm(&mut process)?,
@@ -78,7 +85,11 @@ impl Dispatcher {
     /// that trapped to the tracer.
     fn accept(&mut self, tid: Pid, check: CheckId, answer: Answer) -> Result<u64> {
         if let Some(violation) = answer.violation {
-            self.queue_violation(tid, check, violation, answer.signature)?;
+            let violation = QueuedViolation { signature: answer.signature, ..QueuedViolation::new(check, violation) };
+            match answer.late_thread {
+                Some(number) => self.queue_timeout(tid, number, violation)?,
+                None => self.queue_violation(tid, violation)?,
+            }
         }
         Ok(answer.value)
     }

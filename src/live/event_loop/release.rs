@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::EventLoop;
 use crate::base::report::Verdict;
 use crate::live::dispatch::Incident;
-use crate::live::tracer::{Motion, PATIENCE, SpaceId, Thread, Tracer};
+use crate::live::tracer::{Motion, PATIENCE, SpaceId, Thread, Tracer, ignoring_death};
 use crate::target::process::{Pid, WaitStatus, thread};
 
 impl EventLoop {
@@ -27,6 +27,8 @@ impl EventLoop {
             self.run_until(|run| Ok(!waits_for_vfork(&run.tracer)))?;
             self.halt(id)?;
         }
+        ignoring_death(self.run.begin_last_sweep(id))?;
+        self.halt(id)?;
         self.run.release_halted(id)
     }
 

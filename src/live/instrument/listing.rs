@@ -103,6 +103,8 @@ fn expression(event: &BoundEvent, value: &Expr) -> String {
         Expr::Frame(offset) => frame::register_name(*offset).unwrap_or_else(|| "the watched bytes".into()),
         Expr::ReturnAddress => format!("[{}]", register::NAMES[usize::from(STACK_POINTER)]),
         Expr::Thread => "the thread".into(),
+        Expr::Clock => "the clock".into(),
+        Expr::Key(index) => format!("key {index}"),
         Expr::Word(Operator::Add, left, right) => format!("{} + {}", show(left), show(right)).replace("+ -", "- "),
         Expr::Word(operator, left, right) => format!("{operator:?}({}, {})", show(left), show(right)),
         Expr::Binary(operator, left, right) => format!("{operator:?}({}, {})", show(left), show(right)),

@@ -12,6 +12,7 @@ mod probes;
 mod sites;
 mod space;
 mod system_calls;
+mod time;
 mod tracer_hooks;
 mod watches;
 

@@ -168,6 +168,15 @@ impl<'a> Plan<'a> {
         Ok(())
     }
 
+    /// Has `step` run when the process is about to exit. If that cannot be arranged, no check is given up for it.
+    pub fn add_at_exits(&mut self, step: Step, purpose: &'static str) -> Result<()> {
+        for address in internal::exits(self.modules) {
+            self.explain(address, purpose);
+            self.add(Hook { address, step, loops_from: Vec::new() }, &BTreeSet::new())?;
+        }
+        Ok(())
+    }
+
     /// Adds a probe on `_exit` if the process has checkpoints, so that it stops while they can still be restored. Call
     /// this after the properties' probes have been added, because one of those may be at `_exit` too and must run
     /// first.

@@ -6,6 +6,7 @@ mod code;
 mod returns;
 mod search;
 mod system_calls;
+mod timeouts;
 mod variables;
 
 use std::collections::BTreeSet;
@@ -46,12 +47,13 @@ trait EventSource {
     }
 }
 
-fn all() -> [Box<dyn EventSource>; 4] {
+fn all() -> [Box<dyn EventSource>; 5] {
     [
         Box::new(code::CallsAndLines),
         Box::<returns::Returns>::default(),
         Box::new(variables::Variables),
         Box::<system_calls::SystemCalls>::default(),
+        Box::new(timeouts::Timeouts),
     ]
 }
 

@@ -26,9 +26,10 @@ use anyhow::{Result, anyhow};
 
 pub use self::detach::PATIENCE;
 pub use self::process::{Process, Schedule};
-pub use self::stopped::{FaultOrigin, SignalKind, StoppedThread, frame_of};
+pub use self::stopped::{FaultOrigin, Occasion, SignalKind, StoppedThread, frame_of};
 pub use self::thread::{
-    Followed, Motion, QueuedAction, QueuedViolation, SpaceId, Stepping, Thread, ThreadContext, ThreadPosition, Threads,
+    Followed, LateThread, Motion, QueuedAction, QueuedViolation, SpaceId, Stepping, Thread, ThreadContext,
+    ThreadPosition, Threads,
 };
 use super::instrument::Space;
 use super::recorder::Track;

@@ -1,5 +1,7 @@
 //! One address space together with the threads that run in it.
 
+use std::time::Duration;
+
 use anyhow::Result;
 
 use super::ignoring_death;
@@ -20,6 +22,8 @@ pub struct Schedule {
     pub fork: Option<Fork>,
     /// The threads whose traps must wait: for a fork to be over, or for another thread's access to a watched variable.
     pub postponed: Vec<Pid>,
+    /// How often the tracer has had timeouts fired since one was last a violation.
+    pub harmless_sweeps: u32,
 }
 
 /// A fork for which the tracer is taking, or holds, all the monitor's locks in the process, so that the child copies no
@@ -92,10 +96,12 @@ impl<'a> Process<'a> {
             return;
         }
         self.schedule.is_halting = true;
+        self.space.hold_clock(Duration::ZERO);
         let collected = self.threads.with_collected_stop();
         for thread in self.own_threads() {
             let is_moving = matches!(thread.motion, Motion::Running | Motion::Listening | Motion::InVfork);
-            if is_moving && !collected.contains(&thread.tid) {
+            // A thread that runs injected steps stops at their end anyway.
+            if is_moving && thread.injected.is_none() && !collected.contains(&thread.tid) {
                 // An error is ignored. It means that the thread has just died, and the kernel then reports its death
                 // instead of a stop.
                 _ = thread::interrupt(thread.tid);

@@ -16,6 +16,7 @@
 //! | `store` | The value that a store which has just run wrote to memory |
 //! | `system_call` | The instructions, registers and numbers of system calls |
 //! | `go` | The instruction patterns of Go's compiler |
+//! | `time_stamp` | The time stamp counter, and its rate |
 //! | `encode` | The few instructions that generated code needs and Cranelift cannot emit |
 
 pub mod arguments;
@@ -30,6 +31,7 @@ pub mod register;
 mod store;
 pub mod system_call;
 mod thread_state;
+pub mod time_stamp;
 
 pub use instruction::{ControlFlow, Instruction, decode};
 pub use operand::{Access, AccessFinder, Assignment, AssignmentKind, EffectiveAddress, MemoryAccess, Operand};

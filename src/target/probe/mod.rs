@@ -33,7 +33,7 @@ use anyhow::Result;
 
 use crate::base::address::Address;
 
-pub use codegen::{has_rdfsbase, pause_stub, upcall_stub};
+pub use codegen::{ClockWords, clock_stub, has_rdfsbase, pause_stub, upcall_stub};
 #[cfg(feature = "internals")]
 pub use decode::{Exits, with_dead_flags};
 pub use decode::{

@@ -44,8 +44,8 @@ pub use front::{FrontMessage, FrontProcess, release_stdio, spawn_companion, spli
 #[cfg(feature = "internals")]
 pub use inject::own_filters_allow_injection;
 pub use inject::{
-    CallStub, Injector, Lineage, MapAddress, Seccomp, SharedMemory, can_suspend_seccomp, end_process, inject,
-    is_unconfined, lock_all_but,
+    CallStub, Injector, Lineage, MapAddress, SavedRseq, Seccomp, SharedMemory, can_suspend_seccomp, end_process,
+    inject, is_unconfined, lock_all_but,
 };
 pub use launch::{CannotExecute, abandon_launch, launch};
 pub use memory::{Mapping, Memory, loader, maps, open_executable, store};

@@ -70,6 +70,12 @@ pub enum Mark {
         process: i32,
         property: String,
     },
+    /// A property without keys has begun to wait for the timeout of its initial state.
+    FirstStay {
+        process: i32,
+        property: String,
+        time: u64,
+    },
     End {
         process: i32,
         by: ProcessEnd,
@@ -80,6 +86,9 @@ pub enum Mark {
         /// them if their automata were left in non-accepting states.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         excused: Vec<String>,
+        /// The time, if any property has needed the clock.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        time: Option<u64>,
     },
     Finish {
         caveats: Vec<RecordedReason>,

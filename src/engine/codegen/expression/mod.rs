@@ -139,6 +139,7 @@ impl<'a> Evaluator<'a> {
             Expr::Integer(_) | Expr::Float(_) | Expr::Text(_) | Expr::Frame(_) | Expr::ReturnAddress | Expr::Thread => {
                 false
             }
+            Expr::Clock => false,
             Expr::View(_, word) => self.can_fail(word),
             Expr::Saved(index) => self.can_fail(&self.saved[*index]),
             _ => true,
@@ -218,6 +219,9 @@ impl<'a> Evaluator<'a> {
             Expr::Thread => {
                 Tagged::unsigned(e, runtime.cached_upcall(e, Upcall::ThreadId, e.frame_word(frame::THREAD_POINTER)))
             }
+            Expr::Clock => Tagged::unsigned(e, runtime.now(e)),
+            // A firing supplies its inputs itself.
+            Expr::Key(_) => Tagged::unsigned(e, 0),
             Expr::Word(operator, left, right) => {
                 Tagged::unsigned(e, arithmetic.words(*operator, word(left), word(right)))
             }

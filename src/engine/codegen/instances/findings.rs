@@ -121,7 +121,10 @@ pub fn emit_report(table: Table, storage: Storage, unwinder: Option<Unwinder>, r
                 });
             });
         };
-        let backtrace = unwinder.digest(e, reported.top, e.word(MOST_FRAMES));
+        // A timeout has no stack of its own.
+        let digest = e.variable(0);
+        e.when(reported.top.stack_pointer, || e.set(digest, unwinder.digest(e, reported.top, e.word(MOST_FRAMES))));
+        let backtrace = e.word(digest);
         e.store(shard, finding::COARSE_SIGNATURE, 0);
         e.when(e.eq(e.and(backtrace, IS_PARTIAL), 0), || {
             let coarse = coarse_hash(table, reported, instance, backtrace);

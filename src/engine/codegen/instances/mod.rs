@@ -2,10 +2,12 @@
 //!
 //! `bias` lets a thread move an instance without a lock. `joins` finds the instances of an event that binds only some
 //! slice names. `findings` keeps what a report needs of an instance that has ended, and reports one that has failed.
+//! `timers` queues the instances that wait for a timeout.
 
 pub mod bias;
 pub mod findings;
 pub mod joins;
+pub mod timers;
 
 use super::emit::{Block, Emit, Value};
 use super::expression::arithmetic::Tagged;
@@ -14,6 +16,7 @@ use super::runtime::hash_table::{bucket, bucket_hash, hash_words, is_small, loca
 use crate::engine::layout::field::{Field, WORD};
 use crate::engine::layout::instance_layout::{Domain, InstanceLayout};
 use crate::engine::layout::kinds::{Kinds, StoredKinds};
+use crate::engine::layout::memory::shared;
 use crate::engine::layout::table::{CACHE_LINE, entry, instance, shard};
 use crate::engine::layout::value::tag;
 
@@ -66,6 +69,11 @@ impl Table<'_> {
         }
         let keys = values.iter().map(|value| value.map_or_else(|| e.word(0), |value| value.word)).collect();
         Binding { keys, identity, key_formats }
+    }
+
+    /// The fork depth of this process, as an instance holds it.
+    pub fn generation(&self) -> Value {
+        self.e.and(self.e.load(self.library.runtime.shared, shared::GENERATION), u32::from(u16::MAX))
     }
 
     /// Loads the key values of the instance at `address`, or those that [`Table::spill`] wrote there.
@@ -274,6 +282,9 @@ impl Table<'_> {
         if layout.joins {
             let entries = e.min(e.load(source, instance::CURSOR), layout.history.entries());
             copy_words(layout.history.first, e.mul(entries, layout.history.entry_size / 8));
+        }
+        if layout.joins && !layout.queues.is_empty() {
+            self.copy_timer(source, new);
         }
         self.copy_texts(shard, new);
         if layout.joins {

@@ -16,6 +16,7 @@ use super::image::Image;
 use crate::engine::layout::field::{Field, WORD};
 use crate::engine::layout::memory::{Ring, arena, shared};
 use crate::engine::layout::table::{CACHE_LINE, HASH_MULTIPLIER, Shards, counters, entry, shard};
+use crate::engine::layout::time::clock;
 use crate::engine::layout::upcall::{EnginePlacement, Upcall};
 use crate::engine::machine::Machine;
 use crate::target::probe::{self, frame};
@@ -52,6 +53,10 @@ pub struct Runtime {
     /// The generated function `(upcall, key) -> answer`, which asks the tracer for something such as a thread's id. It
     /// first looks in `shared::ANSWERS`, where the tracer caches its answers, and calls the tracer only on a miss.
     cached_upcall: u64,
+    /// The function that returns the time, or zero if only the tracer can tell.
+    pub clock: u64,
+    /// The address of the instruction in `clock` that faults if the thread may not read the time stamp counter.
+    pub counter_read: u64,
     /// The ring buffer that carries events to the tracer for the file of `--record`. `None` unless a recording is made.
     pub record_ring: Option<RecordRing>,
 }
@@ -73,7 +78,13 @@ impl Runtime {
         upcall_stub: u64,
     ) -> Result<Self> {
         let arena = image.reserve(machine, 16)?;
+        let [scale, offset, ceiling] =
+            [clock::SCALE, clock::OFFSET, clock::CEILING].map(|it| shared + it.offset as u64);
+        let clock_stub = probe::clock_stub(probe::ClockWords { scale, offset, ceiling })?;
+        let clock = image.install_bytes(machine, &clock_stub.code)?;
         let mut runtime = Runtime {
+            clock,
+            counter_read: clock + clock_stub.counter_read,
             placement,
             shared,
             arena,
@@ -114,6 +125,13 @@ impl Runtime {
         e.call(self.cached_upcall, &[e.word(upcall as u64), key])
     }
 
+    /// Reads the clock.
+    pub fn now(&self, e: &Emit) -> Value {
+        let time = e.variable(e.call(self.clock, &[]));
+        e.rarely(e.eq(time, 0), || e.set(time, self.upcall(e, Upcall::Time, 0, 0)));
+        e.word(time)
+    }
+
     fn tracer_is_gone(&self, e: &Emit) -> Value {
         e.and(e.load_fresh(self.shared, shared::ALIVE), shared::TRACER_GONE)
     }
@@ -136,7 +154,11 @@ impl Runtime {
     /// Emits code that locks the hash table shard that `key` belongs to. If the tracer dies during the wait, the whole
     /// generated function returns, since the tracer may have held the lock.
     pub fn lock(&self, e: &Emit, shards: Shards, key: Value) -> Shard {
-        let index = shard_index(e, shards, key);
+        self.lock_nth(e, shards, shard_index(e, shards, key))
+    }
+
+    /// Like [`Runtime::lock`], for the shard with this `index`.
+    pub fn lock_nth(&self, e: &Emit, shards: Shards, index: Value) -> Shard {
         // Holding the address in a variable keeps Cranelift from computing it again at every use.
         let counters = e.variable(0);
         let locate = || {

@@ -12,6 +12,7 @@ use crate::engine::layout::descriptors::intern;
 use crate::engine::layout::field::WORD;
 use crate::engine::layout::kinds::Kinds;
 use crate::engine::layout::memory::shared;
+use crate::engine::layout::time::timer;
 use crate::engine::layout::upcall::Upcall;
 use crate::engine::layout::value::tag;
 
@@ -50,12 +51,11 @@ impl Actions<'_> {
                 BoundAction::Debugger(action, span) => {
                     let step = self.step;
                     let number = intern(&mut step.descriptors.borrow_mut().debugger_actions, (action.clone(), *span));
-                    step.table.library.runtime.upcall(
-                        step.table.e,
-                        Upcall::DebuggerAction,
-                        step.storage.number,
-                        number,
-                    );
+                    let Table { e, library, .. } = step.table;
+                    let late =
+                        step.event.is_timeout().then(|| e.load(step.table.timer_of(self.instance), timer::THREAD));
+                    let request = late.map_or(e.word(number), |late| e.or(e.shl(e.add(late, 1), 32), number));
+                    library.runtime.upcall(e, Upcall::DebuggerAction, step.storage.number, request);
                 }
                 BoundAction::Print(pieces) => self.print(pieces),
             }

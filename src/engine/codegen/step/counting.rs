@@ -2,7 +2,7 @@
 
 use super::StepContext;
 use crate::engine::codegen::emit::Value;
-use crate::engine::layout::memory::shared;
+use crate::engine::codegen::instances::Table;
 use crate::engine::layout::table::{counters, instance};
 
 /// Generates updates of a property's counters, such as the number of objects in each state. They need no atomic
@@ -41,12 +41,7 @@ impl Counting<'_> {
     /// Adds `instance` to the count of objects in `state`. If `state` is non-accepting, the instance also counts as
     /// pending: this process will report it if it is still there at the end.
     pub fn count_in(&self, instance: Value, state: usize) {
-        let e = self.step.table.e;
-        e.increase(self.counters, counters::POPULATION.nth(state), 1);
-        if self.step.table.layout.unfinished[state] {
-            e.increase(self.counters, counters::PENDING, 1);
-            e.store(instance, instance::GENERATION, self.generation());
-        }
+        count_in(self.step.table, self.counters, instance, state);
     }
 
     /// Subtracts `instance` from the count of objects in `state`. For a non-accepting state it also lowers the count of
@@ -65,19 +60,24 @@ impl Counting<'_> {
         let e = self.step.table.e;
         if self.step.table.layout.unfinished[state] {
             e.increase(self.counters, counters::PENDING, e.sub(1, self.is_own(instance)));
-            e.store(instance, instance::GENERATION, self.generation());
+            e.store(instance, instance::GENERATION, self.step.table.generation());
         }
-    }
-
-    fn generation(&self) -> Value {
-        let e = self.step.table.e;
-        e.and(e.load(self.step.table.library.runtime.shared, shared::GENERATION), u32::from(u16::MAX))
     }
 
     /// One if this process put `instance` in its non-accepting state, and so has counted it as unfinished. Zero if the
     /// process only inherited it through a fork.
     fn is_own(&self, instance: Value) -> Value {
         let e = self.step.table.e;
-        e.flag(e.eq(e.load(instance, instance::GENERATION), self.generation()))
+        e.flag(e.eq(e.load(instance, instance::GENERATION), self.step.table.generation()))
+    }
+}
+
+/// Does [`Counting::count_in`] outside a step, in the set of counters at the address `set`.
+pub fn count_in(table: Table, set: Value, instance: Value, state: usize) {
+    let e = table.e;
+    e.increase(set, counters::POPULATION.nth(state), 1);
+    if table.layout.unfinished[state] {
+        e.increase(set, counters::PENDING, 1);
+        e.store(instance, instance::GENERATION, table.generation());
     }
 }

@@ -7,6 +7,7 @@
 use super::actions::Actions;
 use super::counting::Counting;
 use super::history::record_move;
+use super::timeouts::Timing;
 use super::{Offer, StepContext};
 use crate::engine::bound::{BoundAction, BoundBranch, BoundTransition, Statement};
 use crate::engine::codegen::emit::{Block, Value};
@@ -43,7 +44,7 @@ impl StepContext<'_> {
         let stored_kinds = self.table.stored_kinds;
         let transitions = &self.event.transitions;
         let branches = || transitions.iter().flat_map(|it| it.branches().map(|branch| (it.state, branch)));
-        let fast_branches = || branches().filter(|&(state, branch)| layout.usual[state] && self.is_fast(branch));
+        let fast_branches = || branches().filter(|&(state, branch)| layout.usual[state] && self.is_fast(state, branch));
         let mostly_creates = !layout.usual[0] && branches().any(|(state, it)| state == 0 && !layout.traps[it.target]);
         layout.has_thread_slots()
             && self.event.columns.is_empty()
@@ -55,10 +56,12 @@ impl StepContext<'_> {
 
     /// Whether `branch`, which is what a transition does for one outcome of its guard, can run without a lock. It must
     /// neither end the monitored object nor violate the property, and its actions may only assign variables that never
-    /// hold strings.
-    fn is_fast(&self, branch: &BoundBranch) -> bool {
+    /// hold strings. Nor may it start or stop a timer by leaving the state `from`.
+    fn is_fast(&self, from: usize, branch: &BoundBranch) -> bool {
+        let is_timed = |state| self.table.layout.queue_of(state).is_some();
         let has_texts = |variable: &usize| self.table.stored_kinds.variables[*variable].has(Kinds::TEXT);
         self.table.layout.stored[branch.target]
+            && (from == branch.target || !is_timed(from) && !is_timed(branch.target))
             && assigned(&branch.actions).is_some_and(|variables| !variables.iter().any(has_texts))
     }
 
@@ -83,9 +86,13 @@ impl StepContext<'_> {
         let fast_path = FastPath { step: self, inputs: &inputs, origin, thread_slot, instance, bail_out, done };
         let mut states: Vec<_> = self.event.transitions.iter().map(|transition| transition.state).collect();
         states.dedup();
+        // An overdue instance may belong in a state that waits for this event, although its present one does not.
+        let timed = Vec::from_iter(self.table.layout.queues.iter().map(|queue| queue.state));
+        states.extend(timed.into_iter().filter(|&state| self.event.transitions.iter().all(|it| it.state != state)));
         states.retain(|&state| self.table.layout.stored[state]);
         let state = e.load(instance, instance::STATE);
         e.switch(state, &states, |state| {
+            Timing { step: self, inputs: &inputs }.require_in_time(instance, state, bail_out.block);
             let transitions = self.event.transitions.iter().filter(|transition| transition.state == state);
             for transition in transitions {
                 e.scoped(|| fast_path.try_transition(transition));
@@ -152,7 +159,7 @@ impl FastPath<'_> {
             self.step.clear_latch(self.instance, transition);
         };
         self.step.choose_branch(&Offer { transition, condition: None }, test_guard, |branch, _| {
-            if self.step.is_fast(branch) {
+            if self.step.is_fast(transition.state, branch) {
                 self.take(transition, branch);
             } else {
                 self.step.table.e.jump(self.bail_out.block);

@@ -2,7 +2,7 @@
 //!
 //! A step is up to two functions. `fast_path` handles the usual case, and calls `slow_path` for all others. The slow
 //! path finds the instances and hands each to `advance`, or turns to `keyless` if a key is undefined. Both paths use
-//! `actions`, `history` and `counting`.
+//! `actions`, `history`, `counting` and `timeouts`.
 
 mod actions;
 mod advance;
@@ -11,6 +11,7 @@ mod fast_path;
 mod history;
 mod keyless;
 mod slow_path;
+pub mod timeouts;
 
 use std::cell::RefCell;
 
@@ -40,6 +41,8 @@ pub struct Helpers {
     pub create: u64,
     pub discard: u64,
     pub joins: Option<Joins>,
+    /// The function that starts or stops the timer of an instance. Zero if the property has no timeout.
+    pub reschedule: u64,
     /// The function `(top of the stack, depth) -> origin`, if the property's moves keep more than one frame.
     pub keep_stack: Option<u64>,
     /// The function that takes a [`Reported`] and returns the answer, if there is more to do for a finding than the
@@ -59,6 +62,8 @@ pub struct StepContext<'a> {
     pub index: usize,
     pub storage: Storage,
     pub helpers: Helpers,
+    /// The function that fires the timeouts of a shard. Zero if the property has none, or if `event` is one itself.
+    pub expiry: u64,
     pub stack_depth: u8,
     /// Whether an instance stays in its state after a violation, where it would otherwise fall silent.
     pub survives_violations: bool,
@@ -136,7 +141,7 @@ impl<'a> StepContext<'a> {
     /// a position in a trace.
     pub fn origin(&self, inputs: &[Attempt]) -> Value {
         let e = self.table.e;
-        match self.helpers.keep_stack {
+        match self.helpers.keep_stack.filter(|_| !self.event.is_timeout()) {
             Some(keep) => {
                 e.call(keep, &[&self.stack_top(inputs).as_arguments()[..], &[e.word(self.stack_depth)]].concat())
             }
@@ -171,7 +176,7 @@ impl<'a> StepContext<'a> {
             loops: e.word(u8::from(self.table.layout.loops[state])),
         };
         // Only the counting of copies needs the stack, and reading the frame pointer makes the trampoline save it.
-        if self.storage.copies.is_some() {
+        if self.storage.copies.is_some() && !self.event.is_timeout() {
             reported.top = self.stack_top(inputs);
             // Several functions can share this step, and their stacks start with the caller.
             if self.event.origin == Expr::ReturnAddress {

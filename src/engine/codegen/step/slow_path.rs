@@ -3,6 +3,7 @@
 
 use super::advance::Advance;
 use super::counting::Counting;
+use super::timeouts::Timing;
 use super::{Group, Offer, StepContext};
 use crate::engine::bound::{BoundBranch, Expr};
 use crate::engine::codegen::emit::Value;
@@ -25,33 +26,39 @@ impl StepContext<'_> {
         if let Some(record_ring) = runtime.record_ring {
             let thread = e.and(self.evaluator(&[]).attempt(&Expr::Thread).value.word, u64::from(u32::MAX));
             let lock = runtime.lock(e, record_ring.lock, e.word(0));
+            let inputs = self.inputs();
+            Timing { step: self, inputs: &inputs }.catch_up_for_recording();
             record_ring.begin(e, self.storage.number, self.index, thread);
-            let counted = self.deliver_all();
+            self.record_inputs(&inputs);
+            let counted = self.deliver_all(&inputs);
             record_ring.end(e, counted);
             runtime.unlock(e, lock);
         } else {
-            self.deliver_all();
+            self.deliver_all(&self.inputs());
         }
         e.word(0)
     }
 
-    /// Applies the event once for each distinct key that its transitions compute, since two transitions may take the
-    /// monitored object from different arguments. Returns the number of keys for which a transition was taken.
-    fn deliver_all(&self) -> Value {
-        let e = self.table.e;
-        let inputs = self.inputs();
-        let counted = e.variable(0);
+    /// Writes those `inputs` that a recording keeps to the record ring.
+    pub(super) fn record_inputs(&self, inputs: &[Attempt]) {
         for (number, column) in self.event.columns.iter().enumerate() {
             if let Some((record_ring, input)) = self.table.library.runtime.record_ring.zip(column.input) {
                 let Tagged { word, tag, kinds, .. } = inputs[input].value;
-                record_ring.value(e, number, word, tag, kinds);
+                record_ring.value(self.table.e, number, word, tag, kinds);
             }
         }
-        let groups = self.groups(&inputs);
+    }
+
+    /// Applies the event once for each distinct key that its transitions compute, since two transitions may take the
+    /// monitored object from different arguments. Returns the number of keys for which a transition was taken.
+    fn deliver_all(&self, inputs: &[Attempt]) -> Value {
+        let e = self.table.e;
+        let counted = e.variable(0);
+        let groups = self.groups(inputs);
         for (position, group) in groups.iter().enumerate() {
             let done = e.block();
             e.rarely(group.undefined, || {
-                self.check_undefined_key(group, &inputs);
+                self.check_undefined_key(group, inputs);
                 e.jump(done);
             });
             // Transitions on a call `f(a, b)` may identify the monitored object by `a` or by `b`, and are grouped
@@ -73,7 +80,7 @@ impl StepContext<'_> {
                     offers.push(Offer { transition, condition: Some(same) });
                 }
             }
-            let moved = self.deliver(group, &offers, &inputs);
+            let moved = self.deliver(group, &offers, inputs);
             e.set(counted, e.add(counted, moved));
             e.place(done);
         }
@@ -101,6 +108,7 @@ impl StepContext<'_> {
         let digests = self.table.digests(&group.binding);
         let shard = library.runtime.lock(e, self.storage.shards, self.shard_key(&digests));
         e.store(shard.counters, self.seen, 1);
+        Timing { step: self, inputs }.catch_up(shard);
         let advance = Advance::new(self, shard, inputs, offers);
         match self.helpers.joins {
             None => self.deliver_to_one(group, shard, self.table.hash_of(&digests), &advance),

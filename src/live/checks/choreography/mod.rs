@@ -191,7 +191,7 @@ impl Choreography {
                 let expected = protocol.expected(state);
                 drop(protocol);
                 let violation = Scene::of(program, process.space)?.deviation(&request, running, action, expected)?;
-                Ok(Answer { value: tracker.unchecked_answer(), violation: Some(violation), signature: None })
+                Ok(Answer { violation: Some(violation), ..Answer::plain(tracker.unchecked_answer()) })
             }
         }
     }

@@ -41,7 +41,8 @@ impl Properties {
                 reporter.qualify(check, Verdict::Unchecked, why);
             }
             Conclusion::Excused => reporter.excuse(check),
-            Conclusion::Violated { violation, signature } => {
+            Conclusion::Violated { violation, signature, late_thread } => {
+                answer.late_thread = late_thread;
                 answer.violation = Some(*violation);
                 answer.signature = signature;
             }
@@ -68,6 +69,7 @@ impl Properties {
     /// and its instances that are still in non-accepting states.
     pub fn end_process(&self, space: &Space, reporter: &mut Reporter, fate: ProcessEnd) {
         let Some(instrumentation) = &space.instrumentation else { return };
+        super::time::doubt_unfired(space, reporter);
         for instances in Instances::all(&instrumentation.engine, &instrumentation.machine) {
             let number = reporter.number(CheckId::Automaton(instances.automaton));
             reporter.verdicts.count_events(number, instances);

@@ -1,11 +1,12 @@
 //! The properties of a run: `search` finds their events in a process, `absent` warns of those that are nowhere, and
 //! `findings` deals with what their steps find. `system_calls` follows new code, for the events that cannot wait for a
-//! search.
+//! search. `time` starts and ends the clock.
 
 mod absent;
 mod findings;
 mod search;
 mod system_calls;
+mod time;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;

@@ -9,6 +9,7 @@ use super::Properties;
 use super::absent::{has_similar_name, may_bring_in_code, warn_early};
 use crate::base::report::Verdict;
 use crate::check::bind::libraries::Libraries;
+use crate::check::bind::time::timeouts;
 use crate::check::sites::{hides_its_functions, not_found_warning};
 use crate::engine::Automaton;
 use crate::lang::ir::Trigger;
@@ -123,6 +124,9 @@ fn search(
             Found::Mismatch(Some(error), definer) => results.mismatches.push((error, definer)),
             Found::Mismatch(None, _) => {}
         }
+    }
+    for timeout in timeouts(&automaton.property) {
+        sources::resolve(&mut search, timeout)?;
     }
     Ok(results)
 }

@@ -1,8 +1,9 @@
-//! Runs the steps of an access to a watched variable.
+//! Runs the steps of an access to a watched variable, and those that fire timeouts.
 //!
 //! A watchpoint traps after the access, wherever that is. No trampoline is there, so the tracer builds the frame
 //! itself, has the thread call the steps on a side stack, and puts its registers back afterwards. Threads do this one
-//! at a time, so that each event's `old` is the `new` of the one before.
+//! at a time, so that each event's `old` is the `new` of the one before. A timeout likewise finds its thread
+//! anywhere, even in a system call, which starts again afterwards.
 
 use anyhow::Result;
 
@@ -12,7 +13,14 @@ use crate::engine::LocalFrame;
 use crate::live::tracer::thread::InjectedSteps;
 use crate::target::probe::ThreadRegisters;
 use crate::target::probe::{Step, frame};
-use crate::target::process::{ExtendedState, Registers, thread};
+use crate::target::process::{ExtendedState, Registers, SavedRseq, thread};
+
+/// Why the tracer has a thread run steps.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Occasion {
+    Access,
+    Timeouts,
+}
 
 impl StoppedThread<'_> {
     /// Makes the stopped thread call the generated checks in `steps`, one after another, each with the frame that holds
@@ -22,10 +30,13 @@ impl StoppedThread<'_> {
         registers: Registers,
         vectors: ExtendedState,
         steps: Vec<(Step, LocalFrame)>,
+        occasion: Occasion,
     ) -> Result<()> {
         thread::set_extended_state(self.tid, &vectors.with_exceptions_masked())?;
         let remaining = steps.into_iter().rev().map(|(step, frame)| (step, frame.bytes())).collect();
-        self.thread.injected = Some(InjectedSteps { registers, vectors, remaining });
+        let rseq = SavedRseq::of(self.tid, &self.space.remote.memory);
+        let follows_access = occasion == Occasion::Access;
+        self.thread.injected = Some(InjectedSteps { registers, vectors, rseq, remaining, follows_access });
         self.enter_next_injected_step()
     }
 
@@ -43,12 +54,15 @@ impl StoppedThread<'_> {
             );
             return Ok(thread::set_registers(self.tid, &entry)?);
         }
-        self.blame_previous_instruction();
+        if injected.follows_access {
+            self.blame_previous_instruction();
+        }
         self.thread.advance.borrowed_stack = None;
         self.space.instrumented()?.stacks()?.give_back(frame);
-        if let Some(InjectedSteps { registers, vectors, .. }) = self.thread.injected.take() {
+        if let Some(InjectedSteps { registers, vectors, rseq, .. }) = self.thread.injected.take() {
             thread::set_extended_state(self.tid, &vectors)?;
             thread::set_registers(self.tid, &registers)?;
+            rseq.map_or(Ok(()), |rseq| rseq.restore(&self.space.remote.memory))?;
         }
         self.wake_postponed();
         Ok(())

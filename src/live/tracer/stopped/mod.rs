@@ -13,7 +13,7 @@ use std::collections::VecDeque;
 
 use anyhow::Result;
 
-pub use self::injected::frame_of;
+pub use self::injected::{Occasion, frame_of};
 pub use self::traps::{FaultOrigin, SignalKind};
 use super::decisions::{self, Request};
 use super::thread::{Awaited, DebugRegisters, Followed, Motion, Thread, ThreadPosition};
@@ -147,6 +147,7 @@ impl StoppedThread<'_> {
     /// Resumes the thread with the ptrace request that `request` makes.
     fn resume(&mut self, request: impl FnOnce(Pid) -> nix::Result<()>) -> Result<()> {
         self.load_debug_registers()?;
+        self.release_clock();
         self.thread.motion = Motion::Running;
         Ok(request(self.tid)?)
     }
@@ -155,6 +156,7 @@ impl StoppedThread<'_> {
     /// registers are brought up to date first.
     pub fn go_on(&mut self, signal: i32) -> Result<()> {
         self.load_debug_registers()?;
+        self.release_clock();
         let (tid, memory) = (self.tid, &self.space.remote.memory);
         let is_followed = self.thread.context.followed.is_some();
         let needs_system_calls =
@@ -168,6 +170,13 @@ impl StoppedThread<'_> {
             Request::RunToSystemCall => self.thread.undisturbed.resume_by(thread::syscall, tid, memory, signal),
             Request::Run => self.thread.undisturbed.resume(tid, memory, signal),
         }?)
+    }
+
+    /// Lets the clock run on before the thread does, unless that is only being moved to where it can halt.
+    fn release_clock(&self) {
+        if !self.is_halting {
+            self.space.release_clock();
+        }
     }
 
     /// Brings the thread's debug registers up to date with its address space's watchpoints, before it is resumed.

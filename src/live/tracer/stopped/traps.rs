@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::StoppedThread;
 use crate::base::address::Address;
-use crate::live::instrument::PcLocation;
+use crate::live::instrument::{Instrumentation, PcLocation};
 use crate::live::tracer::thread::{FIRST_REAL_TIME_SIGNAL, Motion, ThreadPosition};
 use crate::target::probe::{self, INT3, LONGEST_INSTRUCTION, TrampolinePosition, frame};
 use crate::target::process::proc::{self, Disposition};
@@ -117,6 +117,15 @@ impl StoppedThread<'_> {
             self.space.patcher().and_then(|it| it.locate(pc))
         {
             thread::set_pc(self.tid, onward)?;
+            return Ok(true);
+        }
+        if let Some(clock) = self.space.clock()
+            && let Some(Instrumentation { engine, .. }) = &self.space.instrumentation
+            && pc.get() == engine.runtime.counter_read
+        {
+            // The thread has forbidden itself to read the time stamp counter, so the tracer tells the time from now on.
+            clock.forbid_counter();
+            thread::set_pc(self.tid, Address::new(engine.runtime.clock))?;
             return Ok(true);
         }
         if self.space.locate(pc) != PcLocation::Step || !self.space.instrumented()?.engine.reads_program_at(pc.get()) {

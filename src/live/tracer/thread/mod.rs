@@ -14,7 +14,7 @@ use crate::engine::Signature;
 use crate::lang::ir::DebuggerAction;
 use crate::live::instrument::CheckId;
 use crate::target::probe::Step;
-use crate::target::process::{ExtendedState, Pid, Registers, SyscallRestarter, WaitStatus, Watch, proc};
+use crate::target::process::{ExtendedState, Pid, Registers, SavedRseq, SyscallRestarter, WaitStatus, Watch, proc};
 
 /// The number of an address space. An `exec` and a fork each make a new one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,6 +47,8 @@ pub struct Thread {
     /// The `stop`, `gdb` and `checkpoint` actions that a property has reached at the thread's last event. They wait
     /// here until the whole process has halted.
     pub actions: Vec<QueuedAction>,
+    /// If the tracer has stopped the thread to have it fire timeouts, the most that it may fire for each automaton.
+    pub sweep_budget: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -150,15 +152,17 @@ impl Advance {
     }
 }
 
-/// The generated checks that the tracer is making a thread call after a watchpoint's trap, and the state that the
+/// The generated checks that the tracer is making a thread call after a watchpoint's trap or for timeouts, and the state that the
 /// thread gets back afterwards.
 pub struct InjectedSteps {
     /// The thread's own registers, which it gets back afterwards.
     pub registers: Registers,
     pub vectors: ExtendedState,
+    pub rseq: Option<SavedRseq>,
     /// The generated checks that are still to run, each with the bytes of the frame that holds its inputs. The next to
     /// run is last.
     pub remaining: Vec<(Step, Vec<u8>)>,
+    pub follows_access: bool,
 }
 
 /// What a thread's debug registers were last set to.
@@ -184,6 +188,23 @@ pub struct QueuedViolation {
     pub violation: Violation,
     /// The hashes by which steps would recognise a copy of the violation, if they would.
     pub signature: Option<Signature>,
+    /// `None` unless the violation is a timeout's.
+    pub late_thread: Option<LateThread>,
+}
+
+impl QueuedViolation {
+    pub fn new(check: CheckId, violation: Violation) -> QueuedViolation {
+        QueuedViolation { check, violation, signature: None, late_thread: None }
+    }
+}
+
+/// The thread that moved an instance to the state in which it has timed out.
+#[derive(Clone, Copy)]
+pub enum LateThread {
+    /// It is the thread on which the violation is queued.
+    This,
+    /// It had this id, and has ended.
+    Ended(i32),
 }
 
 /// A single step that the debugger has asked for.
@@ -221,6 +242,7 @@ impl Thread {
             violations: QueuedViolations::default(),
             stepping: None,
             actions: Vec::new(),
+            sweep_budget: None,
         }
     }
 
@@ -241,6 +263,7 @@ impl Thread {
             || self.signals.held.is_some()
             || self.stepping.is_some()
             || self.injected.is_some()
+            || self.sweep_budget.is_some()
             || !self.violations.list.is_empty()
     }
 

@@ -6,8 +6,9 @@
 //! - `cold_paths` makes the rare paths of that code, such as the search for a thread's side stack.
 //! - `spill` pushes and pops registers on the program's stack.
 //! - `displaced` copies one instruction with a stop behind it, for single-stepping.
-//! - `upcall` and `pause` are the stubs through which a step calls the tracer, and waits for a lock.
+//! - `upcall`, `pause` and `clock` are the stubs through which a step calls the tracer, waits for a lock and reads the time.
 
+mod clock;
 mod cold_paths;
 pub mod displaced;
 mod emitter;
@@ -19,6 +20,7 @@ mod upcall;
 
 use iced_x86::code_asm::{AsmRegister64, get_gpr64};
 
+pub use clock::{ClockWords, clock_stub};
 pub use pause::pause_stub;
 pub use upcall::upcall_stub;
 

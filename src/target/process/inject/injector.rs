@@ -56,9 +56,21 @@ pub struct Injector<'a> {
 /// A saved copy of the thread's `rseq_cs` pointer, which names the restartable sequence that it is in. The kernel
 /// clears that pointer when it finds the pc outside the sequence, as it does during an injected call.
 #[derive(Clone, Copy)]
-struct SavedRseq {
+pub struct SavedRseq {
     address: Address,
     value: u64,
+}
+
+impl SavedRseq {
+    /// `None` unless the stopped thread `tid` may be in a restartable sequence.
+    pub fn of(tid: Pid, memory: &Memory) -> Option<SavedRseq> {
+        let address = thread::rseq_pointer(tid)?;
+        Some(SavedRseq { address, value: memory.read_u64(address).ok().filter(|&value| value != 0)? })
+    }
+
+    pub fn restore(self, memory: &Memory) -> Result<()> {
+        Ok(memory.write_u64(self.address, self.value)?)
+    }
 }
 
 /// Lets `work` inject system calls and function calls into the stopped thread `tid`, and then restores the thread, even
@@ -133,8 +145,7 @@ impl<'a> Injector<'a> {
             stop,
             mask,
             has_temporary_mask: interrupted && proc::status(tid)?.blocked != mask,
-            rseq: thread::rseq_pointer(tid)
-                .and_then(|address| Some(SavedRseq { address, value: memory.read_u64(address).ok()? })),
+            rseq: SavedRseq::of(tid, memory),
             free_stack: registers.stack_pointer() - RED_ZONE,
             spawned: None,
             has_run: false,
@@ -252,10 +263,8 @@ impl<'a> Injector<'a> {
             thread::set_registers(tid, &self.registers)?;
             thread::set_signal_mask(tid, self.mask)?;
         }
-        if let Some(SavedRseq { address, value }) = self.rseq
-            && value != 0
-        {
-            self.memory.write_u64(address, value)?;
+        if let Some(rseq) = self.rseq {
+            rseq.restore(self.memory)?;
         }
         if self.saw_job_control {
             // With an interrupt pending, the kernel reports the group stop again as soon as the thread is resumed.

@@ -22,7 +22,7 @@ mod signals;
 mod syscalls;
 
 pub use functions::CallStub;
-pub use injector::{Injector, inject};
+pub use injector::{Injector, SavedRseq, inject};
 pub use mappings::MapAddress;
 pub use mlockall::lock_all_but;
 #[cfg(feature = "internals")]

@@ -6,6 +6,7 @@ mod violation;
 use super::actions::Actions;
 use super::counting::Counting;
 use super::history::record_move;
+use super::timeouts::Timing;
 use super::{Offer, StepContext};
 use crate::engine::bound::{BoundAction, BoundBranch, BoundTransition, Piece, Statement};
 use crate::engine::codegen::emit::{Block, Value, Variable};
@@ -99,6 +100,11 @@ impl<'a> Advance<'a> {
         Counting { step: self.step, counters: self.shard.counters }
     }
 
+    /// Stops the timer of `instance` for the state `from`, and starts that for `to`.
+    fn retime(&self, instance: Value, from: Option<usize>, to: Option<usize>) {
+        Timing { step: self.step, inputs: self.inputs }.change_state(self.shard, instance, from, to);
+    }
+
     fn cause_number(&self, statement: Option<&Statement>, held: bool, reads_variables: bool) -> usize {
         let cause = CauseDescriptor {
             trigger: self.step.event.trigger.clone(),
@@ -171,6 +177,10 @@ impl<'a> Advance<'a> {
             });
             e.set(candidate.instance, e.call(helpers.create, &[shard, candidate.source, (candidate.binding)()]));
             e.jump_unless(e.word(candidate.instance), candidate.done);
+            if candidate.state == 0 && self.step.table.layout.queue_of(0).is_some() {
+                let is_first_stay = e.eq(candidate.source, self.step.storage.template);
+                e.when(is_first_stay, || self.retime(e.word(candidate.instance), None, Some(0)));
+            }
         });
     }
 
@@ -181,7 +191,9 @@ impl<'a> Advance<'a> {
         let instance = e.word(candidate.instance);
         e.set(self.moved, 1);
         record_move(self.step, self.inputs, instance, transition, branch.target, self.step.origin(self.inputs));
-        e.store(self.step.thread_slots().nearest(), counters::LATEST, instance);
+        if !self.step.event.is_timeout() {
+            e.store(self.step.thread_slots().nearest(), counters::LATEST, instance);
+        }
         self.counting().count_arrow(candidate.state, branch.target);
         // A report shows the strings that the guard saw, so they are kept alive even if the actions replace them.
         let has_texts = self.step.table.stored_kinds.variables.iter().any(|kinds| kinds.has(Kinds::TEXT));
@@ -217,6 +229,7 @@ impl<'a> Advance<'a> {
                 self.step.table.free_texts(self.shard.private, seen);
             }
         } else if ends {
+            self.retime(instance, Some(candidate.state), None);
             if let Some((slot, mark)) = self.tombstone(instance) {
                 e.store(slot, WORD, mark);
             }
@@ -229,6 +242,7 @@ impl<'a> Advance<'a> {
             if candidate.state == 0 {
                 e.store(instance, instance::LEFT_INITIAL, 1);
             }
+            self.retime(instance, Some(candidate.state), Some(branch.target));
             self.enter(instance, branch.target);
             self.bias(instance);
         }

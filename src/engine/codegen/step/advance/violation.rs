@@ -63,13 +63,16 @@ impl Advance<'_> {
             if stays {
                 e.jump_unless(self.is_in_place(candidate), forgotten);
             }
-            self.go_on_after_violation(instance, if stays { Some(candidate.state) } else { resume });
+            let next = if stays { Some(candidate.state) } else { resume };
+            self.retime(instance, Some(candidate.state), next);
+            self.go_on_after_violation(instance, next);
             e.jump(done);
         });
         if let Some((slot, mark)) = excuse {
             e.store(slot, WORD, mark);
         }
         e.place(forgotten);
+        self.retime(instance, Some(candidate.state), None);
         e.call(self.step.helpers.discard, &[shard, instance]);
         self.arm_initial_state();
         e.place(done);

@@ -1,5 +1,7 @@
 //! Replays a recording. Each process has its own instances, and each finding means what it meant in the run.
 
+mod time;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::rc::Rc;
@@ -11,6 +13,7 @@ use crate::base::report::{Report, Sink, Verdict};
 use crate::base::value::Datum;
 use crate::check::bind;
 use crate::check::bind::recorded::bind_recorded;
+use crate::check::bind::time::timeouts;
 use crate::check::bind::trace::INDEX;
 use crate::check::trace::recording::{
     self, Line, Mark, ProcessEnd, ProcessStart, Reader, RecordedEvent, RecordingHeader,
@@ -18,7 +21,7 @@ use crate::check::trace::recording::{
 use crate::check::verdicts::rules::{self, Coverage, End, NotFound};
 use crate::check::verdicts::{Conclusion, EventLocation, Instances, TracePosition, Verdicts};
 use crate::engine::bound;
-use crate::engine::{Automaton, Engine, EventOrigin, Local, LocalFrame, Parked, Upcall};
+use crate::engine::{Automaton, Engine, EventOrigin, Local, LocalFrame, Parked, Sweep, Upcall};
 use crate::lang;
 use crate::lang::ir::Property;
 use crate::target::probe::Step;
@@ -41,6 +44,7 @@ struct Listener {
     /// sure to read an event's values in the order in which they were recorded.
     is_unchanged: bool,
     event: Rc<bound::BoundEvent>,
+    /// The event's step, or for a timeout the sweep that fires it.
     step: Step,
 }
 
@@ -102,7 +106,7 @@ pub fn replay(properties: Vec<Property>, input: impl Read, name: &str, options: 
             ensure!(!replay.is_finished, "the recording goes on after its last line");
             match line {
                 Line::Event(event) => replay.feed(&event, number)?,
-                Line::Mark(mark) => replay.take_mark(mark)?,
+                Line::Mark(mark) => replay.take_mark(mark, number)?,
             }
         }
         Ok(())
@@ -139,6 +143,11 @@ impl Replay {
                     given_up.insert(number);
                 }
             }
+            if let Some(source) = namesake.chain(&header.properties).next() {
+                for timeout in timeouts(property) {
+                    bound.push((engine.add_event(number, bind_recorded(property, timeout)?), source));
+                }
+            }
         }
         let mut listeners = Vec::new();
         for (id, source) in bound {
@@ -151,8 +160,12 @@ impl Replay {
                 is_unchanged: source.checksum == recording::checksum(property)
                     && (source.name == property.name_in_recording()
                         || header.properties.len() == 1 && automata.len() == 1),
+                step: if event.is_timeout() {
+                    engine.sweep_step(&local, id.monitor, Sweep::Due)?
+                } else {
+                    engine.step(&local, id)?
+                },
                 event,
-                step: engine.step(&local, id)?,
             });
         }
         let pristine = Process { engine, memory: None, has_unseen_past: false, given_up };
@@ -195,7 +208,7 @@ impl Replay {
         self.listeners.iter().filter(|listener| listener.source == recorded).map(|listener| listener.property).collect()
     }
 
-    fn take_mark(&mut self, mark: Mark) -> Result<()> {
+    fn take_mark(&mut self, mark: Mark, line: u64) -> Result<()> {
         match mark {
             Mark::Recording(_) => bail!("a second recording starts here"),
             Mark::Begin { process, by, parent, unseen_past } => {
@@ -213,7 +226,22 @@ impl Replay {
                 let readers = self.readers(&property);
                 self.processes.entry(process).and_modify(|process| process.given_up.extend(readers));
             }
-            Mark::End { process, by, excused, .. } => self.end(process, Some(by), &excused)?,
+            Mark::FirstStay { process, property, time } => {
+                self.enter(process)?;
+                for timeouts in self.readers(&property).into_iter().filter_map(|reader| self.timeouts(process, reader))
+                {
+                    timeouts.begin(time);
+                }
+            }
+            Mark::End { process, by, excused, time, .. } => {
+                self.enter(process)?;
+                // The run has fired all that it could of the timeouts of its own properties.
+                let edited = self.listeners.iter().filter(|listener| !listener.is_unchanged);
+                for automaton in BTreeSet::from_iter(edited.map(|listener| listener.property)) {
+                    self.advance(process, automaton, time.unwrap_or(0), line)?;
+                }
+                self.end(process, Some(by), &excused)?
+            }
             Mark::Finish { caveats } => {
                 for caveat in caveats {
                     let verdict = if caveat.unchecked { Verdict::Unchecked } else { Verdict::Inconclusive };
@@ -254,22 +282,28 @@ impl Replay {
         self.enter(event.process)?;
         for listener in self.listeners.clone().iter() {
             let (name, is_return) = &listener.label;
-            if *name == event.event && *is_return == event.after && listener.source == event.property {
-                self.run(listener, event, line)?;
+            if *name == event.event
+                && *is_return == event.after
+                && listener.source == event.property
+                && self.advance_to_event(listener, event, line)?
+            {
+                self.run(listener, event.process, Some(event), line)?;
             }
         }
         Ok(())
     }
 
-    /// Runs the compiled code of `listener` on `event`, and supplies the recorded values as the code asks for them.
-    /// `line` is the event's line in the recording.
-    fn run(&mut self, listener: &Listener, event: &RecordedEvent, line: u64) -> Result<()> {
+    /// Runs the compiled code of `listener` in the process `id`, and supplies the values of the recorded `event` as the
+    /// code asks for them. `line` is the current line of the recording.
+    fn run(&mut self, listener: &Listener, id: i32, event: Option<&RecordedEvent>, line: u64) -> Result<()> {
         let columns = &listener.event.columns;
         self.values.resize_with(self.values.len().max(columns.len()), Default::default);
         for (column, ColumnValues { values, reads }) in columns.iter().zip(&mut self.values) {
             values.clear();
             *reads = 0;
-            event.read_values(&column.name, values).with_context(|| format!("bad value for `{}`", column.name))?;
+            if let Some(event) = event {
+                event.read_values(&column.name, values).with_context(|| format!("bad value for `{}`", column.name))?;
+            }
             // An expression such as `xs[i]` can have several values at one event, which a recording lists in the order
             // in which the recorded property read them. An edited or different property may read in another order, so
             // for it they count as missing.
@@ -277,10 +311,10 @@ impl Replay {
                 values.clear();
             }
         }
-        let Some(process) = self.processes.get_mut(&event.process) else { return Ok(()) };
+        let Some(process) = self.processes.get_mut(&id) else { return Ok(()) };
         let local = &self.local;
         let position =
-            TracePosition { event_index: self.events, process: Some(event.process), thread: Some(event.thread) };
+            TracePosition { event_index: self.events, process: Some(id), thread: event.map(|event| event.thread) };
         let unknown = Datum::Text(b"?".to_vec());
         // The generated code fetches a recorded value with two calls: one for its 64 bits, and then one for its type
         // tag, which is kept here in between.

@@ -1,0 +1,150 @@
+//! Fires the timeouts that no event of the program notices.
+//!
+//! The tracer wakes at the earliest deadline, which it reads from the shared memory. A timer that starts while it sleeps
+//! cannot be due before the shortest timeout has passed, so it sleeps no longer than that, and no step has to wake it.
+//! When a timeout is due, it stops the thread that is late, and has that run a *sweep*: the step that fires them.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::Dispatcher;
+use crate::live::remote::ExecutionMode;
+use crate::live::tracer::{
+    LateThread, Motion, Occasion, Process, QueuedViolation, SpaceId, Thread, frame_of, ignoring_death,
+};
+use crate::target::process::{Pid, WaitStatus, thread};
+
+/// The least time between two looks for timeouts that are due. It bounds how often the program is stopped for them.
+const RESOLUTION: Duration = Duration::from_millis(1);
+/// How long the tracer may hold up a thread before the clock of its process stands still. Compiling a step or reading
+/// a library's symbols takes far longer, and is not the program's fault.
+pub const LONGEST_COUNTED_STOP: Duration = Duration::from_millis(1);
+/// A sweep may fire twice as many timeouts as the one before, up to two to this power. After a violation it starts again
+/// with one, so that this is reported, and may end the run, before thousands like it are found.
+const MOST_DOUBLINGS: u32 = 20;
+
+/// The live thread that has the `number` which a timer holds.
+fn thread_numbered<'a>(process: &'a Process, number: u64) -> Option<&'a Thread> {
+    let owner = process.space.owner;
+    let is_meant =
+        |thread: &Thread| if number == 0 { thread.tid == owner } else { thread.context.identity.number == number };
+    process.own_threads().find(|thread| thread.process == owner && thread.is_alive() && is_meant(thread))
+}
+
+/// Stops a thread of `process` for a sweep if a timeout is due. Returns how long it is until the next deadline.
+fn ask_for_sweep(process: &mut Process) -> Result<Option<Duration>> {
+    let (Some(instrumentation), Some(clock)) = (&process.space.instrumentation, process.space.clock()) else {
+        return Ok(None);
+    };
+    let deadlines = instrumentation.timeouts().filter_map(|(_, timeouts)| Some((timeouts.deadline()?, timeouts)));
+    let Some((deadline, timeouts)) = deadlines.min_by_key(|&(deadline, _)| deadline) else { return Ok(None) };
+    if process.schedule.is_halting {
+        return Ok(None);
+    }
+    if let Some(wait) = deadline.checked_sub(clock.now()) {
+        return Ok(Some(Duration::from_nanos(wait)));
+    }
+    let is_under_way =
+        |thread: &Thread| thread.is_alive() && (thread.sweep_budget.is_some() || thread.injected.is_some());
+    if process.schedule.fork.is_none() && !process.own_threads().any(is_under_way) {
+        let late = timeouts.earliest().and_then(|timer| thread_numbered(process, timer.thread)).map(|late| late.tid);
+        let can_sweep =
+            |thread: &&Thread| matches!(thread.motion, Motion::Running | Motion::InVfork) && thread.stepping.is_none();
+        let rank = |thread: &&Thread| (thread.context.followed.is_some(), Some(thread.tid) != late);
+        if let Some(tid) = process.own_threads().filter(can_sweep).min_by_key(rank).map(|thread| thread.tid) {
+            bring_to_safe_point(process, tid)?;
+            process.threads.require(tid)?.sweep_budget =
+                Some(1 << process.schedule.harmless_sweeps.min(MOST_DOUBLINGS));
+        }
+    }
+    Ok(Some(Duration::ZERO))
+}
+
+/// Interrupts the thread `tid`, unless the tracer is going to hear of it anyway.
+fn bring_to_safe_point(process: &mut Process, tid: Pid) -> Result<()> {
+    let is_coming = process.schedule.is_halting || process.threads.with_collected_stop().contains(&tid);
+    let thread = process.threads.require(tid)?;
+    if !is_coming && thread.stop().is_none() && !thread.needs_safe_point() {
+        thread::interrupt(tid)?;
+    }
+    Ok(())
+}
+
+impl Dispatcher {
+    /// Starts a sweep in each process that has a timeout due. Returns when to look again, if any property has timeouts.
+    pub(super) fn look_for_timeouts(&mut self) -> Result<Option<Instant>> {
+        let shortest = self.checks.properties.automata.iter().filter_map(|it| it.shortest_timeout()).min();
+        let Some(shortest) = shortest.filter(|_| self.ending.is_none() && !self.tracer.is_releasing) else {
+            return Ok(None);
+        };
+        let start = Instant::now();
+        let mut wait = Duration::from_nanos(shortest);
+        for id in self.tracer.space_ids() {
+            let next = ask_for_sweep(&mut self.tracer.process(id)?);
+            ignoring_death(next.map(|next| wait = next.map_or(wait, |next| next.min(wait))))?;
+        }
+        // With thousands of processes a look is slow, and must leave time for their ptrace stops.
+        Ok(start.checked_add(wait.max(RESOLUTION).max(start.elapsed() * 10)))
+    }
+
+    /// Has the thread `tid`, which is at a safe point, fire at most `budget` timeouts of each automaton.
+    pub(super) fn sweep(&mut self, tid: Pid, budget: u64) -> Result<()> {
+        let process = self.tracer.process_of(tid)?;
+        process.schedule.harmless_sweeps = process.schedule.harmless_sweeps.saturating_add(1);
+        let mut stopped = process.into_stopped(tid)?;
+        stopped.space.remote.worker.set(tid);
+        let registers = thread::registers(tid)?;
+        let instrumentation = stopped.space.instrumented()?;
+        let steps = instrumentation.sweeps(frame_of(&registers, None), budget)?;
+        if matches!(instrumentation.machine, ExecutionMode::InTracer(_)) {
+            return steps.into_iter().try_for_each(|(step, mut frame)| self.run_in_tracer(tid, step, &mut frame));
+        }
+        if steps.is_empty() {
+            return Ok(());
+        }
+        stopped.inject_steps(registers, thread::extended_state(tid)?, steps, Occasion::Timeouts)
+    }
+
+    /// Starts to fire all that is due in the halted address space `id`, whose checks are about to end. Afterwards it must
+    /// be halted again.
+    pub fn begin_last_sweep(&mut self, id: SpaceId) -> Result<()> {
+        let process = self.tracer.process(id)?;
+        let is_due = process.space.instrumentation.as_ref().is_some_and(|it| !it.overdue().is_empty());
+        let worker = process.own_threads().find(|thread| thread.is_parked() && can_run_steps(thread));
+        let Some((tid, Some(status))) = worker.filter(|_| is_due).map(|thread| (thread.tid, thread.stop())) else {
+            return Ok(());
+        };
+        process.threads.require(tid)?.motion = Motion::Stopped(status);
+        let swept = self.sweep(tid, u64::MAX);
+        self.continue_thread(tid).and(swept)
+    }
+
+    /// The thread to blame for a timeout that has fired on the thread `tid`, whose timer holds the thread's `number`. It
+    /// is on its way to a safe point afterwards. If it has ended, `tid` stands in for it.
+    pub(super) fn summon_late_thread(&mut self, tid: Pid, number: u64) -> Result<(Pid, LateThread)> {
+        let mut process = self.tracer.process_of(tid)?;
+        match thread_numbered(&process, number).map(|late| late.tid) {
+            Some(late) if bring_to_safe_point(&mut process, late).is_ok() => Ok((late, LateThread::This)),
+            _ => Ok((tid, LateThread::Ended(if number == 0 { process.space.owner.as_raw() } else { number as i32 }))),
+        }
+    }
+
+    /// Queues the `violation` of a timeout on the thread that is late, whichever thread `tid` has fired it.
+    pub(super) fn queue_timeout(&mut self, tid: Pid, number: u64, violation: QueuedViolation) -> Result<()> {
+        self.tracer.process_of(tid)?.schedule.harmless_sweeps = 0;
+        let (late, late_thread) = self.summon_late_thread(tid, number)?;
+        self.queue_violation(late, QueuedViolation { late_thread: Some(late_thread), ..violation })?;
+        if self.tracer.threads.require(late)?.is_parked() {
+            self.report_violations(late)?;
+        }
+        Ok(())
+    }
+}
+
+/// Whether a thread at a safe point can be made to run steps. A signal that it is about to get must come first, because
+/// the steps would end the temporary signal mask of a call such as `ppoll`.
+pub fn can_run_steps(thread: &Thread) -> bool {
+    let is_free = matches!(thread.stop(), Some(WaitStatus::Interrupt | WaitStatus::Signal(_) | WaitStatus::Syscall));
+    is_free && thread.signals.held.is_none() && thread.stepping.is_none()
+}
