@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 
 use super::Error;
-use crate::lang::{self, ir, stock};
+use crate::lang::{self, Input, ir, stock};
 
 /// The contents of a property file: one property, or several `property` blocks.
 ///
@@ -54,8 +54,7 @@ impl Property {
             return Err(Error::new(format_args!("{name:?} cannot name a property; use a word such as `queue`")));
         }
         let file_name = format!("{name}.prop");
-        let automata = lang::parse(&file_name, name, text).map_err(Error::new)?;
-        Ok(Property { automata, origin: PropertyOrigin::Text { file_name, text: text.to_owned() } })
+        Property::of_input(&Input::new(&file_name, name, text), file_name)
     }
 
     /// Reads a property file, once and now. A property without a `property` block is named after the file.
@@ -65,10 +64,13 @@ impl Property {
         // The loader takes `-` for standard input, and a name such as `heap` for a built-in property, as on the command
         // line. Here such a name must mean a file.
         let is_special = name == "-" || stock::find(name).is_some();
-        let automata =
-            lang::load(&if is_special { format!("./{name}") } else { name.to_owned() }).map_err(Error::new)?;
-        let file_name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        let text = automata.first().map(|automaton| automaton.source.text.clone()).unwrap_or_default();
+        let input = Input::open(&if is_special { format!("./{name}") } else { name.to_owned() }).map_err(Error::new)?;
+        Property::of_input(&input, path.file_name().unwrap_or_default().to_string_lossy().into_owned())
+    }
+
+    fn of_input(input: &Input, file_name: String) -> Result<Property, Error> {
+        let automata = input.properties().map_err(Error::new)?;
+        let text = input.portable_text().map_err(Error::new)?;
         Ok(Property { automata, origin: PropertyOrigin::Text { file_name, text } })
     }
 

@@ -60,15 +60,14 @@ impl Diagnostic {
     }
 
     pub fn render(&self, colour: bool) -> String {
-        let text = &self.source.text;
-        let start = text.floor_char_boundary(self.span.start);
-        let end = text.floor_char_boundary(self.span.end).max(start);
+        let (name, file) = self.source.file_at(self.span.start);
+        let text = self.source.excerpt(file);
+        let start = text.floor_char_boundary(self.span.start - file.start);
+        let end = text.floor_char_boundary(self.span.end.saturating_sub(file.start)).max(start);
         // The renderer makes C0 control characters visible, but would pass C1 controls on to the terminal. A C1 control
         // and `¿` both take two bytes, so the replacement keeps the span valid.
         let shown = text.replace(|character| ('\u{80}'..='\u{9f}').contains(&character), "¿");
-        let snippet = Snippet::source(shown)
-            .path(printable(&self.source.name))
-            .annotation(AnnotationKind::Primary.span(start..end));
+        let snippet = Snippet::source(shown).path(printable(name)).annotation(AnnotationKind::Primary.span(start..end));
         let level = if self.is_warning { Level::WARNING } else { Level::ERROR };
         let help = self.help.iter().map(|help| Level::HELP.message(printable(help)));
         let group = level.primary_title(printable(&self.message)).element(snippet).elements(help);

@@ -9,7 +9,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, anyhow, ensure};
 
-const MAX_TEXT_BYTES: u64 = 1 << 20;
+pub const MAX_TEXT_BYTES: u64 = 1 << 20;
 
 /// Whether standard input has been claimed. A second reader would find it empty, and mistake that for an empty file.
 static STDIN_IS_TAKEN: AtomicBool = AtomicBool::new(false);

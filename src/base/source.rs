@@ -8,17 +8,43 @@ pub struct Span {
 }
 
 /// The text of a property file, and the name that messages give it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Source {
     pub name: String,
+    /// The file's own text, followed by that of each file that it includes.
     pub text: String,
+    /// The name of each included file, with the offset in `text` at which it starts.
+    pub included: Vec<(usize, String)>,
 }
 
 impl Source {
     /// Takes the text of a file as any editor saves it: a byte-order mark is dropped, and every line ends in `\n`.
     pub fn new(name: &str, text: &str) -> Source {
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-        Source { name: name.to_owned(), text }
+        Source { name: name.to_owned(), text, included: Vec::new() }
+    }
+
+    /// Appends the text of the included file `other`, and returns the offset at which it starts.
+    pub fn include(&mut self, other: &Source) -> usize {
+        self.text.push('\n');
+        let start = self.text.len();
+        self.text.push_str(&other.text);
+        self.included.push((start, other.name.clone()));
+        start
+    }
+
+    /// The name of the file that has the byte at `offset`, and that file's part of the text.
+    pub fn file_at(&self, offset: usize) -> (&str, Span) {
+        let (before, after) = self.included.split_at(self.included.partition_point(|&(start, _)| start <= offset));
+        let (start, name) = before.last().map_or((0, &self.name), |(start, name)| (*start, name));
+        // The line break before an included file belongs to no file.
+        (name, Span { start, end: after.first().map_or(self.text.len(), |(next, _)| next - 1) })
+    }
+
+    /// The name and the text of the file, and of each that it includes.
+    pub fn files(&self) -> impl Iterator<Item = (&str, &str)> {
+        let starts = [0].into_iter().chain(self.included.iter().map(|&(start, _)| start));
+        starts.map(|start| self.file_at(start)).map(|(name, span)| (name, self.excerpt(span)))
     }
 
     pub fn excerpt(&self, span: Span) -> &str {
@@ -32,8 +58,9 @@ impl Source {
 
     /// The file and line at which `span` starts, such as `queue.prop:12`.
     pub fn location(&self, span: Span) -> String {
-        let line = 1 + self.text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
-        format!("{}:{line}", self.name)
+        let (name, file) = self.file_at(span.start);
+        let before = self.excerpt(file).bytes().take(span.start - file.start);
+        format!("{name}:{}", 1 + before.filter(|&byte| byte == b'\n').count())
     }
 
     /// Removes trailing white space from `span`. The parser includes it when a rule ends in an optional part that is

@@ -1,18 +1,17 @@
 //! Where an event happens in some modules, and why it may not be observed there. `lint` asks this without a process.
 
-use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use anyhow::{Result, bail};
 
-use crate::base::address::FileAddress;
 use crate::base::diagnostic::Diagnostic;
 use crate::check::bind::libraries::Libraries;
 use crate::check::bind::program::LoadedModule;
 use crate::engine::bound::{self, BoundAction, Expr, Piece};
+use crate::lang::ir::wildcard::Wildcard;
 use crate::lang::ir::{EventDeclaration, Function, Property, Trigger};
 use crate::target::symbols::ModuleCache;
-use crate::target::symbols::{Definition, Module, Site, SiteKind};
+use crate::target::symbols::{Definition, Module, NameFilter, Reach, Site, SiteKind, merged_code};
 
 /// The executable or libraries that contain an event's function or source line, each with the code addresses to probe
 /// there.
@@ -30,9 +29,10 @@ pub fn sites_of(
         Trigger::Call(function) | Trigger::Return(function) => {
             let mut search = FunctionSearch { cache, libraries, function };
             let is_declared = function.library.as_ref().is_some_and(|name| libraries.members(name).is_some());
-            if function.has_wildcards {
-                search.by_wildcards()
-            } else if property.linkage.uses_exports || is_declared {
+            let uses_exports = property.linkage.uses_exports || is_declared;
+            if let Some(wildcard) = function.wildcard() {
+                search.by_wildcard(&wildcard, uses_exports)
+            } else if uses_exports {
                 search.by_exports()
             } else {
                 search.by_source_name(property, event)
@@ -91,16 +91,24 @@ impl<'a> FunctionSearch<'a> {
         Ok(found)
     }
 
-    fn by_wildcards(&self) -> Result<Definitions> {
-        let (executable, libraries) = self.candidates();
+    /// Finds the matching functions in every module.
+    fn by_wildcard(&mut self, wildcard: &Wildcard, uses_exports: bool) -> Result<Definitions> {
+        let (text, (executable, libraries)) = (&self.function.name, self.candidates());
         let mut found = Vec::new();
         for loaded in executable.into_iter().chain(libraries) {
-            let module = loaded.module.undescribed();
-            let functions = module.external_functions().filter(|(name, _)| matches(&self.function.name, name));
-            let entries: BTreeSet<FileAddress> = functions.map(|(_, entry)| entry).collect();
-            let sites: Vec<Site> = entries.into_iter().map(|entry| module.site_at(entry)).collect::<Result<_>>()?;
-            if !sites.is_empty() {
-                found.push((loaded.clone(), Rc::new(Definition { sites, exported: true, ..Definition::default() })));
+            let is_executable = executable.is_some_and(|executable| std::ptr::eq(executable, loaded));
+            let is_private = !is_executable && self.function.library.is_none() && loaded.is_private_to_system(text);
+            let (module, reach) = match (uses_exports, is_private) {
+                (true, _) if is_executable => (loaded.module.undescribed(), Reach::External),
+                (true, _) => (loaded.module.undescribed(), Reach::Exported),
+                (false, true) => (&*loaded.module, Reach::Exported),
+                (false, false) => (&*loaded.module, Reach::All),
+            };
+            let matches = &|name: &str| wildcard.matches(name.as_bytes());
+            let filter = NameFilter { text, word: wildcard.longest_word(), matches, reach };
+            let definition = self.cache.definition_of_all(module, &filter)?;
+            if !definition.sites.is_empty() {
+                found.push((loaded.clone(), definition));
             }
         }
         Ok(found)
@@ -175,14 +183,6 @@ fn file_name(loaded: &LoadedModule) -> String {
     loaded.module.path().file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-/// Whether `symbol` matches `pattern`, in which each `*` stands for any characters.
-fn matches(pattern: &str, symbol: &[u8]) -> bool {
-    let mut parts = pattern.split('*').map(str::as_bytes);
-    let (first, last) = (parts.next().unwrap_or_default(), parts.next_back().unwrap_or_default());
-    let Some(middle) = symbol.strip_prefix(first).and_then(|rest| rest.strip_suffix(last)) else { return false };
-    parts.try_fold(middle, |rest, part| Some(&rest[memchr::memmem::find(rest, part)? + part.len()..])).is_some()
-}
-
 /// Finds the code of a source line in the executable, or else in every library that has some.
 fn line_sites(modules: &[LoadedModule], file: &str, line: u32) -> Result<Definitions> {
     let mut found = Vec::new();
@@ -201,8 +201,7 @@ fn line_sites(modules: &[LoadedModule], file: &str, line: u32) -> Result<Definit
 /// If identical code folding has merged the function of the event `trigger` with another function, returns the message
 /// that calls of the two cannot be told apart.
 pub fn merged_with_another(trigger: &Trigger, definition: &Definition) -> Option<String> {
-    let other = definition.folded_with.first()?;
-    Some(format!("`{trigger}` cannot be told from `{other}`, whose identical code was merged with it"))
+    Some(merged_code(trigger, definition.folded_with.first()?))
 }
 
 /// The reason why the event `trigger` cannot be observed at the code address `site`, if there is one. For example, an

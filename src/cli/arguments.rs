@@ -11,6 +11,7 @@ use super::compare::Compare;
 use super::drawing::Graph;
 use super::lint::Lint;
 use super::notation::TraceNotation;
+use super::properties::Texts;
 use super::text::seconds;
 use super::verify::{Compose, Verify};
 use crate::engine::{Automaton, DEFAULT_MEMORY_LIMIT};
@@ -18,6 +19,7 @@ use crate::engine::{Automaton, DEFAULT_MEMORY_LIMIT};
 const EXAMPLES: &str = "\
 Examples:
   monitor --prop queue.prop -- ./prodcons      check a program, and stop in GDB at a violation
+  monitor -e 'on f(n) [n < 0] fail' -- ./app   check a rule that needs no file
   monitor --prop heap --prop mutex -- sort x   check stock properties, with no debug information
   monitor --prop heap --pid 4242 --duration 10 check a running process for ten seconds
   monitor --prop fds --pid 4242 --children     check a service together with its workers
@@ -36,7 +38,7 @@ Environment:
 #[command(name = "monitor", version, after_help = EXAMPLES, args_conflicts_with_subcommands = true)]
 #[command(arg_required_else_help = true, disable_help_subcommand = true)]
 #[command(
-    override_usage = "monitor [--prop P]... [OPTIONS] -- PROGRAM [ARGS]...\n       monitor [--prop P]... [OPTIONS] --pid PID [--pid PID]...\n       monitor COMMAND"
+    override_usage = "monitor [--prop P | -e TEXT]... [OPTIONS] -- PROGRAM [ARGS]...\n       monitor [--prop P | -e TEXT]... [OPTIONS] --pid PID [--pid PID]...\n       monitor COMMAND"
 )]
 pub struct Arguments {
     #[command(subcommand)]
@@ -99,6 +101,8 @@ pub struct Checks {
     /// A property file, - for standard input, the name of a stock property, or `choreography` for Go; may be repeated
     #[arg(long = "prop", short, value_name = "P")]
     pub properties: Vec<String>,
+    #[command(flatten)]
+    pub texts: Texts,
     /// Write the report as JSON; in any output's path, %p is the program's pid; in a replay, - is standard output
     #[arg(long, value_name = "FILE")]
     pub report: Option<PathBuf>,
@@ -120,6 +124,12 @@ pub struct Checks {
     /// The most memory that instances may take in one process
     #[arg(long, value_name = "MIB", default_value_t = DEFAULT_MEMORY_LIMIT >> 20, value_parser = clap::value_parser!(u64).range(1..1 << 26))]
     pub max_memory: u64,
+}
+
+impl Checks {
+    pub fn has_properties(&self) -> bool {
+        !self.properties.is_empty() || !self.texts.is_empty()
+    }
 }
 
 #[derive(Args)]

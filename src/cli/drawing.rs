@@ -1,15 +1,15 @@
 //! `monitor graph`.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use clap::{Args, ValueEnum};
 
 use super::outputs::{is_stdout, spare};
+use super::properties::{self, TEXT_SOURCE, Texts};
 use super::write_stdout;
 use crate::automata::{dot, svg};
-use crate::lang;
 use crate::output::graph;
 
 #[derive(Args)]
@@ -18,8 +18,10 @@ use crate::output::graph;
 )]
 pub struct Graph {
     /// A property file, - for standard input, or the name of a stock property
-    #[arg(value_name = "P")]
-    property: String,
+    #[arg(value_name = "P", required_unless_present = "texts")]
+    property: Option<String>,
+    #[command(flatten)]
+    texts: Texts,
     /// The file to write, or - for standard output
     #[arg(long, short, value_name = "FILE", default_value = "-")]
     output: PathBuf,
@@ -46,10 +48,11 @@ impl Graph {
             _ if is_stdout => Format::Dot,
             _ => bail!("cannot tell the format of {path}; end its name in .dot or .svg, or give --format"),
         };
-        spare([Path::new(&self.property)], &[&Some(self.output.clone())])?;
-        let diagram = graph::of_properties(&lang::load(&self.property)?);
+        let properties = properties::load(self.property.as_slice(), &self.texts)?;
+        spare(properties::paths(self.property.as_slice(), &properties), &[&Some(self.output.clone())])?;
+        let diagram = graph::of_properties(&properties);
         let text = match format {
-            Format::Dot => dot::write_diagram(&diagram, &self.property),
+            Format::Dot => dot::write_diagram(&diagram, self.property.as_deref().unwrap_or(TEXT_SOURCE)),
             Format::Svg => {
                 svg::draw_diagram(&diagram).context("cannot draw it; write DOT, and give that to Graphviz")?
             }

@@ -7,13 +7,14 @@ use anyhow::Result;
 use clap::Args;
 use serde_json::{Map, Value, json};
 
+use super::properties::Texts;
 use super::text::seconds;
 use super::{ERROR, FINDING, write_stdout};
 use crate::analysis::lint::{self, Finding, FindingKind, Program};
 use crate::base::diagnostic::one_line_message;
 use crate::base::input;
 use crate::base::text;
-use crate::lang;
+use crate::lang::Input;
 use crate::output::report::{self, stdout_wants_colour};
 
 /// The most lint warnings that are printed. Printing one takes a pass over its source file, so the rest are only
@@ -32,8 +33,10 @@ Exit status:
 #[command(after_help = EXAMPLES)]
 pub struct Lint {
     /// A property file, - for standard input, or the name of a stock property
-    #[arg(value_name = "P", required = true)]
+    #[arg(value_name = "P", required_unless_present = "texts")]
     properties: Vec<String>,
+    #[command(flatten)]
+    texts: Texts,
     /// Also find the events and values that this program cannot supply; it is read, and not run
     #[arg(long, value_name = "BINARY")]
     program: Option<PathBuf>,
@@ -53,12 +56,13 @@ impl Lint {
         }
         let mut findings = Vec::new();
         let mut errors = Vec::new();
-        for file in &self.properties {
-            match lang::load_all(file).and_then(|contents| lint::check(&contents, program.as_mut(), self.timeout)) {
+        let files = self.properties.iter().map(|file| (input::name(file), Input::open(file)));
+        for (name, input) in files.chain(self.texts.inputs().map(|text| (text.name().to_owned(), Ok(text)))) {
+            match input.and_then(|input| lint::check(&input.contents()?, program.as_mut(), self.timeout)) {
                 Ok(found) => findings.extend(found),
                 Err(error) => {
                     report::show_error(&error);
-                    errors.push(json!({"file": input::name(file), "message": one_line_message(&error)}));
+                    errors.push(json!({"file": name, "message": one_line_message(&error)}));
                 }
             }
         }

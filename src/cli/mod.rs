@@ -1,7 +1,7 @@
 //! From arguments to calls, and from their results to an exit status.
 //!
 //! `arguments` defines the command line, and `run` is a launch or an attach. Most subcommands have a file of their own.
-//! `outputs` and `reports` guard and write the files that a command makes.
+//! `properties` loads what a command checks, and `outputs` and `reports` guard and write the files that a command makes.
 
 mod arguments;
 mod choreo;
@@ -11,6 +11,7 @@ mod lint;
 mod manual;
 mod notation;
 mod outputs;
+mod properties;
 mod reports;
 mod run;
 mod text;
@@ -28,11 +29,9 @@ use self::outputs::{forgiving_reader, spare};
 use self::reports::ReportFiles;
 use crate::base::input;
 use crate::base::report::Verdict;
-use crate::check::ensure_distinct_names;
 use crate::check::replay::{self, ReplayOptions};
 use crate::check::trace::Notation;
-use crate::lang::ir::Property;
-use crate::lang::{self, stock};
+use crate::lang::stock;
 use crate::live::gdb;
 use crate::output::report::{self, Progress, Terminal};
 use crate::target::process::{CannotExecute, Pid};
@@ -105,7 +104,10 @@ fn stock_list() -> String {
 }
 
 fn ask_for_property() -> String {
-    format!("give a property file with --prop, or one of the stock properties:\n{}", stock_list().trim_end())
+    format!(
+        "give a rule with -e, or with --prop a property file or one of the stock properties:\n{}",
+        stock_list().trim_end()
+    )
 }
 
 fn show_stock(name: Option<&str>) -> Result<i32> {
@@ -123,21 +125,12 @@ fn write_stdout(bytes: &[u8]) -> Result<()> {
     forgiving_reader(io::stdout().write_all(bytes)).context("cannot write to standard output")
 }
 
-fn load_properties(names: &[String]) -> Result<Vec<Property>> {
-    let mut properties = Vec::new();
-    for name in names {
-        properties.extend(lang::load(name)?);
-    }
-    ensure_distinct_names(&properties)?;
-    Ok(properties)
-}
-
 fn check_trace(checks: &Checks, notation: Notation, trace: &Path) -> Result<i32> {
-    ensure!(!checks.properties.is_empty(), ask_for_property());
-    let properties = load_properties(&checks.properties)?;
+    ensure!(checks.has_properties(), ask_for_property());
+    let properties = properties::load(&checks.properties, &checks.texts)?;
     // A replay has no program, so `%p` is our own pid, which keeps the reports of parallel replays apart.
     let paths = checks.report_paths(Pid::this().as_raw());
-    spare(checks.properties.iter().map(Path::new).chain([trace]), &paths.each_ref())?;
+    spare(properties::paths(&checks.properties, &properties).chain([trace]), &paths.each_ref())?;
     let name = input::name(trace);
     let input = input::open(trace).with_context(|| format!("cannot read the trace {name}"))?;
     let file = ReportFiles::create(&paths, &name, &properties)?;

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use super::arguments::{Engine, Mode, Run};
 use super::outputs::{is_stdout, needs_pid, spare, with_pid};
 use super::reports::ReportFiles;
-use super::{FAILED, VIOLATED, ask_for_property, load_properties, or_status};
+use super::{FAILED, VIOLATED, ask_for_property, or_status, properties};
 use crate::base::input;
 use crate::base::report::Verdict;
 use crate::check::suppressions::Suppressions;
@@ -37,8 +37,8 @@ pub fn check(run: Run) -> Result<i32> {
     };
     let files: Vec<String> = run.checks.properties.iter().filter(|name| *name != CHOREOGRAPHY).cloned().collect();
     ensure!(
-        run.record.is_none() || !files.is_empty(),
-        "--record needs --prop with a file or a stock name: it does not hold the events of a Go program's choreography"
+        run.record.is_none() || !files.is_empty() || !run.checks.texts.is_empty(),
+        "--record needs -e, or --prop with a file or a stock name: it does not hold the events of a Go program's choreography"
     );
     let outputs = [&run.checks.report, &run.checks.html, &run.checks.junit, &run.checks.sarif, &run.record, &run.core];
     ensure!(
@@ -73,7 +73,7 @@ pub fn check(run: Run) -> Result<i32> {
         memory_limit: run.checks.max_memory << 20,
         choreography: choreography_options(&run)?,
     };
-    let properties = load_properties(&files)?;
+    let properties = properties::load(&files, &run.checks.texts)?;
     if let Some(namesake) = properties.iter().find(|property| property.name == CHOREOGRAPHY) {
         ensure!(
             options.choreography.is_none(),
@@ -103,7 +103,7 @@ fn create_outputs(run: &Run, properties: &[Property], pid: i32) -> Result<Output
     let reports = run.checks.report_paths(pid);
     let record = run.record.as_deref().map(|path| with_pid(path, pid));
     let core = run.core.as_deref().map(|path| with_pid(path, pid));
-    let files = run.checks.properties.iter().filter(|name| *name != CHOREOGRAPHY).map(Path::new);
+    let files = properties::paths(&run.checks.properties, properties).filter(|&name| name != CHOREOGRAPHY);
     let inputs = files
         .chain(run.suppressions.iter().map(Path::new))
         .chain(run.choreography.as_deref())
@@ -124,10 +124,10 @@ fn create_outputs(run: &Run, properties: &[Property], pid: i32) -> Result<Output
 }
 
 /// The options of the built-in check of a Go program's goroutines, or `None` if the run does not use it. It is turned
-/// on by `--prop choreography`, by `--choreography` or `--source`, or by giving no `--prop` at all.
+/// on by `--prop choreography`, by `--choreography` or `--source`, or by giving no property at all.
 fn choreography_options(run: &Run) -> Result<Option<ChoreographyOptions>> {
     let is_named = run.checks.properties.iter().any(|name| name == CHOREOGRAPHY);
-    let refusal = if run.checks.properties.is_empty() {
+    let refusal = if !run.checks.has_properties() {
         format!("only a Go program has a property of its own; {}", ask_for_property())
     } else if is_named {
         format!(

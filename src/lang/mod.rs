@@ -29,7 +29,7 @@ pub const MAX_PARAMETERS: usize = 16;
 
 /// Parses and checks a file's text. A file without `property` blocks is one property with the default name.
 pub fn parse(file_name: &str, default_property_name: &str, text: &str) -> Result<Vec<Property>, Diagnostic> {
-    lower::properties(&source(file_name, text), default_property_name)
+    Input::new(file_name, default_property_name, text).properties()
 }
 
 /// Parses the named pure functions that a file's text declares with `spec`, and returns callees before their callers.
@@ -52,21 +52,52 @@ fn source(file_name: &str, text: &str) -> Arc<Source> {
     Arc::new(Source::new(file_name, text))
 }
 
-/// Reads a property file, or a stock property, which is one that is built into the binary. A stock name always means
-/// the stock property, whatever the working directory holds: `heap` is built in, and `./heap` is the file.
+/// Reads a property file, or a stock property. See [`Input::open`].
 pub fn load(file_or_stock_name: &str) -> anyhow::Result<Vec<Property>> {
-    let (source, default_name) = open(file_or_stock_name)?;
-    Ok(lower::properties(&source, &default_name)?)
+    Ok(Input::open(file_or_stock_name)?.properties()?)
 }
 
-/// Like [`load`], but also returns the file's top-level `spec` functions, and accepts a file that holds nothing else.
-pub fn load_all(file_or_stock_name: &str) -> anyhow::Result<Contents> {
-    let (source, default_name) = open(file_or_stock_name)?;
-    let mut properties = Vec::new();
-    if lower::has_more_than_specs(&source)? {
-        properties = lower::properties(&source, &default_name)?;
+/// The text of a property file, which has not been parsed yet.
+pub struct Input {
+    source: Arc<Source>,
+    /// The name of its property, if it has no `property` blocks.
+    default_name: String,
+}
+
+impl Input {
+    /// Reads a property file, or a stock property, which is one that is built into the binary. A stock name always
+    /// means the stock property, whatever the working directory holds: `heap` is built in, and `./heap` is the file.
+    pub fn open(name: &str) -> anyhow::Result<Input> {
+        if let Some(stock) = stock::find(name) {
+            return Ok(Input::new(&format!("{name}.prop"), name, stock.text));
+        }
+        let text = read(name)?;
+        let name = &input::name(name);
+        Ok(Input::new(name, &Path::new(name).file_stem().unwrap_or_default().to_string_lossy(), &text))
     }
-    Ok(Contents { properties, specs: lower::specs(&source)? })
+
+    pub fn new(file_name: &str, default_name: &str, text: &str) -> Input {
+        Input { source: source(file_name, text), default_name: default_name.to_owned() }
+    }
+
+    /// The name that messages give the file.
+    pub fn name(&self) -> &str {
+        &self.source.name
+    }
+
+    pub fn properties(&self) -> Result<Vec<Property>, Diagnostic> {
+        lower::properties(&self.source, &self.default_name)
+    }
+
+    /// The properties and the specs outside them. A file that has only declarations is accepted too.
+    pub fn contents(&self) -> Result<Contents, Diagnostic> {
+        lower::contents(&self.source, &self.default_name)
+    }
+
+    /// A text that means the same in any folder.
+    pub fn portable_text(&self) -> Result<String, Diagnostic> {
+        parse::include::with_absolute_paths(&self.source)
+    }
 }
 
 /// The version of `property` with which to replay a recording, given the `checksum` that the recording has for its
@@ -78,17 +109,6 @@ pub fn as_recorded(property: Property, checksum: u32) -> Result<Property, Diagno
         Some(text) if is_stock => Ok(parse(&property.source.name, &property.name, text)?.pop().unwrap_or(property)),
         _ => Ok(property),
     }
-}
-
-/// Reads the built-in property or the file called `name`. Returns its text, and the default name for a property that
-/// does not declare one.
-fn open(name: &str) -> anyhow::Result<(Arc<Source>, String)> {
-    if let Some(stock) = stock::find(name) {
-        return Ok((source(&format!("{name}.prop"), stock.text), name.to_owned()));
-    }
-    let text = read(name)?;
-    let name = &input::name(name);
-    Ok((source(name, &text), Path::new(name).file_stem().unwrap_or_default().to_string_lossy().into_owned()))
 }
 
 fn read(file: &str) -> anyhow::Result<String> {

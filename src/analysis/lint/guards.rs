@@ -219,12 +219,25 @@ struct Outcomes<'a> {
     transition: &'a Transition,
     /// Whether the guard can be false, at index 0, and whether it can be true, at index 1.
     is_possible: [bool; 2],
+    /// Whether the `failure` branch, at index 0, and the `success` branch, at index 1, exist and the guard allows them.
+    is_allowed: [bool; 2],
     /// Whether the `failure` branch, at index 0, and the `success` branch, at index 1, exist and can be taken without
     /// an earlier transition taking the event first.
     is_taken: [bool; 2],
     /// The source span of the first transition in the same state that reacts to the same event, for the warning that
     /// this one is shadowed.
     first_competitor: Span,
+}
+
+impl Outcomes<'_> {
+    /// Adds what is possible for `copy`, another transition that was made from the same text.
+    fn merge(&mut self, copy: &Outcomes) {
+        for side in 0..2 {
+            self.is_possible[side] |= copy.is_possible[side];
+            self.is_allowed[side] |= copy.is_allowed[side];
+            self.is_taken[side] |= copy.is_taken[side];
+        }
+    }
 }
 
 /// Checks the guards of `property`. Adds what it finds to `findings`, and the branches that are never taken to `dead`.
@@ -244,19 +257,17 @@ pub fn check(
             let mut translator = guard_translator(names, budget);
             let mut is_left = Bit::TRUE;
             for &(number, transition) in &group {
-                let outcomes = analyse(&mut translator, transition, &mut is_left, first.event.span)?;
+                let outcomes = analyse(&mut translator, transition, &mut is_left, first.event.mention)?;
                 let untaken = [false, true].into_iter().filter(|&outcome| !outcomes.is_taken[usize::from(outcome)]);
                 dead.extend(untaken.map(|outcome| BranchId { state, transition: number, outcome }));
-                if !property.is_generated {
-                    findings.extend(one_sided(property, &outcomes, "guard"));
-                    findings.extend(shadowed(property, &outcomes));
-                }
                 all.push(outcomes);
             }
         }
     }
     if property.is_generated {
         findings.extend(in_generated(property, &all));
+    } else {
+        findings.extend(in_written(property, &all));
     }
     Ok(())
 }
@@ -277,6 +288,7 @@ fn analyse<'a>(
     let solver = &mut translator.solver;
     let conditions = [!holds, holds].map(|outcome| solver.circuit.all([outcome, is_defined, assumed]));
     let mut is_possible = [false; 2];
+    let mut is_allowed = [false; 2];
     let mut is_taken = [false; 2];
     let mut passes = [is_defined; 2];
     for side in 0..2 {
@@ -285,11 +297,12 @@ fn analyse<'a>(
     for (outcome, _) in transition.branches() {
         let side = usize::from(outcome);
         let taken = solver.circuit.and(*is_left, conditions[side]);
+        is_allowed[side] = is_possible[side];
         is_taken[side] = is_possible[side] && (*is_left == Bit::TRUE || solver.can_hold(taken)?);
         passes[side] = conditions[1 - side];
     }
     *is_left = solver.circuit.all([*is_left, passes[0], passes[1]]);
-    Ok(Outcomes { transition, is_possible, is_taken, first_competitor })
+    Ok(Outcomes { transition, is_possible, is_allowed, is_taken, first_competitor })
 }
 
 /// The finding for a guard that is always true or always false. `noun` is what the message calls the guard.
@@ -318,8 +331,7 @@ fn one_sided(property: &Property, outcomes: &Outcomes, noun: &str) -> Option<Fin
 /// The lint warning, if any, for a transition whose `success` or `failure` branch is never taken although its guard
 /// allows it, because an earlier transition of the same state always consumes the event first.
 fn shadowed(property: &Property, outcomes: &Outcomes) -> Option<Finding> {
-    let mut sides = outcomes.transition.branches().map(|(outcome, _)| usize::from(outcome));
-    let side = sides.find(|&side| outcomes.is_possible[side] && !outcomes.is_taken[side])?;
+    let side = [1, 0].into_iter().find(|&side| outcomes.is_allowed[side] && !outcomes.is_taken[side])?;
     let subject = if outcomes.is_taken[1 - side] {
         format!("the `{}` of this transition", ["failure", "success"][side])
     } else {
@@ -331,8 +343,19 @@ fn shadowed(property: &Property, outcomes: &Outcomes) -> Option<Finding> {
         "the first is at {}; an instance takes the first transition that has a branch for its guard's outcome",
         property.source.location(outcomes.first_competitor)
     );
-    let diagnostic = Diagnostic::new(&property.source, outcomes.transition.event.span, message);
+    let diagnostic = Diagnostic::new(&property.source, outcomes.transition.event.mention, message);
     Some(Finding::new(FindingKind::ShadowedTransition, diagnostic.help(help)))
+}
+
+/// The lint warnings about the transitions of a property whose states the user wrote. One rule has a copy for each state
+/// and each alternative of its event, so a warning is given only if it is true of all those copies.
+fn in_written(property: &Property, all: &[Outcomes]) -> Vec<Finding> {
+    let mut written = HashMap::<Span, Outcomes>::new();
+    for copy in all {
+        written.entry(copy.transition.event.mention).or_insert(Outcomes { ..*copy }).merge(copy);
+    }
+    let findings = |outcomes| [one_sided(property, outcomes, "guard"), shadowed(property, outcomes)];
+    written.values().flat_map(findings).flatten().collect()
 }
 
 /// The lint warnings about constant or redundant conditions, for a property whose automaton was generated, as from an
@@ -346,11 +369,7 @@ fn in_generated(property: &Property, all: &[Outcomes]) -> Vec<Finding> {
         if guard.is_generated_and() {
             continue;
         }
-        let merged = written.entry(guard.span).or_insert(Outcomes { ..*copy });
-        for side in 0..2 {
-            merged.is_possible[side] |= copy.is_possible[side];
-            merged.is_taken[side] |= copy.is_taken[side];
-        }
+        written.entry(guard.span).or_insert(Outcomes { ..*copy }).merge(copy);
     }
     let finding = |(&span, outcomes): (&Span, &Outcomes)| {
         if property.dispatch == Dispatch::FirstMatch {

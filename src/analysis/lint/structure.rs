@@ -54,6 +54,11 @@ pub fn reachability(property: &Property, dead: &HashSet<BranchId>) -> Vec<Findin
 
 fn unreachable_state(property: &Property, state: usize) -> Finding {
     let Name { text, span } = &property.states[state].name;
+    // The state that stands for a `fail` has a name that nobody wrote.
+    if property.source.excerpt(*span) != text {
+        let diagnostic = Diagnostic::new(&property.source, *span, "this `fail` is never reached");
+        return Finding::new(FindingKind::UnreachableState, diagnostic);
+    }
     let others = property.states.iter().enumerate().filter(|(other, _)| *other != state);
     let mut branches = others.flat_map(|(_, other)| &other.transitions).flat_map(|transition| transition.branches());
     let cause = if branches.any(|(_, branch)| branch.target == state) {

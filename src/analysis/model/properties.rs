@@ -17,9 +17,9 @@ use crate::base::Interner;
 use crate::base::diagnostic::did_you_mean;
 use crate::base::value::Datum;
 use crate::check::bind::trace::Column;
-use crate::check::replay::{Branching, EventUse, TypedArgument, TypedArguments, TypedEvent, name_in_trace};
+use crate::check::replay::{Branching, EventUse, TypedArgument, TypedArguments, TypedEvent, is_called, name_in_trace};
 use crate::check::verdicts::rules::required_triggers;
-use crate::lang::ir::Property;
+use crate::lang::ir::{Property, Trigger};
 
 /// The model checker runs all the properties as one automaton, whose ordinary states are numbered by [`Branching`].
 /// This reserved state number means that a property has been violated.
@@ -185,11 +185,13 @@ impl<'a> Properties<'a> {
         model: Option<&'a Lowered>,
         memory_limit: usize,
     ) -> Result<Self> {
-        let branching = Branching::new(properties)?;
+        let mut branching = Branching::new(properties)?;
+        let labels = network.components.iter().flat_map(|component| &component.alphabet);
+        let uses = branching.events(labels.filter(|label| Lowered::is_step(label)).map(|label| label::name(label)))?;
         let cell_called = |text: &str| model?.cell_called(text);
         let mut wanted = HashMap::new();
         let mut writes = Vec::new();
-        for EventUse { name, columns, has_return } in branching.events() {
+        for EventUse { name, columns, has_return } in uses {
             let (parameters, others): (Vec<_>, Vec<_>) =
                 columns.into_iter().partition(|column| column.position.is_some());
             let read = |Column { name: text, .. }| {
@@ -207,9 +209,9 @@ impl<'a> Properties<'a> {
                 bail!("`{parameter}` is in different places among the parameters of `{name}`; keep to one order");
             }
             if let Some(cell) = name.strip_prefix("write ").and_then(cell_called) {
-                writes.push(CellWrite { event: name.to_owned(), cell });
+                writes.push(CellWrite { event: name.clone(), cell });
             }
-            wanted.insert(name.to_owned(), Wanted { parameters, reads, has_return });
+            wanted.insert(name, Wanted { parameters, reads, has_return });
         }
         let search = Search { branching, events: Interner::default(), steps: HashMap::new(), size: 0, failure: None };
         Ok(Self { properties, network, model, wanted, writes, memory_limit, search: RefCell::new(search) })
@@ -220,8 +222,9 @@ impl<'a> Properties<'a> {
     fn absent_events(&self, step_names: &Interner<&str>) -> Vec<(&str, String)> {
         let mut absent = Vec::new();
         for property in self.properties {
-            for name in Interner::from_iter(required_triggers(property).map(name_in_trace)) {
-                if !step_names.contains(&*name) && self.writes.iter().all(|write| write.event != name) {
+            let is_no_step = |trigger: &&Trigger| !step_names.iter().any(|name| is_called(trigger, name));
+            for name in Interner::from_iter(required_triggers(property).filter(is_no_step).map(name_in_trace)) {
+                if self.writes.iter().all(|write| write.event != name) {
                     absent.push((property.name.as_str(), name));
                 }
             }
@@ -257,8 +260,8 @@ impl<'a> Properties<'a> {
             // A property whose automaton never moved may still hold for a good reason: one that forbids a sequence of
             // events need not move. It counts as unchecked only if, in addition, none of its events is a transition of
             // the model.
-            let mut transitions = property.states.iter().flat_map(|state| &state.transitions);
-            let meets_a_step = transitions.any(|transition| names.contains(&*name_in_trace(&transition.event.trigger)));
+            let meets_a_step =
+                property.transitions().any(|it| names.iter().any(|name| is_called(&it.event.trigger, name)));
             if !meets_a_step && !search.branching.has_moved(number) {
                 bail!(Unknown(format!("no step moves an instance of `{}`", property.name)));
             }

@@ -45,8 +45,8 @@ struct SavedState {
 
 /// What the properties need from the events called `name`: which values they read, and whether they also handle the
 /// function's return.
-pub struct EventUse<'a> {
-    pub name: &'a str,
+pub struct EventUse {
+    pub name: String,
     /// The values that the properties read from an event of this name.
     pub columns: Vec<Column>,
     /// Whether some property has a transition on the return of this function, as opposed to its call.
@@ -74,12 +74,19 @@ impl Branching {
         Ok(branching)
     }
 
-    pub fn events(&self) -> impl Iterator<Item = EventUse<'_>> {
-        self.steps.names.iter().zip(&self.steps.handlers).map(|(name, handler)| EventUse {
-            name,
-            columns: handler.columns(),
-            has_return: handler.has_return(),
-        })
+    /// The uses of the events that the properties name, and of those among `others` that their wildcards match.
+    pub fn events<'a>(&mut self, others: impl Iterator<Item = &'a str>) -> Result<Vec<EventUse>> {
+        let names = self.steps.names.clone();
+        let mut all = Interner::from_iter(names.written());
+        for name in others {
+            all.insert(name);
+        }
+        let mut uses = Vec::new();
+        for (name, number) in all.into_iter().filter_map(|name| Some((name.to_owned(), names.number(name)?))) {
+            let handler = self.steps.handler(number)?;
+            uses.push(EventUse { name, columns: handler.columns(), has_return: handler.has_return() });
+        }
+        Ok(uses)
     }
 
     /// The state that `events` lead to from the state `from`, or `None` if they violate a property.
@@ -87,7 +94,7 @@ impl Branching {
         self.rewinder.restore(&self.steps.local, &self.states[from as usize].snapshot)?;
         let mut outcome = Ok(true);
         for (event, index) in events.iter().zip(1..) {
-            let Some(name_number) = self.steps.name_number(&event.name) else { continue };
+            let Some(name_number) = self.steps.names.number(&event.name) else { continue };
             self.steps.run(&Numbered { event, name_number, index }, |engine, local, upcall| {
                 // What the properties print during the search is dropped. It is printed later, when a counterexample is
                 // replayed.

@@ -8,7 +8,8 @@ use anyhow::{Context, Result};
 
 use super::ReplayOptions;
 use super::event::{Numbered, Occurrence, TypedEvent};
-use super::steps::{Handler, PendingUpcall, Steps, name_in_trace};
+use super::names::name_in_trace;
+use super::steps::{Handler, PendingUpcall, Steps};
 use crate::base::diagnostic::nearest;
 use crate::base::report::{Report, Sink, Verdict};
 use crate::check::trace::{self, Notation, Request};
@@ -90,7 +91,7 @@ impl TraceChecker {
     /// Checks one event. One that no property names is counted and skipped.
     pub fn feed(&mut self, event: &TypedEvent) -> Result<()> {
         self.events += 1;
-        let Some(name_number) = self.steps.name_number(&event.name) else {
+        let Some(name_number) = self.steps.names.number(&event.name) else {
             remember_skipped(&mut self.skipped_names, &event.name);
             return event.time.map_or(Ok(()), |time| self.advance_to(time));
         };
@@ -144,7 +145,7 @@ impl TraceChecker {
         let names = self.steps.names.clone();
         let skipped_names = RefCell::new(Vec::new());
         let wanted = |name: &str| {
-            let number = names.iter().position(|known| known == name);
+            let number = names.number(name);
             if number.is_none() {
                 remember_skipped(&mut skipped_names.borrow_mut(), name);
             }
@@ -176,7 +177,7 @@ impl TraceChecker {
     #[inline(always)]
     fn check(&mut self, event: &impl Occurrence) -> Result<()> {
         let place = || Place { origin: event.origin(), index: event.index(), thread: event.thread() };
-        if self.steps.handlers[event.name_number()].needs_time {
+        if self.steps.handler(event.name_number())?.needs_time {
             self.keep_time(event.time(), place())?;
         } else if let Some(time) = event.time() {
             self.advance(time, place())?;

@@ -8,6 +8,7 @@
 mod branching;
 mod checker;
 mod event;
+mod names;
 mod recording;
 mod steps;
 
@@ -19,7 +20,7 @@ use anyhow::{Context, Result};
 pub use self::branching::{Branching, EventUse};
 pub use self::checker::TraceChecker;
 pub use self::event::{TypedArgument, TypedArguments, TypedEvent};
-pub use self::steps::name_in_trace;
+pub use self::names::{is_called, name_in_trace};
 use crate::base::report::{Report, Sink};
 use crate::check::trace::{self, Notation};
 use crate::lang::ir::Property;

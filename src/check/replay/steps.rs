@@ -10,6 +10,7 @@ use std::rc::Rc;
 use anyhow::{Context, Result, ensure};
 
 use super::event::{ArgumentValue, Occurrence};
+use super::names::{EventNames, Triggers};
 use crate::base::Interner;
 use crate::check::bind;
 use crate::check::bind::time::timeouts;
@@ -29,21 +30,13 @@ const EXACT_VARIANTS: usize = 4;
 /// [`EXACT_VARIANTS`].
 const MAX_VARIANTS: usize = 256;
 
-/// The name that a trace gives to the events of `trigger`. A call and its return share one.
-pub fn name_in_trace(trigger: &Trigger) -> String {
-    match trigger {
-        Trigger::Call(function) | Trigger::Return(function) => function.name.clone(),
-        other => other.to_string(),
-    }
-}
-
 /// All that is needed to check a trace's events of one name: the automata that react to them, the values that those
 /// read, and the compiled code.
 #[derive(Default)]
 pub(super) struct Handler {
     /// The events that go by this name in a trace, such as the call and the return of `fopen`, each with the index of
     /// an automaton that reacts to it. For each automaton, the call is listed before the return.
-    triggers: Vec<(usize, Trigger)>,
+    triggers: Triggers,
     columns: RefCell<Interner<Column>>,
     /// For each entry of `columns`, the position of its value in an event whose values have no names, such as a CSV
     /// row.
@@ -79,9 +72,8 @@ struct Buffers {
 pub(super) struct Steps {
     pub local: Local,
     pub engine: Engine,
-    /// The names that the properties' events have in a trace. `handlers` has, at the same index, the compiled code for
-    /// each.
-    pub names: Vec<String>,
+    pub names: Rc<EventNames>,
+    /// The compiled code for each number that `names` has given out, as far as it has been needed.
     pub handlers: Vec<Handler>,
     /// The numbers of the automata that need the time.
     pub timed: Vec<usize>,
@@ -198,28 +190,9 @@ fn fetch(
 
 impl Steps {
     pub fn new(properties: Vec<Property>, memory_limit: u64, history: Option<u8>) -> Result<Self> {
+        let names = Rc::new(EventNames::new(properties.clone()));
         let automata = properties.into_iter().map(|property| bind::automaton(property, EventOrigin::Trace, history));
         let automata = automata.collect::<Result<Vec<_>>>()?;
-        let mut names = Interner::default();
-        let mut handlers: Vec<Handler> = Vec::new();
-        let mut is_timed = Vec::from_iter(automata.iter().map(|automaton| automaton.shortest_timeout().is_some()));
-        for (number, automaton) in automata.iter().enumerate() {
-            let mut triggers = automaton.triggers();
-            triggers.sort();
-            for trigger in triggers {
-                let (index, _) = names.insert_full(name_in_trace(trigger));
-                handlers.resize_with(names.len(), Handler::default);
-                // Resolving the property once without any argument types reveals which values it reads, and any
-                // mistakes in it, before the first event.
-                let bound = bind_record(&automaton.property, trigger, &handlers[index].columns, &[])?;
-                handlers[index].needs_time |= bound.reads_clock();
-                is_timed[number] |= bound.reads_clock();
-                handlers[index].triggers.push((number, trigger.clone()));
-            }
-        }
-        for handler in &mut handlers {
-            handler.positions = handler.columns().iter().map(|column| column.position).collect();
-        }
         let (local, mut engine) = Local::new(memory_limit)?;
         for (number, automaton) in automata.iter().enumerate() {
             engine.add_monitor(&local, automaton.clone(), false)?;
@@ -227,22 +200,48 @@ impl Steps {
                 engine.add_event(number, bind_record(&automaton.property, timeout, &RefCell::default(), &[])?);
             }
         }
-        Ok(Steps {
+        let mut steps = Steps {
             local,
             engine,
-            names: names.iter().cloned().collect(),
-            handlers,
-            timed: Vec::from_iter((0..automata.len()).filter(|&number| is_timed[number])),
+            names,
+            handlers: Vec::new(),
+            timed: Vec::from_iter((0..automata.len()).filter(|&number| automata[number].shortest_timeout().is_some())),
             automata,
             frame: LocalFrame::default(),
             types: Vec::new(),
             buffers: Buffers::default(),
-        })
+        };
+        steps.add_handlers()?;
+        Ok(steps)
     }
 
-    /// The index of `name` in `names`, or `None` if no property has such an event.
-    pub fn name_number(&self, name: &str) -> Option<usize> {
-        self.names.iter().position(|known| known == name)
+    /// The handler for a number that `names` has given out. A name that wildcards match can get a new one at any time.
+    #[inline(always)]
+    pub fn handler(&mut self, name_number: usize) -> Result<&Handler> {
+        if name_number >= self.handlers.len() {
+            self.add_handlers()?;
+        }
+        Ok(&self.handlers[name_number])
+    }
+
+    #[cold]
+    fn add_handlers(&mut self) -> Result<()> {
+        while self.handlers.len() < self.names.count() {
+            let mut handler = Handler { triggers: self.names.triggers(self.handlers.len()), ..Handler::default() };
+            // Resolving the property once without any argument types reveals which values it reads, and any mistakes
+            // in it, before the first event.
+            for (number, trigger) in &handler.triggers {
+                if bind_record(&self.automata[*number].property, trigger, &handler.columns, &[])?.reads_clock() {
+                    handler.needs_time = true;
+                    if let Err(position) = self.timed.binary_search(number) {
+                        self.timed.insert(position, *number);
+                    }
+                }
+            }
+            handler.positions = handler.columns().iter().map(|column| column.position).collect();
+            self.handlers.push(handler);
+        }
+        Ok(())
     }
 
     /// Runs each property's compiled code for `event`. `host` serves the calls that this code makes back into the
@@ -294,6 +293,7 @@ impl Steps {
         self.buffers.arrays.clear();
         self.buffers.texts.clear();
         self.frame.set(INDEX, event.index());
+        self.handler(event.name_number())?;
         let handler = &mut self.handlers[event.name_number()];
         if let Some(header) = event.header()
             && handler.header_line != Some(header.line)

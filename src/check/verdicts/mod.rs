@@ -25,7 +25,7 @@ use crate::base::Interner;
 use crate::base::report::{Report, Sink, Summary, Verdict, Violation};
 use crate::base::text::count;
 use crate::check::suppressions::Suppressions;
-use crate::lang::ir::Trigger;
+use crate::lang::ir::{Function, Trigger};
 
 /// How many violations of one property, or groups of them in a live run, are shown and kept. The rest are counted.
 pub const MAX_LISTED: u64 = 100;
@@ -73,7 +73,9 @@ impl Sightings {
     fn unseen(&self) -> Vec<String> {
         let optional = self.optional.difference(&self.required).filter(|_| self.seen.is_empty());
         let events = self.required.iter().chain(optional);
-        events.filter(|&trigger| !self.seen.contains(trigger)).map(Trigger::to_string).collect()
+        let is_seen = |trigger: &Trigger| self.seen.iter().any(|seen| seen == trigger || trigger.covers(seen));
+        let is_written = |trigger: &Trigger| !trigger.function().is_some_and(Function::is_intersection);
+        events.filter(|trigger| is_written(trigger) && !is_seen(trigger)).map(Trigger::to_string).collect()
     }
 }
 

@@ -18,14 +18,16 @@ use serde_json::json;
 
 pub use self::compose::Compose;
 use self::outcome::Outcome;
+use super::properties::{self, Texts};
 use super::text::count;
-use super::{ERROR, load_properties, spare, write_stdout};
+use super::{ERROR, spare, write_stdout};
 use crate::analysis::model::{Lowered, Properties, System, Unknown};
 use crate::analysis::verify::{Component, Limits, MAX_COMPONENTS, Network, OutOfMemory, Rendezvous, Verifier, label};
 use crate::automata::Budget;
 use crate::base::input;
 use crate::base::text::printable;
 use crate::lang;
+use crate::lang::ir::Property;
 use crate::output::report::{self, Activity};
 
 /// The command-line arguments that `monitor compose` and `monitor verify` share, such as the files of the automata.
@@ -73,6 +75,8 @@ pub struct Verify {
     /// A property to check on every schedule; may be given several times
     #[arg(long = "prop", value_name = "P")]
     properties: Vec<String>,
+    #[command(flatten)]
+    texts: Texts,
     /// Write the counterexample as a trace for `monitor replay`
     #[arg(long, value_name = "FILE")]
     save_trace: Option<PathBuf>,
@@ -84,15 +88,15 @@ pub struct Verify {
 impl Verify {
     pub fn run(&self) -> Result<i32> {
         let inputs = self.design.files.iter().chain(&self.design.safety).map(PathBuf::as_path);
-        spare(inputs.chain(self.properties.iter().map(Path::new)), &[&self.save_trace, &self.emit_promela])?;
+        let properties = properties::load(&self.properties, &self.texts)?;
+        spare(inputs.chain(properties::paths(&self.properties, &properties)), &[&self.save_trace, &self.emit_promela])?;
         // The file of `--save-trace` is emptied first, so that a run which finds no counterexample does not leave an
         // earlier one there.
         write_file(&self.save_trace, || Ok(String::new()))?;
         let outcome = self.design.within_limits(|limits| match views::load(&self.design.files)? {
-            None => self.verify(limits),
+            None => self.verify(&properties, limits),
             Some(views) => {
-                let has_checks =
-                    !(self.properties.is_empty() && self.progress.is_empty() && self.design.safety.is_empty());
+                let has_checks = !(properties.is_empty() && self.progress.is_empty() && self.design.safety.is_empty());
                 ensure!(
                     !has_checks && self.save_trace.is_none() && self.emit_promela.is_none(),
                     "local views are checked for deadlock only, since they allow more than the program does"
@@ -103,8 +107,7 @@ impl Verify {
         write_stdout(self.design.render(&outcome).as_bytes()).map(|()| outcome.status)
     }
 
-    fn verify(&self, mut limits: Limits) -> Result<Outcome> {
-        let properties = load_properties(&self.properties)?;
+    fn verify(&self, properties: &[Property], mut limits: Limits) -> Result<Outcome> {
         let safety = load(&self.design.safety, limits)?;
         let system = load_model(&self.design.files)?;
         let progress = split_labels(&self.progress);
@@ -131,7 +134,7 @@ impl Verify {
             bail!("--progress: {}", checks::unknown_label(&verifier, label));
         }
         let observer = (!properties.is_empty() || self.save_trace.is_some())
-            .then(|| Properties::new(&properties, network, model.as_ref(), property_bytes))
+            .then(|| Properties::new(properties, network, model.as_ref(), property_bytes))
             .transpose()?;
 
         let mut checks = Vec::new();

@@ -21,9 +21,16 @@ pub struct EventDeclaration {
     /// which needs no watchpoint. The invariant must not read through a pointer, as writes there would go unseen, and
     /// `old` and `new` do not mean the written variable's values in it.
     pub is_inferred: bool,
+    /// Whether the user wrote a wider name, with wildcards, and this is its copy for one of the functions that it matches.
+    pub is_copy: bool,
     pub parameters: Vec<Parameter>,
     /// Where the property file names the event's function, variable or line.
     pub span: Span,
+    /// Where the rule or the pattern names the event. For an alternative of a named event, that is the use of the name,
+    /// whereas `span` is in its definition. Transitions with the same `mention` are copies of one that the user wrote.
+    pub mention: Span,
+    /// The offset of the rule or the pattern that has the event, which is the same for the alternatives that `|` joins.
+    pub rule: usize,
 }
 
 /// What the program does to cause an event.
@@ -87,7 +94,29 @@ impl EventDeclaration {
     /// An event that declares no parameters and is not marked `optional`, so that the program must have its function,
     /// variable or line.
     pub fn new(trigger: Trigger, span: Span) -> EventDeclaration {
-        EventDeclaration { trigger, optional: false, is_inferred: false, parameters: Vec::new(), span }
+        EventDeclaration {
+            trigger,
+            optional: false,
+            is_inferred: false,
+            is_copy: false,
+            parameters: Vec::new(),
+            span,
+            mention: span,
+            rule: span.start,
+        }
+    }
+
+    /// Whether the two have the same parameters, wherever each was written.
+    pub fn has_parameters_of(&self, other: &EventDeclaration) -> bool {
+        self.parameters.len() == other.parameters.len() && self.starts_with(other)
+    }
+
+    /// Whether the list of parameters starts with those of `other`, wherever each was written.
+    pub fn starts_with(&self, other: &EventDeclaration) -> bool {
+        let is_same = |(own, theirs): (&Parameter, &Parameter)| {
+            own.name.text == theirs.name.text && own.declared == theirs.declared && own.value.is_same(&theirs.value)
+        };
+        other.parameters.len() <= self.parameters.len() && self.parameters.iter().zip(&other.parameters).all(is_same)
     }
 }
 

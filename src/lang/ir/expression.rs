@@ -133,6 +133,59 @@ impl Expr {
         self.operands().chain(body)
     }
 
+    /// Whether both guards are missing, or are the [same](Expr::is_same).
+    pub fn are_same(one: Option<&Expr>, other: Option<&Expr>) -> bool {
+        match (one, other) {
+            (Some(one), Some(other)) => one.is_same(other),
+            _ => one.is_none() && other.is_none(),
+        }
+    }
+
+    /// Whether the two expressions are the same, wherever each was written.
+    pub fn is_same(&self, other: &Expr) -> bool {
+        use ExprKind::*;
+        let has_same_root = match (&self.kind, &other.kind) {
+            (Integer(own), Integer(theirs)) => own == theirs,
+            (Float(own), Float(theirs)) => own == theirs,
+            (Text(own), Text(theirs)) | (Name(own), Name(theirs)) => own == theirs,
+            (Argument(own), Argument(theirs)) | (Local(own), Local(theirs)) => own == theirs,
+            (Context(own), Context(theirs)) => own == theirs,
+            (Unary(own, _), Unary(theirs, _)) => own == theirs,
+            (Binary(own, ..), Binary(theirs, ..)) => own == theirs,
+            (Field(_, own), Field(_, theirs)) => own.text == theirs.text,
+            (Sequence(.., own), Sequence(.., theirs)) => own == theirs,
+            (Call(own, _), Call(theirs, _)) => Arc::ptr_eq(own, theirs),
+            (Quantified(own), Quantified(theirs)) => {
+                own.quantifier == theirs.quantifier && own.variables.len() == theirs.variables.len()
+            }
+            (Returned, Returned) | (Thread, Thread) | (Old(_), Old(_)) | (Length(_), Length(_)) => true,
+            (Index(..), Index(..)) => true,
+            _ => false,
+        };
+        has_same_root && self.operands().zip(other.operands()).all(|(own, theirs)| own.is_same(theirs))
+    }
+
+    /// A copy of the expression, in which each part for which `replace` gives something is replaced by that.
+    pub fn map(&self, replace: &dyn Fn(&Expr) -> Option<ExprKind>) -> Expr {
+        use ExprKind::*;
+        let boxed = |operand: &Expr| Box::new(operand.map(replace));
+        let kind = replace(self).unwrap_or_else(|| match &self.kind {
+            Old(only) => Old(boxed(only)),
+            Length(only) => Length(boxed(only)),
+            Unary(operator, only) => Unary(*operator, boxed(only)),
+            Field(only, field) => Field(boxed(only), field.clone()),
+            Binary(operator, left, right) => Binary(*operator, boxed(left), boxed(right)),
+            Index(left, right) => Index(boxed(left), boxed(right)),
+            Sequence(start, length, element) => Sequence(boxed(start), boxed(length), *element),
+            Call(spec, arguments) => Call(spec.clone(), arguments.iter().map(|each| each.map(replace)).collect()),
+            Quantified(quantified) => Quantified(Arc::new(quantified.map(&|part| part.map(replace)))),
+            Integer(_) | Float(_) | Text(_) | Name(_) | Argument(_) | Returned | Thread | Context(_) | Local(_) => {
+                self.kind.clone()
+            }
+        });
+        Expr { kind, span: self.span }
+    }
+
     /// The number of operators and operands in the expression.
     pub fn size(&self) -> usize {
         1 + self.operands().map(Expr::size).sum::<usize>()

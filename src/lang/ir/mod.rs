@@ -29,6 +29,7 @@ mod expression;
 mod message;
 mod property;
 mod spec;
+pub mod wildcard;
 
 pub use self::action::{Action, DebuggerAction, Piece};
 pub use self::event::{DURATION_UNITS, EventDeclaration, Function, Parameter, Trigger, TypeName};

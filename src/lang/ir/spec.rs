@@ -97,6 +97,32 @@ pub enum Side {
     Upper,
 }
 
+impl Quantified {
+    /// A copy in which `change` has been applied to each expression.
+    pub(super) fn map(&self, change: &dyn Fn(&Expr) -> Expr) -> Quantified {
+        let mut steps = self.steps.clone();
+        for step in &mut steps {
+            match step {
+                LoopLevel::Test(test) => *test = change(test),
+                LoopLevel::Loop { cases, .. } => {
+                    for (_, term) in cases.iter_mut().flatten().flat_map(|bound| &mut bound.terms) {
+                        *term = change(term);
+                    }
+                }
+            }
+        }
+        let (range, term) = (change(&self.range), change(&self.term));
+        Quantified {
+            quantifier: self.quantifier,
+            variables: self.variables.clone(),
+            first: self.first,
+            range,
+            steps,
+            term,
+        }
+    }
+}
+
 impl LocalType {
     /// Whether the type is `bool`, or a sequence of them.
     pub fn is_truth(self) -> bool {

@@ -1,6 +1,7 @@
 //! Lowers invariants and contracts to an automaton: one state in which they are checked, and a trap for each.
 
 use super::check_names;
+use super::event::overlap;
 use super::expression::Scope;
 use crate::base::report::ViolationKind;
 use crate::base::source::Span;
@@ -41,6 +42,10 @@ pub fn lower(scope: Scope, items: &[Pair], variables: &[Variable], blank: Proper
         refuse_variables(scope, &check.condition, check, variables)?;
     }
     let name = Name { text: "(checking)".to_owned(), span: first.name.span };
+    let triggers = overlap::triggers(scope, checks.iter().flat_map(|check| &check.events))?;
+    for check in &mut checks {
+        check.events = overlap::with_copies(&check.events, &triggers);
+    }
     let mut states = vec![State { transitions: transitions(&checks), ..State::new(name, true) }];
     states.extend(checks.into_iter().map(trap));
     Ok(Some(Property { states, dispatch: Dispatch::CheckAll, is_generated: true, ..blank }))

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::expression::Scope;
+use super::expression::constant::Constant;
 use crate::base::source::Span;
 use crate::base::text::printable;
 use crate::lang::ir::{Message, MessagePart, Property};
@@ -50,8 +51,13 @@ fn lower(scope: Scope, pair: &Pair, names: &BTreeSet<&str>) -> Parsed<Message> {
                 .error(span(pair), "a `{` in this message is never closed")
                 .help("write `{{` for a brace"));
         };
-        check_name(scope, pair, name, names)?;
-        parts.push(MessagePart::Name(name.to_owned()));
+        match scope.constant(name).filter(|_| !names.contains(name)).and_then(Constant::text) {
+            Some(value) => parts.push(MessagePart::Text(printable(&value).into_owned())),
+            None => {
+                check_name(scope, pair, name, names)?;
+                parts.push(MessagePart::Name(name.to_owned()));
+            }
+        }
         rest = after;
     }
     parts.push(plain(rest));

@@ -17,12 +17,14 @@ mod range;
 mod spec;
 mod states;
 
+use self::event::named::{self, NamedEvent};
 use self::expression::Scope;
 use self::expression::constant::{self, Constant};
 use self::spec::Specs;
 use super::ir::{Name, Property, Spec};
-use super::parse::{Pair, Parsed, Rule, child, children, literal, name, parse_tree, part, span};
-use super::{MAX_SLICE_NAMES, MAX_STACK_DEPTH};
+use super::parse::include::{File, is_declaration, with_includes};
+use super::parse::{Pair, Parsed, Rule, child, children, literal, name, part, span};
+use super::{Contents, MAX_SLICE_NAMES, MAX_STACK_DEPTH};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::source::{Source, Span};
 use std::collections::HashMap;
@@ -33,6 +35,7 @@ use std::sync::Arc;
 struct Declarations {
     constants: Vec<Constant>,
     specs: Specs,
+    events: Vec<Arc<NamedEvent>>,
 }
 
 impl Declarations {
@@ -40,26 +43,49 @@ impl Declarations {
     fn with(&self, source: &Arc<Source>, items: &[Pair]) -> Parsed<Declarations> {
         let constants = constant::constants(self.scope(source), items)?;
         let specs = Specs::of(Scope { constants: &constants, ..self.scope(source) }, items)?;
-        Ok(Declarations { constants, specs })
+        let events = named::named_events(Scope { constants: &constants, specs: &specs, ..self.scope(source) }, items)?;
+        Ok(Declarations { constants, specs, events })
+    }
+
+    /// The declarations outside the `property` blocks of `file`, and those that it includes.
+    fn of(file: &File) -> Parsed<Declarations> {
+        Declarations::default().with(&file.source, &[&file.included[..], &file.items].concat())
     }
 
     fn scope<'a>(&'a self, source: &'a Arc<Source>) -> Scope<'a> {
-        Scope { constants: &self.constants, ..Scope::new(source, &self.specs) }
+        Scope { constants: &self.constants, events: &self.events, ..Scope::new(source, &self.specs) }
     }
-}
-
-fn is_declaration(item: &Pair) -> bool {
-    matches!(item.as_rule(), Rule::spec | Rule::constant)
 }
 
 /// The automata of a file. A file without `property` blocks is one property, called `default_name`.
 pub fn properties(source: &Arc<Source>, default_name: &str) -> Parsed<Vec<Property>> {
-    let mut text = String::new();
-    let (blocks, items): (Vec<Pair>, Vec<Pair>) =
-        parse_tree(source, &mut text)?.partition(|pair| pair.as_rule() == Rule::property);
-    let declarations = Declarations::default().with(source, &items)?;
+    with_includes(source, |file| properties_of(&file, default_name))
+}
+
+/// The specs that a file declares outside its `property` blocks, or includes.
+pub fn specs(source: &Arc<Source>) -> Parsed<Vec<Arc<Spec>>> {
+    with_includes(source, |file| Ok(Declarations::of(&file)?.specs.list))
+}
+
+/// All that a file holds. It may have declarations alone, and then has no properties.
+pub fn contents(source: &Arc<Source>, default_name: &str) -> Parsed<Contents> {
+    with_includes(source, |file| {
+        let mut items = file.items.iter().filter(|item| !matches!(item.as_rule(), Rule::semicolon | Rule::EOI));
+        let is_empty = items.clone().next().is_none();
+        let has_rules = is_empty || items.any(|item| !is_declaration(item) && item.as_rule() != Rule::library);
+        let properties = if has_rules { properties_of(&file, default_name)? } else { Vec::new() };
+        Ok(Contents { properties, specs: Declarations::of(&file)?.specs.list })
+    })
+}
+
+fn properties_of(file: &File, default_name: &str) -> Parsed<Vec<Property>> {
+    let source = &file.source;
+    let declarations = Declarations::of(file)?;
     let scope = declarations.scope(source);
+    let libraries = || file.included.iter().filter(|item| item.as_rule() == Rule::library).cloned();
+    let blocks = Vec::from_iter(file.items.iter().filter(|item| item.as_rule() == Rule::property));
     if blocks.is_empty() {
+        let items = Vec::from_iter(libraries().chain(file.items.iter().cloned()));
         return automata(scope, &Name { text: default_name.to_owned(), span: Span::default() }, &items);
     }
     let mut names = Vec::new();
@@ -70,26 +96,10 @@ pub fn properties(source: &Arc<Source>, default_name: &str) -> Parsed<Vec<Proper
     check_names(source, &names, "property", usize::MAX)?;
     let mut properties = Vec::new();
     for (name, block) in names.iter().zip(blocks) {
-        let items: Vec<Pair> = block.into_inner().collect();
+        let items = Vec::from_iter(libraries().chain(block.clone().into_inner()));
         properties.extend(automata(declarations.with(source, &items)?.scope(source), name, &items)?);
     }
     Ok(properties)
-}
-
-/// Parses `source`, and returns the named pure functions that it declares with `spec` outside any `property` block.
-pub fn specs(source: &Arc<Source>) -> Parsed<Vec<Arc<Spec>>> {
-    let mut text = String::new();
-    let items: Vec<Pair> = parse_tree(source, &mut text)?.collect();
-    Ok(Declarations::default().with(source, &items)?.specs.list)
-}
-
-/// Whether `source` should be read as properties rather than as a mere collection of `spec` functions. That is so if it
-/// is empty, or holds any other declaration.
-pub fn has_more_than_specs(source: &Arc<Source>) -> Parsed<bool> {
-    let mut text = String::new();
-    let mut items: Vec<Pair> = parse_tree(source, &mut text)?.collect();
-    items.retain(|item| !matches!(item.as_rule(), Rule::semicolon | Rule::EOI));
-    Ok(items.is_empty() || !items.iter().all(is_declaration))
 }
 
 /// Lowers one property: an automaton for its states or its pattern, and another for its invariants and contracts, which
@@ -124,7 +134,9 @@ fn automata(scope: Scope, name: &Name, items: &[Pair]) -> Parsed<Vec<Property>> 
 /// Builds a property's main automaton on top of `blank`. It takes the `slice on` names from the parse nodes `items`,
 /// and the states either from a `never` or `must` pattern or from `state` declarations.
 fn main_automaton(scope: Scope, name: &Name, items: &[Pair], blank: Property) -> Parsed<Property> {
-    let sliced = Property { slice: slice_names(scope, items)?, ..blank };
+    let keys = slice_names(scope, items)?;
+    let scope = Scope { keys: &keys, ..scope };
+    let sliced = Property { slice: keys.clone(), ..blank };
     match items.iter().find(|item| item.as_rule() == Rule::pattern) {
         Some(pair) => pattern::lower(scope, pair, items, sliced),
         None => states::lower(scope, name, items, sliced),

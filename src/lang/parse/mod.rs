@@ -1,6 +1,7 @@
 //! From text to pest's parse tree, with syntax errors in plain words. The grammar is `grammar.pest`, and
-//! `literal` decodes numbers and strings.
+//! `literal` decodes numbers and strings. `include` reads the files that one names.
 
+pub mod include;
 pub mod literal;
 
 use crate::base::diagnostic::Diagnostic;
@@ -56,6 +57,11 @@ pub fn parse_tree_as<'a>(
         }
     })?;
     Ok(file.flat_map(Pair::into_inner))
+}
+
+/// The top-level items of `text`, which [`parse_tree`] has already scanned and accepted.
+fn parse_scanned(text: &str) -> impl Iterator<Item = Pair<'_>> {
+    Grammar::parse(Rule::file, text).into_iter().flatten().flat_map(Pair::into_inner)
 }
 
 /// Whether to read every `#` in the file as the start of a comment, and none as the length operator of `#xs`. This
@@ -236,6 +242,8 @@ fn describe(rule: Rule) -> &'static [&'static str] {
             "`state`",
             "`slice`",
             "`const`",
+            "`event`",
+            "`include`",
             "`stacks`",
             "`initialization`",
             "`property`",
@@ -253,7 +261,7 @@ fn describe(rule: Rule) -> &'static [&'static str] {
         state | kw_state => &["`state`"],
         transition | kw_transition => &["`transition`"],
         event => &["`event`", "`after`", "`before`", "`optional`"],
-        kw_event => &["`event`"],
+        named_event | kw_event => &["`event`"],
         spec | kw_spec => &["`spec`"],
         invariant | kw_invariant => &["`invariant`"],
         contract | kw_contract => &["`contract`"],
@@ -263,6 +271,7 @@ fn describe(rule: Rule) -> &'static [&'static str] {
         count => &["a count"],
         on_rule | kw_on => &["`on`"],
         timeout | kw_timeout => &["`timeout`"],
+        include | kw_include => &["`include`"],
         delay => &["a duration"],
         fail | kw_fail => &["`fail`"],
         arrow => &["`->`"],
@@ -285,7 +294,7 @@ fn describe(rule: Rule) -> &'static [&'static str] {
         function | symbol => &["a function's name"],
         field_name => &["a field's name"],
         type_name => &["a type"],
-        parameter | spec_parameter => &["a parameter"],
+        parameter | spec_parameter | formal => &["a parameter"],
         expression | range | prefix | float | character | argument | call | path => &["an expression"],
         infix => &["an operator"],
         assign | update => &["`=`"],

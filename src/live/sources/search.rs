@@ -10,6 +10,7 @@ use crate::base::diagnostic::one_line_message;
 use crate::check::bind::libraries::Libraries;
 use crate::check::bind::program::{LoadedModule, bind_site};
 use crate::check::sites::{is_unused, merged_with_another, obstacle, sites_of, stale_read};
+use crate::lang::ir::wildcard::Precedence;
 use crate::lang::ir::{self, Property, Trigger};
 use crate::live::instrument::{Binding, Instrumentation, ProbeSite};
 use crate::live::remote::{Modules, Remote};
@@ -37,6 +38,9 @@ pub struct Search<'a> {
     /// For the address of each function that has been found, the first name in the property that led to it. A function
     /// with aliases then gives one event for each call, and not one for each name.
     pub first_names: HashMap<Address, ir::Function>,
+    pub precedence: &'a Precedence<'a>,
+    /// The triggers that have taken each call so far. Calls that were inlined at one address differ in their order.
+    pub takers: HashMap<(Address, Option<(u64, u64)>), Vec<Trigger>>,
 }
 
 pub enum Found {
@@ -69,7 +73,12 @@ impl Search<'_> {
         let mut current = BTreeMap::new();
         let mut errors = Vec::new();
         for (loaded, definition) in &definitions {
-            let own: Vec<_> = definition.sites.iter().filter(|site| self.claim(trigger, loaded, site)).collect();
+            let mut own = Vec::new();
+            for site in &definition.sites {
+                if self.is_first_name(trigger, loaded, site) && self.take(trigger, loaded, site)? {
+                    own.push(site);
+                }
+            }
             let mut sites = match known.remove(&loaded.span().start) {
                 Some(sites) => sites,
                 None => own.iter().map(|site| self.bind(trigger, loaded, site, &mut errors)).collect::<Result<_>>()?,
@@ -108,15 +117,35 @@ impl Search<'_> {
         unqualified.is_some_and(|function| is_unused(self.libraries.modules, loaded, &function.name))
     }
 
-    /// Whether the address `site` is to be probed for this `trigger`. In a property that starts with `use exports`, a
-    /// function with aliases is probed only under the first name that the property uses, so that one call is one event.
-    fn claim(&mut self, trigger: &Trigger, loaded: &LoadedModule, site: &Site) -> bool {
+    /// In a property that starts with `use exports`, a function with aliases is probed only under the first name that
+    /// the property uses, so that one call is one event. Names with wildcards that overlap are left to [`Search::take`].
+    fn is_first_name(&mut self, trigger: &Trigger, loaded: &LoadedModule, site: &Site) -> bool {
         match trigger.function() {
             Some(function) if self.property.linkage.uses_exports && site.kind != SiteKind::Inlined => {
-                self.first_names.entry(loaded.at(site.address)).or_insert_with(|| function.clone()) == function
+                let first = self.first_names.entry(loaded.at(site.address)).or_insert_with(|| function.clone());
+                first == function || first.intersection(function).is_some()
             }
             _ => true,
         }
+    }
+
+    /// Gives the call at `site` to `trigger`, and returns `true`, unless a trigger that has it already preempts that.
+    fn take(&mut self, trigger: &Trigger, loaded: &LoadedModule, site: &Site) -> Result<bool> {
+        if trigger.function().is_none() {
+            return Ok(true);
+        }
+        let (in_file, order) = site.identity();
+        let mut address = loaded.at(in_file);
+        // Two indirect functions can choose one implementation, as `memcpy` and `memmove` do.
+        if site.kind == SiteKind::Resolver {
+            address = self.ifunc_choice(address)?.unwrap_or(address);
+        }
+        let takers = self.takers.entry((address, order)).or_default();
+        let is_free = !takers.iter().any(|taker| self.precedence.preempts(taker, trigger));
+        if is_free {
+            takers.push(trigger.clone());
+        }
+        Ok(is_free)
     }
 
     /// Resolves the names that the property uses, such as parameters, at one `site`, an address where the `trigger`

@@ -31,9 +31,10 @@ pub use elf::debuginfod;
 pub use go::GoFrame;
 pub use model::{
     Convention, Definition, Extent, ExtentKind, FrameBase, FrameRule, Location, Member, Object, Operator, Site,
-    SiteKind, SourceFrame, StackFrame, Term, Type, TypeId, TypeShape, UnitId,
+    SiteKind, SourceFrame, StackFrame, Term, Type, TypeId, TypeShape, UnitId, merged_code,
 };
 pub use module::{LinkedProgram, Module, ModuleCache, SystemCallSite};
+pub use sites::{NameFilter, Reach};
 #[cfg(feature = "internals")]
 pub use unwind::{Knowledge, infer_frame_rules};
 pub use unwind::{MOST_FRAMES, unwind, unwind_table};

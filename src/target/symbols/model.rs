@@ -2,6 +2,7 @@
 //!
 //! Every address here, apart from the pc of a stack frame, is the one in the ELF file.
 
+use std::fmt;
 use std::ops::Range;
 
 use crate::base::address::{Address, FileAddress};
@@ -275,4 +276,17 @@ pub enum FrameRule {
     /// function that has realigned its stack, and in the frame of a signal. The latter has the address of the
     /// interrupted instruction in the word after the CFA, and no return address.
     Indirect { base: FrameBase, offset: i64, saved_at: i64, is_signal: bool },
+}
+
+impl Site {
+    /// What tells the calls that are probed in one module apart. Aliases of a function share it, whereas the calls that
+    /// were inlined at one address do not.
+    pub fn identity(&self) -> (FileAddress, Option<(u64, u64)>) {
+        (self.address, (self.kind == SiteKind::Inlined).then_some(self.order))
+    }
+}
+
+/// The reason why `name` cannot be checked, if identical code folding has merged it with `other`.
+pub fn merged_code(name: impl fmt::Display, other: &str) -> String {
+    format!("`{name}` cannot be told from `{other}`, whose identical code was merged with it")
 }

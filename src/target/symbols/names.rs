@@ -214,6 +214,14 @@ fn paths(name: &str) -> Vec<Vec<PathSegment>> {
     paths
 }
 
+/// The paths by which a demangled name is known, without template arguments and the C++ libraries' inline namespaces.
+pub fn plain_names(name: &str) -> Vec<String> {
+    let plain = |path: Vec<PathSegment>| {
+        Vec::from_iter(path.into_iter().filter(|part| !part.is_optional()).map(|part| part.base)).join("::")
+    };
+    paths(name).into_iter().map(plain).collect()
+}
+
 /// The name of a function or variable as a property writes it, prepared for matching against many symbols.
 pub struct NamePattern<'a> {
     pub text: &'a str,

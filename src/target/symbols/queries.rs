@@ -11,7 +11,7 @@ use super::globals::{find_enumerator, find_global};
 use super::model::QueryError;
 use super::module::Module;
 use super::names::demangle;
-use super::sites::{entry_site, find_function, find_line};
+use super::sites::{NameFilter, entry_site, find_function, find_line, matching_names};
 use super::unwind::unwind_rules;
 use super::{Definition, Object, Site, SourceFrame, Type, TypeId, UnitId};
 use crate::base::address::FileAddress;
@@ -21,6 +21,11 @@ impl Module {
     /// copies. Each source-level call passes exactly one of them.
     pub fn function(&self, name: &str) -> Result<Definition> {
         self.explained(find_function(self, name))
+    }
+
+    /// The names, as [`Module::function`] takes them, of the functions that `filter` matches.
+    pub fn functions_matching(&self, filter: &NameFilter) -> Result<BTreeSet<String>> {
+        self.explained(matching_names(self, filter))
     }
 
     /// Describes the function that starts at the address `entry` as a place to probe, with what is known of its name,

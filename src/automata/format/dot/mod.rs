@@ -47,7 +47,7 @@ impl Document {
 
     pub fn parse(file_name: &str, text: &str) -> Result<Self, Diagnostic> {
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-        let source = Arc::new(Source { name: file_name.to_owned(), text });
+        let source = Arc::new(Source { name: file_name.to_owned(), text, included: Vec::new() });
         Ok(Self { graph: syntax::parse(&source)?, source })
     }
 

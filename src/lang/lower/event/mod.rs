@@ -1,4 +1,9 @@
-//! Builds an event and its parameters.
+//! Builds an event and its parameters. `named` has the events that a file defines, `restrict` applies their guards, and
+//! `overlap` deals with wildcards.
+
+pub mod named;
+pub mod overlap;
+pub mod restrict;
 
 use syscalls::Sysno;
 
@@ -6,7 +11,7 @@ use super::check_names;
 use super::expression::Scope;
 use crate::base::source::Span;
 use crate::lang::MAX_PARAMETERS;
-use crate::lang::ir::{EventDeclaration, ExprKind, Function, Name, Parameter, Trigger, TypeName};
+use crate::lang::ir::{EventDeclaration, ExprKind, Function, Name, Parameter, Trigger, TypeName, wildcard};
 use crate::lang::parse::literal;
 use crate::lang::parse::{Pair, Parsed, Rule, child, children, name, part, span};
 
@@ -44,13 +49,8 @@ impl Scope<'_> {
         let scope = Scope { after: after.is_some(), ..*self };
         let parameters = scope.parameters(pair)?;
         let written = child(&subject, Rule::place).unwrap_or_else(|| subject.clone());
-        Ok(EventDeclaration {
-            trigger: scope.trigger(&subject)?,
-            optional: child(pair, Rule::optional).is_some(),
-            is_inferred: false,
-            parameters,
-            span: self.source.trim(span(&written)),
-        })
+        let event = EventDeclaration::new(scope.trigger(&subject)?, self.source.trim(span(&written)));
+        Ok(EventDeclaration { optional: child(pair, Rule::optional).is_some(), parameters, ..event })
     }
 
     /// Builds an event's parameters from the list under the parse node `pair`. The result is empty if there is no list.
@@ -96,7 +96,7 @@ impl Scope<'_> {
     pub fn function(&self, pair: &Pair) -> Parsed<Function> {
         let words = pair.clone().into_inner().filter(|word| word.as_rule() != Rule::colon);
         let mut words = words.map(|word| self.spelling(&word)).collect::<Parsed<Vec<_>>>()?;
-        let has_wildcards = child(pair, Rule::glob).is_some();
+        let has_wildcards = child(pair, Rule::symbol).is_some_and(|name| wildcard::has_wildcards(name.as_str()));
         Ok(Function { name: words.pop().unwrap_or_default(), library: words.pop(), has_wildcards })
     }
 

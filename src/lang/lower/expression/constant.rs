@@ -15,6 +15,17 @@ pub struct Constant {
     pub value: Expr,
 }
 
+impl Constant {
+    /// The value as a message shows it, if it is a literal or plain integer arithmetic.
+    pub fn text(&self) -> Option<String> {
+        match &self.value.kind {
+            ExprKind::Text(text) => Some(text.clone()),
+            ExprKind::Float(value) => Some(value.to_string()),
+            _ => integer_value(&self.value).map(|value| value.to_string()),
+        }
+    }
+}
+
 /// The constants of `scope`, followed by those among the parse nodes `items`. Each can use those before it.
 pub fn constants(scope: Scope, items: &[Pair]) -> Parsed<Vec<Constant>> {
     let written = || items.iter().filter(|item| item.as_rule() == Rule::constant);

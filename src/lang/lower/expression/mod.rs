@@ -4,10 +4,11 @@ pub mod constant;
 pub mod context;
 
 use self::constant::Constant;
+use super::event::named::NamedEvent;
 use super::spec::Specs;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::source::{Source, Span};
-use crate::lang::ir::{BinaryOp, EventDeclaration, Expr, ExprKind, Local, Parameter, UnaryOp, Variable};
+use crate::lang::ir::{BinaryOp, EventDeclaration, Expr, ExprKind, Local, Name, Parameter, UnaryOp, Variable};
 use crate::lang::parse::literal;
 use crate::lang::parse::{LENGTH, Pair, Parsed, Rule, children, name, part, span};
 use std::sync::Arc;
@@ -47,6 +48,9 @@ pub struct Scope<'a> {
     pub after: bool,
     pub specs: &'a Specs,
     pub constants: &'a [Constant],
+    pub events: &'a [Arc<NamedEvent>],
+    /// The names after `slice on`.
+    pub keys: &'a [Name],
     pub locals: &'a [Local],
 }
 
@@ -54,7 +58,17 @@ type Tokens<'t, 'p> = &'t [Pair<'p>];
 
 impl<'a> Scope<'a> {
     pub fn new(source: &'a Arc<Source>, specs: &'a Specs) -> Self {
-        Scope { source, variables: &[], parameters: &[], after: false, specs, constants: &[], locals: &[] }
+        Scope {
+            source,
+            variables: &[],
+            parameters: &[],
+            after: false,
+            specs,
+            constants: &[],
+            events: &[],
+            keys: &[],
+            locals: &[],
+        }
     }
 
     /// The scope of the guard and the actions of a transition on `event`.

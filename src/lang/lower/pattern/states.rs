@@ -6,6 +6,7 @@ use super::alphabet::{Guarded, Letter};
 use super::dfa::{Row, Target};
 use super::{Kind, Pattern};
 use crate::lang::ir::{Branch, Expr, Name, State, Transition, Trigger};
+use crate::lang::lower::event::restrict;
 use crate::lang::parse::Parsed;
 
 /// The most transitions that one pattern may expand to. The limit is needed because each is compiled to code in the
@@ -101,8 +102,19 @@ impl Pattern<'_> {
             let idle = (accepting || is_trap(dfa, state)).then_some(Target::plain(state));
             for letters in self.alphabet.letters().chunk_by(|one, next| one.event == next.event) {
                 let case = |letter: &Letter| Some(Case { passed: letter.passed, target: *targets.get(letter)? });
-                let cases: Vec<Case> = letters.iter().filter_map(case).collect();
-                own.extend(transitions(&self.alphabet.events[letters[0].event], &cases, idle));
+                let mut cases: Vec<Case> = letters.iter().filter_map(case).collect();
+                let event = letters[0].event;
+                let unseen = self.alphabet.unseen.iter().filter(|letter| letter.event == event);
+                cases.extend(unseen.map(|letter| Case { passed: letter.passed, target: Target::plain(state) }));
+                let guarded = &self.alphabet.events[event];
+                let written = transitions(guarded, &cases, idle);
+                match guarded.condition() {
+                    // Even a self-loop is a move, which would make an instance pending.
+                    Some(condition) if idle.is_none() => {
+                        own.extend(written.into_iter().flat_map(|it| restrict::split(it, Some(&condition))).flatten());
+                    }
+                    _ => own.extend(written),
+                }
             }
             count += own.len();
             if count > MAX_TRANSITIONS {
@@ -110,7 +122,22 @@ impl Pattern<'_> {
             }
             states.push(State { transitions: own, ..State::new(name, accepting) });
         }
+        self.keep_narrow_events(&mut states);
         Ok(states)
+    }
+
+    /// Gives a self-loop to each event that has no transition left, if a wildcard would otherwise take its calls.
+    fn keep_narrow_events(&self, states: &mut [State]) {
+        let events = || self.alphabet.events.iter().map(|guarded| &guarded.event);
+        let used: HashSet<Trigger> =
+            states.iter().flat_map(|state| &state.transitions).map(|it| it.event.trigger.clone()).collect();
+        for event in events().filter(|event| !used.contains(&event.trigger)) {
+            if used.iter().any(|wider| wider.covers(&event.trigger)) {
+                let stay =
+                    Transition { event: event.clone(), guard: None, success: Some(Branch::to(0)), failure: None };
+                states[0].transitions.push(stay);
+            }
+        }
     }
 
     /// A name for each state, taken from the last event of the shortest path to it. The states are numbered breadth

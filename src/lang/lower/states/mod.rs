@@ -3,19 +3,24 @@
 mod hook;
 mod rule;
 
+use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 
 use self::hook::Hooks;
+use super::event::named::{self, Alternative};
+use super::event::overlap::{self, EventUse};
+use super::event::restrict;
 use super::expression::{Scope, constant};
 use super::{check_names, message};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::source::Span;
-use crate::lang::ir::{Branch, Name, Property, State, Transition, Variable};
+use crate::lang::ir::{Branch, EventDeclaration, Expr, Name, Property, State, Transition, Trigger, Variable};
 use crate::lang::parse::{Pair, Parsed, Rule, child, children, name, part, span};
 use crate::lang::{MAX_STATES, MAX_VARIABLES};
 
-/// The most transitions that the rules outside a property's states may add up to, as each state has a copy of them.
-const MAX_COPIED_TRANSITIONS: usize = 20_000;
+/// The most transitions of a property. A few lines can stand for many, as each state has a copy of the rules outside it
+/// for each alternative of their events. A file of the greatest size that writes them all out has fewer.
+const MAX_TRANSITIONS: usize = 40_000;
 
 /// Builds the automaton for a property that is written as `state` declarations and `on` rules. It adds the variables and
 /// states among the parse nodes `items` to `blank`, an automaton with no states that already has the keys from `slice
@@ -41,6 +46,7 @@ pub fn lower(scope: Scope, own_name: &Name, items: &[Pair], blank: Property) -> 
         names: &names,
         hooks: Hooks::new(source, all(Rule::hook_body), all(Rule::state))?,
         failures: fails.iter().map(|fail| span(fail).start).zip(names.len()..).collect(),
+        transitions: Cell::new(0),
     };
     let mut states: Vec<State> =
         all(Rule::state).enumerate().map(|(number, state)| builder.state(number, state)).collect::<Parsed<_>>()?;
@@ -48,6 +54,12 @@ pub fn lower(scope: Scope, own_name: &Name, items: &[Pair], blank: Property) -> 
         states.push(State::new(names[0].clone(), true));
     }
     builder.add_to_every_state(&rules, &mut states)?;
+    let triggers = overlap::triggers(scope, states.iter().flat_map(|state| &state.transitions))?;
+    for state in &mut states {
+        let written = state.transitions.len();
+        state.transitions = overlap::with_copies(&state.transitions, &triggers);
+        builder.count(state.transitions.len() - written, state.name.span)?;
+    }
     states.extend(failure_states(scope, &names, &fails)?);
 
     let mut property = Property { variables, states, ..blank };
@@ -112,6 +124,22 @@ struct StateBuilder<'a> {
     hooks: Hooks<'a>,
     /// For each `fail`, by its offset in the source, the index of the trap state that stands for it.
     failures: HashMap<usize, usize>,
+    /// How many transitions have been built.
+    transitions: Cell<usize>,
+}
+
+impl EventUse for Transition {
+    fn event(&self) -> &EventDeclaration {
+        &self.event
+    }
+
+    fn event_mut(&mut self) -> &mut EventDeclaration {
+        &mut self.event
+    }
+
+    fn guard(&self) -> Option<&Expr> {
+        self.guard.as_ref()
+    }
 }
 
 impl StateBuilder<'_> {
@@ -142,7 +170,7 @@ impl StateBuilder<'_> {
         let mut transitions = Vec::new();
         for item in pair.clone().into_inner() {
             match item.as_rule() {
-                Rule::transition => transitions.push(self.transition(number, &item)?),
+                Rule::transition => transitions.extend(self.transition(number, &item)?),
                 Rule::on_rule => transitions.extend(self.rule(number, &item)?),
                 Rule::timeout => transitions.push(self.timeout(number, &item)?),
                 _ => {}
@@ -167,44 +195,50 @@ impl StateBuilder<'_> {
 
     /// Adds the `rules` that stand outside the states to each state that an instance can stay in.
     fn add_to_every_state(&self, rules: &[&Pair], states: &mut [State]) -> Parsed<()> {
-        let mut copied = 0;
         for rule in rules {
-            let keyword = span(&part(rule, Rule::kw_on));
-            let before = copied;
+            let mut is_used = false;
             for (number, state) in states.iter_mut().enumerate() {
-                if state.is_final || !state.accepting && state.transitions.is_empty() {
-                    continue;
+                if !state.is_final && (state.accepting || !state.transitions.is_empty()) {
+                    state.transitions.extend(self.rule(number, rule)?);
+                    is_used = true;
                 }
-                let transitions = self.rule(number, rule)?;
-                copied += transitions.len();
-                if copied > MAX_COPIED_TRANSITIONS {
-                    return Err(self.scope.error(keyword, "too many rules stand outside the states").help(format!(
-                        "each state has a copy, and the copies may have {MAX_COPIED_TRANSITIONS} transitions"
-                    )));
-                }
-                state.transitions.extend(transitions);
             }
-            if copied == before {
+            if !is_used {
                 return Err(self
                     .scope
-                    .error(keyword, "this rule is in no state")
+                    .error(span(&part(rule, Rule::kw_on)), "this rule is in no state")
                     .help("it is left out of final states, and of non-accepting ones without transitions"));
             }
         }
         Ok(())
     }
 
-    fn transition(&self, from: usize, pair: &Pair) -> Parsed<Transition> {
-        let written = part(pair, Rule::event);
-        let event = Scope { variables: &[], ..self.scope }.event(&written)?;
-        let scope = self.scope.of_event(&event);
-        let guard = child(pair, Rule::guard).map(|guard| scope.guard(&guard)).transpose()?;
-        let success = self.branch(scope, from, pair, Rule::success)?;
-        let failure = self.branch(scope, from, pair, Rule::failure)?;
-        if success.is_none() && failure.is_none() {
-            return Err(scope.leads_nowhere(event.span));
+    /// Counts `more` transitions, which the text at `span` stands for, against [`MAX_TRANSITIONS`].
+    fn count(&self, more: usize, span: Span) -> Parsed<()> {
+        self.transitions.update(|count| count + more);
+        if self.transitions.get() <= MAX_TRANSITIONS {
+            return Ok(());
         }
-        Ok(Transition { event, guard, success, failure })
+        Err(self
+            .scope
+            .error(span, format!("too many transitions: the limit is {MAX_TRANSITIONS}"))
+            .help("each alternative of an event makes one, and a rule outside the states makes one in each of them"))
+    }
+
+    fn transition(&self, from: usize, pair: &Pair) -> Parsed<Vec<Transition>> {
+        let mut choices = Vec::new();
+        for Alternative { event, guard: condition } in named::alternatives(self.scope, &part(pair, Rule::event))? {
+            let scope = self.scope.of_event(&event);
+            let guard = child(pair, Rule::guard).map(|guard| scope.guard(&guard)).transpose()?;
+            let success = self.branch(scope, from, pair, Rule::success)?;
+            let failure = self.branch(scope, from, pair, Rule::failure)?;
+            if success.is_none() && failure.is_none() {
+                return Err(scope.leads_nowhere(event.mention));
+            }
+            self.count(1, event.mention)?;
+            choices.push((Transition { event, guard, success, failure }, condition));
+        }
+        Ok(any_of(choices))
     }
 
     fn branch(&self, scope: Scope, from: usize, transition: &Pair, outcome: Rule) -> Parsed<Option<Branch>> {
@@ -220,6 +254,27 @@ impl StateBuilder<'_> {
         }
         Ok(Branch { actions, target, resume: None })
     }
+}
+
+/// Orders the transitions for the alternatives of one rule, each with the condition on which it applies at all. A call
+/// that fits several alternatives takes a `failure` branch only if it passes none of their guards.
+fn any_of(choices: Vec<(Transition, Option<Expr>)>) -> Vec<Transition> {
+    let triggers: Vec<Trigger> = choices.iter().map(|(transition, _)| transition.event.trigger.clone()).collect();
+    let mut first = Vec::new();
+    let mut last = Vec::new();
+    for (position, (transition, condition)) in choices.into_iter().enumerate() {
+        let own = &triggers[position];
+        let overlaps = |later: &Trigger| later == own || later.intersection(own).is_some();
+        if condition.is_none() && (transition.failure.is_none() || !triggers[position + 1..].iter().any(overlaps)) {
+            first.push(transition);
+            continue;
+        }
+        let [on_success, on_failure] = restrict::split(transition, condition.as_ref());
+        first.extend(on_success);
+        last.extend(on_failure);
+    }
+    first.extend(last);
+    first
 }
 
 impl Scope<'_> {

@@ -1,10 +1,12 @@
 //! Lowers the short forms of a transition: `on` and `timeout`.
 
-use super::StateBuilder;
-use crate::lang::ir::{Branch, EventDeclaration, Expr, Transition, Trigger};
+use super::{StateBuilder, any_of};
+use crate::lang::ir::{Branch, EventDeclaration, Transition, Trigger};
+use crate::lang::lower::event::named::{self, Alternative};
 use crate::lang::lower::expression::{Scope, constant};
 use crate::lang::parse::{Pair, Parsed, Rule, child, children, literal, part, span};
 
+const MAX_EVENTS: usize = 256;
 /// The longest `timeout`, in nanoseconds. It is over a century, and a deadline cannot overflow.
 const MAX_TIMEOUT: i128 = 1 << 62;
 
@@ -20,19 +22,25 @@ impl StateBuilder<'_> {
                 .error(span(&part(otherwise, Rule::kw_else)), "this rule has no guard, so its `else` is never taken")
                 .help("a guard goes in brackets after the event: `on f(n) [n > 0] { } else fail \"...\"`"));
         }
-        let mut transitions: Vec<Transition> = Vec::new();
-        for mention in children(rule, Rule::mention) {
-            let event = Scope { variables: &[], ..self.scope }.event(&mention)?;
-            let scope = self.scope.of_event(&event);
-            let guard: Option<Expr> = child(&mention, Rule::condition).map(|it| scope.guard(&it)).transpose()?;
-            let success = self.short_branch(scope, from, &part(rule, Rule::reaction))?;
-            let failure = match &otherwise {
-                Some(otherwise) if guard.is_some() => Some(self.short_branch(scope, from, otherwise)?),
-                _ => None,
-            };
-            transitions.push(Transition { event, guard, success: Some(success), failure });
+        if let Some(excess) = children(rule, Rule::mention).nth(MAX_EVENTS) {
+            return Err(self.scope.error(span(&excess), format!("a rule can have {MAX_EVENTS} events at most")));
         }
-        Ok(transitions)
+        let mut choices = Vec::new();
+        for mention in children(rule, Rule::mention) {
+            for Alternative { event, guard: condition } in named::alternatives(self.scope, &mention)? {
+                let event = EventDeclaration { rule: span(rule).start, ..event };
+                let scope = self.scope.of_event(&event);
+                let guard = child(&mention, Rule::condition).map(|it| scope.guard(&it)).transpose()?;
+                let success = Some(self.short_branch(scope, from, &part(rule, Rule::reaction))?);
+                let failure = match &otherwise {
+                    Some(otherwise) if guard.is_some() => Some(self.short_branch(scope, from, otherwise)?),
+                    _ => None,
+                };
+                self.count(1, event.mention)?;
+                choices.push((Transition { event, guard, success, failure }, condition));
+            }
+        }
+        Ok(any_of(choices))
     }
 
     pub(super) fn timeout(&self, from: usize, pair: &Pair) -> Parsed<Transition> {

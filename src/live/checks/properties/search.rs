@@ -13,6 +13,7 @@ use crate::check::bind::time::timeouts;
 use crate::check::sites::{hides_its_functions, not_found_warning};
 use crate::engine::Automaton;
 use crate::lang::ir::Trigger;
+use crate::lang::ir::wildcard::Precedence;
 use crate::live::checks::verdicts::Reporter;
 use crate::live::instrument::{CheckId, Space};
 use crate::live::sources::{self, Definer, Found, Search, events_on};
@@ -102,6 +103,7 @@ fn search(
     }
     let in_order = space.modules.in_lookup_order(&space.remote);
     let libraries = &Libraries::new(&automaton.property.linkage, &in_order);
+    let precedence = &Precedence::of(&automaton.property);
     let mut search = Search {
         automaton: number,
         property: &automaton.property,
@@ -112,8 +114,10 @@ fn search(
         cache,
         is_relocated,
         first_names: HashMap::new(),
+        precedence,
+        takers: HashMap::new(),
     };
-    for trigger in automaton.triggers().into_iter().filter(|trigger| is_wanted(trigger)) {
+    for trigger in precedence.triggers().filter(|trigger| is_wanted(trigger)) {
         note(trigger, false);
         match sources::resolve(&mut search, trigger)? {
             Found::Somewhere => note(trigger, true),

@@ -54,9 +54,15 @@ pub(super) fn html_page(report: &Report, subject: &str, properties: &[Property])
         if report.violations.iter().all(|violation| violation.property != property.name) {
             page += &figure(&graph::of_properties(parts), "");
         }
-        let name = escape(&property.source.name);
-        let text = escape_lines(&property.source.text);
-        _ = writeln!(page, "<details><summary>{name}</summary><pre>{text}</pre></details>\n</section>");
+        for (name, text) in property.source.files() {
+            _ = writeln!(
+                page,
+                "<details><summary>{}</summary><pre>{}</pre></details>",
+                escape(name),
+                escape_lines(text)
+            );
+        }
+        page += "</section>\n";
     }
     page + "</html>\n"
 }

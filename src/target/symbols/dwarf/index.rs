@@ -164,6 +164,19 @@ impl DebugInfo {
             .filter_map(|id| self.die(id).ok()))
     }
 
+    /// The functions that were inlined somewhere. It may leave out those whose names lack `word`.
+    pub fn inlined_functions(&self, word: &[u8]) -> Result<Vec<Die<'_>>> {
+        if !self.mentions(word) {
+            return Ok(Vec::new());
+        }
+        let mut origins = BTreeSet::new();
+        for unit in 0..self.units.len() {
+            let copies = self.nodes(unit)?.iter().filter(|node| node.tag == gimli::DW_TAG_inlined_subroutine);
+            origins.extend(copies.filter_map(|copy| copy.origin));
+        }
+        origins.into_iter().map(|id| self.die(id)).collect()
+    }
+
     /// The functions that have code in the unit with the index `unit`.
     pub fn concrete_functions(&self, unit: usize) -> Result<impl Iterator<Item = Result<Die<'_>>>> {
         let nodes = self.nodes(unit)?.iter().filter(|node| node.has_code && node.tag == gimli::DW_TAG_subprogram);

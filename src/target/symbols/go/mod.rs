@@ -272,6 +272,11 @@ impl<'a> GoFunction<'a> {
         copies.collect()
     }
 
+    /// The names of the functions that were inlined into this one.
+    pub fn inlined_names(&self) -> impl Iterator<Item = &[u8]> {
+        self.calls().filter(|(_, call)| !call.is_wrapper).map(|(_, call)| call.name)
+    }
+
     pub fn source_frames(&self, mut address: FileAddress) -> Vec<SourceFrame> {
         let frame = |name, address| SourceFrame {
             column: None,

@@ -1,15 +1,19 @@
 //! Keeps every module that has been opened, so that processes share what was learnt about it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::Module;
-use crate::target::symbols::Definition;
+use crate::target::symbols::model::{QueryError, merged_code};
+use crate::target::symbols::{Definition, NameFilter, Reach, Site};
+
+/// The most functions that one name with wildcards may match in a module. Each has its own search and its own code.
+const MAX_MATCHES: usize = 5000;
 
 #[derive(Default)]
 pub struct ModuleCache {
@@ -17,6 +21,7 @@ pub struct ModuleCache {
     files: HashMap<[u64; 5], Rc<Module>>,
     vdso: Option<Rc<Module>>,
     definitions: HashMap<(*const Module, String), Rc<Definition>>,
+    wildcards: HashMap<(*const Module, String, Reach), Rc<Definition>>,
 }
 
 impl ModuleCache {
@@ -53,5 +58,37 @@ impl ModuleCache {
             self.definitions.insert(key.clone(), Rc::new(module.function(name)?));
         }
         Ok(self.definitions[&key].clone())
+    }
+
+    /// The instructions to probe for calls of all the functions in `module` that `filter` matches. An instruction that
+    /// several of those names lead to is listed once.
+    pub fn definition_of_all(&mut self, module: &Module, filter: &NameFilter) -> Result<Rc<Definition>> {
+        let key = (std::ptr::from_ref(module), filter.text.to_owned(), filter.reach);
+        if let Some(known) = self.wildcards.get(&key) {
+            return Ok(known.clone());
+        }
+        let names = module.functions_matching(filter)?;
+        ensure!(
+            names.len() <= MAX_MATCHES,
+            QueryError(format!(
+                "`{}` matches {} functions in {}, and the limit is {MAX_MATCHES}; write more of the name",
+                filter.text,
+                names.len(),
+                module.path().display()
+            ))
+        );
+        let mut all = Definition::default();
+        for name in &names {
+            let one = self.definition(module, name)?;
+            // Identical code does no harm among the functions that match, as a call of either is the same event.
+            let obstacle =
+                one.folded_with.iter().find(|other| !names.contains(*other)).map(|other| merged_code(name, other));
+            let sites = one.sites.iter().cloned();
+            all.sites.extend(sites.map(|site| Site { obstacle: obstacle.clone().or(site.obstacle), ..site }));
+            all.exported |= one.exported;
+        }
+        let mut seen = HashSet::new();
+        all.sites.retain(|site| seen.insert(site.identity()));
+        Ok(self.wildcards.entry(key).or_insert(Rc::new(all)).clone())
     }
 }

@@ -279,7 +279,7 @@ impl Module {
         }
     }
 
-    fn dynamic_table(&self) -> &SymbolTable {
+    pub(super) fn dynamic_table(&self) -> &SymbolTable {
         self.dynamic_table.get_or_init(|| SymbolTable::new(symbol_table::dynamic_symbols(&self.elf)))
     }
 

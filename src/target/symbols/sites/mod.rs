@@ -4,7 +4,8 @@
 //! Optimisers clone, split, inline, merge and drop code. Where no such sites exist, a site gets an *obstacle*, which
 //! tells the user why the check cannot go on there.
 //!
-//! - `function` and `line` are the two searches, and `short_names` completes a Rust path for the first.
+//! - `function` and `line` are the two searches. For the first, `short_names` completes a Rust path, and `wildcards`
+//!   lists the names that a pattern stands for.
 //! - `entry` describes a function's first instruction, `inlined` the start of an inlined copy, and `describe` fills in
 //!   what DWARF says about either.
 //! - `go` and `go_inlined` handle Go, and `variants` the several bodies of a C++ function.
@@ -23,7 +24,9 @@ mod merged;
 mod retry;
 mod short_names;
 mod variants;
+mod wildcards;
 
 pub use entry::entry_site;
 pub use function::find_function;
 pub use line::find_line;
+pub use wildcards::{NameFilter, Reach, matching_names};
