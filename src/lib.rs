@@ -9,8 +9,8 @@
 //! let locks = Property::parse(
 //!     "locks",
 //!     "slice on mutex
-//!      state free { transition { event lock(mutex) success held } }
-//!      state held non-accepting { transition { event unlock(mutex) success free } }",
+//!      state free { on lock(mutex) -> held }
+//!      state held non-accepting { on unlock(mutex) -> free }",
 //! )?;
 //! let mut checker = Checker::new([&locks])?;
 //! checker.feed(&Event::call("lock").with("mutex", 1))?;

@@ -25,8 +25,8 @@ use crate::engine::DEFAULT_MEMORY_LIMIT;
 /// let files = Property::parse(
 ///     "files",
 ///     "slice on fd
-///      state closed { transition { event open(fd) success open } }
-///      state open non-accepting { transition { event close(fd) success closed } }",
+///      state closed { on open(fd) -> open }
+///      state open non-accepting { on close(fd) -> closed }",
 /// )?;
 /// let mut checker = Checker::new([&files])?;
 /// checker.feed(&Event::call("open").with("fd", 3))?;

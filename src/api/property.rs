@@ -14,15 +14,15 @@ use crate::lang::{self, Input, ir, stock};
 /// let files = Property::parse(
 ///     "files",
 ///     "slice on fd
-///      state closed { transition { event open(fd) success open } }
-///      state open non-accepting { transition { event close(fd) success closed } }",
+///      state closed { on open(fd) -> open }
+///      state open non-accepting { on close(fd) -> closed }",
 /// )?;
 /// assert_eq!(files.names(), ["files"]);
 ///
 /// let heap = Property::stock("heap")?;
 /// assert_eq!(heap.names(), ["heap"]);
 ///
-/// let error = Property::parse("typo", "state a { transition { event f() success b } }").unwrap_err();
+/// let error = Property::parse("typo", "state a { on f() -> b }").unwrap_err();
 /// assert!(error.to_string().contains("typo.prop:1"));
 /// # Ok::<(), propmon::Error>(())
 /// ```

@@ -14,7 +14,7 @@ use crate::base::report as private;
 ///
 /// let positive = Property::parse(
 ///     "positive",
-///     "state ok { transition { event pay(cents) { return cents > 0 } success ok failure bad } }
+///     "state ok { on pay(cents) [cents > 0] else -> bad }
 ///      state bad non-accepting",
 /// )?;
 /// let mut checker = Checker::new([&positive])?;

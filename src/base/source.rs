@@ -41,6 +41,12 @@ impl Source {
         (name, Span { start, end: after.first().map_or(self.text.len(), |(next, _)| next - 1) })
     }
 
+    /// The text without that of the included files.
+    pub fn own_text(&self) -> &str {
+        let (_, own) = self.file_at(0);
+        self.excerpt(own)
+    }
+
     /// The name and the text of the file, and of each that it includes.
     pub fn files(&self) -> impl Iterator<Item = (&str, &str)> {
         let starts = [0].into_iter().chain(self.included.iter().map(|&(start, _)| start));

@@ -104,7 +104,7 @@ impl Input {
 /// text. If an earlier release recorded a built-in property, that release's text is used, as the current text reads
 /// other events and values.
 pub fn as_recorded(property: Property, checksum: u32) -> Result<Property, Diagnostic> {
-    let is_stock = stock::find(&property.name).is_some_and(|stock| stock.text == property.source.text);
+    let is_stock = stock::find(&property.name).is_some_and(|stock| stock.text == property.source.own_text());
     match stock::earlier_text(&property.name, checksum) {
         Some(text) if is_stock => Ok(parse(&property.source.name, &property.name, text)?.pop().unwrap_or(property)),
         _ => Ok(property),

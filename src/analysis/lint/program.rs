@@ -72,7 +72,7 @@ impl Program {
             };
             if !is_found && let Some(needed) = transitions.iter().find(|transition| !transition.event.optional) {
                 let diagnostic = not_found_warning(property, &needed.event, &self.modules)
-                    .help("if a library that is loaded later has it, or it may be absent, write `optional event`");
+                    .help("if a library that is loaded later has it, or it may be absent, mark it `optional`");
                 check.findings.push(Finding::new(FindingKind::MissingEvent, diagnostic));
             }
         }

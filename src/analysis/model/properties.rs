@@ -254,7 +254,7 @@ impl<'a> Properties<'a> {
         }
         let names = step_names(verifier);
         if let Some((property, name)) = self.absent_events(&names).first() {
-            bail!(Unknown(format!("`{property}` needs `{name}`; add it to the design, or write `optional event`")));
+            bail!(Unknown(format!("`{property}` needs `{name}`; add it to the design, or mark it `optional`")));
         }
         for (number, property) in self.properties.iter().enumerate() {
             // A property whose automaton never moved may still hold for a good reason: one that forbids a sequence of

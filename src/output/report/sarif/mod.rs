@@ -69,7 +69,7 @@ pub fn sarif(report: &Report, subject: &str, properties: &[Property]) -> Result<
 /// The rule for the property that `summary` describes. It also records the verdict, for which SARIF has no member.
 fn rule(summary: &Summary, definition: Option<&Property>) -> Json {
     let source = definition.map(|property| &property.source);
-    let stock = stock::all().find(|stock| source.is_some_and(|source| source.text == stock.text));
+    let stock = stock::all().find(|stock| source.is_some_and(|source| source.own_text() == stock.text));
     let description = match (stock, source) {
         (Some(stock), _) => stock.summary.to_owned(),
         (None, Some(source)) => format!("The property {} of {}.", summary.name, source.name),
