@@ -4,6 +4,7 @@ mod actions;
 mod expressions;
 mod patterns;
 mod reports;
+mod rules;
 mod scale;
 mod slicing;
 mod support;

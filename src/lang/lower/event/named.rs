@@ -175,10 +175,10 @@ struct Renaming<'a> {
     names: HashMap<&'a str, Name>,
 }
 
-impl<'a> Renaming<'a> {
+impl Renaming<'_> {
     /// `expr` with the new names. It is an error if one of those, or of the `variables`, would hide a name of the
     /// program that `expr` reads.
-    fn apply(&self, expr: &Expr, variables: impl IntoIterator<Item = &'a Name>) -> Parsed<Expr> {
+    fn apply<'n>(&'n self, expr: &Expr, variables: impl IntoIterator<Item = &'n Name>) -> Parsed<Expr> {
         let is_read =
             |name: &&Name| !self.names.contains_key(name.text.as_str()) && expr.names(&|read| *read == name.text);
         let mut hiding = Vec::from_iter(self.names.values().filter(is_read));
