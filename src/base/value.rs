@@ -44,6 +44,7 @@ pub enum Failure {
     DivisionByZero,
     OutOfRange,
     NotANumber,
+    NotAString,
     NotAnInteger,
     TooLong,
     Missing,

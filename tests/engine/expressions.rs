@@ -12,6 +12,7 @@ use crate::support::{replay, seeded};
 
 const OPERATORS: [&str; 19] =
     ["+", "-", "*", "/", "%", "&", "|", "^", "<<", ">>", "==", "!=", "<", "<=", ">", ">=", "and", "or", "=>"];
+const SEARCHES: [&str; 3] = ["starts_with", "ends_with", "contains"];
 const LEAST: i128 = i64::MIN as i128;
 const MOST: i128 = u64::MAX as i128;
 const INTEGERS: [i128; 16] = [0, 1, 2, 3, 7, 63, 64, 65, 1 << 32, -LEAST - 1, -LEAST, MOST, -1, -2, -7, LEAST];
@@ -49,6 +50,9 @@ impl fmt::Display for Expr {
             Self::Literal(integer) => write!(formatter, "({integer})"),
             Self::Name(name) => formatter.write_str(["x", "y", "z"][*name]),
             Self::Unary(operator, operand) => write!(formatter, "({operator}{operand})"),
+            Self::Binary(search, text, part) if SEARCHES.contains(search) => {
+                write!(formatter, "{search}({text}, {part})")
+            }
             Self::Binary(operator, left, right) => write!(formatter, "({left} {operator} {right})"),
         }
     }
@@ -90,6 +94,10 @@ fn apply(operator: &str, left: Value, right: Value) -> Option<Value> {
         _ => left.float().zip(right.float()).map(|(left, right)| left.partial_cmp(&right)),
     };
     match (operator, left, right) {
+        ("starts_with", Value::Text(text), Value::Text(part)) => truth(text.starts_with(part)),
+        ("ends_with", Value::Text(text), Value::Text(part)) => truth(text.ends_with(part)),
+        ("contains", Value::Text(text), Value::Text(part)) => truth(text.contains(part)),
+        _ if SEARCHES.contains(&operator) => None,
         ("==", ..) => truth(order == Some(Some(Ordering::Equal))),
         ("!=", ..) => truth(order != Some(Some(Ordering::Equal))),
         ("<", ..) => truth(order?.is_some_and(Ordering::is_lt)),
@@ -167,6 +175,28 @@ fn every_operator_agrees_on_every_pair_of_edge_values() {
     let unary = ["!", "-", "~"].map(|operator| Expr::Unary(operator, name(2)));
     let rows = values().into_iter().flat_map(|x| values().into_iter().map(move |z| [x, Value::Integer(0), z]));
     check(&[&binary[..], &unary].concat(), &rows.collect::<Vec<_>>());
+}
+
+#[test]
+fn searches_agree_on_all_short_strings_and_are_undefined_for_numbers() {
+    let spelling =
+        |bits: u32| String::from_iter(format!("{bits:b}")[1..].chars().map(|bit| if bit == '0' { 'a' } else { 'b' }));
+    let texts = (2..32).map(|bits| Value::Text(spelling(bits).leak()));
+    let values = Vec::from_iter(texts.chain([Value::Integer(1), Value::Float(0.5)]));
+    let rows = values.iter().flat_map(|&x| values.iter().map(move |&z| [x, Value::Integer(0), z]));
+    let searches = SEARCHES.map(|search| Expr::Binary(search, Box::new(Expr::Name(0)), Box::new(Expr::Name(2))));
+    check(&searches, &rows.collect::<Vec<_>>());
+}
+
+#[test]
+fn every_string_has_the_empty_one_and_a_search_takes_only_two_strings() {
+    let rule = |guard: &str| replay(&format!("on e(s : str) [{guard}] {{ }}"), "e,12\ne,\"\"\n");
+    assert_eq!(rule(r#"starts_with(s, "") and ends_with(s, "") and contains(s, "")"#).summary()["events"], 2);
+    assert_eq!(rule(r#"contains(s, "2")"#).summary()["events"], 1);
+    rule("contains(s)").assert_error("`contains` takes two strings");
+    rule("contains(s, 'x')").assert_error("`'x'` is not a string");
+    let own = replay("spec contains(a: int, b: int) { return a > b }\non e(n) [contains(n, 1)] { }", "e,1\ne,2\n");
+    assert_eq!(own.summary()["events"], 1, "{}", own.stderr);
 }
 
 fn exprs() -> impl Strategy<Value = Expr> {

@@ -182,3 +182,15 @@ fn stock_properties_agree_on_a_shell_pipeline() {
     record(&folder, properties, "--on-violation continue -- sh -c 'sort subject.c | uniq | wc'", 0);
     assert!(folder.events() > 100);
 }
+
+#[test]
+fn system_calls_and_searches_in_their_paths_replay() {
+    let rule = r#"
+        slice on fd
+        state closed { on after syscall openat(arg 1 as path : str, ret as fd : int) [contains(path, "/libc.")] -> open }
+        state open { on syscall close(arg 0 as fd : int) fail "closed {fd}" }"#;
+    let folder = Folder::with(&[("rule.prop", rule)]);
+    for engine in ENGINES {
+        record(&folder, "--prop rule.prop", &format!("--engine {engine} --on-violation continue -- true"), 66);
+    }
+}

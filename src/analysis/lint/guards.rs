@@ -108,6 +108,9 @@ impl World for AnyEvent<'_> {
                 let holds = inexact_comparison(translator, expr, *operator, [left, right], reached)?;
                 Some(translator.solver.indicator(holds))
             }
+            ExprKind::Binary(operator, ..) if operator.is_text_search() => {
+                Some(unknown(translator, names.spelling(expr), Interval::TRUTH))
+            }
             ExprKind::Integer(_) | ExprKind::Binary(..) => None,
             ExprKind::Unary(..) if !is_read(expr) => None,
             _ => Some(match translator.world.fixed_value(expr)? {

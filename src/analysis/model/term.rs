@@ -109,6 +109,7 @@ fn symbol_and_bounds(operator: BinaryOp, left: Interval, right: Interval) -> (&'
         // Promela's integers have 32 bits, so a shift by 32 or more has no meaning. If the count can be that large, the
         // result gets bounds beyond 32 bits, which makes `Translator::checked` refuse the expression.
         ShiftRight => (">>", up_to(if right.high < 32 { magnitude } else { 1 << 32 })),
+        StartsWith | EndsWith | Contains => unreachable!("`Translator::term` refuses strings"),
     }
 }
 
@@ -134,7 +135,9 @@ impl Translator<'_> {
             ExprKind::Unary(UnaryOp::Not, operand) => unary(BinaryOp::Equal, 0, operand)?,
             ExprKind::Unary(UnaryOp::Negate, operand) => unary(BinaryOp::Subtract, 0, operand)?,
             ExprKind::Unary(UnaryOp::Complement, operand) => unary(BinaryOp::Subtract, -1, operand)?,
-            ExprKind::Binary(operator, left, right) => Term::combine(*operator, self.term(left)?, self.term(right)?),
+            ExprKind::Binary(operator, left, right) if !operator.is_text_search() => {
+                Term::combine(*operator, self.term(left)?, self.term(right)?)
+            }
             ExprKind::Quantified(quantified) => self.unroll(expr, quantified)?,
             ExprKind::Call(spec, arguments) => {
                 let mut locals = Vec::new();

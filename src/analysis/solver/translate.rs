@@ -198,6 +198,7 @@ impl<W: World> Translator<W> {
 
     fn number(&mut self, expr: &Expr, reached: Bit) -> Translation<Integer> {
         let (operator, left, right) = match &expr.kind {
+            ExprKind::Binary(operator, ..) if operator.is_text_search() => return Ok(self.give_up(expr.span, reached)),
             ExprKind::Binary(operator, left, right) => (*operator, self.value(left, reached)?, right),
             ExprKind::Unary(UnaryOp::Negate, operand) => (BinaryOp::Subtract, Integer::constant(0), operand),
             ExprKind::Unary(UnaryOp::Complement, operand) => (BinaryOp::Subtract, Integer::constant(-1), operand),

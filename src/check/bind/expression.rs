@@ -309,6 +309,17 @@ impl<'a> Binder<'a> {
         }
     }
 
+    /// Resolves `expr` as an operand that must be a string.
+    fn string(&mut self, expr: &'a ir::Expr) -> Result<Expr> {
+        match self.text_or_scalar(expr)? {
+            (value, Type::Text | Type::Dynamic) => Ok(value),
+            _ => {
+                let error = self.error(expr.span, format!("`{}` is not a string", self.excerpt(expr.span)));
+                bail!(error.help("a parameter declared `: str` is read as a string"))
+            }
+        }
+    }
+
     /// Translates `-x` to `0 - x`, and `~x` to `-1 ^ x`. A constant is folded.
     fn negation(&mut self, operator: UnaryOp, operand: &'a ir::Expr) -> Result<Typed> {
         let (from, by) = if operator == UnaryOp::Complement { (-1, BinaryOp::BitXor) } else { (0, BinaryOp::Subtract) };
@@ -327,6 +338,7 @@ impl<'a> Binder<'a> {
         let (left, right) = match operator {
             And | Or => (self.condition(left)?, self.condition(right)?),
             Equal | NotEqual | Less | LessOrEqual | Greater | GreaterOrEqual => self.compared(operator, left, right)?,
+            StartsWith | EndsWith | Contains => (self.string(left)?, self.string(right)?),
             _ => {
                 let whole = !matches!(operator, Add | Subtract | Multiply | Divide);
                 return Ok(arithmetic(operator, self.number(left, whole)?, self.number(right, whole)?));

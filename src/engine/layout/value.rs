@@ -35,6 +35,7 @@ pub mod tag {
     pub const BAD_LENGTH: i64 = 16;
     /// The error code for a quantifier that would exceed the limit on iterations. The payload is that limit.
     pub const TOO_MANY_VALUES: i64 = 17;
+    pub const NOT_A_STRING: i64 = 18;
 
     /// Extracts the error code from the tag of a value that failed to evaluate. The bits above may hold the source span
     /// of the subexpression that failed:

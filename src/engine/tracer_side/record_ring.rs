@@ -16,12 +16,13 @@ use crate::engine::layout::value::tag;
 use crate::engine::machine::Machine;
 
 /// Maps the error codes of generated code to the evaluation errors that a `--record` file can store.
-const FAILURES: [(i64, Failure); 10] = [
+const FAILURES: [(i64, Failure); 11] = [
     (tag::UNREADABLE, Failure::Unreadable),
     (tag::OVERFLOW, Failure::Overflow),
     (tag::DIVISION_BY_ZERO, Failure::DivisionByZero),
     (tag::OUT_OF_RANGE, Failure::OutOfRange),
     (tag::NOT_A_NUMBER, Failure::NotANumber),
+    (tag::NOT_A_STRING, Failure::NotAString),
     (tag::NOT_AN_INTEGER, Failure::NotAnInteger),
     (tag::TEXT_TOO_LONG, Failure::TooLong),
     (tag::MISSING, Failure::Missing),

@@ -55,6 +55,7 @@ pub fn failure_message(tag: i64, detail: u64) -> String {
         tag::DIVISION_BY_ZERO => "division by zero".into(),
         tag::OUT_OF_RANGE => format!("the index {} is out of range", detail as i64),
         tag::NOT_A_NUMBER => "a string is used as a number".into(),
+        tag::NOT_A_STRING => "a number is used as a string; a parameter declared `: str` is always a string".into(),
         tag::NOT_AN_INTEGER => "an operand is not an integer".into(),
         tag::TEXT_TOO_LONG => format!("a string is longer than {MAX_TEXT} bytes"),
         tag::UNWRITABLE => format!("cannot write memory at {detail:#x}"),

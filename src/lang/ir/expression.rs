@@ -95,6 +95,9 @@ pub enum BinaryOp {
     BitXor,
     ShiftLeft,
     ShiftRight,
+    StartsWith,
+    EndsWith,
+    Contains,
 }
 
 impl Expr {
@@ -206,7 +209,9 @@ impl Expr {
         match &self.kind {
             ExprKind::Unary(operator, _) => *operator == UnaryOp::Not,
             ExprKind::Binary(operator, ..) => {
-                operator.is_comparison() || matches!(operator, BinaryOp::And | BinaryOp::Or)
+                operator.is_comparison()
+                    || operator.is_text_search()
+                    || matches!(operator, BinaryOp::And | BinaryOp::Or)
             }
             ExprKind::Quantified(it) => matches!(it.quantifier, Quantifier::Forall | Quantifier::Exists),
             ExprKind::Call(spec, _) => spec.body.is_condition(),
@@ -229,6 +234,14 @@ impl Expr {
 }
 
 impl BinaryOp {
+    /// The operators that look for one string in another, with the names by which they are called.
+    pub const TEXT_SEARCHES: [(&str, BinaryOp); 3] =
+        [("starts_with", BinaryOp::StartsWith), ("ends_with", BinaryOp::EndsWith), ("contains", BinaryOp::Contains)];
+
+    pub fn is_text_search(self) -> bool {
+        Self::TEXT_SEARCHES.iter().any(|&(_, search)| search == self)
+    }
+
     pub fn is_comparison(self) -> bool {
         use BinaryOp::*;
         matches!(self, Equal | NotEqual | Less | LessOrEqual | Greater | GreaterOrEqual)

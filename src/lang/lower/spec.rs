@@ -8,7 +8,7 @@ use crate::base::source::Span;
 use crate::base::text::count;
 use crate::lang::MAX_PARAMETERS;
 use crate::lang::ir::{
-    Expr, ExprKind, Local, LocalType, LoopLevel, Quantified, Quantifier, Side, Spec, TypeName, UnaryOp,
+    BinaryOp, Expr, ExprKind, Local, LocalType, LoopLevel, Quantified, Quantifier, Side, Spec, TypeName, UnaryOp,
 };
 use crate::lang::parse::{Pair, Parsed, Rule, child, children, name, part, span};
 use std::cell::Cell;
@@ -174,8 +174,17 @@ impl Scope<'_> {
         Ok(ExprKind::Sequence(Box::new(start), Box::new(length), element.transpose()?))
     }
 
-    /// Builds a call of `callee`, which is either a function that the property file declares with `spec`, or the
-    /// built-in `seq`.
+    fn text_search(&self, search: BinaryOp, callee: &Pair, arguments: Vec<Expr>) -> Parsed<ExprKind> {
+        let name = callee.as_str();
+        let [text, part] = <[Expr; 2]>::try_from(arguments).map_err(|_| {
+            self.error(span(callee), format!("`{name}` takes two strings"))
+                .help(format!("write `{name}(path, \"tmp\")`"))
+        })?;
+        Ok(ExprKind::Binary(search, Box::new(text), Box::new(part)))
+    }
+
+    /// Builds a call of `callee`, which is a function that the property file declares with `spec`, or else a built-in
+    /// one such as `seq`.
     pub(super) fn application(&self, callee: &Pair, arguments: Vec<Expr>) -> Parsed<ExprKind> {
         let text = callee.as_str();
         let given = arguments.len();
@@ -183,9 +192,13 @@ impl Scope<'_> {
             return self.sequence_of(callee, arguments);
         }
         let Some(spec) = self.specs.list.iter().find(|spec| spec.name.text == text) else {
+            if let Some(&(_, search)) = BinaryOp::TEXT_SEARCHES.iter().find(|(name, _)| *name == text) {
+                return self.text_search(search, callee, arguments);
+            }
+            let built_in = context::NAMES.into_iter().chain(BinaryOp::TEXT_SEARCHES.map(|(name, _)| name));
             return Err(self
                 .error(span(callee), format!("cannot call `{text}`: there is no spec of that name"))
-                .suggest(text, self.specs.names.iter().map(String::as_str).chain(context::NAMES))
+                .suggest(text, self.specs.names.iter().map(String::as_str).chain(built_in))
                 .help("an expression can read the program's memory, but never runs its code"));
         };
         if given != spec.parameters.len() {

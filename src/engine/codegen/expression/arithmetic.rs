@@ -195,6 +195,10 @@ impl Arithmetic<'_> {
         let e = self.e;
         let comparison = comparison(operator);
         match (left.kinds, right.kinds, comparison) {
+            (Kinds::TEXT, Kinds::TEXT, _) if operator.is_text_search() => {
+                Tagged::within(e, self.texts.search(e, operator, left.word, right.word), Interval::TRUTH)
+            }
+            _ if operator.is_text_search() => self.undefined(tag::NOT_A_STRING),
             (Kinds::INTEGER, Kinds::INTEGER, Some((condition, _))) => {
                 let are_within = |words| left.interval.is_within(words) && right.interval.is_within(words);
                 let holds = match (are_within(Interval::SIGNED), are_within(Interval::UNSIGNED)) {

@@ -14,12 +14,14 @@ use crate::engine::layout::field::BYTE;
 use crate::engine::layout::table::HASH_MULTIPLIER;
 use crate::engine::layout::upcall::{COUNTED, EnginePlacement, Upcall};
 use crate::engine::machine::Machine;
+use crate::lang::ir::BinaryOp;
 
 /// The addresses of the generated functions that work on strings.
 #[derive(Clone, Copy, Debug)]
 pub struct Texts {
     measure: u64,
     compare: u64,
+    find: u64,
     hash: u64,
     transfer: u64,
     copy: u64,
@@ -53,6 +55,7 @@ impl Texts {
         Ok(Texts {
             measure: image.helper(machine, 2, |e, given| emit_measure(e, runtime, given[0], given[1]))?,
             compare: image.helper(machine, 2, |e, given| emit_compare(e, given[0], given[1]))?,
+            find: image.helper(machine, 2, |e, given| emit_find(e, given[0], given[1]))?,
             hash: image.helper(machine, 1, |e, given| emit_hash(e, given[0]))?,
             copy: image.helper(machine, 2, |e, given| emit_copy(e, runtime, transfer, given[0], given[1]))?,
             log: image.helper(machine, 1, |e, given| emit_log_text(e, runtime, given[0]))?,
@@ -70,6 +73,18 @@ impl Texts {
     /// Compares two strings byte by byte. The result is negative, zero or positive, like that of `memcmp`.
     pub fn compare(&self, e: &Emit, left: Value, right: Value) -> Value {
         e.call(self.compare, &[left, right])
+    }
+
+    /// 1 if `text` has `part` where the operator `search` asks for it, and else 0.
+    pub fn search(&self, e: &Emit, search: BinaryOp, text: Value, part: Value) -> Value {
+        let length = e.min(text_length(e, text), text_length(e, part));
+        let start = text_address(e, text);
+        let searched = match search {
+            BinaryOp::StartsWith => pack(e, start, length),
+            BinaryOp::EndsWith => pack(e, e.add(start, e.sub(text_length(e, text), length)), length),
+            _ => text,
+        };
+        e.call(self.find, &[searched, part])
     }
 
     pub fn hash(&self, e: &Emit, text: Value) -> Value {
@@ -117,6 +132,19 @@ fn emit_compare(e: &Emit, left: Value, right: Value) -> Value {
         e.when(difference, || e.leave(difference));
     });
     e.sub(text_length(e, left), text_length(e, right))
+}
+
+/// Returns 1 if `part` is anywhere in `text`, and else 0.
+fn emit_find(e: &Emit, text: Value, part: Value) -> Value {
+    let length = text_length(e, part);
+    e.when(e.above(length, text_length(e, text)), || e.leave(0));
+    e.count_up(e.add(e.sub(text_length(e, text), length), 1), |start| {
+        let differs = e.block();
+        e.count_up(length, |index| e.jump_if(e.ne(byte(e, text, e.add(start, index)), byte(e, part, index)), differs));
+        e.leave(1);
+        e.place(differs);
+    });
+    e.word(0)
 }
 
 fn emit_hash(e: &Emit, text: Value) -> Value {
