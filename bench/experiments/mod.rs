@@ -16,6 +16,7 @@ mod shapes;
 mod stack;
 mod startup;
 mod stats;
+mod system_calls;
 mod verify;
 mod view;
 mod wget;
@@ -33,6 +34,7 @@ pub const EXPERIMENTS: &[(&str, Procedure)] = &[
     ("idle", shapes::idle),
     ("million", shapes::million),
     ("print", shapes::print),
+    ("syscall", system_calls::run),
     ("forall", forall::run),
     ("gap", gap::run),
     ("stack", stack::run),
