@@ -39,6 +39,7 @@ pub fn sites_of(
             }
         }
         Trigger::Line { file, line } => line_sites(libraries.modules, file, *line),
+        Trigger::StaticProbe { provider, name } => static_probe_sites(libraries.modules, provider, name),
         _ => Ok(Vec::new()),
     }
 }
@@ -198,6 +199,18 @@ fn line_sites(modules: &[LoadedModule], file: &str, line: u32) -> Result<Definit
     Ok(found)
 }
 
+/// Finds the sites of a static probe in every module that has some.
+fn static_probe_sites(modules: &[LoadedModule], provider: &str, name: &str) -> Result<Definitions> {
+    let mut found = Vec::new();
+    for loaded in modules {
+        let sites = loaded.module.static_probe(provider, name)?;
+        if !sites.is_empty() {
+            found.push((loaded.clone(), Rc::new(Definition { sites, exported: true, ..Definition::default() })));
+        }
+    }
+    Ok(found)
+}
+
 /// If identical code folding has merged the function of the event `trigger` with another function, returns the message
 /// that calls of the two cannot be told apart.
 pub fn merged_with_another(trigger: &Trigger, definition: &Definition) -> Option<String> {
@@ -280,6 +293,11 @@ pub fn not_found_warning(property: &Property, event: &EventDeclaration, modules:
                 files.filter_map(|path| Some(path.rsplit('/').next()?.to_owned())).filter(|name| !file.ends_with(name));
             (format!("no code for line {line} of {file}"), file, names.collect())
         }
+        Trigger::StaticProbe { provider, name } => (
+            format!("no static probe `{provider}:{name}`"),
+            &format!("{provider}:{name}"),
+            modules.flat_map(|module| module.static_probe_names()).collect(),
+        ),
         other => (format!("no `{other}`"), &String::new(), Vec::new()),
     };
     Diagnostic::new(&property.source, event.span, format!("the program has {what}")).warning().suggest(name, candidates)

@@ -49,7 +49,7 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Check properties against a recording, or a trace in JSON Lines or CSV
+    /// Check properties against a recording, a trace in JSON Lines or CSV, or a log of strace or MonPoly
     #[command(
         after_help = "Examples:\n  monitor replay --prop heap run.jsonl\n  zcat trace.csv.gz | monitor replay --prop file.prop -"
     )]

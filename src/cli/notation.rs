@@ -2,10 +2,13 @@
 
 use clap::{Args, ValueEnum};
 
-use crate::check::trace::{Notation, TimeUnit};
+use crate::check::trace::{Format, Notation, TimeUnit};
 
 #[derive(Args)]
 pub struct TraceNotation {
+    /// The format of the trace [default: a recording, jsonl or csv, by its first line]
+    #[arg(long)]
+    format: Option<FormatName>,
     /// The JSON member or CSV column that names the event [default: event]
     #[arg(long, value_name = "NAME")]
     event_field: Option<String>,
@@ -18,6 +21,15 @@ pub struct TraceNotation {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
+enum FormatName {
+    Csv,
+    #[value(alias = "json")]
+    Jsonl,
+    Strace,
+    Monpoly,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
 enum Unit {
     S,
     Ms,
@@ -26,13 +38,19 @@ enum Unit {
 }
 
 impl From<TraceNotation> for Notation {
-    fn from(TraceNotation { event_field, time_field, time_unit }: TraceNotation) -> Self {
+    fn from(TraceNotation { format, event_field, time_field, time_unit }: TraceNotation) -> Self {
         let time_unit = match time_unit {
             Unit::S => TimeUnit::Seconds,
             Unit::Ms => TimeUnit::Milliseconds,
             Unit::Us => TimeUnit::Microseconds,
             Unit::Ns => TimeUnit::Nanoseconds,
         };
-        Notation { event_field, time_field, time_unit }
+        let format = format.map(|format| match format {
+            FormatName::Csv => Format::Csv,
+            FormatName::Jsonl => Format::JsonLines,
+            FormatName::Strace => Format::Strace,
+            FormatName::Monpoly => Format::MonPoly,
+        });
+        Notation { format, event_field, time_field, time_unit }
     }
 }

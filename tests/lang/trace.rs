@@ -78,7 +78,7 @@ fn json_has_names_returns_threads_and_an_exit() {
     let text = br#"{"event": "open", "after": true, "thread": 7, "args": {"f": "0x10", "mode": "12", "n": 1.50}}
         {"exit": 3}"#;
     let ending = trace::read(&text[..], &Request { name: "t", ..Request::default() }, wanted, |record| {
-        assert!(record.after && record.has_names() && !record.is_csv());
+        assert!(record.after == Some(true) && record.has_names());
         assert_eq!(record.thread, Some(7));
         let named = |name: &str| record.named_argument(name).map(|argument| argument.scalar());
         assert_eq!(named("f"), Some(Scalar::Address(16)));

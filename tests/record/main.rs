@@ -4,6 +4,8 @@ mod agreement;
 mod columns;
 mod conventions;
 mod format;
+mod logs;
+mod strace;
 mod verdicts;
 
 use harness::{Ended, Folder};

@@ -14,6 +14,7 @@ mod object;
 pub mod program;
 pub mod recorded;
 mod spec;
+mod static_probe;
 mod store;
 mod system_call;
 pub mod time;

@@ -182,7 +182,7 @@ impl Object {
         }
     }
 
-    fn word(&self, offset: u64, size: u64, span: Span) -> Expr {
+    pub fn word(&self, offset: u64, size: u64, span: Span) -> Expr {
         let word = (1..=8).contains(&size).then(|| self.storage.word(self.offset.wrapping_add(offset), size));
         word.flatten().unwrap_or(Expr::Missing(span))
     }

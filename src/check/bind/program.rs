@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 
 use super::libraries::Libraries;
 use super::object::{Object, Operand, Storage, Type, TypeRef, size_of};
-use super::{Binder, Phase, system_call};
+use super::{Binder, Phase, static_probe, system_call};
 use crate::base::address::{Address, FileAddress, LoadBias};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::source::Span;
@@ -393,6 +393,9 @@ impl<'a> Scope<'a> {
                 .error(span, format!("the program has no global `{name}`"))
                 .help(format!("name a system call's argument by its position, as in `arg 0 as {name}`")),
             None if watched.is_none() => binder.error(span, format!("the program has no global `{name}`")),
+            Some(site) if site.static_probe.is_some() => binder
+                .error(span, format!("the program has no global `{name}`"))
+                .help(format!("name a probe's argument by its position, as in `arg 0 as {name}`")),
             Some(site) if !site.described => binder
                 .error(span, format!("`{name}` is unknown, because `{}` has no debug information", site.function))
                 .help(format!("compile it with -g, or name the parameter by its position, as in `arg 0 as {name}`")),
@@ -413,6 +416,9 @@ impl<'a> Scope<'a> {
             return system_call::argument(position, self.is_return, span, binder);
         }
         let Some(site) = self.site else { bail!(binder.error(span, "this event has no arguments")) };
+        if let Some(probe) = &site.static_probe {
+            return static_probe::argument(probe, self.home.bias, position, span, binder);
+        }
         if let Some((_, parameter)) = site.parameters.get(position) {
             return Ok(self.parameter(parameter));
         }

@@ -140,7 +140,7 @@ impl TraceChecker {
         self.host.verdicts.report()
     }
 
-    /// Checks a whole trace in JSON Lines or CSV. `name` is what messages call the input.
+    /// Checks a whole trace in JSON Lines, CSV or MonPoly's format. `name` is what messages call the input.
     pub(super) fn read(mut self, input: impl Read, name: &str, notation: Notation) -> Result<Report> {
         let names = self.steps.names.clone();
         let skipped_names = RefCell::new(Vec::new());
@@ -171,7 +171,7 @@ impl TraceChecker {
         self.events = ending.events;
         ending.time.map_or(Ok(()), |time| self.advance_to(time))?;
         self.skipped_names = skipped_names.into_inner();
-        self.finish(ending.exit.is_some())
+        self.end(ending.exit.is_some(), true)
     }
 
     #[inline(always)]
@@ -193,6 +193,11 @@ impl TraceChecker {
     /// Ends the check after the last event, and returns the final report. `has_exited` says whether the events reach
     /// the traced process's exit, in which case an automaton that is left in a non-accepting state is a violation.
     pub fn finish(self, has_exited: bool) -> Result<Report> {
+        self.end(has_exited, false)
+    }
+
+    /// `is_file` says that the events were a trace's lines, which may not be about the properties at all.
+    fn end(self, has_exited: bool, is_file: bool) -> Result<Report> {
         let Host { mut verdicts, is_given_up, .. } = self.host;
         let end = if has_exited { End::Process(ProcessEnd::Exit) } else { End::Trace };
         let position = TracePosition { event_index: self.events, process: None, thread: None };
@@ -202,6 +207,9 @@ impl TraceChecker {
         }
         for instances in all().filter(|instances| !is_given_up[instances.automaton]) {
             let hint = misspelling_hint(&instances.monitor.automaton, &self.skipped_names);
+            if is_file {
+                verdicts.require_lines(instances.automaton, &hint);
+            }
             verdicts.require_events(instances.automaton, Coverage::Trace { hint: &hint });
             verdicts.end_replayed(instances, end, position)?;
         }

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use anyhow::Result;
+
 use crate::base::value::Datum;
 use crate::check::bind::trace::Column;
 use crate::check::trace::{Argument, Header, Record, Scalar};
@@ -73,6 +75,11 @@ pub(super) trait ArgumentValue<'a> {
     /// The argument as an integer, an address, a float or a string, whichever it is. Returns `None` for an array or an
     /// integer too wide for 64 bits, which the caller then treats as a string.
     fn as_scalar(&self) -> Option<Scalar<'a>>;
+    /// The number that a value which looks like text stands for, where a property uses it as one. A value that has a type
+    /// of its own keeps it.
+    fn as_number(&self) -> Result<Option<Scalar<'a>>> {
+        Ok(None)
+    }
     /// The value for a parameter that is declared `: str`.
     fn as_text(&self) -> Cow<'a, [u8]>;
     /// The elements, if the value is an array of integers.
@@ -94,7 +101,7 @@ impl Occurrence for Record<'_> {
     }
 
     fn is_return(&self) -> Option<bool> {
-        if self.is_csv() { None } else { Some(self.after) }
+        self.after
     }
 
     fn thread(&self) -> Option<i64> {
@@ -123,6 +130,10 @@ impl<'a> ArgumentValue<'a> for Argument<'a> {
     #[inline(always)]
     fn as_scalar(&self) -> Option<Scalar<'a>> {
         Some(self.scalar())
+    }
+
+    fn as_number(&self) -> Result<Option<Scalar<'a>>> {
+        self.number()
     }
 
     #[inline(always)]

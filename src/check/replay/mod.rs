@@ -1,7 +1,8 @@
 //! Checks properties in this process, with the same generated steps as in a live run.
 //!
 //! - [`TraceChecker`] takes the events of one process: the records of a trace, or [`TypedEvent`]s.
-//! - `recording` replays what `--record` wrote, which can hold several processes.
+//! - `recording` replays what `--record` wrote, which can hold several processes, and `strace` a log of strace's
+//!   as if it were that.
 //! - [`Branching`] can go back to earlier states, for `verify`.
 //! - `steps` compiles and runs the steps for an event, and `event` says what it needs to know of one.
 
@@ -11,6 +12,7 @@ mod event;
 mod names;
 mod recording;
 mod steps;
+mod strace;
 
 use std::io::Read;
 use std::rc::Rc;
@@ -22,7 +24,7 @@ pub use self::checker::TraceChecker;
 pub use self::event::{TypedArgument, TypedArguments, TypedEvent};
 pub use self::names::{is_called, name_in_trace};
 use crate::base::report::{Report, Sink};
-use crate::check::trace::{self, Notation};
+use crate::check::trace::{self, Format, Notation};
 use crate::lang::ir::Property;
 
 /// The settings for checking properties against a trace file or a recording, and the sink that gets violations as they
@@ -35,7 +37,7 @@ pub struct ReplayOptions {
     pub sink: Rc<dyn Sink>,
 }
 
-/// Checks `properties` against a recording, or a trace in JSON Lines or CSV. `name` is what messages call the input.
+/// Checks `properties` against a recording, or a trace in any format. `name` is what messages call the input.
 pub fn replay(
     properties: Vec<Property>,
     input: impl Read,
@@ -43,6 +45,9 @@ pub fn replay(
     notation: Notation,
     options: ReplayOptions,
 ) -> Result<Report> {
+    if notation.format == Some(Format::Strace) {
+        return strace::replay(properties, input, name, options);
+    }
     let (is_recording, input) =
         trace::recording::sniff(input).with_context(|| format!("cannot read the trace {name}"))?;
     if is_recording {

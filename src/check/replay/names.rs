@@ -15,6 +15,7 @@ const MAX_REMEMBERED: usize = 1 << 16;
 pub fn name_in_trace(trigger: &Trigger) -> String {
     match trigger {
         Trigger::Call(function) | Trigger::Return(function) => function.name.clone(),
+        Trigger::SystemCallReturn(name) => Trigger::SystemCall(name.clone()).to_string(),
         other => other.to_string(),
     }
 }

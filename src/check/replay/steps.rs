@@ -20,7 +20,7 @@ use crate::engine::bound::{MAX_TEXT, View, pack_text};
 use crate::engine::{
     Automaton, Engine, EventId, EventOrigin, Local, LocalFrame, SWEEP_BUDGET, Sweep, Timeouts, Upcall,
 };
-use crate::lang::ir::{Property, Trigger};
+use crate::lang::ir::Property;
 use crate::target::probe::Step;
 
 /// An event's code is compiled again for each new combination of argument types in a trace. This many such variants are
@@ -100,7 +100,7 @@ impl Handler {
     }
 
     pub fn has_return(&self) -> bool {
-        self.triggers.iter().any(|(_, trigger)| matches!(trigger, Trigger::Return(_)))
+        self.triggers.iter().any(|(_, trigger)| trigger.is_return())
     }
 
     /// Works out which cell of a CSV row holds each value that the properties read, given a new `header`. A value that
@@ -170,6 +170,9 @@ fn fetch(
             Cow::Owned(text) => Scalar::Text(buffers.keep_text(text)),
         },
         (Some(argument), _) => match argument.as_scalar() {
+            Some(text @ Scalar::Text(_)) if column.is_number => {
+                argument.as_number().with_context(|| format!("bad value for `{name}`"))?.unwrap_or(text)
+            }
             Some(scalar) => scalar,
             None => Scalar::Text(buffers.keep_text(argument.as_text().into_owned())),
         },
@@ -334,7 +337,7 @@ impl Steps {
         }
         let mut steps = Vec::new();
         for (number, trigger) in &handler.triggers {
-            if is_return.is_none_or(|is_return| is_return == matches!(trigger, Trigger::Return(_))) {
+            if is_return.is_none_or(|is_return| is_return == trigger.is_return()) {
                 let bound = bind_record(&self.automata[*number].property, trigger, &handler.columns, &self.types)?;
                 steps.push((self.engine.add_event(*number, bound), Step::default()));
             }

@@ -68,6 +68,13 @@ impl<'p> Parser<'p> {
                 ControlFlow::Continue(event) => answer = event,
             }
         }
+        if let Some(header) = &self.header
+            && header.is_exceeded_by(fields.len())
+            && separator == b','
+            && answer.is_some()
+        {
+            refuse_decimal_comma(line, first.clone(), fields)?;
+        }
         if let Some(field) = event_field.and_then(|position| fields.get_mut(position)) {
             field.value = first;
         }
@@ -77,7 +84,7 @@ impl<'p> Parser<'p> {
         };
         // A row that no property uses can be a footer, with anything in the column of times.
         let Some(event) = answer else { return Ok(Entry::Skipped) };
-        Ok(Entry::Event { event, after: false, thread: None, time: time?, text: line, header: self.header.as_ref() })
+        Ok(Entry::Event { event, after: None, thread: None, time: time?, text: line, header: self.header.as_ref() })
     }
 
     /// Fails if the trace has ended without the header that `--event-field` calls for.
@@ -120,6 +127,24 @@ impl<'p> Parser<'p> {
         *known_answer = answer;
         Ok(ControlFlow::Continue(answer))
     }
+}
+
+/// Fails if a row with more cells than its header, `first` and then `others`, may have them because a comma has cut a
+/// number in two. Its later values would then be in the wrong columns.
+#[cold]
+fn refuse_decimal_comma(line: &[u8], first: Range<usize>, others: &[Field]) -> anyhow::Result<()> {
+    let cells = Vec::from_iter([first].into_iter().chain(others.iter().map(|field| field.value.clone())));
+    for pair in cells.windows(2).filter(|pair| pair[0].end + 1 == pair[1].start) {
+        let joined = String::from_utf8_lossy(&line[pair[0].start..pair[1].end]);
+        ensure!(
+            pair.iter().any(Range::is_empty)
+                || joined.replace(',', "").parse::<f64>().is_err()
+                || joined.contains(",-"),
+            "this row has more cells than the header; if `{joined}` is a number with a decimal comma or a thousands \
+             separator, write it without"
+        );
+    }
+    Ok(())
 }
 
 #[inline]

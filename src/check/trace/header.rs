@@ -70,6 +70,11 @@ impl Header {
         Some(Header { line, event_column, titles, time_position, has_names: names_parameter || event_column != 0 })
     }
 
+    /// Whether a row with this many `values` has some that the header has no name for.
+    pub(super) fn is_exceeded_by(&self, values: usize) -> bool {
+        self.has_names && values > self.titles.len()
+    }
+
     /// The index, among a CSV row's values, of the column titled `name`. An exact match wins. Failing that, case is
     /// ignored, but a title that exactly matches one of `others`, the names of the event's other values, is skipped:
     /// the column `N` is not taken for `n` if the event also has an `N`.

@@ -89,7 +89,7 @@ impl<'p> Parser<'p> {
             visit(bytes, collector).map_err(explain)?;
             (after.unwrap_or(false), thread.flatten())
         };
-        Ok(Entry::Event { event, after, thread, time: time?, text: &self.text, header: None })
+        Ok(Entry::Event { event, after: Some(after), thread, time: time?, text: &self.text, header: None })
     }
 }
 

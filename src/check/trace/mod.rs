@@ -1,14 +1,16 @@
-//! Streaming readers for traces in JSON Lines and CSV.
+//! Streaming readers for traces.
 //!
-//! `lines` cuts the input into lines, and `json` or `csv` (with `header`) parses each into a [`Record`]. [`recording`]
-//! has the format that `--record` writes.
+//! `lines` cuts the input into lines, and `json`, `csv` (with `header`) or `monpoly` parses them into [`Record`]s, whose
+//! times `time` reads. Two formats have several processes: [`recording`], which `--record` writes, and [`strace`].
 
 mod csv;
 mod header;
 mod json;
 mod lines;
+mod monpoly;
 mod record;
 pub mod recording;
+pub mod strace;
 mod time;
 
 pub use header::Header;
@@ -21,9 +23,19 @@ use record::Field;
 use std::io::Read;
 use time::Clock;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Csv,
+    JsonLines,
+    Strace,
+    MonPoly,
+}
+
 /// What the user has said about the way in which a trace is written.
 #[derive(Clone, Debug, Default)]
 pub struct Notation {
+    /// `None` if the first line is to decide between a recording, other JSON Lines and CSV.
+    pub format: Option<Format>,
     /// The JSON member or CSV column that names the event, if it is not the usual one.
     pub event_field: Option<String>,
     /// The JSON member or CSV column that holds the time, if it is neither `time` nor `timestamp`.
@@ -75,7 +87,7 @@ enum Entry<'a> {
     Exit(i32),
     Event {
         event: usize,
-        after: bool,
+        after: Option<bool>,
         thread: Option<i64>,
         time: Option<u64>,
         text: &'a [u8],
@@ -83,19 +95,29 @@ enum Entry<'a> {
     },
 }
 
-enum Format<'p> {
+enum LineParser<'p> {
     Csv(csv::Parser<'p>),
     Json(json::Parser<'p>),
 }
 
-impl<'p> Format<'p> {
+/// Fails unless `line` is one line of text.
+fn require_text(line: &[u8]) -> anyhow::Result<()> {
+    ensure!(
+        !line.contains(&0) && !line.starts_with(b"\x1f\x8b"),
+        "this is not UTF-8 text; decompress or convert the trace first"
+    );
+    ensure!(!line.trim_ascii_end().contains(&b'\r'), "lines must end in LF or CRLF, not in CR alone");
+    Ok(())
+}
+
+impl<'p> LineParser<'p> {
     fn detect(first_line: &[u8], request: &'p Request<'p>) -> anyhow::Result<Self> {
-        ensure!(
-            !first_line.contains(&0) && !first_line.starts_with(b"\x1f\x8b"),
-            "this is not UTF-8 text; decompress or convert the trace first"
-        );
-        ensure!(!first_line.trim_ascii_end().contains(&b'\r'), "lines must end in LF or CRLF, not in CR alone");
+        require_text(first_line)?;
         match first_line {
+            _ if request.notation.format == Some(Format::Csv) => Ok(Self::Csv(csv::Parser::new(request))),
+            _ if request.notation.format == Some(Format::JsonLines) => Ok(Self::Json(json::Parser::new(request))),
+            _ if strace::recognises(first_line) => bail!("this looks like strace's output; give --format strace"),
+            _ if monpoly::recognises(first_line) => bail!("this looks like a log of MonPoly's; give --format monpoly"),
             [b'{', ..] => Ok(Self::Json(json::Parser::new(request))),
             [b'[', ..] => bail!("expected one event on each line, not a JSON array; `jq -c '.[]'` converts one"),
             _ => Ok(Self::Csv(csv::Parser::new(request))),
@@ -112,6 +134,9 @@ pub fn read(
     wanted: impl Fn(&str) -> Option<usize>,
     mut sink: impl FnMut(Record<'_>) -> anyhow::Result<()>,
 ) -> anyhow::Result<Ending> {
+    if request.notation.format == Some(Format::MonPoly) {
+        return monpoly::read(input, request, wanted, sink);
+    }
     let mut lines = Lines::new(input);
     let mut ending = Ending::default();
     let mut fields: Vec<Field> = Vec::new();
@@ -122,12 +147,12 @@ pub fn read(
         while let Some((line, bytes)) = lines.next()? {
             let format = match &mut format {
                 Some(format) => format,
-                None => format.insert(Format::detect(bytes.trim_ascii_start(), request)?),
+                None => format.insert(LineParser::detect(bytes.trim_ascii_start(), request)?),
             };
             fields.clear();
-            let (is_csv, entry) = match format {
-                Format::Csv(parser) => (true, parser.parse(line, bytes, &wanted, &mut fields, &mut clock)?),
-                Format::Json(parser) => (false, parser.parse(bytes, &wanted, &mut fields, &mut clock)?),
+            let entry = match format {
+                LineParser::Csv(parser) => parser.parse(line, bytes, &wanted, &mut fields, &mut clock)?,
+                LineParser::Json(parser) => parser.parse(bytes, &wanted, &mut fields, &mut clock)?,
             };
             ensure!(ending.exit.is_none(), "the trace goes on after the line that records the exit");
             match entry {
@@ -145,23 +170,11 @@ pub fn read(
                     has_begun = true;
                     ending.events += 1;
                     let (index, fields) = (ending.events, &fields[..]);
-                    sink(Record {
-                        index,
-                        line,
-                        event,
-                        after,
-                        thread,
-                        time,
-                        start: clock.first,
-                        header,
-                        is_csv,
-                        text,
-                        fields,
-                    })?;
+                    sink(Record { index, line, event, after, thread, time, start: clock.first, header, text, fields })?;
                 }
             }
         }
-        if let Some(Format::Csv(parser)) = &format {
+        if let Some(LineParser::Csv(parser)) = &format {
             parser.finish()?;
         }
         Ok(Ending { time: clock.latest, ..ending })

@@ -1,6 +1,7 @@
 //! One event of a trace. Values are converted only when they are asked for.
 
 use super::Header;
+use anyhow::{Result, ensure};
 use serde_json::value::RawValue;
 use std::ops::Range;
 
@@ -39,8 +40,8 @@ pub struct Record<'a> {
     pub line: u64,
     /// The number that stands for the event's name, as returned by the `wanted` callback of [`super::read`].
     pub event: usize,
-    /// Whether the event is a return.
-    pub after: bool,
+    /// Whether the event is a return. `None` stands for the call and then the return, in a format that has only one.
+    pub after: Option<bool>,
     pub thread: Option<i64>,
     /// When the event happened, in nanoseconds, up to `i64::MAX`. It is `None` if the record does not say, or unless
     /// [`super::Request::needs_time`]. Times are as the trace has them, so one can be earlier than the one before.
@@ -49,16 +50,11 @@ pub struct Record<'a> {
     pub start: Option<u64>,
     /// The last header above the record, in a CSV trace.
     pub header: Option<&'a Header>,
-    pub(super) is_csv: bool,
     pub(super) text: &'a [u8],
     pub(super) fields: &'a [Field],
 }
 
 impl<'a> Record<'a> {
-    pub fn is_csv(&self) -> bool {
-        self.is_csv
-    }
-
     /// Whether the arguments were given as a JSON object, rather than in a row.
     pub fn has_names(&self) -> bool {
         self.fields.first().is_some_and(|field| field.name.is_some())
@@ -109,10 +105,36 @@ impl<'a> Argument<'a> {
         };
         typed.unwrap_or(Scalar::Text(self.text))
     }
+
+    /// Parses an argument that looks like text, for a property that uses it as a number: `"12"` in quotes, or `1,5` with
+    /// a decimal comma. Returns `None` if it is no number, and fails if its digits may be grouped, as in `1,234`.
+    pub fn number(self) -> Result<Option<Scalar<'static>>> {
+        let text = self.text.trim_ascii();
+        let plain = |text: &[u8]| integer(text).map(Scalar::Integer).or_else(|| float(text).map(Scalar::Float));
+        if let Some(number) = plain(text) {
+            return Ok(Some(number));
+        }
+        let Ok(text) = str::from_utf8(text) else { return Ok(None) };
+        ensure!(
+            !has_grouped_digits(text),
+            "`{text}` may have a thousands separator or a decimal comma; write it with neither, and with a decimal point"
+        );
+        Ok(plain(text.replacen(',', ".", 1).as_bytes()))
+    }
+}
+
+/// Whether `text` can be a number with separators between its thousands. Four groups between dots are an IP address.
+fn has_grouped_digits(text: &str) -> bool {
+    const SEPARATORS: [char; 7] = [',', '.', ' ', '\'', '’', '\u{a0}', '\u{202f}'];
+    let groups = Vec::from_iter(text.trim_start_matches(['-', '+']).split(SEPARATORS));
+    let is_digits = |group: &&str| !group.is_empty() && group.bytes().all(|byte| byte.is_ascii_digit());
+    matches!(groups[..], [first, second, ..] if first.len() <= 3 && !first.starts_with('0') && second.len() == 3)
+        && groups.iter().all(is_digits)
+        && text.matches('.').count() != 3
 }
 
 #[inline]
-fn unsigned(digits: &[u8], radix: u32) -> Option<u64> {
+pub(super) fn unsigned(digits: &[u8], radix: u32) -> Option<u64> {
     digits.first()?;
     digits.iter().try_fold(0_u64, |value, &digit| {
         value.checked_mul(radix.into())?.checked_add(char::from(digit).to_digit(radix)?.into())

@@ -344,6 +344,15 @@ impl Verdicts {
         }
     }
 
+    /// Makes the verdict `unchecked` if a trace has had no event of the property of `automaton`. The likely cause is a
+    /// wrong file, format or spelling, for which `hint` may have a suggestion.
+    pub fn require_lines(&mut self, automaton: usize, hint: &str) {
+        if self.sightings[self.rows[automaton]].seen.is_empty() && self.summary(automaton).verdict < Verdict::Unchecked
+        {
+            self.qualify(automaton, Verdict::Unchecked, format!("no line of the trace is one of its events{hint}"));
+        }
+    }
+
     /// The number of all violations of the property with the index `row`, including those that were undone by restoring
     /// a debugger checkpoint.
     fn violations(&self, row: usize) -> u64 {

@@ -39,6 +39,8 @@ pub struct Plan<'a> {
     pub remote: &'a Remote,
     pub modules: &'a Modules,
     functions: BTreeMap<Address, FunctionPlan>,
+    /// The semaphores of static probes that should be raised, each with the checks that depend on it.
+    semaphores: BTreeMap<Address, BTreeSet<CheckId>>,
     losses: Vec<Loss>,
 }
 
@@ -63,6 +65,7 @@ impl<'a> Plan<'a> {
             remote: &space.remote,
             modules: &space.modules,
             functions: BTreeMap::new(),
+            semaphores: BTreeMap::new(),
             losses: Vec::new(),
         })
     }
@@ -110,6 +113,11 @@ impl<'a> Plan<'a> {
     pub fn has_hook_at(&mut self, address: Address) -> bool {
         let function = self.body(address).ok().and_then(|body| self.functions.get(&body.address));
         function.is_some_and(|function| function.hooks.iter().any(|hook| hook.address == address))
+    }
+
+    /// Asks for the `semaphore` of a static probe to be raised, on behalf of `user`.
+    pub fn raise(&mut self, semaphore: Address, user: CheckId) {
+        self.semaphores.entry(semaphore).or_default().insert(user);
     }
 
     /// Records, for the listing of `--verbose`, the `purpose` of a helper probe at an address where no event of a
@@ -239,6 +247,19 @@ impl<'a> Plan<'a> {
             }
         }
         self.instrumentation.probes.debugger.plant(self.remote);
+        self.set_semaphores()?;
         Ok(self.losses)
+    }
+
+    fn set_semaphores(&mut self) -> Result<()> {
+        let (wanted, remote) = (std::mem::take(&mut self.semaphores), self.remote);
+        let semaphores = &mut remote.journal.borrow_mut().semaphores;
+        semaphores.lower_others(&remote.memory, |address| wanted.contains_key(address));
+        for (address, users) in wanted {
+            if let Err(error) = semaphores.raise(&remote.memory, address) {
+                self.lose(&users, anyhow::Error::new(error).context("cannot raise the semaphore of a static probe"))?;
+            }
+        }
+        Ok(())
     }
 }

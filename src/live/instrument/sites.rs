@@ -23,6 +23,8 @@ pub struct ProbeSite {
     /// In unoptimised code, the address from which a debugger finds the function's parameters.
     pub prologue_end: Option<Address>,
     pub function: String,
+    /// At a static probe, the counter that the program tests before it comes here.
+    pub semaphore: Option<Address>,
     pub binding: Binding,
 }
 

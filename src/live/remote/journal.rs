@@ -1,10 +1,11 @@
-//! The journal of every byte of a program's code that we have changed.
+//! The journal of every byte of a program's code that we have changed, and of the semaphores that we have raised.
 //!
 //! A change is written down before it is made, so the code can be restored whatever has gone wrong since.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use super::semaphores::Semaphores;
 use crate::base::address::Address;
 use crate::target::probe::JUMP_LENGTH;
 use crate::target::process::Memory;
@@ -19,36 +20,42 @@ struct Entry {
 }
 
 #[derive(Clone, Default)]
-pub struct Journal(BTreeMap<Address, Entry>);
+pub struct Journal {
+    code: BTreeMap<Address, Entry>,
+    pub semaphores: Semaphores,
+}
 
 impl Journal {
     pub fn patch(&mut self, memory: &Memory, address: Address, bytes: &[u8]) -> nix::Result<()> {
         let present = memory.read_vec(address, bytes.len())?;
         for ((address, &new), present) in address.upwards().zip(bytes).zip(present) {
-            let original = self.0.get(&address).map_or(present, |entry| entry.original);
-            self.0.insert(address, Entry { original, ours: [present, new] });
+            let original = self.code.get(&address).map_or(present, |entry| entry.original);
+            self.code.insert(address, Entry { original, ours: [present, new] });
         }
         memory.write(address, bytes)
     }
 
     pub fn contains(&self, address: Address) -> bool {
-        self.0.contains_key(&address)
+        self.code.contains_key(&address)
     }
 
     pub fn forget(&mut self, range: &Range<Address>) {
-        self.0.retain(|address, _| !range.contains(address));
+        self.code.retain(|address, _| !range.contains(address));
+        self.semaphores.forget(range);
     }
 
     /// Adds the record of the code bytes that were patched at an `earlier` checkpoint. Call it after the memory has
     /// been restored to that checkpoint, which brings those patches back.
     pub fn rewind(&mut self, earlier: &Journal) {
-        self.0.extend(&earlier.0);
+        self.code.extend(&earlier.code);
+        self.semaphores.clone_from(&earlier.semaphores);
     }
 
     /// Undoes the tracer's patches by writing the original bytes of code back, except where the program has since
-    /// overwritten a patch itself. Returns true if every patch was undone.
-    pub fn restore(&self, memory: &Memory) -> nix::Result<bool> {
-        let entries: Vec<(Address, Entry)> = self.0.iter().map(|(&address, &entry)| (address, entry)).collect();
+    /// overwritten a patch itself. Returns true if every patch was undone. The semaphores are lowered too, and forgotten.
+    pub fn restore(&mut self, memory: &Memory) -> nix::Result<bool> {
+        self.semaphores.lower_others(memory, |_| false);
+        let entries: Vec<(Address, Entry)> = self.code.iter().map(|(&address, &entry)| (address, entry)).collect();
         let mut is_complete = true;
         let mut outcome = Ok(());
         for run in entries.chunk_by(|(one, _), (next, _)| *one + 1 == *next) {

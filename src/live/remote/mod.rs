@@ -1,12 +1,13 @@
 //! The tracer's access to the address space of a target: reading it, mapping memory in it, and changing its code.
 //!
-//! `journal` remembers every change to the code, `modules` lists the executable and its libraries, and `machine` offers
+//! `journal` remembers every change to the code and to `semaphores`, `modules` lists the executable and its libraries, and `machine` offers
 //! the address space to the engine.
 
 mod journal;
 mod machine;
 mod module_history;
 mod modules;
+mod semaphores;
 
 use std::cell::{Cell, RefCell};
 use std::hash::{BuildHasher, RandomState};
@@ -186,7 +187,7 @@ impl Remote {
 
     /// Undoes every patch, while no thread runs. Returns true if all are gone, so that nothing leads to our code.
     pub fn restore_code(&self) -> Result<bool> {
-        self.journal.borrow().restore(&self.memory).context("cannot restore the program's code")
+        self.journal.borrow_mut().restore(&self.memory).context("cannot restore the program's code")
     }
 
     /// Interrupts those of the `running` threads that are on a processor, as a memory barrier: the stop drains that

@@ -5,6 +5,7 @@
 mod code;
 mod returns;
 mod search;
+mod static_probes;
 mod system_calls;
 mod timeouts;
 mod variables;
@@ -47,11 +48,12 @@ trait EventSource {
     }
 }
 
-fn all() -> [Box<dyn EventSource>; 5] {
+fn all() -> [Box<dyn EventSource>; 6] {
     [
         Box::new(code::CallsAndLines),
         Box::<returns::Returns>::default(),
         Box::new(variables::Variables),
+        Box::new(static_probes::StaticProbes),
         Box::<system_calls::SystemCalls>::default(),
         Box::new(timeouts::Timeouts),
     ]

@@ -190,6 +190,7 @@ impl Search<'_> {
             convention: site.convention,
             prologue_end: site.prologue_end.map(|end| loaded.at(end)),
             function: site.function.clone(),
+            semaphore: site.static_probe.as_ref().and_then(|probe| Some(loaded.at(probe.semaphore?))),
             binding,
         })
     }

@@ -34,9 +34,13 @@ impl Tracer {
             stopped.iter().filter_map(|&tid| Some((tid, self.changes_in(tid)?))).collect();
         let mut restored = BTreeSet::new();
         let process_of = |tid| proc::status(tid).ok().map(|status| status.tgid);
-        for (&tid, Changes { remote, .. }) in &changes {
+        let is_child = |tid, remote: &Remote| process_of(tid) != process_of(remote.memory.thread());
+        // A child that goes by its parent's journal comes first, while that still lists the raised semaphores.
+        let mut in_order =
+            Vec::from_iter(changes.iter().map(|(&tid, it)| (is_child(tid, &it.remote), tid, &it.remote)));
+        in_order.sort_by_key(|&(is_child, ..)| !is_child);
+        for (is_child, tid, remote) in in_order {
             if restored.insert(process_of(tid)) {
-                let is_child = process_of(tid) != process_of(remote.memory.thread());
                 // One process that cannot be helped is no reason to give up on the others.
                 _ = if is_child { remote.with_child(tid, |child| child.restore_code()) } else { remote.restore_code() };
             }

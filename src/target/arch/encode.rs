@@ -6,7 +6,7 @@ use iced_x86::{Code, Decoder, Encoder, Instruction, MemoryOperand};
 
 use super::register::{CALLEE_SAVED, Register};
 
-const NOP: u8 = 0x90;
+pub const NOP: u8 = 0x90;
 
 /// An x86 instruction that the JIT needs but Cranelift cannot emit. The JIT has Cranelift compile a load as a
 /// placeholder, and then overwrites that load's machine code with the real instruction.

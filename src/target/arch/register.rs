@@ -71,6 +71,23 @@ const fn first_vectors<const N: usize>() -> [Register; N] {
     registers
 }
 
+/// The register of which the one that an assembler calls `name` is a part, and the bit at which that part starts: 8 for
+/// `ah`, and 0 for `al`, `eax` or `r8d`.
+pub fn named(name: &str) -> Option<(Register, u8)> {
+    if let Some(number) = name.strip_prefix("xmm") {
+        return number.parse().ok().filter(|&number| usize::from(number) < VECTOR_COUNT).map(|it: u8| (XMM0 + it, 0));
+    }
+    (0..).zip(NAMES).find_map(|(register, whole)| {
+        let parts = match (&whole[1..], whole.strip_suffix('x')) {
+            _ if register >= R8 => [format!("{whole}d"), format!("{whole}w"), format!("{whole}b")],
+            (_, Some(stem)) if name == format!("{}h", &stem[1..]) => return Some((register, 8)),
+            (word, Some(stem)) => [format!("e{word}"), word.to_owned(), format!("{}l", &stem[1..])],
+            (word, None) => [format!("e{word}"), word.to_owned(), format!("{word}l")],
+        };
+        (name == whole || parts.iter().any(|part| part == name)).then_some((register, 0))
+    })
+}
+
 /// iced-x86's names for the general registers, indexed by DWARF number.
 pub(in crate::target) const ICED_GENERAL: [iced_x86::Register; GENERAL_COUNT] = {
     use iced_x86::Register::*;

@@ -30,8 +30,9 @@ mod unwind;
 pub use elf::debuginfod;
 pub use go::GoFrame;
 pub use model::{
-    Convention, Definition, Extent, ExtentKind, FrameBase, FrameRule, Location, Member, Object, Operator, Site,
-    SiteKind, SourceFrame, StackFrame, Term, Type, TypeId, TypeShape, UnitId, merged_code,
+    Convention, Definition, Extent, ExtentKind, FrameBase, FrameRule, Location, Member, Object, Operator,
+    ProbeArgument, Site, SiteKind, SourceFrame, StackFrame, StaticProbe, Term, Type, TypeId, TypeShape, UnitId,
+    merged_code,
 };
 pub use module::{LinkedProgram, Module, ModuleCache, SystemCallSite};
 pub use sites::{NameFilter, Reach};

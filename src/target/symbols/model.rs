@@ -167,6 +167,25 @@ pub struct Site {
     /// Set if the optimiser has moved stores across this probed instruction, so that memory here may not be as the
     /// source implies. Monitoring stops with this message only if a property reads memory at this probe.
     pub stale_memory: Option<String>,
+    pub static_probe: Option<StaticProbe>,
+}
+
+/// What the note of a static probe (USDT) says about one of its sites.
+#[derive(Clone, Debug)]
+pub struct StaticProbe {
+    pub arguments: Vec<ProbeArgument>,
+    /// The counter that the program tests, so as to skip the probe while nobody watches it.
+    pub semaphore: Option<FileAddress>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ProbeArgument {
+    /// Where it is, or why that is not known.
+    pub location: Result<Location, String>,
+    /// Its size in bytes, which is 1, 2, 4 or 8 if it has a location.
+    pub size: u8,
+    pub is_signed: bool,
+    pub is_float: bool,
 }
 
 impl Site {
@@ -190,6 +209,7 @@ pub enum SiteKind {
     Resolver,
     /// The start of an inlined copy of a function, which has no return address.
     Inlined,
+    /// A source line, or a static probe.
     Line,
 }
 

@@ -11,7 +11,9 @@ use super::globals::{find_enumerator, find_global};
 use super::model::QueryError;
 use super::module::Module;
 use super::names::demangle;
-use super::sites::{NameFilter, entry_site, find_function, find_line, matching_names};
+use super::sites::{
+    NameFilter, entry_site, find_function, find_line, find_static_probe, matching_names, static_probe_names,
+};
 use super::unwind::unwind_rules;
 use super::{Definition, Object, Site, SourceFrame, Type, TypeId, UnitId};
 use crate::base::address::FileAddress;
@@ -38,6 +40,16 @@ impl Module {
     /// components of one.
     pub fn line(&self, file: &str, line: u32) -> Result<Vec<Site>> {
         self.explained(find_line(self, file, line))
+    }
+
+    /// Finds the sites of the static probe (USDT) `provider:name`.
+    pub fn static_probe(&self, provider: &str, name: &str) -> Result<Vec<Site>> {
+        find_static_probe(self, provider, name)
+    }
+
+    /// The names of all static probes, as `provider:name`.
+    pub fn static_probe_names(&self) -> BTreeSet<String> {
+        static_probe_names(self)
     }
 
     /// Finds a variable that is outside any function. The statics of the compilation unit `near` are preferred.

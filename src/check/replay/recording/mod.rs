@@ -1,5 +1,6 @@
 //! Replays a recording. Each process has its own instances, and each finding means what it meant in the run.
 
+mod observation;
 mod time;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -8,6 +9,7 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
 
+pub(super) use self::observation::Observation;
 use super::ReplayOptions;
 use crate::base::report::{Report, Sink, Verdict};
 use crate::base::value::Datum;
@@ -15,9 +17,7 @@ use crate::check::bind;
 use crate::check::bind::recorded::bind_recorded;
 use crate::check::bind::time::timeouts;
 use crate::check::bind::trace::INDEX;
-use crate::check::trace::recording::{
-    self, Line, Mark, ProcessEnd, ProcessStart, Reader, RecordedEvent, RecordingHeader,
-};
+use crate::check::trace::recording::{self, Line, Mark, ProcessEnd, ProcessStart, Reader, RecordingHeader};
 use crate::check::verdicts::rules::{self, Coverage, End, NotFound};
 use crate::check::verdicts::{Conclusion, EventLocation, Instances, TracePosition, Verdicts};
 use crate::engine::bound;
@@ -32,8 +32,10 @@ const PRISTINE: i32 = 0;
 
 /// Connects one event of a property that is being replayed to the lines of the recording that supply it, and holds the
 /// compiled code to run for each such line.
-struct Listener {
-    property: usize,
+pub(super) struct Listener {
+    /// Its position among all listeners.
+    pub number: usize,
+    pub property: usize,
     /// The values that the JSON members `event` and `after` have in the recording's lines for this event: its name, and
     /// whether it is a return.
     label: (String, bool),
@@ -43,7 +45,7 @@ struct Listener {
     /// Whether the property being replayed is the one that made the recording, with its text unedited. Only then is it
     /// sure to read an event's values in the order in which they were recorded.
     is_unchanged: bool,
-    event: Rc<bound::BoundEvent>,
+    pub event: Rc<bound::BoundEvent>,
     /// The event's step, or for a timeout the sweep that fires it.
     step: Step,
 }
@@ -67,7 +69,7 @@ struct Process {
     given_up: BTreeSet<usize>,
 }
 
-struct Replay {
+pub(super) struct Replay {
     automata: Vec<Rc<Automaton>>,
     listeners: Rc<[Listener]>,
     local: Local,
@@ -75,7 +77,7 @@ struct Replay {
     /// The process whose automaton instances are mapped in `local`. The instances of all replayed processes use the
     /// same addresses, so only one process can be mapped at a time.
     current: Option<i32>,
-    verdicts: Verdicts,
+    pub verdicts: Verdicts,
     sink: Rc<dyn Sink>,
     frame: LocalFrame,
     /// The recorded values of the current event, with an entry for each expression that the property reads.
@@ -105,7 +107,7 @@ pub fn replay(properties: Vec<Property>, input: impl Read, name: &str, options: 
             };
             ensure!(!replay.is_finished, "the recording goes on after its last line");
             match line {
-                Line::Event(event) => replay.feed(&event, number)?,
+                Line::Event(event) => replay.feed(&event, replay.events + 1, number)?,
                 Line::Mark(mark) => replay.take_mark(mark, number)?,
             }
         }
@@ -116,7 +118,7 @@ pub fn replay(properties: Vec<Property>, input: impl Read, name: &str, options: 
 }
 
 impl Replay {
-    fn new(
+    pub fn new(
         automata: Vec<Rc<Automaton>>,
         header: &RecordingHeader,
         has_unseen_past: bool,
@@ -154,6 +156,7 @@ impl Replay {
             let event = engine.event(id);
             let property = &automata[id.monitor].property;
             listeners.push(Listener {
+                number: listeners.len(),
                 property: id.monitor,
                 label: recording::label(&event.trigger),
                 source: source.name.clone(),
@@ -184,6 +187,10 @@ impl Replay {
         })
     }
 
+    pub fn listeners(&self) -> &[Listener] {
+        &self.listeners
+    }
+
     /// Makes `id` the process being replayed: saves the memory that holds the previous process's automaton instances,
     /// and maps that of `id` in its place.
     fn switch_to(&mut self, id: i32) -> Result<()> {
@@ -208,7 +215,7 @@ impl Replay {
         self.listeners.iter().filter(|listener| listener.source == recorded).map(|listener| listener.property).collect()
     }
 
-    fn take_mark(&mut self, mark: Mark, line: u64) -> Result<()> {
+    pub fn take_mark(&mut self, mark: Mark, line: u64) -> Result<()> {
         match mark {
             Mark::Recording(_) => bail!("a second recording starts here"),
             Mark::Begin { process, by, parent, unseen_past } => {
@@ -262,7 +269,7 @@ impl Replay {
         self.enter(id)?;
         let Some(mut process) = self.processes.remove(&id) else { return Ok(()) };
         process.given_up.extend(excused.iter().flat_map(|name| self.readers(name)));
-        let position = TracePosition { event_index: self.events, process: Some(id), thread: None };
+        let position = TracePosition { event_index: self.events, process: named(id), thread: None };
         for instances in Instances::all(&process.engine, &self.local) {
             self.verdicts.count_events(instances.automaton, instances);
             if let Some(fate) = fate
@@ -276,18 +283,14 @@ impl Replay {
         self.local.park(&process.engine).map(drop)
     }
 
-    fn feed(&mut self, event: &RecordedEvent, line: u64) -> Result<()> {
-        self.events += 1;
+    /// Checks `event`, which is on this `line`, and which reports call by this `index`.
+    pub fn feed(&mut self, event: &dyn Observation, index: u64, line: u64) -> Result<()> {
+        self.events = index;
         self.frame.set(INDEX, self.events);
-        self.enter(event.process)?;
+        self.enter(event.process())?;
         for listener in self.listeners.clone().iter() {
-            let (name, is_return) = &listener.label;
-            if *name == event.event
-                && *is_return == event.after
-                && listener.source == event.property
-                && self.advance_to_event(listener, event, line)?
-            {
-                self.run(listener, event.process, Some(event), line)?;
+            if event.is_for(listener) && self.advance_to_event(listener, event, line)? {
+                self.run(listener, event.process(), Some(event), line)?;
             }
         }
         Ok(())
@@ -295,14 +298,14 @@ impl Replay {
 
     /// Runs the compiled code of `listener` in the process `id`, and supplies the values of the recorded `event` as the
     /// code asks for them. `line` is the current line of the recording.
-    fn run(&mut self, listener: &Listener, id: i32, event: Option<&RecordedEvent>, line: u64) -> Result<()> {
+    fn run(&mut self, listener: &Listener, id: i32, event: Option<&dyn Observation>, line: u64) -> Result<()> {
         let columns = &listener.event.columns;
         self.values.resize_with(self.values.len().max(columns.len()), Default::default);
-        for (column, ColumnValues { values, reads }) in columns.iter().zip(&mut self.values) {
+        for (number, (column, ColumnValues { values, reads })) in columns.iter().zip(&mut self.values).enumerate() {
             values.clear();
             *reads = 0;
             if let Some(event) = event {
-                event.read_values(&column.name, values).with_context(|| format!("bad value for `{}`", column.name))?;
+                event.read_values(listener, number, values)?;
             }
             // An expression such as `xs[i]` can have several values at one event, which a recording lists in the order
             // in which the recorded property read them. An edited or different property may read in another order, so
@@ -314,7 +317,7 @@ impl Replay {
         let Some(process) = self.processes.get_mut(&id) else { return Ok(()) };
         let local = &self.local;
         let position =
-            TracePosition { event_index: self.events, process: Some(id), thread: event.map(|event| event.thread) };
+            TracePosition { event_index: self.events, process: named(id), thread: event.and_then(Observation::thread) };
         let unknown = Datum::Text(b"?".to_vec());
         // The generated code fetches a recorded value with two calls: one for its 64 bits, and then one for its type
         // tag, which is kept here in between.
@@ -334,7 +337,11 @@ impl Replay {
                 Upcall::GrowArena => process.engine.grow_arena(local, first).map(|()| 1),
                 Upcall::ReportFinding => {
                     self.sink.printed(&process.engine.drain_log(local));
-                    process.conclude(local, first as usize, second, line).map(|conclusion| {
+                    process.conclude(local, first as usize, second, line).map(|mut conclusion| {
+                        if let Conclusion::GivenUp(reason) = &mut conclusion {
+                            let causes = (0..columns.len()).filter_map(|column| event?.why_missing(listener, column));
+                            reason.extend(BTreeSet::from_iter(causes).iter().map(|cause| format!("; {cause}")));
+                        }
                         let answer = conclusion.answer();
                         self.verdicts.add_conclusion(first as usize, conclusion, position);
                         answer
@@ -354,7 +361,7 @@ impl Replay {
         failure.map_or(Ok(()), Err)
     }
 
-    fn finish(mut self, header: &RecordingHeader) -> Result<Report> {
+    pub fn finish(mut self, header: &RecordingHeader) -> Result<Report> {
         let unended: Vec<_> = self.processes.keys().copied().filter(|&id| id != PRISTINE).collect();
         for &id in &unended {
             self.end(id, None, &[])?;
@@ -374,6 +381,11 @@ impl Replay {
         }
         Ok(self.verdicts.report().clone())
     }
+}
+
+/// The id of a process for a report. A log makes up a negative one where it has none.
+fn named(id: i32) -> Option<i32> {
+    (id > 0).then_some(id)
 }
 
 impl ColumnValues {

@@ -5,22 +5,9 @@
 
 use anyhow::{Context, Result};
 
-use super::{Listener, Replay};
+use super::{Listener, Observation, Replay};
 use crate::base::report::Verdict;
-use crate::base::value::Datum;
-use crate::check::bind::time::NOW;
-use crate::check::trace::recording::RecordedEvent;
 use crate::engine::{SWEEP_BUDGET, SWEEP_TIME, Timeouts};
-
-/// The time in a line of a recording, if the recorded property needed it.
-fn time_of(event: &RecordedEvent) -> Result<Option<u64>> {
-    let mut values = Vec::new();
-    event.read_values(NOW, &mut values).context("bad time")?;
-    Ok(match values[..] {
-        [Datum::Integer(time)] => i64::try_from(time).ok().and_then(|time| time.try_into().ok()),
-        _ => None,
-    })
-}
 
 impl Replay {
     /// The timeouts of an `automaton` in the current `process`, if it has any and is checked there.
@@ -31,18 +18,19 @@ impl Replay {
 
     /// Fires the timeouts that come before `event`, which is for `listener`, and then the one that it records, if any.
     /// Returns whether the event can be checked, which for a property with timeouts takes its time.
-    pub(super) fn advance_to_event(&mut self, listener: &Listener, event: &RecordedEvent, line: u64) -> Result<bool> {
-        let (process, automaton) = (event.process, listener.property);
+    pub(super) fn advance_to_event(&mut self, listener: &Listener, event: &dyn Observation, line: u64) -> Result<bool> {
+        let (process, automaton) = (event.process(), listener.property);
         if self.automata[automaton].shortest_timeout().is_none() {
             return Ok(true);
         }
         let Some(timeouts) = self.timeouts(process, automaton) else { return Ok(false) };
-        let Some(time) = time_of(event)? else {
-            let why =
-                format!("line {line} of the recording has no time, since the recorded property needed none there");
-            self.verdicts.qualify(automaton, Verdict::Unchecked, why);
-            self.processes.entry(process).and_modify(|process| _ = process.given_up.insert(automaton));
-            return Ok(false);
+        let time = match event.time()? {
+            Ok(time) => time,
+            Err(why) => {
+                self.verdicts.qualify(automaton, Verdict::Unchecked, format!("line {line} {why}"));
+                self.processes.entry(process).and_modify(|process| _ = process.given_up.insert(automaton));
+                return Ok(false);
+            }
         };
         timeouts.begin(time);
         self.advance(process, automaton, time, line)?;
@@ -73,7 +61,7 @@ impl Replay {
         listener: &Listener,
         process: i32,
         deadline: u64,
-        event: Option<&RecordedEvent>,
+        event: Option<&dyn Observation>,
         line: u64,
     ) -> Result<()> {
         self.frame.set(SWEEP_TIME, deadline + 1);

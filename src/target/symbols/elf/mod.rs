@@ -1,10 +1,11 @@
 //! Reads one ELF file: its segments, sections and dynamic entries.
 //!
-//! `symbol_table` reads its symbols, and `separate` finds the files that hold its debug information. `debuginfod`
-//! downloads such files.
+//! `symbol_table` reads its symbols, `stapsdt` its static probes, and `separate` finds the files that hold its debug
+//! information. `debuginfod` downloads such files.
 
 pub mod debuginfod;
 pub mod separate;
+pub mod stapsdt;
 pub mod symbol_table;
 
 use std::borrow::Cow;

@@ -39,6 +39,7 @@ pub fn bare_site(module: &Module, address: FileAddress, kind: SiteKind) -> Site 
         unit: None,
         obstacle: None,
         stale_memory: None,
+        static_probe: None,
     }
 }
 

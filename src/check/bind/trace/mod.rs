@@ -1,6 +1,9 @@
 //! What names mean in a trace, where each value has the type that it looks like.
 
+mod numbers;
+
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 
@@ -38,6 +41,8 @@ pub struct Column {
     pub name: String,
     /// Whether it is a parameter that is declared `: str`, and so is text whatever it looks like.
     pub is_text: bool,
+    /// Whether the property uses the value as a number, so that it is one even in quotes.
+    pub is_number: bool,
     /// Whether the property asks for the built-in `thread`. If the event has no argument of that name, the thread id
     /// that the trace gives for the event is used.
     pub is_thread: bool,
@@ -59,6 +64,7 @@ pub enum ColumnType {
 pub struct Scope<'a> {
     columns: &'a RefCell<Interner<Column>>,
     types: &'a [ColumnType],
+    numeric_names: BTreeSet<&'a str>,
 }
 
 /// Resolves the transitions that `property` has for the event `trigger`, for events from a trace file whose values have
@@ -69,8 +75,8 @@ pub fn bind_record(
     columns: &RefCell<Interner<Column>>,
     types: &[ColumnType],
 ) -> Result<BoundEvent> {
-    let event =
-        Binder::new(property, super::Scope::Trace(&Scope { columns, types })).event(trigger, Expr::Frame(INDEX))?;
+    let scope = Scope { columns, types, numeric_names: numbers::numeric_names(property) };
+    let event = Binder::new(property, super::Scope::Trace(&scope)).event(trigger, Expr::Frame(INDEX))?;
     ensure!(
         columns.borrow().len() < LocalFrame::SPARE_WORDS / 2,
         "`{trigger}` has too many values to read from a trace"
@@ -79,6 +85,18 @@ pub fn bind_record(
 }
 
 impl Scope<'_> {
+    /// The column for the plain value called `name`.
+    fn column(&self, name: &str, position: Option<usize>, expr: &ir::Expr) -> Column {
+        Column {
+            position,
+            name: name.to_owned(),
+            is_text: false,
+            is_number: self.numeric_names.contains(name),
+            is_thread: matches!(expr.kind, ExprKind::Thread),
+            is_array: false,
+        }
+    }
+
     fn read(&self, column: Column, expr: &ir::Expr) -> Expr {
         let number = self.columns.borrow_mut().insert_full(column).0;
         match self.types.get(number) {
@@ -90,23 +108,19 @@ impl Scope<'_> {
 
     pub(super) fn parameter(&self, position: usize, parameter: &ir::Parameter) -> Expr {
         let is_text = parameter.declared == Some(TypeName::Str);
-        let is_thread = matches!(parameter.value.kind, ExprKind::Thread);
-        self.read(
-            Column { position: Some(position), name: parameter.name.text.clone(), is_text, is_thread, is_array: false },
-            &parameter.value,
-        )
+        let column = self.column(&parameter.name.text, Some(position), &parameter.value);
+        self.read(Column { is_text, ..column }, &parameter.value)
     }
 
     /// Resolves `expr`, which a live run would read from the program, to the value that the trace's event holds under
     /// `text`, the expression's source text.
     pub(super) fn leaf(&self, expr: &ir::Expr, text: &str) -> Expr {
-        let is_thread = matches!(expr.kind, ExprKind::Thread);
-        self.read(Column { position: None, name: text.to_owned(), is_text: false, is_thread, is_array: false }, expr)
+        self.read(self.column(text, None, expr), expr)
     }
 
     /// Resolves `expr` to the array that the trace's event holds under the name `text`. If the array is a declared
     /// parameter, `position` finds it in an event whose values have no names.
     pub(super) fn array(&self, expr: &ir::Expr, text: &str, position: Option<usize>) -> Expr {
-        self.read(Column { position, name: text.to_owned(), is_text: false, is_thread: false, is_array: true }, expr)
+        self.read(Column { is_array: true, ..self.column(text, position, expr) }, expr)
     }
 }

@@ -1,0 +1,90 @@
+//! Traces that other programs have written: flat JSON, MonPoly's logs, and numbers as people spell them.
+
+use harness::{Ended, Folder};
+
+use crate::replay;
+
+const AT_MOST_TEN: &str = "on pay(amount) [amount <= 10] else fail \"paid {amount}\"";
+const REVIEWED: &str = "slice on order
+state new { on review(order) -> reviewed  on ship(order) fail \"{order} has no review\" }
+state reviewed { on ship(order) }";
+
+fn check(property: &str, options: &str, trace: &str) -> Ended {
+    replay(&Folder::with(&[("rule.prop", property), ("trace", trace)]), &format!("--prop rule.prop {options} trace"))
+}
+
+#[test]
+fn a_flat_line_has_its_parameters_as_members() {
+    let log = r#"{"level": "info", "port": 80}
+        {"msg": "pay", "amount": 3, "event": "other", "card": {"amount": 99}}
+        {"msg": "pay", "args": {"amount": 11}, "amount": 1}"#;
+    check(AT_MOST_TEN, "--event-field msg", log).expect(1, &["paid 11"]).lacks("paid 99");
+    check(AT_MOST_TEN, "--event-field action", "amount,action\n11,pay").expect(1, &["paid 11"]);
+    check(AT_MOST_TEN, "", log).expect(2, &["--event-field"]);
+}
+
+#[test]
+fn a_number_in_quotes_is_one_where_the_rule_uses_it_so() {
+    for (rule, is_violated) in [
+        ("on pay(a) [a == 9] fail \"\"", true),
+        ("on pay(a, b) [a < b] fail \"\"", true),
+        ("on pay(a, c) [a == c and c > 0] fail \"\"", true),
+        ("initialization { sum = 0 } on pay(a, b) [sum + a == 9] fail \"\"", true),
+        ("initialization { last = 9 } on pay(a) [a == last] fail \"\"", true),
+        ("on pay(a : int, c) [a == c] fail \"\"", true),
+        ("on pay(a) [a == \"9\"] fail \"\"", true),
+        ("on pay(a, c) [a == c] fail \"\"", false),
+        ("on pay(a : str, b : str) [a < b] fail \"\"", false),
+    ] {
+        let ended = check(rule, "", r#"{"event": "pay", "a": "9", "b": "10", "c": "09"}"#);
+        assert_eq!(ended.status, i32::from(is_violated), "{rule}: {ended:?}");
+        assert!(!ended.errors.contains("not a number"), "{rule}: {ended:?}");
+    }
+}
+
+#[test]
+fn a_decimal_comma_is_read_or_named() {
+    check(AT_MOST_TEN, "", "event;amount\npay;9,99\npay;0,125\npay;10,5").expect(1, &["paid 10.5"]).lacks("paid 9");
+    check(AT_MOST_TEN, "", "event,amount\npay,\"10,5\"").expect(1, &["paid 10.5"]);
+    check(AT_MOST_TEN, "", r#"{"event": "pay", "amount": "10,5"}"#).expect(1, &["paid 10.5"]);
+    for trace in ["pay;1,234", "pay;1.234,5", "pay;1 234", "pay,\"1,234.5\"", "event,amount\npay,10,5"] {
+        check(AT_MOST_TEN, "", trace).expect(2, &["decimal comma", "thousands separator"]);
+    }
+}
+
+#[test]
+fn a_trace_with_no_event_of_the_property_is_an_error() {
+    for trace in ["", "event,amount\n", "Pay,11", r#"{"event": "pay", "after": true, "amount": 11}"#] {
+        check(AT_MOST_TEN, "", trace).expect(2, &["no line of the trace is one of its events"]);
+    }
+    check(AT_MOST_TEN, "", "pays,11").expect(2, &["it has `pays`"]);
+}
+
+#[test]
+fn a_monpoly_log_means_the_same_however_it_is_laid_out() {
+    for log in [
+        "@1 review (1) (2)\n@2 tick () ship (1)\n       ship (a-3)",
+        "\u{feff}# orders\r\n@1\r\nreview(1,x)(\r\n2, \"a) # \\\"b\");\r\n>get_pos<\r\n@2.5 tick ship(\"1\")(a-3) # late",
+    ] {
+        let folder = Folder::with(&[("rule.prop", REVIEWED), ("log", log)]);
+        replay(&folder, "--format monpoly --prop rule.prop log").expect(1, &["a-3 has no review"]);
+        assert_eq!((folder.events(), folder.violations().len()), (4, 1), "{log}");
+        assert_eq!(folder.violations()[0]["event_index"], 5, "{log}");
+    }
+}
+
+#[test]
+fn a_bad_monpoly_log_names_the_line_and_the_cause() {
+    for (log, cause) in [
+        ("review (1)", "trace:1: expected `@`"),
+        ("@1\n@x", "trace:2: expected a number"),
+        ("@1,5 review (1)", "decimal comma"),
+        ("@1 review (1 2)", "needs quotes"),
+        ("@1 review (\"1)", "not closed"),
+        ("@1 review (1", "truncated"),
+        ("@1 (1)", "expected a predicate"),
+    ] {
+        check(REVIEWED, "--format monpoly", log).expect(2, &[cause]);
+    }
+    check(REVIEWED, "", "@1 review (1)").expect(2, &["--format monpoly"]);
+}
