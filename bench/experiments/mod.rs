@@ -17,6 +17,7 @@ mod stack;
 mod startup;
 mod stats;
 mod system_calls;
+mod time;
 mod verify;
 mod view;
 mod wget;
@@ -33,6 +34,8 @@ pub const EXPERIMENTS: &[(&str, Procedure)] = &[
     ("return", shapes::returns),
     ("idle", shapes::idle),
     ("million", shapes::million),
+    ("elapsed", time::elapsed),
+    ("timeout", time::timeout),
     ("print", shapes::print),
     ("syscall", system_calls::run),
     ("forall", forall::run),

@@ -177,8 +177,9 @@ impl Track {
             let columns = event.columns.iter().map(|column| column.name.as_str());
             EventForm::new(&property.name_in_recording(), &event.trigger, columns, self.process.as_raw())
         });
-        let is_first_of_child = self.parent.is_some_and(|parent| parent.thread == thread);
-        let thread = if is_first_of_child { self.process.as_raw() as u64 } else { thread };
+        // A timer that no thread has started belongs to the first one, and has the number zero.
+        let is_first = thread == 0 || self.parent.is_some_and(|parent| parent.thread == thread);
+        let thread = if is_first { self.process.as_raw() as u64 } else { thread };
         form.write(&mut self.values, thread, lines)
     }
 

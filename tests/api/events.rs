@@ -1,5 +1,7 @@
 //! Feeding events to a checker.
 
+use std::time::Duration;
+
 use harness::{Ended, Folder};
 use propmon::{Checker, Event, Property, Value, Verdict, ViolationKind};
 
@@ -146,4 +148,22 @@ fn checkers_work_side_by_side_and_count_what_they_do_not_list() {
             });
         }
     });
+}
+
+#[test]
+fn time_passes_with_events_or_without() {
+    let text = "slice on id
+        state idle { on request(id) -> waiting }
+        state waiting { on reply(id) -> idle  timeout 50ms fail \"late\" }";
+    let request = |id: i32, time| Event::call("request").with("id", id).at(Duration::from_millis(time));
+    let late =
+        |violations: Vec<propmon::Violation>| Vec::from_iter(violations.iter().map(|it| it.value("id").cloned()));
+    let mut answers = checker(text);
+    assert_eq!(late(answers.feed(&request(1, 0)).unwrap()), []);
+    assert_eq!(late(answers.feed(&request(2, 50)).unwrap()), []);
+    assert_eq!(late(answers.feed(&request(3, 51)).unwrap()), [Some(Value::Integer(1))]);
+    assert_eq!(late(answers.advance_to(Duration::MAX).unwrap()), [2, 3].map(|id| Some(Value::Integer(id))));
+
+    let error = checker(text).feed(&Event::call("request").with("id", 1)).unwrap_err();
+    assert!(error.to_string().contains("it has no time"), "{error}");
 }

@@ -134,6 +134,7 @@ fn what_cannot_be_compared_is_refused() {
     compare([plain, "spec f(n: seq int) { return #n }"], "").expect(2, &["the parameters are not the reference's"]);
     compare([plain, "spec f(size: int) { return sise }"], "").expect(2, &["candidate.prop:1", "did you mean `size`"]);
     compare([plain, "spec f(n: int) { return n * 1.0 }"], "").expect(2, &["only integers"]);
+    compare([plain, "spec f(n: int) { return n + now() }"], "").expect(2, &["no program to read this from"]);
     compare([plain, plain], "--range=3..1").expect(2, &["the range is empty"]);
     let deep = format!("spec f(n: int) {{ return {}n{} }}", "(".repeat(100_000), ")".repeat(100_000));
     compare([plain, &deep], "").expect(2, &["nested"]);

@@ -9,6 +9,7 @@ mod signals;
 mod starting;
 mod steering;
 mod terminal;
+mod time;
 mod watchpoints;
 
 use harness::DebugCase;

@@ -8,3 +8,4 @@ mod rules;
 mod scale;
 mod slicing;
 mod support;
+mod time;

@@ -234,3 +234,20 @@ fn quantifiers_and_calls_with_one_outcome() {
     assert_eq!(call("x > 0 or x < 1"), ["always-true: s(n)"]);
     assert_eq!(call("x > 0"), NONE);
 }
+
+#[test]
+fn time_is_understood() {
+    let waiting = |timeout: &str| {
+        lint(&format!(
+            "slice on id  initialization {{ n = 0 }}
+             state idle {{ on request(id) [id > 0] -> waiting }}
+             state waiting {{ on reply(id) [n < now()] -> idle else fail \"early\"  timeout 1s {timeout} }}"
+        ))
+    };
+    assert_eq!(waiting("{ n = 10 / id } -> idle"), NONE);
+    assert_eq!(waiting("{ n = 10 / (10 - n) + 9 }"), NONE);
+    assert_eq!(waiting("{ n = 10 / (id - 1) } -> idle").len(), 1);
+    assert_eq!(lint("on after f() [elapsed() < 1s] { } else fail \"slow\""), NONE);
+    let never = "elapsed() < 1ms and elapsed() > 1s";
+    assert_eq!(lint(&format!("on after f() [{never}] {{ }} else fail \"x\"")), [format!("always-false: {never}")]);
+}

@@ -106,6 +106,16 @@ fn what_cannot_be_checked_is_never_ok() {
 }
 
 #[test]
+fn time_is_refused() {
+    let folder = Folder::with(&[("pops.aut", &aut("0 pop 0"))]);
+    for property in
+        [r#"on pop() [now() > 0] { } else fail "early""#, r#"state s { on pop() { } timeout 1s fail "late" }"#]
+    {
+        folder.write("p.prop", property).run("verify pops.aut --prop p.prop").expect(2, &["a model has no clock"]);
+    }
+}
+
+#[test]
 fn a_property_that_never_has_to_move_holds() {
     let clock = "component clock { initialization { n : 0..3 } state on {
         transition { event tick(n) success { n = (n + 1) % 3 } on }

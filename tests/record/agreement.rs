@@ -194,3 +194,41 @@ fn system_calls_and_searches_in_their_paths_replay() {
         record(&folder, "--prop rule.prop", &format!("--engine {engine} --on-violation continue -- true"), 66);
     }
 }
+
+#[test]
+fn timeouts_and_the_clock_replay_as_they_ran() {
+    const LEASES: &str = r#"slice on id
+        initialization { since = 0; seen = 0 }
+        state free { on after take(id) { since = now() - elapsed() } -> held }
+        state held { on give(id) -> free  timeout 2ms { seen = progress + id } -> old }
+        state old { on give(id) [now() - since < 7ms] -> free else fail "slow"  timeout 3ms fail "expired" }"#;
+    const START: &str = r#"initialization { at = 0 }
+        state starting { on give(id) [id == 111] -> running  timeout 5ms { at = now() } fail "slow start" }
+        state running"#;
+    let folder = crate::with_fixtures();
+    folder.shell("gcc -g -O2 -pthread leases.c -o leases").write("leases.prop", LEASES).write("start.prop", START);
+    for engine in ENGINES {
+        let rest = format!("--engine {engine} --on-violation continue ./leases");
+        record(&folder, "--prop leases.prop --prop start.prop", &rest, harness::VIOLATED);
+        for message in ["slow", "expired", "slow start"] {
+            assert!(folder.violations().iter().any(|violation| violation["message"] == message), "{message}");
+        }
+    }
+
+    // The recorded times also serve a property with other timeouts.
+    let edited = |limit| {
+        let text = format!(
+            r#"slice on id  state free {{ on after take(id) -> held }}
+            state held {{ on give(id) -> free  timeout {limit} fail "expired" }}"#
+        );
+        replay(folder.write("leases.prop", text), "--prop leases.prop run.jsonl");
+        folder.violations().len()
+    };
+    assert_eq!(edited("1000s"), 0);
+    // Only the parent owes the lease 99, which it never gives back.
+    assert_eq!(edited("1ns"), 4 * 12 + 1);
+
+    folder.write("leases.prop", "on after take(id) { }\non give(id) { }");
+    record(&folder, "--prop leases.prop", "./leases", 0);
+    assert_eq!((edited("1ns"), folder.verdict()), (0, "unchecked".into()));
+}

@@ -47,8 +47,7 @@ impl Binder<'_> {
                 return Ok(input.map(|input| Operand::Value(Expr::Input(input), Type::Dynamic)));
             }
             (ExprKind::Context(Context::Now | Context::Elapsed), Scope::Initialization) => {
-                let error = self.error(expr.span, format!("`{}` is known only at an event", self.excerpt(expr.span)));
-                bail!(error.help("start the variable at 0, and set it in a branch"))
+                bail!(self.error(expr.span, format!("`{}` is known only at an event", self.excerpt(expr.span))))
             }
             (_, Scope::Model(_)) => return Ok(None),
             (ExprKind::Context(Context::Now), _) if self.phase == Phase::Entry => Expr::Clock.viewed(NANOSECONDS),

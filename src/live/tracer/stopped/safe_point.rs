@@ -112,7 +112,9 @@ impl StoppedThread<'_> {
         if !self.thread.is_at_skipped_call() {
             return Ok(Some(address));
         }
-        if !situation.must_stay && situation.held.is_some() {
+        // After injected steps, the registers may be those of an interrupted system call. The kernel restarts that only
+        // on its way out of a signal or an interrupt, and the held signal may be blocked by now.
+        if !situation.must_stay && situation.held.is_some() && !situation.is_in_system_call {
             // ptrace can deliver a signal only from a signal-delivery stop, and this is a system-call stop. So the
             // signal is sent again, to arrive at this same place.
             self.thread.signals.requeue_held();
