@@ -9,6 +9,7 @@ mod families;
 mod forall;
 mod gap;
 mod go;
+mod inside;
 mod programs;
 mod record;
 mod replay;
@@ -39,6 +40,7 @@ pub const EXPERIMENTS: &[(&str, Procedure)] = &[
     ("print", shapes::print),
     ("syscall", system_calls::run),
     ("forall", forall::run),
+    ("inside", inside::run),
     ("gap", gap::run),
     ("stack", stack::run),
     ("wget", wget::run),

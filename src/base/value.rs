@@ -50,6 +50,7 @@ pub enum Failure {
     Missing,
     EmptyRange,
     BadLength,
+    OpaqueStack,
 }
 
 /// The notation in which a property's `print` action writes a value. `Natural` is the default for the value's type,

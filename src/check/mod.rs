@@ -1,7 +1,8 @@
 //! Checking properties against events, wherever those come from.
 //!
 //! - [`bind`] resolves a property's names at one site of a program, or for one kind of event in a trace.
-//! - [`sites`] and [`watchpoints`] work out where a program's events are probed.
+//! - [`sites`] and [`watchpoints`] work out where a program's events are probed, and [`enclosing`] where it has the
+//!   functions that `inside` names.
 //! - [`verdicts`] is the one checker: it turns what the generated steps find into verdicts, for live runs, replays and
 //!   models alike.
 //! - [`suppressions`] tells which violations the user has accepted.
@@ -10,6 +11,7 @@
 //! Nothing here prints. What the user should see at once goes to a [`Sink`](crate::base::report::Sink).
 
 pub mod bind;
+pub mod enclosing;
 pub mod replay;
 pub mod sites;
 pub mod suppressions;

@@ -10,7 +10,7 @@ use super::layout::instance_layout::{InstanceLayout, events, transitions};
 use super::layout::table::{counters, instance};
 use super::layout::time::Queue;
 use crate::base::Interner;
-use crate::lang::ir::{Property, Trigger};
+use crate::lang::ir::{EventDeclaration, Property, Trigger};
 
 /// Where a property's events come from: probes in a running program, or the records of a trace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +28,8 @@ pub type Arrow = (usize, Trigger, usize);
 pub struct Automaton {
     pub property: Property,
     pub source: EventOrigin,
+    /// The calls that the property asks about with `inside`.
+    pub enclosing_calls: Vec<EventDeclaration>,
     pub(super) layout: InstanceLayout,
     /// The variables' initial values, as literals.
     pub(super) initial: Vec<Expr>,
@@ -65,11 +67,26 @@ impl Automaton {
             });
             needed.map(|(_, transition)| transition.event.trigger.clone()).collect()
         });
-        Automaton { needs: needs.collect(), counted: OnceCell::new(), property, source, layout, initial }
+        let enclosing_calls = property.enclosing_calls();
+        Automaton {
+            needs: needs.collect(),
+            enclosing_calls,
+            counted: OnceCell::new(),
+            property,
+            source,
+            layout,
+            initial,
+        }
     }
 
     pub fn watches_system_calls(&self) -> bool {
         self.triggers().into_iter().any(|trigger| trigger.system_call().is_some())
+    }
+
+    /// Where the property says that a program must have `trigger`: in an event that is not optional, or in `inside`.
+    pub fn requirement(&self, trigger: &Trigger) -> Option<&EventDeclaration> {
+        let events = self.property.transitions().map(|transition| &transition.event);
+        events.chain(&self.enclosing_calls).find(|event| event.trigger == *trigger && !event.optional)
     }
 
     /// Makes generated code count how often each edge of the state machine is taken. Call this before the first

@@ -5,7 +5,9 @@ use std::ops::Range;
 
 use crate::base::source::Span;
 use crate::base::value::Format;
-use crate::lang::ir::{BinaryOp, DebuggerAction, LoopLevel, Quantifier, Trigger};
+use crate::lang::ir::{BinaryOp, DebuggerAction, Function, LoopLevel, Property, Quantifier, Trigger};
+use crate::target::arch::register::FRAME_POINTER;
+use crate::target::probe::{STACK_POINTER, frame};
 use crate::target::symbols::Operator;
 
 /// The longest string that a property can read, in bytes.
@@ -43,6 +45,9 @@ pub enum Expr {
     Word(Operator, Box<Expr>, Box<Expr>),
     /// A load of the given number of bytes from this address in the target, zero-extended.
     Load(Box<Expr>, u8),
+    /// The target's word at the second value's distance from the first, or zero if the first is a null pointer.
+    Follow(Box<Expr>, Box<Expr>),
+    StackSearch(Box<StackSearch>),
     /// A machine word, interpreted as a value of the type that the [`View`] names.
     View(View, Box<Expr>),
     /// The target's string at `address`, which ends at a zero byte or after `capacity` bytes.
@@ -98,6 +103,43 @@ pub enum Expr {
         column: usize,
         is_optional: bool,
     },
+}
+
+/// Whether the thread's stack has a call of a function, or the frame of a signal.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct StackSearch {
+    pub sought: Sought,
+    /// The event's [`stack_top`].
+    pub top: [Expr; 3],
+    /// Whether the event is at the start of an inlined copy of the sought function, which must not count.
+    pub is_in_own_copy: bool,
+    /// In Go: the pc and the stack pointer at which the thread's goroutine has left its own stack, if it has.
+    pub goroutine_top: Option<[Expr; 2]>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Sought {
+    /// A call of a function. What its name means depends on the property.
+    Call {
+        property: String,
+        function: Function,
+    },
+    Handler,
+}
+
+impl Sought {
+    pub fn call(property: &Property, function: &Function) -> Sought {
+        Sought::Call { property: property.name_in_recording(), function: function.clone() }
+    }
+}
+
+/// The return address, the stack pointer and the frame pointer of the innermost frame, at an event with this
+/// [`BoundEvent::origin`].
+pub fn stack_top(origin: &Expr) -> [Expr; 3] {
+    // At a function's entry or `ret`, the stack starts with the caller, whose frame is above the return address.
+    let pushed = if *origin == Expr::ReturnAddress { 8 } else { 0 };
+    let register = |number| Expr::Frame(frame::register(number));
+    [origin.clone(), register(STACK_POINTER).plus(pushed), register(FRAME_POINTER)]
 }
 
 /// A quantifier such as `forall` or `sum`, lowered to a loop nest. `steps` are the `for` loops and `if` tests,
@@ -297,7 +339,9 @@ impl Expr {
                 vec![only]
             }
             Expr::View(_, only) | Expr::Noted(_, only) | Expr::Recorded(_, only) | Expr::Term(_, only) => vec![only],
+            Expr::StackSearch(it) => it.top.iter().chain(it.goroutine_top.iter().flatten()).collect(),
             Expr::Word(_, left, right)
+            | Expr::Follow(left, right)
             | Expr::Binary(_, left, right)
             | Expr::CountedString { address: left, length: right }
             | Expr::Bounded { index: left, length: right }

@@ -14,10 +14,13 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::interval::Interval;
 use crate::check::bind::libraries::Libraries;
 use crate::check::bind::program::{LoadedModule, bind_access, bind_site, bind_system_call, bind_timeout};
+use crate::check::enclosing::{bodies_of, inlined_obstacle};
 use crate::check::sites::{doubtful_system_call, merged_with_another, not_found_warning, obstacle, sites_of};
 use crate::check::watchpoints::room_to_watch;
 use crate::engine::bound::{self, View};
-use crate::lang::ir::{Action, BinaryOp, Branch, Expr, ExprKind, Property, State, Transition, Trigger, UnaryOp};
+use crate::lang::ir::{
+    Action, BinaryOp, Branch, EventDeclaration, Expr, ExprKind, Property, State, Transition, Trigger, UnaryOp,
+};
 use crate::target::symbols::ModuleCache;
 use crate::target::symbols::{LinkedProgram, Site, SiteKind};
 
@@ -76,11 +79,27 @@ impl Program {
                 check.findings.push(Finding::new(FindingKind::MissingEvent, diagnostic));
             }
         }
-        Ok(())
+        property.enclosing_calls().iter().try_for_each(|call| check.enclosing(&mut self.library, call))
     }
 }
 
 impl<'a> PropertyCheck<'a> {
+    /// Checks that the program has the function of a `call` that `inside` asks about, and that stacks would show it.
+    fn enclosing(&mut self, library: &mut ModuleCache, call: &EventDeclaration) -> Result<()> {
+        let diagnostic = match bodies_of(library, self.libraries, self.property, call) {
+            Err(error) => error.downcast()?,
+            Ok(bodies) if bodies.is_empty() && !self.libraries.is_linked_statically() => {
+                not_found_warning(self.property, call, self.libraries.modules)
+            }
+            Ok(bodies) if bodies.iter().any(|(_, body)| !body.hidden.is_empty()) => {
+                Diagnostic::new(&self.property.source, call.span, inlined_obstacle(&call.trigger))
+            }
+            Ok(_) => return Ok(()),
+        };
+        self.findings.push(Finding::new(FindingKind::MissingEvent, diagnostic));
+        Ok(())
+    }
+
     fn report(&mut self, kind: FindingKind, transition: &Transition, message: String) {
         self.findings.push(Finding::new(kind, Diagnostic::new(&self.property.source, transition.event.span, message)));
     }

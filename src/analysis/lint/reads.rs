@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use crate::base::interval::Interval;
 use crate::base::source::Span;
 use crate::lang::ir::{
-    BinaryOp, Expr, ExprKind, Parameter, Property, Quantifier, State, Transition, TypeName, UnaryOp,
+    BinaryOp, Context, Expr, ExprKind, Parameter, Property, Quantifier, State, Transition, TypeName, UnaryOp,
 };
 
 /// The type of a value as far as it is known, with bounds if it is an integer. SMT solvers call a type a sort.
@@ -69,7 +69,7 @@ pub struct Names<'a> {
 pub fn is_read(expr: &Expr) -> bool {
     use ExprKind::*;
     match &expr.kind {
-        Name(_) | Argument(_) | Returned | Thread | Old(_) | Field(..) => true,
+        Name(_) | Argument(_) | Returned | Thread | Context(_) | Old(_) | Field(..) => true,
         Unary(operator, _) => matches!(operator, UnaryOp::Dereference | UnaryOp::AddressOf),
         Index(base, _) => !matches!(base.kind, Local(_) | Sequence(..)),
         _ => false,
@@ -170,6 +170,8 @@ impl Names<'_> {
             }
             _ if expr.is_condition() => Sort::Integer(Interval::TRUTH),
             ExprKind::Quantified(quantified) if quantified.quantifier == Quantifier::Count => Sort::NATURAL,
+            ExprKind::Context(Context::Inside(_) | Context::InHandler) => Sort::Integer(Interval::TRUTH),
+            ExprKind::Context(_) => Sort::ANY_INTEGER,
             ExprKind::Length(_) => Sort::NATURAL,
             ExprKind::Local(_) => Sort::ANY_INTEGER,
             ExprKind::Binary(..) | ExprKind::Unary(UnaryOp::Complement, _) | ExprKind::Thread => Sort::ANY_INTEGER,

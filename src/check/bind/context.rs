@@ -1,15 +1,19 @@
-//! The built-in names that say who makes a call, and in which thread.
+//! The built-in names that say who makes a call, and in which thread, and the built-in functions that say what that
+//! thread is doing.
 
 use std::ops::Range;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
-use super::errno;
 use super::program::{LoadedModule, Scope};
+use super::{Binder, Phase, errno};
 use crate::base::address::Address;
-use crate::engine::bound::{Expr, View};
-use crate::lang::ir::BinaryOp;
-use crate::target::symbols::{Operator, SiteKind};
+use crate::base::source::Span;
+use crate::engine::bound::{Expr, Sought, StackSearch, View, stack_top};
+use crate::lang::ir::{BinaryOp, Context};
+use crate::target::arch::go::ThreadLocalOffset;
+use crate::target::probe::frame;
+use crate::target::symbols::{GoroutineLayout, Operator, SiteKind, goroutine_layout};
 
 /// The only function of glibc that frees memory twice on purpose. Properties test the built-in name `internal_call` to
 /// recognise a library's calls to itself. In a static executable glibc has no address range of its own, so there only
@@ -21,7 +25,55 @@ pub fn thread() -> Expr {
     Expr::Thread.viewed(View::Integer { bits: 32, signed: false })
 }
 
+impl Binder<'_> {
+    /// Resolves `inside(f)`, `in_handler()` or `goroutine()` in a running program.
+    pub(super) fn ask_about_thread(&mut self, program: &Scope, asked: &Context, span: Span) -> Result<Expr> {
+        let search =
+            |sought| StackSearch { sought, top: stack_top(&self.origin), is_in_own_copy: false, goroutine_top: None };
+        match asked {
+            Context::Inside(function) => {
+                let is_inlined = program.site.is_some_and(|site| site.kind == SiteKind::Inlined);
+                let found = Expr::StackSearch(Box::new(StackSearch {
+                    is_in_own_copy: is_inlined && program.function == Some(function.name.as_str()),
+                    goroutine_top: program.goroutine().map(|(g, it)| it.resumption.map(|at| follow(g.clone(), at))),
+                    ..search(Sought::call(self.property, function))
+                }));
+                // The same calls are open around a return as around its entry. But the stack at a `ret` cannot tell the
+                // calls that end there, after tail calls, from those that enclose them.
+                let is_at_return = self.is_return && self.phase != Phase::Entry;
+                Ok(if is_at_return { Expr::Saved(self.saved.insert_full(found).0) } else { found })
+            }
+            Context::InHandler => Ok(Expr::StackSearch(Box::new(search(Sought::Handler)))),
+            Context::Goroutine => match program.goroutine() {
+                Some((goroutine, layout)) => Ok(follow(goroutine, layout.id)),
+                None => {
+                    let error = self.error(span, "the program has no Go runtime whose goroutines can be found");
+                    bail!(error.help("for the thread, write `thread`"))
+                }
+            },
+            Context::Now | Context::Elapsed => bail!(self.error(span, "the time is not known here")),
+        }
+    }
+}
+
+fn follow(pointer: Expr, offset: u64) -> Expr {
+    Expr::Follow(Box::new(pointer), Box::new(Expr::Integer(offset.into())))
+}
+
 impl Scope<'_> {
+    /// The address of the goroutine that the thread runs or works for, which is zero if there is none, with its layout.
+    /// This does not rely on the register that Go keeps it in, since the event may be in C or in assembly.
+    fn goroutine(&self) -> Option<(Expr, GoroutineLayout)> {
+        let mut modules = self.libraries.modules.iter().filter(|loaded| loaded.module.is_go());
+        let (loaded, layout) = modules.find_map(|loaded| Some((loaded, goroutine_layout(&loaded.module)?)))?;
+        let offset = match layout.pointer {
+            ThreadLocalOffset::Constant(offset) => Expr::Integer(offset.into()),
+            ThreadLocalOffset::StoredAt(slot) => follow(Expr::Integer(loaded.at(slot).into()), 0),
+        };
+        let running = Expr::Follow(Box::new(Expr::Frame(frame::THREAD_POINTER)), Box::new(offset));
+        Some((follow(follow(running, layout.thread), layout.current), layout))
+    }
+
     /// The expression for a name that the property language has built in, such as `errno` or `internal_call`, or `None`
     /// if `name` is not one.
     pub(super) fn context_value(&self, name: &str) -> Result<Option<Expr>> {

@@ -128,6 +128,9 @@ impl<'a> Binder<'a> {
                 return self.thread_or_parameter(program, expr.span);
             }
             (ExprKind::Thread, _) => (context::thread(), Type::Integer),
+            (ExprKind::Context(asked), Scope::Program(program)) => {
+                (self.ask_about_thread(program, asked, expr.span)?, Type::Integer)
+            }
             (ExprKind::Old(operand), _) => self.old(operand)?,
             (ExprKind::Name(name), Scope::Program(program)) => return program.name(name, expr.span, self),
             (ExprKind::Argument(position), Scope::Program(program)) => {

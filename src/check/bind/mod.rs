@@ -102,6 +102,9 @@ struct Binder<'a> {
     /// The index in `inputs` of the event's time, once that is needed.
     clock: Option<usize>,
     is_timeout: bool,
+    /// The [`bound::BoundEvent::origin`] of the event, and whether that is a return.
+    origin: Expr,
+    is_return: bool,
 }
 
 /// Prepares `property` to be run on events from `source`, and works out the initial values of its variables. `history`,
@@ -133,6 +136,8 @@ impl<'a> Binder<'a> {
             locals: spec::Locals::default(),
             clock: None,
             is_timeout: false,
+            origin: Expr::Integer(0),
+            is_return: false,
         }
     }
 
@@ -148,6 +153,7 @@ impl<'a> Binder<'a> {
     /// happened, for a report's list of earlier transitions: an address in the caller, or a position in a trace.
     fn event(mut self, trigger: &Trigger, origin: Expr) -> Result<bound::BoundEvent> {
         self.is_timeout = trigger.is_timeout();
+        (self.origin, self.is_return) = (origin.clone(), trigger.is_return());
         // Every event of a property with timeouts needs its time, to let those that are earlier fire first.
         if let Some(timeout) = self.property.transitions().find(|each| each.event.trigger.is_timeout()) {
             self.clock_input(timeout.event.span);

@@ -12,6 +12,7 @@
 //! | `instance_layout`, `history` | The part of an instance that depends on its property |
 //! | `time` | The clock, and the timers of instances |
 //! | `stacks` | Unwind tables, and the depot of stacks |
+//! | `stack_search` | The searches of a stack for `inside` and `in_handler` |
 //! | `findings` | The former lives of keys, and the counts of repeated violations |
 //! | `value`, `kinds` | Values of the property language, and which kinds of them an expression can have |
 //! | `descriptors` | What the numbers in history, findings and the log stand for |
@@ -24,6 +25,7 @@ pub mod history;
 pub mod instance_layout;
 pub mod kinds;
 pub mod memory;
+pub mod stack_search;
 pub mod stacks;
 pub mod table;
 pub mod time;

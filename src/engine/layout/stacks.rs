@@ -101,6 +101,7 @@ pub mod rule {
     pub const SAVED_AT_SHIFT: u32 = 24;
     pub const SAVED_AT_BITS: u32 = OFFSET_SHIFT - SAVED_AT_SHIFT;
 
+    pub const MODULE: u64 = 0xFFFF;
     pub const FROM_FRAME_POINTER: u64 = 1 << 16;
     /// The flag of a function that has saved its caller's frame pointer.
     pub const SAVES: u64 = 1 << 17;
@@ -108,11 +109,17 @@ pub mod rule {
     pub const SIGNAL: u64 = 1 << 19;
     pub const OUTERMOST: u64 = 1 << 20;
     pub const UNSUPPORTED: u64 = 1 << 21;
+    /// With `OUTERMOST`: the walk ends for lack of a rule, and there may well be a caller.
+    pub const UNDESCRIBED: u64 = 1 << 22;
+    pub const INJECTED_SHIFT: u32 = 23;
+    pub const INJECTED: u64 = 1 << INJECTED_SHIFT;
 
     pub fn encode(rule: FrameRule, module: u16) -> u64 {
         let encoded = match rule {
             FrameRule::Outermost => Some(OUTERMOST),
+            FrameRule::Undescribed => Some(OUTERMOST | UNDESCRIBED),
             FrameRule::Unsupported => None,
+            FrameRule::Injected { offset } => pack(FrameBase::StackPointer, offset, -8, INJECTED),
             // Generated code loads from `saved_at` in any case, so without one it is that of the return address.
             FrameRule::Direct { base, offset, saved_at: None } => pack(base, offset, -8, 0),
             FrameRule::Direct { base, offset, saved_at: Some(saved_at) } => pack(base, offset, saved_at, SAVES),

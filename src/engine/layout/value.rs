@@ -36,6 +36,8 @@ pub mod tag {
     /// The error code for a quantifier that would exceed the limit on iterations. The payload is that limit.
     pub const TOO_MANY_VALUES: i64 = 17;
     pub const NOT_A_STRING: i64 = 18;
+    /// The error code for a search of the stack that could not tell. The payload is the last frame's address.
+    pub const OPAQUE_STACK: i64 = 19;
 
     /// Extracts the error code from the tag of a value that failed to evaluate. The bits above may hold the source span
     /// of the subexpression that failed:

@@ -221,7 +221,8 @@ impl Engine {
         body: impl FnOnce(Evaluator) -> Value,
     ) -> Result<Step> {
         let constants = self.image.constants(machine, texts)?;
-        let library = Library { runtime: &self.runtime, texts: &self.texts, constants: &constants };
+        let searches = &self.stacks.searches.generated;
+        let library = Library { runtime: &self.runtime, texts: &self.texts, constants: &constants, searches };
         self.image.install(machine, 0, |e, _| body(Evaluator::bare(e, library, stored_kinds)))
     }
 
@@ -419,6 +420,7 @@ impl Engine {
     /// A copy of this engine for a forked child, whose machine `child` has been given fresh shared memory.
     pub fn fork(&self, parent: &dyn Machine, child: &dyn Machine) -> Engine {
         let inherited = self.monitors.iter().flat_map(|monitor| monitor.inherited_words());
+        let inherited = inherited.chain(self.stacks.searches.inherited_words());
         let common = [shared::MAY_SYSCALL, clock::SCALE, clock::OFFSET, clock::CEILING];
         for word in inherited.chain(common.map(|field| field.offset as usize / 8)) {
             child.shared()[word].store(parent.shared()[word].load(SeqCst), SeqCst);

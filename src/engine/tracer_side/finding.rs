@@ -40,16 +40,17 @@ pub struct Finding {
     /// If evaluation failed because the target does not have a value that the property names: the span of that name in
     /// the property file.
     missing: Option<Span>,
-    /// The error message, if evaluation failed because a quantifier exceeded the limit on iterations.
-    excess: Option<String>,
+    /// The error message, if evaluation failed because a quantifier exceeded the limit on iterations, or a stack could
+    /// not be followed.
+    limit: Option<String>,
 }
 
 impl Finding {
     /// If this is no real violation but a failure to check the property, the message that says why: the target does not
-    /// have a value that the property names, or a quantifier needs too many iterations. `lacks` words the first, given
+    /// have a value that the property names, or the evaluation met one of our limits. `lacks` words the first, given
     /// the name's span in the property file.
     pub fn obstacle(&self, lacks: impl FnOnce(Span) -> String) -> Option<String> {
-        self.missing.map(lacks).or_else(|| self.excess.clone())
+        self.missing.map(lacks).or_else(|| self.limit.clone())
     }
 
     /// Whether this violation can be ignored, because it only says that an event's object could not be identified, and
@@ -104,7 +105,7 @@ impl Monitor {
             keyless: address == 0,
             left_initial: instance.left_initial,
             reads_variables: descriptor.reads_variables,
-            excess: (failed == tag::TOO_MANY_VALUES).then_some(why),
+            limit: matches!(failed, tag::TOO_MANY_VALUES | tag::OPAQUE_STACK).then_some(why),
             missing: (failed == tag::MISSING)
                 .then_some(Span { start: detail as u32 as usize, end: (detail >> 32) as usize }),
             violation: self.violation(kind, instance, self.cause(machine, descriptor, &bytes, outcome)),

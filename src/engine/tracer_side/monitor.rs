@@ -22,6 +22,7 @@ use crate::engine::codegen::instances::joins::Joins;
 use crate::engine::codegen::instances::timers::{Rescheduling, Timers};
 use crate::engine::codegen::runtime::Runtime;
 use crate::engine::codegen::runtime::text::Texts;
+use crate::engine::codegen::stacks::search::Searches;
 use crate::engine::codegen::step::timeouts::{Expiry, Sweep, emit_firing};
 use crate::engine::codegen::step::{Helpers, StepContext};
 use crate::engine::layout::descriptors::Descriptors;
@@ -201,7 +202,7 @@ impl Monitor {
 
     fn install_helpers(&self, compiler: &mut Compiler) -> Result<Helpers> {
         let Compiler { image, machine, runtime, texts, stacks } = compiler;
-        let library = Library { runtime, texts, constants: &HashMap::new() };
+        let library = Library { runtime, texts, constants: &HashMap::new(), searches: &Searches::default() };
         let layout = &self.automaton.layout;
         let stored_kinds = &self.stored_kinds;
         let storage = self.storage;
@@ -238,9 +239,9 @@ impl Monitor {
         let bound = self.events[event].clone();
         let catches_up = self.storage.timers.is_some() && !bound.is_timeout();
         let expiry = if catches_up { self.step(compiler, StepKind::Expiry)? } else { Step::default() };
-        let Compiler { image, machine, runtime, texts, .. } = compiler;
+        let Compiler { image, machine, runtime, texts, stacks } = compiler;
         let constants = image.constants(*machine, &bound.texts)?;
-        let library = Library { runtime, texts, constants: &constants };
+        let library = Library { runtime, texts, constants: &constants, searches: &stacks.searches.generated };
         let position = self.automaton.triggers().iter().position(|&trigger| *trigger == bound.trigger);
         ensure!(position.is_some() || bound.is_timeout(), "the property has no transition for an event");
         let mut install = |parameters, body: &dyn Fn(&StepContext, &[Value]) -> Value| {
@@ -298,7 +299,12 @@ impl Monitor {
         parameters: usize,
         body: &dyn Fn(Expiry, &[Value]) -> Value,
     ) -> Result<Step> {
-        let library = Library { runtime: compiler.runtime, texts: compiler.texts, constants: &HashMap::new() };
+        let library = Library {
+            runtime: compiler.runtime,
+            texts: compiler.texts,
+            constants: &HashMap::new(),
+            searches: &Searches::default(),
+        };
         compiler.image.install(compiler.machine, parameters, |e, given| {
             let table = Table { e, library, layout: &self.automaton.layout, stored_kinds: &self.stored_kinds };
             Expiry::of(table, self.storage, helpers).map_or_else(|| e.word(0), |expiry| body(expiry, given))

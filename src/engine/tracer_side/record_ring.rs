@@ -16,7 +16,7 @@ use crate::engine::layout::value::tag;
 use crate::engine::machine::Machine;
 
 /// Maps the error codes of generated code to the evaluation errors that a `--record` file can store.
-const FAILURES: [(i64, Failure); 11] = [
+const FAILURES: [(i64, Failure); 12] = [
     (tag::UNREADABLE, Failure::Unreadable),
     (tag::OVERFLOW, Failure::Overflow),
     (tag::DIVISION_BY_ZERO, Failure::DivisionByZero),
@@ -28,6 +28,7 @@ const FAILURES: [(i64, Failure); 11] = [
     (tag::MISSING, Failure::Missing),
     (tag::EMPTY_RANGE, Failure::EmptyRange),
     (tag::BAD_LENGTH, Failure::BadLength),
+    (tag::OPAQUE_STACK, Failure::OpaqueStack),
 ];
 
 /// A decoded item from the ring buffer that feeds `--record`. Each event is a `Begin`, the values that it used, and an

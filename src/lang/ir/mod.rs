@@ -24,6 +24,7 @@
 //! A generated node takes the span of the text that it stands for, which diagnostics and reports then quote.
 
 mod action;
+mod context;
 mod event;
 mod expression;
 mod message;

@@ -199,6 +199,9 @@ impl Checks {
     ) -> Result<()> {
         let results = self.properties.find_events(process.space, &mut self.cache, automaton, is_relocated)?;
         results.report(process.space, &mut self.reporter, is_strict)?;
+        for loss in sources::context::note_older_calls(process.space, &process.threads.ids_in(process.id))? {
+            self.give_up(process, loss);
+        }
         self.properties.start_clock(process, &mut self.reporter, automaton)
     }
 

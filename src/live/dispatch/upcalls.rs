@@ -6,10 +6,12 @@ use super::incidents::Cause;
 use super::{Dispatcher, Ending};
 use crate::base::address::Address;
 use crate::base::report::Verdict;
+use crate::check::enclosing::inlined_obstacle;
 use crate::engine::{Clock, Engine, LAZY_BINDING, LocalFrame, OVERWRITTEN, Upcall};
 use crate::live::checks::{AlarmOutcome, Answer};
 use crate::live::instrument::{CheckId, Instrumentation, InternalProbe, Loss, Space};
 use crate::live::remote::ExecutionMode;
+use crate::live::sources::context;
 use crate::live::tracer::{Followed, QueuedAction, QueuedViolation, system_calls};
 use crate::target::probe::Step;
 use crate::target::process::{self, Pid, loader};
@@ -173,6 +175,17 @@ impl Dispatcher {
                 // Stop the other threads before the final check. The exit is about to end them anyway.
                 process.pause();
                 self.queue_pending_instances(tid)?;
+            }
+            InternalProbe::HiddenCall { automaton, function } => {
+                let loss = Loss { check: CheckId::Automaton(automaton), why: inlined_obstacle(function) };
+                self.checks.give_up(&mut process, loss);
+                self.checks.place_probes(&mut process)?;
+            }
+            InternalProbe::NewCaller { automaton, function } => {
+                if context::add_caller(process.space, automaton, function, Address::new(value))? {
+                    self.checks.place_probes(&mut process)?;
+                }
+                context::publish_callers(process.instrumented()?)?;
             }
             InternalProbe::IfuncChoice(resolver) => {
                 process.instrumented()?.sites.record_ifunc_choice(resolver, Address::new(value));

@@ -147,6 +147,7 @@ impl EventLoop {
         let mut process = run.tracer.process(id)?;
         process.identify_threads(&process.threads.ids_in(id))?;
         process.space.handlers.read(&process.space.remote)?;
+        process.instrumented()?.note_signal();
         run.begin_track(id, ProcessStart::Attach, None)?;
         run.checks.update_modules(&mut run.tracer.process(id)?, true)?;
         run.tracer.follow_forks_under_way(id)?;

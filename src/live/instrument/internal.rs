@@ -7,7 +7,7 @@ use super::handlers::RAISED_BY_CHECKS;
 use crate::base::address::Address;
 use crate::check::bind::program::LoadedModule;
 use crate::engine::bound::{Expr, View};
-use crate::lang::ir::{BinaryOp, Trigger};
+use crate::lang::ir::{BinaryOp, Function, Trigger};
 use crate::live::remote::Modules;
 use crate::target::arch::register::SYSTEM_V_ARGUMENTS;
 use crate::target::probe::frame;
@@ -36,6 +36,10 @@ pub enum InternalProbe {
     /// An event of an automaton has happened at an address where it cannot be checked, for the reason `why`. For
     /// example, a variable that the property names does not exist there.
     UncheckedEvent { automaton: usize, trigger: Trigger, why: String },
+    /// An inlined copy of a function begins, which the automaton asks about with `inside`, but a stack would not show.
+    HiddenCall { automaton: usize, function: Function },
+    /// Such a function makes a tail call, and was called from an instruction that has no probe yet.
+    NewCaller { automaton: usize, function: Function },
 }
 
 impl InternalProbe {
@@ -51,6 +55,8 @@ impl InternalProbe {
             InternalProbe::Exit => "the exit, for checkpoints or for --on-violation abort",
             InternalProbe::IfuncChoice(_) => "the choice of an indirect function",
             InternalProbe::UncheckedEvent { .. } => "an event that cannot be checked",
+            InternalProbe::HiddenCall { .. } => "an inlined call that `inside` cannot see",
+            InternalProbe::NewCaller { .. } => "a tail call that `inside` must see through",
         }
     }
 

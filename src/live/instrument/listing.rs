@@ -109,6 +109,8 @@ fn expression(event: &BoundEvent, value: &Expr) -> String {
         Expr::Word(operator, left, right) => format!("{operator:?}({}, {})", show(left), show(right)),
         Expr::Binary(operator, left, right) => format!("{operator:?}({}, {})", show(left), show(right)),
         Expr::Load(address, _) => format!("[{}]", show(address)),
+        Expr::Follow(pointer, offset) => format!("[{} + {}]", show(pointer), show(offset)).replace("+ -", "- "),
+        Expr::StackSearch(_) => "a search of the stack".into(),
         Expr::View(View::Integer { bits, signed }, word) => {
             format!("{} as {}{bits}", show(word), if *signed { 'i' } else { 'u' })
         }

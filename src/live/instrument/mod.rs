@@ -4,6 +4,7 @@
 //! hooks are wanted, and gives back the checks that cannot have theirs.
 
 mod breakpoints;
+mod enclosing;
 mod handlers;
 mod internal;
 mod listing;
@@ -22,6 +23,7 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, bail};
 
+pub use self::enclosing::{Caller, Enclosing};
 pub use self::internal::InternalProbe;
 pub use self::listing::describe_probes;
 pub use self::plan::{CheckId, Loss, Plan};
@@ -185,6 +187,11 @@ impl Instrumentation {
 
     pub fn stacks(&mut self) -> Result<&mut SideStacks> {
         self.probes.stacks.as_mut().context("the program has no stacks for the checks")
+    }
+
+    /// Tells `in_handler()` that a thread is about to get a signal, or may have had one before the checks began.
+    pub fn note_signal(&mut self) {
+        self.engine.stacks.searches.note_signal(&self.machine);
     }
 
     /// Every mapping that we have made in the target.

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use super::Enclosing;
 use super::system_calls::SystemCallSites;
 use crate::base::address::Address;
 use crate::engine::EventId;
-use crate::lang::ir::Trigger;
+use crate::lang::ir::{Function, Trigger};
 use crate::target::symbols::Convention;
 
 /// An address in the running process at which one of a property's events happens, such as a function's entry or an
@@ -52,6 +53,8 @@ pub struct Sites {
     /// The addresses at which events happen in the process, keyed by the automaton's number and by what triggers the
     /// event, such as the call of a function.
     pub found: BTreeMap<(usize, Trigger), SitesByModule>,
+    /// The functions that `inside` asks about, by the automaton's number.
+    pub enclosing: BTreeMap<(usize, Function), Enclosing>,
     /// The implementation that the resolver of each indirect function has chosen, by the resolver's address.
     pub ifunc_choices: BTreeMap<Address, Address>,
     /// Whether the libraries that the program starts with have been loaded, and searched for the addresses of the
@@ -80,6 +83,7 @@ impl Sites {
             modules.remove(&span.start);
         }
         self.system_calls.code.retain(|(loaded, _)| loaded.span() != *span);
+        self.enclosing.values_mut().for_each(|enclosing| enclosing.forget(span));
         self.ifunc_choices.retain(|resolver, _| !span.contains(resolver));
     }
 

@@ -52,7 +52,7 @@ impl ModuleHistory {
                 rows.push(LoadedRow { start: loaded.at(row.start), rule: row.rule, module });
             }
             if span.end < chunk.end {
-                rows.push(LoadedRow { start: span.end, rule: FrameRule::Outermost, module: 0 });
+                rows.push(LoadedRow { start: span.end, rule: FrameRule::Undescribed, module: 0 });
             }
         }
         rows

@@ -3,6 +3,7 @@
 //! A new kind of event is a variant of [`Trigger`], a file here, and an entry in [`all`].
 
 mod code;
+pub mod context;
 mod returns;
 mod search;
 mod static_probes;
@@ -72,6 +73,7 @@ pub fn resolve(search: &mut Search, trigger: &Trigger) -> Result<Found> {
 /// tracer needs for itself, as on `fork`.
 pub fn arm(plan: &mut Plan) -> Result<()> {
     plan.add_runtime_probes()?;
+    context::probe_hidden_copies(plan)?;
     let mut sources = all();
     let sites = plan.instrumentation.sites.clone();
     for (automaton, trigger, site) in sites.all() {
@@ -98,6 +100,7 @@ pub fn arm(plan: &mut Plan) -> Result<()> {
     for source in &mut sources {
         source.finish(plan)?;
     }
+    context::probe_tail_calls(plan)?;
     plan.add_exit_probes()
 }
 

@@ -70,3 +70,31 @@ pub fn first_field_set_in_result(function: &[Instruction], call: FileAddress) ->
     let store = moves.find(|it| it.op0_kind() == OpKind::Memory && it.memory_base() == IcedRegister::RAX)?;
     Some(store.memory_displacement64())
 }
+
+/// The distance from the thread pointer to a thread-local variable.
+#[derive(Clone, Copy)]
+pub enum ThreadLocalOffset {
+    Constant(u64),
+    /// The loader writes the distance to this word of the GOT, as it does in a shared library.
+    StoredAt(FileAddress),
+}
+
+/// The thread-local variable to which `function` first stores. That is `mov fs:[offset], value`, or in
+/// position-independent code `mov rax, offset; mov fs:[rax], value`.
+pub fn stored_thread_local(function: impl Iterator<Item = Instruction>) -> Option<ThreadLocalOffset> {
+    let mut loaded = None;
+    for instruction in function.filter(Instruction::is_move) {
+        let Instruction(decoded) = instruction;
+        if decoded.segment_prefix() == IcedRegister::FS {
+            let is_absolute = decoded.memory_base() == IcedRegister::None;
+            return if is_absolute {
+                Some(ThreadLocalOffset::Constant(decoded.memory_displacement64()))
+            } else {
+                loaded
+            };
+        }
+        let constant = decoded.try_immediate(1).ok().map(ThreadLocalOffset::Constant);
+        loaded = constant.or(instruction.accessed_address().map(ThreadLocalOffset::StoredAt));
+    }
+    None
+}

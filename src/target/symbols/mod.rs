@@ -34,7 +34,10 @@ pub use model::{
     ProbeArgument, Site, SiteKind, SourceFrame, StackFrame, StaticProbe, Term, Type, TypeId, TypeShape, UnitId,
     merged_code,
 };
-pub use module::{LinkedProgram, Module, ModuleCache, SystemCallSite};
+pub use module::{
+    GoroutineLayout, LinkedProgram, Module, ModuleCache, SystemCallSite, go_code_named, goroutine_layout,
+};
+pub use sites::{FunctionBody, call_before, function_body, planted_return_addresses, tail_jumps_around};
 pub use sites::{NameFilter, Reach};
 #[cfg(feature = "internals")]
 pub use unwind::{Knowledge, infer_frame_rules};

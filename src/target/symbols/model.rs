@@ -286,12 +286,17 @@ pub enum FrameBase {
 /// pointer, and the return address lies just below it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FrameRule {
-    /// There is no caller, or nothing says how to find it.
+    /// There is no caller.
     Outermost,
+    /// Nothing says how to find the caller, or whether there is one.
+    Undescribed,
     /// The caller can be found only with registers that are not tracked.
     Unsupported,
     /// The CFA is `base + offset`. The caller's frame pointer is at `CFA + saved_at`, or is still in its register.
     Direct { base: FrameBase, offset: i64, saved_at: Option<i64> },
+    /// The CFA is the stack pointer plus `offset`. In place of a return address, the frame has the address of an
+    /// instruction that faulted, since Go's runtime makes it seem that this called the function that panics.
+    Injected { offset: i64 },
     /// The CFA is stored at `base + offset`, and the caller's frame pointer at `base + saved_at`. That is so in a
     /// function that has realigned its stack, and in the frame of a signal. The latter has the address of the
     /// interrupted instruction in the word after the CFA, and no return address.

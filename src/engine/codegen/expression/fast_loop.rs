@@ -74,6 +74,7 @@ impl FastLoop {
         let is_obstacle = |expr: &Expr| match expr {
             Expr::Load(..) => runtime.placement == EnginePlacement::Tracer,
             Expr::Quantified(_) | Expr::Recorded(..) | Expr::Fetched { .. } => true,
+            Expr::Follow(..) | Expr::StackSearch(_) => true,
             other => matches!(other, Expr::CString { .. } | Expr::CountedString { .. }),
         };
         let size: usize = body().map(Expr::size).sum();

@@ -16,6 +16,7 @@ use self::fast_loop::FastLoop;
 use super::emit::{Block, Emit, Value, Variable};
 use super::runtime::Runtime;
 use super::runtime::text::{Texts, text_length};
+use super::stacks::search::{self, Searches};
 use crate::base::interval::Interval;
 use crate::engine::bound::{Expr, FETCHED_TAG, MAX_LENGTH, MAX_TEXT, TEXT_LENGTH_SHIFT, View, pack_text};
 use crate::engine::layout::field::{Field, WORD};
@@ -39,6 +40,7 @@ pub struct Library<'a> {
     pub texts: &'a Texts,
     /// The address of each constant string.
     pub constants: &'a HashMap<String, u64>,
+    pub searches: &'a Searches,
 }
 
 /// Generates the code that evaluates a property's expressions. Its fields are the environment: where to find variables,
@@ -229,6 +231,15 @@ impl<'a> Evaluator<'a> {
                 let address = word(address);
                 Tagged::unsigned(e, self.reading(address, escape, || read(e, runtime, address, *bytes)))
             }
+            Expr::Follow(pointer, offset) => {
+                let value = e.variable(word(pointer));
+                e.when(e.word(value), || {
+                    let address = e.add(value, word(offset));
+                    e.set(value, self.reading(address, escape, || read(e, runtime, address, 8)));
+                });
+                Tagged::unsigned(e, e.word(value))
+            }
+            Expr::StackSearch(wanted) => Tagged::within(e, search::evaluate(self, wanted, escape), Interval::TRUTH),
             Expr::View(view, value) => view_word(e, *view, word(value)),
             Expr::CString { address, capacity } => {
                 self.text(word(address), e.word(capacity.unwrap_or(u64::MAX).min(MAX_TEXT + 1)), escape)

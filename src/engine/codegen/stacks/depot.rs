@@ -6,7 +6,8 @@
 
 use anyhow::Result;
 
-use super::{Frame, StackTop, Unwinder, saved_at};
+use super::dependencies::Dependencies;
+use super::{End, Frame, StackTop, Unwinder};
 use crate::engine::codegen::emit::{Block, Emit, Value};
 use crate::engine::codegen::expression::read_trusted;
 use crate::engine::codegen::image::Image;
@@ -107,12 +108,9 @@ impl Walked {
         let frames = e.local_words(MAX_STACK_DEPTH.into());
         let checks = e.local_words(2 * usize::from(MAX_STACK_DEPTH) + 1);
         let check_count = e.variable(0);
-        // This turns nonzero if the walk does anything that the checks cannot express.
-        let misfit = e.variable(0);
+        let dependencies = Dependencies::new(e);
+        let misfit = dependencies.misfit;
         let frame_pointer = e.variable(depot::ANY_FRAME_POINTER);
-        // This is the address from which the frame pointer was last restored, or zero while it is that of `top`.
-        let restored_from = e.variable(0);
-        let inner_rule = e.variable(0);
         let append = |word: Value| {
             e.store(e.add(checks, e.shl(check_count, 3)), WORD, word);
             e.set(check_count, e.add(check_count, 1));
@@ -122,23 +120,16 @@ impl Walked {
             e.set(misfit, e.or(misfit, e.or(e.shr(slot, 64 - check::SLOT_SHIFT), e.shr(value, ADDRESS_BITS))));
             append(e.or(e.or(e.shl(slot, check::SLOT_SHIFT), value), flags));
         };
-        let (length, last_rule) = unwinder.walk(e, runtime, top, depth, |frame: Frame| {
+        let End { length, last_rule, .. } = unwinder.walk(e, runtime, top, depth, |frame: Frame| {
             e.store(e.add(frames, e.shl(frame.index, 3)), WORD, frame.word);
-            e.set(misfit, e.or(misfit, e.and(inner_rule, rule::INDIRECT)));
-            e.when(frame.index, || expect(e.sub(frame.stack_pointer, 8), frame.return_address, 0));
-            e.when(e.and(inner_rule, rule::SAVES), || {
-                e.set(restored_from, e.add(frame.stack_pointer, saved_at(e, e.word(inner_rule))));
-            });
-            e.when(e.and(frame.rule, rule::FROM_FRAME_POINTER), || {
+            let on_frame_pointer = |address| {
                 let distance = e.sub(frame.frame_pointer, top.stack_pointer);
                 e.set(misfit, e.or(misfit, e.shr(distance, ADDRESS_BITS)));
-                e.either(
-                    e.word(restored_from),
-                    || expect(e.word(restored_from), distance, 1 << check::IS_RELATIVE_SHIFT),
-                    || e.set(frame_pointer, distance),
-                );
-            });
-            e.set(inner_rule, frame.rule);
+                let keep = || e.set(frame_pointer, distance);
+                e.either(address, || expect(address, distance, 1 << check::IS_RELATIVE_SHIFT), keep);
+            };
+            let on_return_address = |address| expect(address, frame.return_address, 0);
+            dependencies.follow(e, &frame, rule::FROM_FRAME_POINTER, on_return_address, on_frame_pointer);
         });
         append(e.word(0));
         // A walk that ended at a bad address could get further the next time.

@@ -1,6 +1,10 @@
-//! Takes the stack of the running thread, by the unwind tables of `layout::stacks`. `depot` keeps the stacks.
+//! Takes the stack of the running thread, by the unwind tables of `layout::stacks`. `depot` keeps the stacks,
+//! and `search` looks in them for a call, with the help of `marks`. Both use `dependencies` to spare themselves walks.
 
+mod dependencies;
 pub mod depot;
+pub mod marks;
+pub mod search;
 
 use anyhow::Result;
 
@@ -62,6 +66,15 @@ struct Frame {
     rule: Value,
 }
 
+/// How a walk has ended.
+struct End {
+    /// The number of frames.
+    length: Value,
+    last_rule: Value,
+    /// Whether the last frame has a return address of zero.
+    is_at_zero: Value,
+}
+
 /// The registers of the frame that a walk has reached.
 struct Cursor {
     return_address: Variable,
@@ -77,7 +90,7 @@ impl Unwinder {
             Unwinder { cache, dead_ends: image.reserve(machine, 8 << DEAD_END_BITS)?, find_rule, digest: 0 };
         unwinder.digest = image.helper(machine, 4, |e, given| {
             let digest = e.variable(given[3]);
-            let (_, last_rule) = unwinder.walk(e, runtime, StackTop::of_parameters(given), given[3], |frame| {
+            let End { last_rule, .. } = unwinder.walk(e, runtime, StackTop::of_parameters(given), given[3], |frame| {
                 e.set(digest, mix(e, e.word(digest), frame.word));
             });
             e.or(e.and(digest, !IS_PARTIAL), e.select(e.and(last_rule, rule::UNSUPPORTED), IS_PARTIAL, 0))
@@ -90,16 +103,9 @@ impl Unwinder {
         e.call(self.digest, &[&top.as_arguments()[..], &[depth]].concat())
     }
 
-    /// Emits a loop that passes up to `most` frames to `visit`, innermost first. Returns their
-    /// number, and the rule of the last. The stack may be corrupt, so every read of it can fail, which ends the walk.
-    fn walk(
-        &self,
-        e: &Emit,
-        runtime: &Runtime,
-        top: StackTop,
-        most: Value,
-        visit: impl FnOnce(Frame),
-    ) -> (Value, Value) {
+    /// Emits a loop that passes up to `most` frames to `visit`, innermost first. The stack may be corrupt, so every read
+    /// of it can fail, which ends the walk.
+    fn walk(&self, e: &Emit, runtime: &Runtime, top: StackTop, most: Value, visit: impl FnOnce(Frame)) -> End {
         let cursor = Cursor {
             return_address: e.variable(top.return_address),
             stack_pointer: e.variable(top.stack_pointer),
@@ -168,6 +174,7 @@ impl Unwinder {
                 e.store(known, WORD, hash);
                 e.jump(done);
             });
+            e.set(cursor.return_address, e.add(cursor.return_address, e.and(e.shr(word, rule::INJECTED_SHIFT), 1)));
             let saved = read(e.add(place, saved_at));
             e.set(cursor.frame_pointer, e.select(e.and(word, rule::SAVES), saved, cursor.frame_pointer));
             e.set(cursor.stack_pointer, place);
@@ -176,7 +183,8 @@ impl Unwinder {
             let is_wild = e.shr(e.sub(cursor.return_address, 1), ADDRESS_BITS);
             e.jump_if(e.or(runtime.faulted(e), is_wild), done);
         });
-        (e.word(count), e.word(word))
+        let is_at_zero = e.eq(e.or(cursor.return_address, runtime.faulted(e)), 0);
+        End { length: e.word(count), last_rule: e.word(word), is_at_zero }
     }
 }
 
@@ -189,6 +197,20 @@ fn cache_entry(e: &Emit, cache: u64, return_address: Value) -> Value {
     e.add(e.shl(e.and(return_address, cache::ENTRIES - 1), cache::ENTRY_BITS), cache)
 }
 
+/// Emits a binary search for the index of the last of `count` rows whose `start` is at most `wanted`.
+fn last_row_up_to(e: &Emit, count: Value, wanted: Value, start: impl FnOnce(Value) -> Value) -> Value {
+    let first = e.variable(0);
+    let left = e.variable(count);
+    e.repeat(|found| {
+        e.jump_unless(e.above(left, 1), found);
+        let half = e.shr(left, 1);
+        let middle = e.add(first, half);
+        e.set(first, e.select(e.above(start(middle), wanted), first, middle));
+        e.set(left, e.sub(left, half));
+    });
+    e.word(first)
+}
+
 fn emit_find_rule(e: &Emit, runtime: &Runtime, cache: u64, return_address: Value) -> Value {
     // A call can be a function's last instruction, and its return address is then in the next function.
     let address = e.sub(return_address, 1);
@@ -197,17 +219,7 @@ fn emit_find_rule(e: &Emit, runtime: &Runtime, cache: u64, return_address: Value
     let offset = e.and(address, (1u64 << CHUNK_BITS) - 1);
     let count = e.load(rows, table::ROWS);
     let starts = e.add(rows, e.shl(count, 3));
-    // This is a binary search for the last row that starts at or before `offset`.
-    let first = e.variable(0);
-    let left = e.variable(count);
-    e.repeat(|found| {
-        e.jump_unless(e.above(left, 1), found);
-        let half = e.shr(left, 1);
-        let middle = e.add(first, half);
-        let start = e.load(e.add(starts, e.shl(middle, 1)), table::STARTS);
-        e.set(first, e.select(e.above(start, offset), first, middle));
-        e.set(left, e.sub(left, half));
-    });
+    let first = last_row_up_to(e, count, offset, |row| e.load(e.add(starts, e.shl(row, 1)), table::STARTS));
     let word = e.load(e.add(rows, e.shl(first, 3)), table::RULES);
     let cached = cache_entry(e, cache, return_address);
     e.store(cached, cache::RULE, word);

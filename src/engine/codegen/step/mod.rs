@@ -24,15 +24,14 @@ use super::instances::joins::Joins;
 use super::instances::{Binding, Table};
 use super::stacks::StackTop;
 use crate::engine::automaton::Arrow;
-use crate::engine::bound::{BoundBranch, BoundEvent, BoundTransition, Expr, Statement};
+use crate::engine::bound::{BoundBranch, BoundEvent, BoundTransition, Expr, Statement, stack_top};
 use crate::engine::layout::descriptors::Descriptors;
 use crate::engine::layout::field::{Field, WORD};
 use crate::engine::layout::instance_layout::Domain;
 use crate::engine::layout::table::{Storage, finding};
 use crate::engine::layout::upcall::Upcall;
 use crate::lang::ir::Property;
-use crate::target::arch::register::FRAME_POINTER;
-use crate::target::probe::{STACK_POINTER, frame};
+use crate::target::probe::frame;
 
 /// The addresses of the generated functions that create, free and index a property's per-object instances. The handlers
 /// of all its events share them.
@@ -150,14 +149,8 @@ impl<'a> StepContext<'a> {
     }
 
     fn stack_top(&self, inputs: &[Attempt]) -> StackTop {
-        let e = self.table.e;
-        // At a function's entry or `ret`, the stack starts with the caller, whose frame is above the return address.
-        let pushed = if self.event.origin == Expr::ReturnAddress { 8 } else { 0 };
-        StackTop {
-            return_address: self.evaluator(inputs).attempt(&self.event.origin).value.word,
-            stack_pointer: e.add(e.frame_word(frame::register(STACK_POINTER)), pushed),
-            frame_pointer: e.frame_word(frame::register(FRAME_POINTER)),
-        }
+        let evaluator = self.evaluator(inputs);
+        StackTop::of_parameters(&stack_top(&self.event.origin).map(|word| evaluator.attempt(&word).value.word))
     }
 
     /// Reports the finding that has been written to `shard` about `instance`, which has failed in `state`. Returns the

@@ -11,7 +11,6 @@ use crate::check::bind::program::LoadedModule;
 use crate::check::sites::{hides_its_functions, not_found_warning};
 use crate::lang::ir::{EventDeclaration, Property};
 use crate::live::checks::verdicts::Reporter;
-use crate::live::sources::events_on;
 use crate::output::report;
 
 /// The functions of the C library that start another program or load a library.
@@ -98,7 +97,7 @@ impl Properties {
         for (number, automaton) in self.automata.iter().enumerate().filter(|_| !report::is_quiet()) {
             let property = &automaton.property;
             for (trigger, was_looked_for) in self.missing_triggers(number) {
-                if let Some(event) = events_on(property, trigger).find(|event| !event.optional && was_looked_for) {
+                if let Some(event) = automaton.requirement(trigger).filter(|_| was_looked_for) {
                     events.push((property, event));
                 }
             }

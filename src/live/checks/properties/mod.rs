@@ -11,10 +11,11 @@ mod time;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
+use indexmap::IndexSet;
+
 use self::absent::SearchedPrograms;
 use crate::engine::Automaton;
 use crate::lang::ir::{Property, Trigger};
-use crate::live::sources::events_on;
 use crate::live::tracer::{Process, QueuedAction};
 
 pub struct Properties {
@@ -62,8 +63,9 @@ impl Properties {
     pub fn missing_triggers(&self, number: usize) -> Vec<(&Trigger, bool)> {
         let automaton = &self.automata[number];
         let mut missing = Vec::new();
-        for trigger in automaton.triggers() {
-            let is_required = events_on(&automaton.property, trigger).any(|event| !event.optional);
+        let enclosing = automaton.enclosing_calls.iter().map(|call| &call.trigger);
+        for trigger in IndexSet::<_>::from_iter(automaton.triggers().into_iter().chain(enclosing)) {
+            let is_required = automaton.requirement(trigger).is_some();
             let is_found = self.is_found.get(&(number, trigger.clone()));
             if is_required && is_found != Some(&true) {
                 missing.push((trigger, is_found.is_some()));

@@ -16,7 +16,7 @@ use crate::lang::ir::Trigger;
 use crate::lang::ir::wildcard::Precedence;
 use crate::live::checks::verdicts::Reporter;
 use crate::live::instrument::{CheckId, Space};
-use crate::live::sources::{self, Definer, Found, Search, events_on};
+use crate::live::sources::{self, Definer, Found, Search};
 use crate::output::report;
 use crate::target::symbols::ModuleCache;
 
@@ -117,6 +117,12 @@ fn search(
         precedence,
         takers: HashMap::new(),
     };
+    sources::context::prepare_handler_search(&mut search)?;
+    for call in &automaton.enclosing_calls {
+        let is_found = sources::context::find_enclosing(&mut search, call)? || libraries.is_linked_statically();
+        note(&call.trigger, is_found);
+        results.missing.extend((!is_found).then(|| call.trigger.clone()));
+    }
     for trigger in precedence.triggers().filter(|trigger| is_wanted(trigger)) {
         note(trigger, false);
         match sources::resolve(&mut search, trigger)? {
@@ -149,7 +155,7 @@ impl SearchResults {
         self.report_doubts(reporter);
         let property = &self.automaton.property;
         let modules = &space.modules.loaded;
-        let required = |trigger| events_on(property, trigger).find(|event| !event.optional);
+        let required = |trigger| self.automaton.requirement(trigger);
         // Take this for the program that the property was written for only if it has all the property's required
         // events. A wrapper, such as a shell that starts the real program, lacks some, and may have unrelated functions
         // with the names of others.

@@ -141,6 +141,9 @@ impl StoppedThread<'_> {
             signals.requeue_held();
         }
         signals.resend(self.thread.process, self.tid)?;
+        if let Some(instrumentation) = self.space.instrumentation.as_mut().filter(|_| signals.held.is_some()) {
+            instrumentation.note_signal();
+        }
         signals.hand_over(self.tid)
     }
 

@@ -52,7 +52,9 @@ impl UnwindRules {
                 registers[usize::from(RIP)] = Some(pc_slot.loaded());
                 (cfa, is_signal)
             }
-            FrameRule::Outermost | FrameRule::Unsupported => return None,
+            FrameRule::Outermost | FrameRule::Undescribed | FrameRule::Unsupported | FrameRule::Injected { .. } => {
+                return None;
+            }
         };
         registers[usize::from(RSP)] = Some(cfa.clone());
         Some(UnwindRules { cfa, registers, is_signal_frame })

@@ -36,6 +36,10 @@ const LINES: usize = 24;
 const PCDATA_COUNT: usize = 28;
 const FIRST_UNIT_FILE: usize = 32;
 
+// The flags in a function's record.
+const TOP_FRAME: u8 = 1;
+const WRITES_STACK_POINTER: u8 = 2;
+
 /// Go's table of functions, `runtime.pclntab`.
 pub struct FunctionTable {
     pub data: GoData,
@@ -204,8 +208,16 @@ impl<'a> GoFunction<'a> {
     /// Whether a stack trace must end at this Go function, because it is the first on its stack or switches to another
     /// stack.
     pub fn is_outermost(&self) -> bool {
-        const TOP_FRAME_OR_WRITES_SP: u8 = 3;
-        self.record.get(self.header_size() - 3).is_some_and(|flags| flags & TOP_FRAME_OR_WRITES_SP != 0)
+        self.has_flag(TOP_FRAME | WRITES_STACK_POINTER)
+    }
+
+    /// Whether this Go function is the first on its stack.
+    pub fn is_top_frame(&self) -> bool {
+        self.has_flag(TOP_FRAME)
+    }
+
+    fn has_flag(&self, any_of: u8) -> bool {
+        self.record.get(self.header_size() - 3).is_some_and(|flags| flags & any_of != 0)
     }
 
     pub fn file(&self, address: FileAddress) -> Option<String> {

@@ -11,6 +11,7 @@ mod code;
 mod extents;
 mod gaps;
 mod go;
+mod goroutines;
 mod libraries;
 mod origin;
 mod system_calls;
@@ -29,6 +30,7 @@ use object::Object;
 
 pub use self::cache::ModuleCache;
 pub use self::code::RegisterUse;
+pub use self::goroutines::{GoroutineLayout, go_code_named, goroutine_layout};
 pub use self::libraries::LinkedProgram;
 use self::origin::Origin;
 pub use self::system_calls::SystemCallSite;
@@ -65,6 +67,7 @@ pub struct Module {
     dynamic_table: OnceCell<SymbolTable>,
     table: OnceCell<SymbolTable>,
     go: OnceCell<Option<FunctionTable>>,
+    goroutine_layout: OnceCell<Option<GoroutineLayout>>,
     eh_frame: OnceCell<Option<FrameTable<EhFrame<Reader>>>>,
     debug_frame: OnceCell<Option<FrameTable<DebugFrame<Reader>>>>,
     pub(super) unwind_blocks: CompiledBlocks,
@@ -141,6 +144,7 @@ impl Module {
             dynamic_table: OnceCell::new(),
             table: OnceCell::new(),
             go: OnceCell::new(),
+            goroutine_layout: OnceCell::new(),
             eh_frame: OnceCell::new(),
             debug_frame: OnceCell::new(),
             unwind_blocks: CompiledBlocks::default(),

@@ -11,7 +11,9 @@
 //!   what DWARF says about either.
 //! - `go` and `go_inlined` handle Go, and `variants` the several bodies of a C++ function.
 //! - `folding`, `merged`, `lost_calls` and `retry` each recognise one way in which calls appear or disappear.
+//! - `body` finds all the code in which a function's calls run, for a search of the stack.
 
+mod body;
 mod describe;
 mod entry;
 mod folding;
@@ -28,6 +30,7 @@ mod static_probe;
 mod variants;
 mod wildcards;
 
+pub use body::{FunctionBody, call_before, function_body, planted_return_addresses, tail_jumps_around};
 pub use entry::entry_site;
 pub use function::find_function;
 pub use line::find_line;

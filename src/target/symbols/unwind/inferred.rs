@@ -142,6 +142,6 @@ pub fn infer_frame_rules(module: &Module, range: Range<FileAddress>, knowledge: 
             _ => spans.push((instruction.range(), rule)),
         }
     }
-    spans.retain(|(_, rule)| *rule != FrameRule::Outermost);
+    spans.retain(|(_, rule)| *rule != FrameRule::Undescribed);
     spans
 }

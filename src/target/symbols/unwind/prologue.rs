@@ -77,10 +77,10 @@ const EMPTY_FRAME: FrameRule = FrameRule::Direct { base: FrameBase::StackPointer
 fn rule_for(state: FrameState) -> FrameRule {
     let saved_at = state.saved.map(|depth| -i64::from(depth));
     let (base, depth) = match (state.stack, state.frame) {
-        _ if saved_at.is_none() && !state.is_kept => return FrameRule::Outermost,
+        _ if saved_at.is_none() && !state.is_kept => return FrameRule::Undescribed,
         _ if state.has_frame_pointer() => (FrameBase::FramePointer, 16),
         (Some(depth), _) => (FrameBase::StackPointer, depth),
-        (None, _) => return FrameRule::Outermost,
+        (None, _) => return FrameRule::Undescribed,
     };
     FrameRule::Direct { base, offset: depth.into(), saved_at }
 }
@@ -213,7 +213,7 @@ impl Analysis<'_> {
             let Some(arrival) = self.arrivals[index].filter(is_inside) else { continue };
             let rule = rule_for(arrival.state);
             let is_agreed = self.rules[index].is_none_or(|other| other == rule);
-            self.rules[index] = Some(if is_agreed { rule } else { FrameRule::Outermost });
+            self.rules[index] = Some(if is_agreed { rule } else { FrameRule::Undescribed });
         }
     }
 
@@ -367,8 +367,8 @@ impl Analysis<'_> {
                 Some(rule) => rule,
                 None if self.is_entry(index) && !instruction.is_any_call() => EMPTY_FRAME,
                 // The padding after a call was skipped, and changes nothing.
-                None if follows_call && instruction.is_nop() => rules.last().copied().unwrap_or(FrameRule::Outermost),
-                None => FrameRule::Outermost,
+                None if follows_call && instruction.is_nop() => rules.last().copied().unwrap_or(FrameRule::Undescribed),
+                None => FrameRule::Undescribed,
             });
             follows_call = instruction.is_any_call() || follows_call && instruction.is_nop();
         }

@@ -54,12 +54,14 @@ fn append(rows: &mut Vec<UnwindRow>, start: FileAddress, rule: FrameRule) {
 fn compile(module: &Module, block: Range<FileAddress>) -> Vec<UnwindRow> {
     let mut spans = Vec::new();
     for function in module.go().into_iter().flat_map(|table| table.functions_in(block.clone())) {
-        if !function.is_outermost() {
+        if function.is_top_frame() {
+            spans.push((function.range(), FrameRule::Outermost));
+        } else if !function.is_outermost() {
+            let is_injected = function.raw_name() == b"runtime.sigpanic";
             for (range, size) in function.frame_sizes() {
-                spans.push((
-                    range,
-                    FrameRule::Direct { base: FrameBase::StackPointer, offset: size.saturating_add(8), saved_at: None },
-                ));
+                let offset = size.saturating_add(8);
+                let called = FrameRule::Direct { base: FrameBase::StackPointer, offset, saved_at: None };
+                spans.push((range, if is_injected { FrameRule::Injected { offset } } else { called }));
             }
         }
     }
@@ -89,14 +91,14 @@ fn compile(module: &Module, block: Range<FileAddress>) -> Vec<UnwindRow> {
     let inferred = Vec::from_iter(holes.flat_map(|(end, start)| inferred_spans(module, end..start)));
     spans.extend(inferred);
     spans.sort_by_key(|(range, _)| range.start);
-    let mut rows = vec![UnwindRow { start: block.start, rule: FrameRule::Outermost }];
+    let mut rows = vec![UnwindRow { start: block.start, rule: FrameRule::Undescribed }];
     for (range, rule) in spans {
         let start = range.start.max(block.start);
         // Damaged tables may overlap, and the rows must stay in order.
         rows.pop_if(|last| last.start > start);
         append(&mut rows, start, rule);
         if range.end < block.end {
-            append(&mut rows, range.end, FrameRule::Outermost);
+            append(&mut rows, range.end, FrameRule::Undescribed);
         }
     }
     rows

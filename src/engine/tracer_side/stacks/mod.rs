@@ -1,13 +1,20 @@
 //! The tracer's side of taking stacks: it installs the unwinder, gives it unwind tables, and reads the depot.
+//! `search` has what `inside` and `in_handler` need.
+
+mod search;
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
 
+use self::search::StackSearches;
+pub use self::search::{MarkStep, Roles};
 use crate::base::address::Address;
+use crate::engine::bound::Sought;
 use crate::engine::codegen::image::Image;
 use crate::engine::codegen::runtime::Runtime;
+use crate::engine::codegen::stacks::search::Routines;
 use crate::engine::codegen::stacks::{self, Unwinder};
 use crate::engine::layout::field::Fields;
 use crate::engine::layout::stacks::{CHUNK_BITS, CHUNK_KEY, IN_DEPOT, MODULE_SHIFT, cache, depot, rule};
@@ -55,6 +62,7 @@ pub struct Stacks {
     tables: HashMap<(Address, Vec<u16>), u64>,
     /// The chunks whose tables generated code may have cached.
     given: BTreeSet<Address>,
+    pub searches: StackSearches,
 }
 
 impl Stacks {
@@ -72,6 +80,21 @@ impl Stacks {
             Some(keep) => Ok(keep),
             None => Ok(*self.keep.insert(stacks::depot::install(image, machine, runtime, unwinder)?)),
         }
+    }
+
+    /// Lets expressions search for `sought`. They find nothing until the search has been given its roles.
+    pub fn prepare_search(
+        &mut self,
+        image: &mut Image,
+        machine: &dyn Machine,
+        runtime: &Runtime,
+        sought: &Sought,
+    ) -> Result<()> {
+        if self.searches.generated.routines.is_none() {
+            let unwinder = self.unwinder(image, machine, runtime)?;
+            self.searches.generated.routines = Some(Routines::install(image, machine, runtime, unwinder)?);
+        }
+        self.searches.add(image, machine, runtime.shared, sought)
     }
 
     pub(super) fn are_kept(&self) -> bool {
@@ -122,6 +145,7 @@ impl Stacks {
         for &chunk in &stale {
             cache_answer(machine, key_of(chunk), 0);
         }
+        self.searches.forget_answers(machine);
         match self.unwinder {
             Some(unwinder) if !stale.is_empty() => machine.write(unwinder.cache, &vec![0; cache::SIZE as usize]),
             _ => Ok(()),
@@ -156,7 +180,7 @@ fn key_of(chunk: Address) -> u64 {
 
 /// The bytes of an unwind table, as `layout::stacks::table` has them. Of `rows` with the same start, the last counts.
 fn encode_table(chunk: Address, rows: &[LoadedRow]) -> Vec<u8> {
-    let before_all = LoadedRow { start: chunk, rule: FrameRule::Outermost, module: 0 };
+    let before_all = LoadedRow { start: chunk, rule: FrameRule::Undescribed, module: 0 };
     let rows = Vec::from_iter([&before_all].into_iter().chain(rows));
     let mut bytes = Vec::from((rows.len() as u64).to_le_bytes());
     bytes.extend(rows.iter().flat_map(|row| rule::encode(row.rule, row.module).to_le_bytes()));
