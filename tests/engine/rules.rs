@@ -86,7 +86,10 @@ fn bracketed(guard: Option<usize>) -> String {
 
 impl Plain {
     fn text(&self, key: &str) -> String {
-        format!("{}(arg {} as {key}, arg 2 as x)", self.name, self.object)
+        match self.object {
+            0 => format!("{}({key}, other, x)", self.name),
+            _ => format!("{}(other, {key}, x)", self.name),
+        }
     }
 
     fn fits(&self, call: &Call, key: u8) -> bool {

@@ -22,7 +22,7 @@ fn a_file_is_found_beside_its_includer_and_is_read_once() {
     ]);
     let ended = folder.run("replay --prop rules/main.prop trace.csv");
     assert_says(&ended, 1, "9 > 8");
-    assert_says(&ended, 1, "1 violation");
+    assert_says(&ended, 1, "violated (1 event)");
 }
 
 #[test]
