@@ -44,7 +44,7 @@ fn a_violation_stops_the_program_and_fails_a_test_with_its_story() {
 
     let panic = std::panic::catch_unwind(|| output.report.assert_satisfied()).unwrap_err();
     let message = panic.downcast_ref::<String>().unwrap();
-    for words in ["held < capacity  is false  (queue.prop:15)", "queue_push(&queue, item);", "queue: violated"] {
+    for words in ["held < capacity  is false  (queue.prop:8)", "queue_push(&queue, item);", "queue: violated"] {
         assert!(message.contains(words), "{message}");
     }
 }

@@ -339,7 +339,9 @@ impl Verdicts {
     /// [`rules::no_event_rule`] decides. Call it when the events of all automata have been counted.
     pub fn require_events(&mut self, automaton: usize, coverage: Coverage) {
         let summary = self.summary(automaton);
-        if let Some(reason) = rules::no_event_rule(coverage, summary.events, summary.verdict) {
+        // A rule that only forbids something takes no branch in a clean run, and has checked its events all the same.
+        let has_seen_events = summary.events > 0 || !self.sightings[self.rows[automaton]].seen.is_empty();
+        if let Some(reason) = rules::no_event_rule(coverage, has_seen_events, summary.verdict) {
             self.qualify(automaton, Verdict::Inconclusive, reason);
         }
     }

@@ -211,20 +211,20 @@ pub enum Coverage<'a> {
     Trace { hint: &'a str },
 }
 
-/// If a property saw no `events`, returns the reason to call it `inconclusive` rather than satisfied. After an attach
+/// If a property has seen none of its events, returns the reason to call it `inconclusive` rather than satisfied. After an attach
 /// or with a trace file, its events may just have been missed.
 ///
 /// Returns `None` if `coverage` is a whole run, which shows that they really do not happen, or if `verdict` is already
 /// `unchecked` for a better reason.
-pub fn no_event_rule(coverage: Coverage, events: u64, verdict: Verdict) -> Option<String> {
-    if events > 0 || verdict == Verdict::Unchecked {
+pub fn no_event_rule(coverage: Coverage, has_seen_events: bool, verdict: Verdict) -> Option<String> {
+    if has_seen_events || verdict == Verdict::Unchecked {
         return None;
     }
     match coverage {
         Coverage::WholeRun => None,
         Coverage::Attach => Some("no event happened during the attach".into()),
         Coverage::PartOfRun => Some("no event happened while it was checked".into()),
-        Coverage::Trace { hint } => Some(format!("no event of the trace moved an instance{hint}")),
+        Coverage::Trace { hint } => Some(format!("none of its events happened{hint}")),
     }
 }
 
@@ -316,7 +316,11 @@ mod tests {
             (Coverage::Attach, 0, Verdict::Unchecked, false),
             (Coverage::Attach, 1, Verdict::Satisfied, false),
         ] {
-            assert_eq!(no_event_rule(coverage, events, verdict).is_some(), is_inconclusive, "{coverage:?} {verdict}");
+            assert_eq!(
+                no_event_rule(coverage, events > 0, verdict).is_some(),
+                is_inconclusive,
+                "{coverage:?} {verdict}"
+            );
         }
     }
 }
