@@ -244,6 +244,13 @@ pub struct Move {
     pub event_index: Option<u64>,
 }
 
+impl Move {
+    /// The event followed by `arguments` in parentheses, unless it is a timeout, which has none.
+    pub fn event_with(&self, arguments: impl std::fmt::Display) -> String {
+        if self.event.starts_with("timeout ") { self.event.clone() } else { format!("{}({arguments})", self.event) }
+    }
+}
+
 /// A place in the program's code: one frame of a backtrace, or the place of a call.
 #[derive(Clone, Debug, Default)]
 pub struct StackFrame {

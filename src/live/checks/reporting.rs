@@ -15,6 +15,9 @@ use crate::live::tracer::{LateThread, Process, QueuedViolation};
 use crate::output::report;
 use crate::target::process::{Pid, proc, thread};
 
+/// How many timeouts with the same stacks the tracer looks at one by one.
+const TIMEOUTS_IN_A_FLOOD: u64 = 100;
+
 /// What is to happen to a process that has a violation, which decides how copies of a listed one are treated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sequel {
@@ -88,13 +91,12 @@ impl Checks {
                     violation.backtrace.clone_from(&backtrace);
                 }
             }
-            // The step that fires a timeout cannot see the late thread's stack, so the signature leaves that out. It must
-            // not stand for a violation that was suppressed by its backtrace.
-            let is_signed_whole = late_thread.is_none() || batch.is_decided_without_backtrace(&violation);
+            let timeout = late_thread.map(|_| violation.clone());
             let signature = signature.map(|signature| batch.choose_hash(signature, &violation));
             let group = batch.add(check, violation);
             if let (CheckId::Automaton(automaton), Some(signature)) = (check, signature)
-                && (if group == Group::Suppressed { is_signed_whole } else { sequel == Sequel::GoesOn })
+                && (group == Group::Suppressed || sequel == Sequel::GoesOn)
+                && timeout.is_none_or(|timeout| batch.may_count_by_history(timeout, group))
                 && let Some(copies) = copies_of(space, automaton)
             {
                 copies.add(signature, group.to_word());
@@ -140,8 +142,16 @@ impl<'a> Batch<'a> {
         if self.reporter.verdicts.is_decided_by_group(violation) { signature.coarse } else { signature.fine }
     }
 
-    fn is_decided_without_backtrace(&mut self, violation: &Violation) -> bool {
-        self.reporter.verdicts.is_decided_by_group(&Violation { backtrace: Vec::new(), ..violation.clone() })
+    /// Whether steps may count in `group` all further timeouts that have the history of this `timeout`. A step cannot
+    /// see the late thread's stack, so it would hide those whose threads are late elsewhere. That is accepted only for a
+    /// suppression that does not depend on the backtrace, or in a flood.
+    fn may_count_by_history(&mut self, timeout: Violation, group: Group) -> bool {
+        let verdicts = &mut self.reporter.verdicts;
+        match group {
+            Group::Suppressed => verdicts.is_decided_by_group(&Violation { backtrace: Vec::new(), ..timeout }),
+            Group::Listed(index) => verdicts.report().violations[index].count >= TIMEOUTS_IN_A_FLOOD,
+            Group::Unlisted => true,
+        }
     }
 
     /// Counts a `violation` of `check`, whose frames have been named. Returns the group that it is counted in.

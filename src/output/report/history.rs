@@ -39,7 +39,7 @@ impl HistoryRow<'_> {
     /// The event with its arguments, but for those that only repeat `binding`, the key of the instance.
     pub fn event(&self, binding: &[(String, Value)]) -> String {
         let arguments = self.step.arguments.iter().filter(|argument| !binding.contains(argument));
-        format!("{}({})", self.step.event, list(arguments, "="))
+        self.step.event_with(list(arguments, "="))
     }
 
     /// The heading for a row of a former life, such as `this block was already freed, by free`. `is_latest` says

@@ -47,7 +47,7 @@ pub struct Panel {
 }
 
 fn describe(step: &Move) -> String {
-    format!("{}({})  {} → {}", step.event, list(&step.arguments, "="), step.from, step.to)
+    format!("{}  {} → {}", step.event_with(list(&step.arguments, "=")), step.from, step.to)
 }
 
 fn titled(mut spans: Vec<Span<'static>>, columns: usize) -> Line<'static> {
