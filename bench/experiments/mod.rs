@@ -33,6 +33,7 @@ pub const EXPERIMENTS: &[(&str, Procedure)] = &[
     ("event", event::run),
     ("threads", shapes::threads),
     ("return", shapes::returns),
+    ("short", shapes::short),
     ("idle", shapes::idle),
     ("million", shapes::million),
     ("elapsed", time::elapsed),

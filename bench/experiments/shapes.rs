@@ -49,6 +49,26 @@ pub fn returns(experiment: &Experiment) -> Result<()> {
     experiment.measure(table)
 }
 
+/// `account.prop`, which is in the long form, against the same rule in two short ones.
+pub fn short(experiment: &Experiment) -> Result<()> {
+    const RULES: &str = r#"slice on account
+        initialization { balance = 0 }
+        on deposit(account, amount) { balance += amount }
+        on withdraw(account, amount) [amount <= balance] { balance -= amount } else fail "{account} is overdrawn""#;
+    const NAMED: &str = "event credit(to, sum) = depos*(account as to, amount as sum) | optional refund(to, sum)";
+    accounts::build(experiment, "plain", &[])?;
+    experiment.write("short.prop", RULES)?;
+    experiment.write("named.prop", format!("{NAMED}\n{}", RULES.replace("on deposit", "on credit")))?;
+    let added = |property| Ok(monitored(experiment, property, "auto", MANY, MANY)? - alone(experiment, MANY)?);
+    let mut table = Table::new("Time added to an event, by how its rule is written", "ns");
+    table.row("monitor, the long form", || added("account.prop"));
+    for (name, property) in [("monitor, short rules", "short.prop"), ("monitor, a named wildcard", "named.prop")] {
+        table.row(name, move || added(property));
+        table.ratio(name, "monitor, the long form", Some(AtMost(1.05)));
+    }
+    experiment.measure(table)
+}
+
 pub fn idle(experiment: &Experiment) -> Result<()> {
     const CALLS: u64 = 500_000_000;
     const WAITS: &str = "transition { event deposit(amount) success waiting }
