@@ -15,7 +15,9 @@ use crate::base::interval::Interval;
 use crate::check::bind::libraries::Libraries;
 use crate::check::bind::program::{LoadedModule, bind_access, bind_site, bind_system_call, bind_timeout};
 use crate::check::enclosing::{bodies_of, inlined_obstacle};
-use crate::check::sites::{doubtful_system_call, merged_with_another, not_found_warning, obstacle, sites_of};
+use crate::check::sites::{
+    doubtful_system_call, hidden_system_call, merged_with_another, not_found_warning, obstacle, sites_of,
+};
 use crate::check::watchpoints::room_to_watch;
 use crate::engine::bound::{self, View};
 use crate::lang::ir::{
@@ -142,7 +144,7 @@ impl<'a> PropertyCheck<'a> {
     /// event `trigger` are available. Any program may make any call, so this always returns `true`.
     fn system_call(&mut self, trigger: &Trigger, transitions: &[&Transition]) -> Result<bool> {
         let libraries = self.libraries;
-        for why in libraries.modules.iter().filter_map(doubtful_system_call) {
+        for why in libraries.modules.iter().filter_map(doubtful_system_call).chain(hidden_system_call(trigger)) {
             self.report(FindingKind::MissingEvent, transitions[0], why);
         }
         for transition in transitions {

@@ -25,7 +25,7 @@ pub enum InternalProbe {
     Fork,
     /// The program is about to install a seccomp filter.
     Sandbox,
-    /// The C library is about to make the system call of this number.
+    /// The program is about to make the system call of this number.
     SystemCall(i64),
     /// LeakSanitizer is about to trace the process.
     LeakCheck,
@@ -50,7 +50,8 @@ impl InternalProbe {
             InternalProbe::Sandbox => "a new seccomp filter",
             InternalProbe::SystemCall(libc::SYS_mlockall) => "the locking of all memory",
             InternalProbe::SystemCall(libc::SYS_rt_sigaction) => "a new handler for a trap or a fault",
-            InternalProbe::SystemCall(_) => "the dropping of pages of code",
+            InternalProbe::SystemCall(libc::SYS_madvise) => "the dropping of pages of code",
+            InternalProbe::SystemCall(_) => "new executable memory",
             InternalProbe::LeakCheck => "a sanitizer's leak check",
             InternalProbe::Exit => "the exit, for checkpoints or for --on-violation abort",
             InternalProbe::IfuncChoice(_) => "the choice of an indirect function",

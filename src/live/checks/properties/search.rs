@@ -10,7 +10,7 @@ use super::absent::{has_similar_name, may_bring_in_code, warn_early};
 use crate::base::report::Verdict;
 use crate::check::bind::libraries::Libraries;
 use crate::check::bind::time::timeouts;
-use crate::check::sites::{hides_its_functions, not_found_warning};
+use crate::check::sites::{hidden_system_call, hides_its_functions, not_found_warning};
 use crate::engine::Automaton;
 use crate::lang::ir::Trigger;
 use crate::lang::ir::wildcard::Precedence;
@@ -63,14 +63,18 @@ impl Properties {
     /// Finds the system calls of the automaton `number` in a process whose libraries are still being loaded. A name that
     /// does not resolve is no mistake yet.
     pub fn find_system_calls(
-        &self,
+        &mut self,
         space: &mut Space,
         cache: &mut ModuleCache,
         number: usize,
         reporter: &mut Reporter,
     ) -> Result<()> {
         let is_wanted = |trigger: &Trigger| trigger.system_call().is_some();
-        search(space, cache, number, &self.automata[number], false, is_wanted, &mut |_, _| {})?.report_doubts(reporter);
+        let results =
+            search(space, cache, number, &self.automata[number], false, is_wanted, &mut |trigger, is_found| {
+                *self.is_found.entry((number, trigger.clone())).or_default() |= is_found;
+            })?;
+        results.report_doubts(reporter);
         Ok(())
     }
 }
@@ -100,6 +104,7 @@ fn search(
     if automaton.watches_system_calls() {
         let (mappings, ours) = (space.remote.memory.maps()?, instrumentation.regions());
         results.doubts = instrumentation.sites.system_calls.survey(&space.modules, &mappings, &ours);
+        results.doubts.extend(automaton.triggers().into_iter().filter_map(hidden_system_call));
     }
     let in_order = space.modules.in_lookup_order(&space.remote);
     let libraries = &Libraries::new(&automaton.property.linkage, &in_order);
