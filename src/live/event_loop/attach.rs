@@ -139,8 +139,9 @@ impl EventLoop {
         if run.ending.is_some() || run.tracer.space(id).is_none() {
             return Ok(());
         }
-        let worker = run.tracer.process(id)?.space.remote.worker.get();
-        let instrumented = require_own_memory(worker)
+        // A child of `vfork` is in the same address space, and does share its parent's memory.
+        let own = run.tracer.threads.in_space(id).find(|thread| thread.process == pid && thread.is_alive());
+        let instrumented = require_own_memory(own.map_or(pid, |thread| thread.tid))
             .and_then(|()| run.tracer.process(id)?.space.require_64_bits())
             .and_then(|()| run.instrument(id, !run.options.assume_fresh));
         instrumented.with_context(|| format!("cannot check process {pid}"))?;
