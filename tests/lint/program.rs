@@ -29,7 +29,7 @@ fn built() -> Folder {
 #[test]
 fn events_and_values_are_looked_up_in_the_program_and_its_libraries() {
     let folder = built();
-    let cases: [(&str, &[&str]); 14] = [
+    let cases: [(&str, &[&str]); _] = [
         ("event push(q, item) { return q->size < 8 and item != 0 }", &[]),
         ("event library_call(level) { return level > 0 }", &[]),
         ("after event strlen(ret as n : long) { return n > 9 }", &[]),
@@ -47,6 +47,14 @@ fn events_and_values_are_looked_up_in_the_program_and_its_libraries() {
         ("event line \"main.c\":10 (dropped) { return dropped > 0 }", &["missing-value: dropped"]),
         ("event push(q, weight) { return q->size >= 0 }", &["always-true: q->size >= 0"]),
         ("event push(weight) { return weight != weight }", &[]),
+        ("after event syscall close(arg 0 as fd : int, ret as r) { return fd > queue.size and r < 0 }", &[]),
+        ("event syscall close(fd) { return fd > 2 }", &["missing-value: fd"]),
+        ("event syscall rt_sigreturn()", &["missing-event: syscall rt_sigreturn"]),
+        ("event syscall chdir(arg 0 as s : str) { return starts_with(s, \"a\") and not ends_with(s, \"a\") }", &[]),
+        (
+            "event syscall chdir(arg 0 as s : str) { return contains(s, \"a\") or not contains(s, \"a\") }",
+            &["always-true: contains(s, a) or not contains(s, a)"],
+        ),
     ];
     for (event, expected) in cases {
         let text = format!("state a {{ transition {{ {event} success bad }} }} state bad non-accepting");

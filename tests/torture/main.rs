@@ -15,6 +15,13 @@ use nix::sys::signal::{Signal, kill, killpg};
 use propmon::internals::target::process::proc;
 
 const PANIC_AT_REQUEST: &str = "PANIC_AT_REQUEST";
+/// The options for a round. The second watches the calls in which the busy program blocks, forks and takes signals.
+const PROPERTIES: [&str; 2] = ["--prop=rule.prop", "--prop=calls.prop"];
+const SYSTEM_CALLS: &str = "
+    on after syscall write(arg 0 as fd : int, arg 2 as size : long, ret as n) [n == size] { } else fail \"short\"
+    on after syscall epoll_wait(ret as n) [n == 0] { } else fail \"interrupted\"
+    on after syscall recvfrom() | after syscall futex() | after syscall tgkill() | after syscall rt_sigprocmask() { }
+    on after syscall clone() | after syscall clone3() | after syscall vfork() | syscall exit() { }";
 
 fn main() {
     if let Ok(number) = env::var(PANIC_AT_REQUEST) {
@@ -57,7 +64,8 @@ fn rounds(count: usize) -> impl Iterator<Item = (usize, f64)> {
 }
 
 fn start_busy(folder: &Folder, command: &[&str]) -> Running {
-    let mut target = folder.build("tracer/busy").write("rule.prop", STATELESS).start(command);
+    folder.build("tracer/busy").write("rule.prop", STATELESS).write("calls.prop", SYSTEM_CALLS);
+    let mut target = folder.start(command);
     target.await_output("ready");
     target
 }
@@ -102,7 +110,7 @@ fn end_at_random_moments() {
     await_another_round(&mut target);
 
     for (round, fraction) in rounds(200) {
-        let arguments = format!("--engine {} --prop rule.prop --pid {}", ENGINES[round % 2], target.pid());
+        let arguments = format!("--engine {} {} --pid {}", ENGINES[round % 2], PROPERTIES[round / 2 % 2], target.pid());
         let monitor = folder.start_monitor(&arguments);
         // This sleep waits for nothing: it chooses the moment, before, during or after the attach.
         std::thread::sleep(longest.mul_f64(fraction));
@@ -133,7 +141,7 @@ fn panic_at_random_requests() {
     let mut panics = 0;
     for (round, fraction) in rounds(100) {
         let setting = format!("{PANIC_AT_REQUEST}={}", (MOST_REQUESTS * fraction * fraction) as u64);
-        let options = ["--engine", ENGINES[round % 2], "--prop", "rule.prop", "--duration", "0.02", "--pid", &pid];
+        let options = ["--engine", ENGINES[round % 2], PROPERTIES[round / 2 % 2], "--duration", "0.02", "--pid", &pid];
         let ended = folder.start(&[&["env", &setting, own_path.to_str().unwrap()][..], &options].concat()).finish();
         let has_panicked = ended.errors.contains("the tracer has failed");
         assert_eq!(ended.status, if has_panicked { 125 } else { 0 }, "{setting}: {ended:?}");

@@ -11,3 +11,4 @@ mod pid_in_paths;
 mod probes;
 mod services;
 mod stats;
+mod system_calls;

@@ -1,0 +1,139 @@
+//! System calls as events, in programs that we did not write. `tests/runtime/cases` has the single hazards.
+
+use std::collections::BTreeSet;
+
+use harness::observe::code_of;
+use harness::{ENGINES, Folder, VIOLATED};
+use nix::sys::signal::Signal;
+
+/// The calls whose count differs between two runs, or that strace shows otherwise than the manual defines them.
+const INCOMPARABLE: [&str; 4] = ["execve", "rt_sigreturn", "exit_group", "brk"];
+
+/// The name of each system call in a log of `strace -f`, in order.
+fn names_in(log: &str) -> Vec<&str> {
+    let calls = log.lines().filter_map(|line| line.split_once(' ')?.1.trim_start().split_once('('));
+    let is_name = |name: &&str| name.chars().all(|letter| letter.is_alphanumeric() || letter == '_');
+    calls.map(|(name, _)| name).filter(is_name).filter(|name| !INCOMPARABLE.contains(name)).collect()
+}
+
+/// Asserts that `command` has an entry and a return for each call that strace sees, of those that `is_wanted`. With
+/// `is_ordered`, they must also come in the same order.
+#[track_caller]
+fn assert_agrees_with_strace(folder: &Folder, command: &str, is_ordered: bool, is_wanted: fn(&str) -> bool) {
+    // The first run fills caches and makes files, which the later ones find.
+    let traced = shlex::split(&format!("strace -f -o log {command}")).unwrap();
+    for _ in 0..2 {
+        folder.start(&Vec::from_iter(traced.iter().map(String::as_str))).finish().expect(0, &[]);
+    }
+    let log = folder.read("log");
+    let mut expected = Vec::from_iter(names_in(&log).into_iter().filter(|name| is_wanted(name)));
+    assert!(expected.len() > 20, "{log}");
+    let rule = |name| {
+        format!("on syscall {name}() {{ print(\">{name}\") }} on after syscall {name}() {{ print(\"<{name}\") }}\n")
+    };
+    folder.write("all.prop", String::from_iter(BTreeSet::from_iter(expected.clone()).into_iter().map(rule)));
+    if !is_ordered {
+        expected.sort_unstable();
+    }
+    for engine in ENGINES {
+        let ended = folder.monitor(&format!("--engine {engine} --prop all.prop -- {command}"));
+        ended.expect(0, &["all: satisfied"]);
+        for mark in ['>', '<'] {
+            let mut seen = Vec::from_iter(ended.errors.lines().filter_map(|line| line.strip_prefix(mark)));
+            if !is_ordered {
+                seen.sort_unstable();
+            }
+            let parting = seen.iter().zip(&expected).find(|(seen, expected)| seen != expected);
+            assert!(seen == expected, "`{mark}` under --engine {engine}: they part at {parting:?}");
+        }
+    }
+}
+
+#[test]
+fn ls_and_python_make_the_calls_that_strace_sees_in_the_same_order() {
+    let folder = Folder::new();
+    assert_agrees_with_strace(&folder, "ls -l /usr", true, |_| true);
+    // How often Python's allocator maps memory depends on the addresses that it gets.
+    let is_steady = |name: &str| !["mmap", "munmap"].contains(&name);
+    assert_agrees_with_strace(&folder, "/usr/bin/python3 -I -c 'import decimal, sqlite3, ssl'", true, is_steady);
+}
+
+#[test]
+fn gcc_and_its_children_make_the_calls_that_strace_sees() {
+    let folder = Folder::with(&[("main.c", "int main(void) { return 0; }")]);
+    assert_agrees_with_strace(&folder, "gcc main.c -o main", false, |name| name != "getrandom");
+}
+
+#[test]
+fn gofmt_makes_the_calls_on_files_that_strace_sees() {
+    let folder = Folder::new();
+    for number in 0..10 {
+        folder.write(&format!("source/{number}.go"), "package p\n");
+    }
+    let is_on_files = |name: &str| ["openat", "close", "getdents64", "newfstatat", "fstat"].contains(&name);
+    assert_agrees_with_strace(&folder, "gofmt -l source", false, is_on_files);
+}
+
+#[test]
+fn an_attach_to_redis_sees_each_reply_and_leaves_nothing_behind() {
+    let folder = Folder::new();
+    let mut redis = folder.start(&["redis-server", "--port", "0", "--unixsocket", "socket", "--save", ""]);
+    redis.await_output("to accept connections");
+    let original = code_of(redis.pid());
+    folder.write("pong.prop", r#"on after syscall write(arg 2 as size : long, ret as n) [size == 7 and n == 7] { }"#);
+    for engine in ENGINES {
+        let monitor = folder.attach(&redis, &format!("--engine {engine} --prop pong.prop"));
+        // The last command has a reply of another size, which shows that the one before it has been counted.
+        folder.shell("redis-cli -s socket -r 50 ping; redis-cli -s socket echo done");
+        monitor.signal(Signal::SIGINT);
+        monitor.finish().expect(0, &["(50 events)"]);
+        assert_eq!(code_of(redis.pid()), original);
+    }
+    folder.shell(&format!(
+        "grep -qx 'Seccomp:.0' /proc/self/status || exit 0; grep -qx 'Seccomp:.0' /proc/{}/status",
+        redis.pid()
+    ));
+}
+
+#[test]
+fn a_forbidden_call_is_stopped_before_the_kernel_sees_it() {
+    let folder = Folder::with(&[
+        ("kept", ""),
+        ("rule.prop", "on syscall unlinkat(arg 1 as path : str) fail \"removed {path}\""),
+    ]);
+    for engine in ENGINES {
+        folder.monitor(&format!("--engine {engine} --prop rule.prop -- rm kept")).expect(VIOLATED, &["removed kept"]);
+        assert!(folder.path("kept").exists());
+    }
+}
+
+#[test]
+fn what_a_system_call_does_not_have_is_refused() {
+    let folder = Folder::new();
+    for (rule, message) in [
+        ("on syscall opneat() { }", "did you mean `openat`"),
+        ("on syscall close(fd) [fd > 0] { }", "as in `arg 0 as fd`"),
+        ("on syscall close(arg 6 as n) { }", "at most six arguments"),
+        ("on syscall close(arg 0 as fd) [fd < 0] { }", "give the parameter a type"),
+    ] {
+        folder.write("rule.prop", rule).run("--prop rule.prop -- true").expect(125, &[message]);
+    }
+    folder.write("rule.prop", "on syscall rt_sigreturn() { }");
+    folder
+        .monitor("--prop rule.prop -- true")
+        .expect(0, &["inconclusive", "`syscall rt_sigreturn` cannot be observed"]);
+}
+
+#[test]
+fn the_tracer_checks_the_calls_of_a_program_that_can_be_given_no_code() {
+    let rules = r#"
+        on syscall chdir(arg 0 as path : str) [starts_with(path, "no/")] { }
+        on after syscall chdir(arg 0 as path : str, ret as result) [ends_with(path, "/folder") and result == -2] { }"#;
+    let folder = Folder::unprivileged();
+    let mut target = folder.build("tracer/confined_calls").write("rule.prop", rules).start(&["./confined_calls"]);
+    target.await_output("ready");
+    let monitor = folder.attach(&target, "--prop rule.prop");
+    target.send_line("");
+    monitor.finish().expect(0, &["rule: satisfied (200 events)"]);
+    target.finish().expect(0, &[]);
+}
