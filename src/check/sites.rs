@@ -261,12 +261,7 @@ fn action_reads_memory(action: &BoundAction) -> bool {
 
 /// If `trigger` is on a system call that no probe can see in any program, the message that says so.
 pub fn hidden_system_call(trigger: &Trigger) -> Option<String> {
-    let why = match trigger.system_call()? {
-        "rt_sigreturn" => "debuggers and unwinders need its code unchanged",
-        "restart_syscall" => "the kernel makes that call, and not the program",
-        _ => return None,
-    };
-    Some(format!("`{trigger}` cannot be observed, because {why}"))
+    trigger.why_unobservable().map(|why| format!("`{trigger}` cannot be observed, because {why}"))
 }
 
 /// If the module `loaded` has bytes that may be a system call and cannot be probed, the message that says so.

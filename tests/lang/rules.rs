@@ -57,7 +57,7 @@ fn the_other_parameters_of_an_alternative_are_no_keys() {
 #[test]
 fn texts_that_would_expand_without_bound_are_refused() {
     let doubling = (1..20).map(|level| format!("event e{level}() = e{0}() | e{0}()\n", level - 1));
-    assert_refused(&format!("event e0() = f()\n{} on e19() fail", String::from_iter(doubling)), "256 alternatives");
+    assert_refused(&format!("event e0() = f()\n{} on e19() fail", String::from_iter(doubling)), "512 alternatives");
     let overlapping = (0..20).map(|number| format!("on *w{number}*() fail\n"));
     assert_refused(&String::from_iter(overlapping), "too many wildcards");
 }

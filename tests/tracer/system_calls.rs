@@ -137,3 +137,31 @@ fn the_tracer_checks_the_calls_of_a_program_that_can_be_given_no_code() {
     monitor.finish().expect(0, &["rule: satisfied (200 events)"]);
     target.finish().expect(0, &[]);
 }
+
+#[test]
+fn a_wildcard_stands_for_each_call_that_it_matches_once() {
+    let folder = Folder::new();
+    folder.start(&["strace", "-f", "-o", "log", "true"]).finish().expect(0, &[]);
+    let log = folder.read("log");
+    // The log starts with the `execve` that launches the program, and ends with a line about the exit.
+    let all = log.lines().count() - 2;
+    let mapping = names_in(&log).into_iter().filter(|name| name.starts_with('m') || name.ends_with("map")).count();
+    for (rule, events) in [
+        ("event any() = syscall *()\non any() { }", all),
+        ("on after syscall *() { }", all - 1),
+        ("on syscall m*() | syscall *map() | syscall mmap() { }", mapping),
+    ] {
+        let ended = folder.write("rule.prop", rule).monitor("--prop rule.prop -- true");
+        assert_eq!(ended.expect(0, &[]).errors, format!("monitor: rule: satisfied ({events} events)\n"), "{rule}");
+    }
+    folder.write("rule.prop", "on syscall *nothing*() { }");
+    folder.run("--prop rule.prop -- true").expect(125, &["no system call `*nothing*`"]);
+}
+
+#[test]
+fn the_clock_runs_and_a_violation_is_found_while_the_loader_is_still_at_work() {
+    let folder =
+        Folder::with(&[("rule.prop", r#"on after syscall openat() [now() > 0 and elapsed() > 0] fail "early""#)]);
+    let ended = folder.monitor("--prop rule.prop -- true");
+    assert!(!ended.expect(VIOLATED, &["early", "(1 event)"]).errors.contains("not found"), "{ended:?}");
+}

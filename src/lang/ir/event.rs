@@ -141,6 +141,15 @@ impl Trigger {
         }
     }
 
+    /// If this is a system call that cannot be observed in any program, the reason.
+    pub fn why_unobservable(&self) -> Option<&'static str> {
+        match self.system_call()? {
+            "rt_sigreturn" => Some("debuggers and unwinders need its code unchanged"),
+            "restart_syscall" => Some("the kernel makes that call, and not the program"),
+            _ => None,
+        }
+    }
+
     /// Whether this is the return of a function or of a system call, so that `ret` and `old` have values.
     pub fn is_return(&self) -> bool {
         matches!(self, Trigger::Return(_) | Trigger::SystemCallReturn(_))

@@ -29,6 +29,11 @@ pub fn has_wildcards(text: &str) -> bool {
     literal_parts(text).len() > 1
 }
 
+/// Whether `name` matches `pattern`, which may have wildcards.
+pub fn is_match(pattern: &str, name: &str) -> bool {
+    matches(&literal_parts(pattern), name.as_bytes())
+}
+
 /// A function's name with wildcards, prepared for matching many names.
 pub struct Wildcard<'a> {
     /// The literal parts of each pattern that a name must match.

@@ -276,6 +276,7 @@ fn describe(rule: Rule) -> &'static [&'static str] {
         fail | kw_fail => &["`fail`"],
         arrow => &["`->`"],
         otherwise => &["`else`"],
+        call_name => &["a system call's name"],
         probe_name => &["a probe's name"],
         kw_defines => &["`defines`"],
         kw_exports => &["`exports`"],

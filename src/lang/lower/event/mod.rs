@@ -34,7 +34,9 @@ const TYPES: [(&str, TypeName); 15] = [
 ];
 
 impl Scope<'_> {
-    pub fn event(&self, pair: &Pair) -> Parsed<EventDeclaration> {
+    /// Builds the event at the parse node `pair`. A system call's name with wildcards gives one for each call that it
+    /// matches.
+    pub fn events(&self, pair: &Pair) -> Parsed<Vec<EventDeclaration>> {
         let after = child(pair, Rule::after);
         let kinds = [Rule::watch, Rule::line, Rule::syscall, Rule::usdt];
         let subject = kinds.iter().find_map(|&kind| child(pair, kind)).unwrap_or_else(|| part(pair, Rule::function));
@@ -49,8 +51,15 @@ impl Scope<'_> {
         let scope = Scope { after: after.is_some(), ..*self };
         let parameters = scope.parameters(pair)?;
         let written = child(&subject, Rule::place).unwrap_or_else(|| subject.clone());
-        let event = EventDeclaration::new(scope.trigger(&subject)?, self.source.trim(span(&written)));
-        Ok(EventDeclaration { optional: child(pair, Rule::optional).is_some(), parameters, ..event })
+        let triggers = match child(&subject, Rule::call_name) {
+            Some(name) => scope.system_calls(&name)?,
+            None => vec![scope.trigger(&subject)?],
+        };
+        // No program makes all the calls that a wildcard matches, so the absence of one is not worth a remark.
+        let optional = child(pair, Rule::optional).is_some() || triggers.len() > 1;
+        let events =
+            triggers.into_iter().map(|trigger| EventDeclaration::new(trigger, self.source.trim(span(&written))));
+        Ok(events.map(|event| EventDeclaration { optional, parameters: parameters.clone(), ..event }).collect())
     }
 
     /// Builds an event's parameters from the list under the parse node `pair`. The result is empty if there is no list.
@@ -76,10 +85,6 @@ impl Scope<'_> {
                 };
                 Ok(Trigger::Line { file: self.spelling(&part(subject, Rule::string))?, line })
             }
-            Rule::syscall => {
-                let name = self.system_call(&part(subject, Rule::name))?;
-                Ok(if self.after { Trigger::SystemCallReturn(name) } else { Trigger::SystemCall(name) })
-            }
             Rule::usdt => {
                 // DTrace writes `function-entry` for the probe that the program's notes call `function__entry`.
                 let mut words = children(subject, Rule::probe_name).map(|word| word.as_str().replace('-', "__"));
@@ -100,14 +105,20 @@ impl Scope<'_> {
         Ok(Function { name: words.pop().unwrap_or_default(), library: words.pop(), has_wildcards })
     }
 
-    fn system_call(&self, written: &Pair) -> Parsed<String> {
+    /// The triggers for the system calls that the name `written` matches. A wildcard leaves out those that cannot be
+    /// observed.
+    fn system_calls(&self, written: &Pair) -> Parsed<Vec<Trigger>> {
         let text = written.as_str();
-        if text.parse::<Sysno>().is_err() {
-            return Err(self
-                .error(span(written), format!("Linux has no system call `{text}` on x86-64"))
-                .suggest(text, Sysno::iter().map(|known| known.name())));
+        let known = || Sysno::iter().map(|call| call.name());
+        let trigger = if self.after { Trigger::SystemCallReturn } else { Trigger::SystemCall };
+        let matching = known().filter(|name| wildcard::is_match(text, name)).map(|name| trigger(name.to_owned()));
+        let is_wanted = |trigger: &Trigger| !wildcard::has_wildcards(text) || trigger.why_unobservable().is_none();
+        let triggers = Vec::from_iter(matching.filter(is_wanted));
+        if triggers.is_empty() {
+            let error = self.error(span(written), format!("Linux has no system call `{text}` on x86-64"));
+            return Err(error.suggest(text, known()));
         }
-        Ok(text.to_owned())
+        Ok(triggers)
     }
 
     /// The text of a name, which may be written in quotes.

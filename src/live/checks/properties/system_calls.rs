@@ -27,6 +27,7 @@ impl Checks {
         }
         for number in automata {
             self.properties.find_system_calls(process.space, &mut self.cache, number, &mut self.reporter)?;
+            self.properties.start_clock(process, &mut self.reporter, number)?;
         }
         self.arm(process)
     }
