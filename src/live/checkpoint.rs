@@ -226,7 +226,7 @@ impl SavedThread {
         let latest = process.threads.remove(tid).unwrap_or_else(fresh);
         // Every field is named, so that a new one does not compile until someone has decided what a restore does to it.
         process.threads.insert(Thread {
-            sweep_budget: None,
+            is_asked_to_sweep: false,
             tid,
             process: process.space.owner,
             space: process.id,

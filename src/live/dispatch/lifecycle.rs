@@ -39,6 +39,7 @@ impl Dispatcher {
     }
 
     fn add_child(&mut self, tid: Pid, child: Pid) -> Result<()> {
+        self.tracer.process_of(tid)?.space.discount_stop();
         let Some(forked) = self.tracer.add_child(tid, child)? else { return Ok(()) };
         let is_checked = self.tracer.space(forked.space).is_some_and(|space| space.instrumentation.is_some());
         let mut process = self.tracer.process_of(tid)?;

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::Dispatcher;
 use super::decisions::{Arrival, Debugged};
 use super::incidents::Cause;
-use super::timeouts::{LONGEST_COUNTED_STOP, can_run_steps};
+use super::timeouts::{SWEEP_BUDGET, can_run_steps};
 use crate::base::address::Address;
 use crate::live::checks::{Sequel, name_callers};
 use crate::live::gdb::DebuggerStop;
@@ -30,10 +30,8 @@ pub fn is_crash(tid: Pid, signal: i32) -> Result<bool> {
 impl Dispatcher {
     pub(super) fn on_status(&mut self, tid: Pid, status: WaitStatus) -> Result<()> {
         let id = self.tracer.threads.get(tid).map(|thread| thread.space);
-        if let Some(space) = id.and_then(|id| self.tracer.space(id)) {
-            space.hold_clock(LONGEST_COUNTED_STOP);
-        }
         let handled = self.pass_on_status(tid, status);
+        // Resuming a thread lets its clock run on, but this one may have stayed stopped, or have ended.
         if let Some(id) = id.filter(|&id| self.tracer.space(id).is_some())
             && let Ok(process) = self.tracer.process(id)
             && !process.schedule.is_halting
@@ -177,11 +175,9 @@ impl Dispatcher {
     fn on_safe_point(&mut self, tid: Pid, pc: Address) -> Result<()> {
         self.tracer.threads.require(tid)?.signals.restore_mask(tid)?;
         let stopped = self.tracer.stopped(tid)?;
-        if let Some(budget) = stopped.thread.sweep_budget.take()
-            && !stopped.is_halting
-            && can_run_steps(stopped.thread)
+        if std::mem::take(&mut stopped.thread.is_asked_to_sweep) && !stopped.is_halting && can_run_steps(stopped.thread)
         {
-            self.sweep(tid, budget)?;
+            self.sweep(tid, SWEEP_BUDGET)?;
             if self.tracer.threads.require(tid)?.injected.is_some() {
                 return self.continue_thread(tid);
             }
@@ -262,6 +258,20 @@ impl Dispatcher {
         if self.tracer.stopped(tid)?.thread.violations.list.is_empty() {
             return Ok(());
         }
+        if !self.show_violations(tid)? && self.policy_for(tid)?.halts_at_violation() {
+            match self.incidents.iter_mut().find(|incident| incident.tid == tid && incident.cause == Cause::Violation) {
+                Some(incident) => incident.cause = Cause::Suppressed,
+                None => {
+                    self.suppressed.insert(tid);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Shows the violations that the thread `tid` has queued. Returns false if all are suppressed.
+    pub(super) fn show_violations(&mut self, tid: Pid) -> Result<bool> {
+        self.tracer.process_of(tid)?.space.discount_stop();
         let sequel = match (self.policy_for(tid)?.halts_at_violation(), &self.options.on_violation) {
             (false, OnViolation::Continue) => Sequel::GoesOn,
             (false, _) => Sequel::IsPassedOver,
@@ -274,16 +284,7 @@ impl Dispatcher {
                 observers.make_way(options);
             }
         };
-        let is_violated = checks.report_violations(&mut tracer.process_of(tid)?, tid, sequel, make_way)?;
-        if !is_violated && matches!(sequel, Sequel::Halts | Sequel::IsDebugged) {
-            match self.incidents.iter_mut().find(|incident| incident.tid == tid && incident.cause == Cause::Violation) {
-                Some(incident) => incident.cause = Cause::Suppressed,
-                None => {
-                    self.suppressed.insert(tid);
-                }
-            }
-        }
-        Ok(())
+        checks.report_violations(&mut tracer.process_of(tid)?, tid, sequel, make_way)
     }
 
     /// Shows where a thread is about to die of a `signal`, with the latest events of each property on that thread.

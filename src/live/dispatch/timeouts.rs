@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::Dispatcher;
+use super::{Cause, Dispatcher};
 use crate::live::remote::ExecutionMode;
 use crate::live::tracer::{
     LateThread, Motion, Occasion, Process, QueuedViolation, SpaceId, Thread, frame_of, ignoring_death,
@@ -17,12 +17,9 @@ use crate::target::process::{Pid, WaitStatus, thread};
 
 /// The least time between two looks for timeouts that are due. It bounds how often the program is stopped for them.
 const RESOLUTION: Duration = Duration::from_millis(1);
-/// How long the tracer may hold up a thread before the clock of its process stands still. Compiling a step or reading
-/// a library's symbols takes far longer, and is not the program's fault.
-pub const LONGEST_COUNTED_STOP: Duration = Duration::from_millis(1);
-/// A sweep may fire twice as many timeouts as the one before, up to two to this power. After a violation it starts again
-/// with one, so that this is reported, and may end the run, before thousands like it are found.
-const MOST_DOUBLINGS: u32 = 20;
+/// The most timeouts that a sweep fires for each automaton. Violations are reported after it, and only then can they end
+/// the run, or be counted by the steps.
+pub const SWEEP_BUDGET: u64 = 1024;
 
 /// The live thread that has the `number` which a timer holds.
 fn thread_numbered<'a>(process: &'a Process, number: u64) -> Option<&'a Thread> {
@@ -45,8 +42,7 @@ fn ask_for_sweep(process: &mut Process) -> Result<Option<Duration>> {
     if let Some(wait) = deadline.checked_sub(clock.now()) {
         return Ok(Some(Duration::from_nanos(wait)));
     }
-    let is_under_way =
-        |thread: &Thread| thread.is_alive() && (thread.sweep_budget.is_some() || thread.injected.is_some());
+    let is_under_way = |thread: &Thread| thread.is_alive() && (thread.is_asked_to_sweep || thread.injected.is_some());
     if process.schedule.fork.is_none() && !process.own_threads().any(is_under_way) {
         let late = timeouts.earliest().and_then(|timer| thread_numbered(process, timer.thread)).map(|late| late.tid);
         let can_sweep =
@@ -54,8 +50,7 @@ fn ask_for_sweep(process: &mut Process) -> Result<Option<Duration>> {
         let rank = |thread: &&Thread| (thread.context.followed.is_some(), Some(thread.tid) != late);
         if let Some(tid) = process.own_threads().filter(can_sweep).min_by_key(rank).map(|thread| thread.tid) {
             bring_to_safe_point(process, tid)?;
-            process.threads.require(tid)?.sweep_budget =
-                Some(1 << process.schedule.harmless_sweeps.min(MOST_DOUBLINGS));
+            process.threads.require(tid)?.is_asked_to_sweep = true;
         }
     }
     Ok(Some(Duration::ZERO))
@@ -90,9 +85,8 @@ impl Dispatcher {
 
     /// Has the thread `tid`, which is at a safe point, fire at most `budget` timeouts of each automaton.
     pub(super) fn sweep(&mut self, tid: Pid, budget: u64) -> Result<()> {
-        let process = self.tracer.process_of(tid)?;
-        process.schedule.harmless_sweeps = process.schedule.harmless_sweeps.saturating_add(1);
-        let mut stopped = process.into_stopped(tid)?;
+        let mut stopped = self.tracer.stopped(tid)?;
+        stopped.space.discount_stop();
         stopped.space.remote.worker.set(tid);
         let registers = thread::registers(tid)?;
         let instrumentation = stopped.space.instrumented()?;
@@ -132,11 +126,16 @@ impl Dispatcher {
 
     /// Queues the `violation` of a timeout on the thread that is late, whichever thread `tid` has fired it.
     pub(super) fn queue_timeout(&mut self, tid: Pid, number: u64, violation: QueuedViolation) -> Result<()> {
-        self.tracer.process_of(tid)?.schedule.harmless_sweeps = 0;
         let (late, late_thread) = self.summon_late_thread(tid, number)?;
-        self.queue_violation(late, QueuedViolation { late_thread: Some(late_thread), ..violation })?;
-        if self.tracer.threads.require(late)?.is_parked() {
-            self.report_violations(late)?;
+        let violation = QueuedViolation { late_thread: Some(late_thread), ..violation };
+        let thread = self.tracer.threads.require(late)?;
+        if !thread.is_parked() {
+            return self.queue_violation(late, violation);
+        }
+        // The thread may have halted for an earlier violation, whose fate must not depend on this one's.
+        thread.violations.list.push(violation);
+        if self.show_violations(late)? && self.policy_for(late)?.halts_at_violation() {
+            self.raise(late, Cause::Violation)?;
         }
         Ok(())
     }

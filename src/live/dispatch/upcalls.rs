@@ -23,6 +23,7 @@ impl Dispatcher {
     pub(super) fn answer(&mut self, tid: Pid, upcall: Upcall, first: u64, second: u64) -> Result<u64> {
         let mut process = self.tracer.process_of(tid)?;
         process.space.remote.worker.set(tid);
+        process.space.discount_stop();
         process.flush_output();
         let Instrumentation { engine, machine, probes, .. } = process.instrumented()?;
         let checks = &mut self.checks;

@@ -8,6 +8,9 @@ use super::{Instrumentation, Space};
 use crate::engine::{Clock, LocalFrame, SWEEP_BUDGET, Sweep, Timeouts};
 use crate::target::probe::Step;
 
+/// How long the tracer may work for a stopped thread before the clock of its process stands still.
+const LONGEST_COUNTED_STOP: Duration = Duration::from_millis(1);
+
 impl Space {
     /// `None` if no property needs the time here.
     pub fn clock(&self) -> Option<Clock<'_>> {
@@ -19,6 +22,12 @@ impl Space {
         if let Some(clock) = self.clock() {
             clock.hold(grace);
         }
+    }
+
+    /// Keeps the work that the tracer now begins for a stopped thread from counting as the program's time, should it take
+    /// long. Compiling a step or reading a library's symbols does.
+    pub fn discount_stop(&self) {
+        self.hold_clock(LONGEST_COUNTED_STOP);
     }
 
     pub fn release_clock(&self) {

@@ -22,8 +22,6 @@ pub struct Schedule {
     pub fork: Option<Fork>,
     /// The threads whose traps must wait: for a fork to be over, or for another thread's access to a watched variable.
     pub postponed: Vec<Pid>,
-    /// How often the tracer has had timeouts fired since one was last a violation.
-    pub harmless_sweeps: u32,
 }
 
 /// A fork for which the tracer is taking, or holds, all the monitor's locks in the process, so that the child copies no

@@ -47,8 +47,8 @@ pub struct Thread {
     /// The `stop`, `gdb` and `checkpoint` actions that a property has reached at the thread's last event. They wait
     /// here until the whole process has halted.
     pub actions: Vec<QueuedAction>,
-    /// If the tracer has stopped the thread to have it fire timeouts, the most that it may fire for each automaton.
-    pub sweep_budget: Option<u64>,
+    /// Whether the tracer is stopping the thread to have it fire timeouts.
+    pub is_asked_to_sweep: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -242,7 +242,7 @@ impl Thread {
             violations: QueuedViolations::default(),
             stepping: None,
             actions: Vec::new(),
-            sweep_budget: None,
+            is_asked_to_sweep: false,
         }
     }
 
@@ -263,7 +263,7 @@ impl Thread {
             || self.signals.held.is_some()
             || self.stepping.is_some()
             || self.injected.is_some()
-            || self.sweep_budget.is_some()
+            || self.is_asked_to_sweep
             || !self.violations.list.is_empty()
     }
 

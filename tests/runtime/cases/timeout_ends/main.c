@@ -16,6 +16,21 @@ static void *ask(void *unused) {
   return unused;
 }
 
+/* Each thread's events fire the timeouts of the others, all of which are suppressed. */
+static void *rush(void *first) {
+  for (int id = 0; id < 100; id++)
+    hurry((long)first + id);
+  return NULL;
+}
+
+static void rush_together(void) {
+  pthread_t threads[4];
+  for (long n = 0; n < 4; n++)
+    pthread_create(&threads[n], NULL, rush, (void *)(100 * n));
+  for (int n = 0; n < 4; n++)
+    pthread_join(threads[n], NULL);
+}
+
 /* The child outlives the deadline of the request that its parent answers. */
 static void share_a_request(void) {
   request(7);
@@ -35,6 +50,8 @@ int main(int argc, char **argv) {
   pthread_t thread;
   if (!strcmp(argv[1], "fork")) {
     share_a_request();
+  } else if (!strcmp(argv[1], "crowd")) {
+    rush_together();
   } else if (!strcmp(argv[1], "ended-thread")) {
     pthread_create(&thread, NULL, ask, NULL);
     pause();
