@@ -116,7 +116,8 @@ fn what_a_system_call_does_not_have_is_refused() {
         ("on syscall close(arg 6 as n) { }", "at most six arguments"),
         ("on syscall close(arg 0 as fd) [fd < 0] { }", "give the parameter a type"),
     ] {
-        folder.write("rule.prop", rule).run("--prop rule.prop -- true").expect(125, &[message]);
+        let ended = folder.write("rule.prop", rule).run("--prop rule.prop -- true");
+        assert!(ended.expect(125, &[message]).errors.starts_with("error: "), "{ended:?}");
     }
     folder.write("rule.prop", "on syscall rt_sigreturn() { }");
     folder
@@ -164,4 +165,20 @@ fn the_clock_runs_and_a_violation_is_found_while_the_loader_is_still_at_work() {
         Folder::with(&[("rule.prop", r#"on after syscall openat() [now() > 0 and elapsed() > 0] fail "early""#)]);
     let ended = folder.monitor("--prop rule.prop -- true");
     assert!(!ended.expect(VIOLATED, &["early", "(1 event)"]).errors.contains("not found"), "{ended:?}");
+}
+
+#[test]
+fn a_value_that_the_loader_has_yet_to_set_up_is_no_violation() {
+    let program = r#"int level = 1; const char *mode = "strict"; int close(int); int main(void) { close(9); }"#;
+    let folder = Folder::with(&[("main.c", program)]);
+    folder.shell("gcc -g -pie -fPIE main.c -o main");
+    for (guard, status, message) in [
+        ("level == 1", 0, "satisfied"),
+        (r#"inside(main) and mode == "strict""#, 0, "satisfied (1 event)"),
+        (r#"mode == "strict""#, 125, "does not exist yet"),
+        ("inside(main) and errno == 0", 0, "a system call of the dynamic loader was not checked"),
+    ] {
+        folder.write("rule.prop", format!("on syscall close() [{guard}] {{ }}"));
+        folder.monitor("--prop rule.prop -- ./main").expect(status, &[message]);
+    }
 }

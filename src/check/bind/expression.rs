@@ -294,7 +294,9 @@ impl<'a> Binder<'a> {
 
     fn ask_for_type(&self, span: Span, purpose: &str) -> anyhow::Error {
         let error = self.error(span, format!("`{}` has no type, so it cannot be {purpose}", self.excerpt(span)));
-        error.help("give the parameter a type, as in `arg 0 as n : int`, or compile the program with -g").into()
+        let has_no_source = matches!(self.scope, Scope::Program(program) if program.is_system_call);
+        let alternative = if has_no_source { "" } else { ", or compile the program with -g" };
+        error.help(format!("give the parameter a type, as in `arg 0 as n : int`{alternative}")).into()
     }
 
     /// Resolves `expr` as an operand of arithmetic, and fails if it is a string or has no type. If `whole` is set, a

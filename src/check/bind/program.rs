@@ -80,7 +80,7 @@ pub struct Scope<'a> {
     /// The name of the event's function.
     pub(super) function: Option<&'a str>,
     is_return: bool,
-    is_system_call: bool,
+    pub(super) is_system_call: bool,
     /// The variable of a `write` or `read` event.
     watched: Option<Object>,
     /// Whether the event is a write to a global that is watched only because an invariant reads it, so that the

@@ -93,6 +93,11 @@ impl Reporter {
         }
     }
 
+    /// Like [`Reporter::qualify`], but leaves the reason to the summary at the end of the run.
+    pub fn qualify_quietly(&mut self, check: CheckId, verdict: Verdict, why: String) {
+        self.verdicts.qualify(self.number(check), verdict, why);
+    }
+
     /// Notes that an apparent violation of `check` may be explained by events from before the monitoring began, as
     /// after an attach. It is then inconclusive rather than a violation, and the user is told once.
     pub fn excuse(&mut self, check: CheckId) {

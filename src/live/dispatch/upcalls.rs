@@ -192,10 +192,11 @@ impl Dispatcher {
                 process.instrumented()?.sites.record_ifunc_choice(resolver, Address::new(value));
                 self.checks.find_events(&mut process, false)?;
             }
-            // The event may name something in a library that has yet to be loaded, so the check is not given up.
-            InternalProbe::UncheckedEvent { automaton, trigger, why } if !process.instrumented()?.sites.is_ready => {
-                let why = format!("the dynamic loader's `{trigger}` was not checked: {why}");
-                self.checks.reporter.qualify(CheckId::Automaton(automaton), Verdict::Inconclusive, why);
+            // The event may name something in a library that has yet to be loaded, so the check is not given up. If it
+            // has a mistake instead, the search that follows the loading says so.
+            InternalProbe::UncheckedEvent { automaton, why, .. } if !process.instrumented()?.sites.is_ready => {
+                let why = format!("a system call of the dynamic loader was not checked: {why}");
+                self.checks.reporter.qualify_quietly(CheckId::Automaton(automaton), Verdict::Inconclusive, why);
             }
             InternalProbe::UncheckedEvent { automaton, trigger, why } => {
                 let Instrumentation { engine, machine, .. } = process.instrumented()?;

@@ -5,7 +5,7 @@
 use anyhow::Result;
 
 use super::Properties;
-use crate::base::report::{Verdict, Violation};
+use crate::base::report::{Verdict, Violation, ViolationKind};
 use crate::check::trace::recording::RecordedReason;
 use crate::check::verdicts::rules::{self, Coverage, NotFound, ProcessEnd};
 use crate::check::verdicts::{Conclusion, EventLocation, Instances};
@@ -28,11 +28,19 @@ impl Properties {
         shard: u64,
     ) -> Result<Answer> {
         let check = CheckId::Automaton(automaton);
-        let Instrumentation { engine, machine, given_up, .. } = &*process.instrumented()?;
+        let Instrumentation { engine, machine, given_up, sites, .. } = &*process.instrumented()?;
         if given_up.contains(&automaton) {
             return Ok(Answer::plain(0));
         }
-        let conclusion = Instances::of(engine, machine, automaton)?.conclude(shard, EventLocation::Program)?;
+        let conclusion = match Instances::of(engine, machine, automaton)?.conclude(shard, EventLocation::Program)? {
+            // This is a system call of the dynamic loader, which has yet to set up `errno` and the program's pointers.
+            Conclusion::Violated { violation, .. } if !sites.is_ready && violation.kind == ViolationKind::Undefined => {
+                Conclusion::GivenUp(
+                    "it reads a value that does not exist yet when the dynamic loader makes a call".into(),
+                )
+            }
+            conclusion => conclusion,
+        };
         let mut answer = Answer::plain(conclusion.answer());
         match conclusion {
             Conclusion::Ignored => {}
