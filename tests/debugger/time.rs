@@ -45,3 +45,10 @@ fn a_timeout_fires_again_after_a_checkpoint_is_restored() {
         ended.shows(&["late", "<again>", "late", "pause", "server"]).has_status(VIOLATED);
     });
 }
+
+#[test]
+fn a_timeout_cannot_ask_about_a_thread() {
+    for_each_engine("requests", "-O2", &answers("1s { print(answered, thread) }"), |case| {
+        case.run("prompt").shows(&["a timeout happens on no thread"]).lacks("answered 2");
+    });
+}

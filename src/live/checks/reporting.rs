@@ -81,7 +81,7 @@ impl Checks {
             name_callers(space, &mut violation.history);
             violation.process = Some(guilty.process.as_raw());
             violation.executable = space.modules.executable();
-            if let Some(LateThread::Ended(number)) = late_thread {
+            if let Some(LateThread::Unseen(number)) = late_thread {
                 violation.thread = Some(number);
             } else {
                 violation.thread = Some(tid.as_raw());

@@ -222,9 +222,12 @@ impl Dispatcher {
     /// of the program's own. Starts to halt the process if the run's options ask for that. It is not known yet whether
     /// the violation is suppressed, but another thread could end the process before it is.
     pub(super) fn queue_violation(&mut self, tid: Pid, violation: QueuedViolation) -> Result<()> {
-        self.tracer.threads.require(tid)?.violations.list.push(violation);
+        let queued = &mut self.tracer.threads.require(tid)?.violations.list;
+        queued.push(violation);
+        // Violations that are reported together share one incident, which is called off if all are suppressed.
+        let is_first = queued.len() == 1;
         self.suppressed.remove(&tid);
-        if self.policy_for(tid)?.halts_at_violation() { self.raise(tid, Cause::Violation) } else { Ok(()) }
+        if is_first && self.policy_for(tid)?.halts_at_violation() { self.raise(tid, Cause::Violation) } else { Ok(()) }
     }
 
     /// Queues a violation for each automaton instance that is still in a non-accepting state as the process of the

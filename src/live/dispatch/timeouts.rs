@@ -120,24 +120,29 @@ impl Dispatcher {
         let mut process = self.tracer.process_of(tid)?;
         match thread_numbered(&process, number).map(|late| late.tid) {
             Some(late) if bring_to_safe_point(&mut process, late).is_ok() => Ok((late, LateThread::This)),
-            _ => Ok((tid, LateThread::Ended(if number == 0 { process.space.owner.as_raw() } else { number as i32 }))),
+            _ => Ok((tid, LateThread::Unseen(if number == 0 { process.space.owner.as_raw() } else { number as i32 }))),
         }
     }
 
     /// Queues the `violation` of a timeout on the thread that is late, whichever thread `tid` has fired it.
     pub(super) fn queue_timeout(&mut self, tid: Pid, number: u64, violation: QueuedViolation) -> Result<()> {
         let (late, late_thread) = self.summon_late_thread(tid, number)?;
-        let violation = QueuedViolation { late_thread: Some(late_thread), ..violation };
+        let halts = self.policy_for(late)?.halts_at_violation();
         let thread = self.tracer.threads.require(late)?;
-        if !thread.is_parked() {
+        // An event may find a million timeouts due, while the late thread waits for its lock. The steps can count them
+        // only once some have been reported, so past a limit they go without a backtrace.
+        let is_flood = !halts && thread.violations.list.len() > SWEEP_BUDGET as usize;
+        let late_thread = if is_flood { LateThread::Unseen(late.as_raw()) } else { late_thread };
+        let violation = QueuedViolation { late_thread: Some(late_thread), ..violation };
+        if !is_flood && !thread.is_parked() {
             return self.queue_violation(late, violation);
         }
         // The thread may have halted for an earlier violation, whose fate must not depend on this one's.
+        let waiting = std::mem::take(&mut thread.violations);
         thread.violations.list.push(violation);
-        if self.show_violations(late)? && self.policy_for(late)?.halts_at_violation() {
-            self.raise(late, Cause::Violation)?;
-        }
-        Ok(())
+        let is_violated = self.show_violations(late)?;
+        self.tracer.threads.require(late)?.violations = waiting;
+        if is_violated && halts { self.raise(late, Cause::Violation) } else { Ok(()) }
     }
 }
 

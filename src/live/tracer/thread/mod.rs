@@ -203,8 +203,8 @@ impl QueuedViolation {
 pub enum LateThread {
     /// It is the thread on which the violation is queued.
     This,
-    /// It had this id, and has ended.
-    Ended(i32),
+    /// It has this id, and no backtrace can be had, as when it has ended.
+    Unseen(i32),
 }
 
 /// A single step that the debugger has asked for.
