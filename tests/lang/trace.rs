@@ -39,7 +39,7 @@ impl Read for Trickle<'_> {
 fn every_dialect_gives_the_clean_result() {
     let clean = (
         vec!["1 open Integer(1) 'r'".to_owned(), "3 close Integer(1)".to_owned()],
-        Ending { events: 3, exit: None, time: None },
+        Ending { events: 3, ..Ending::default() },
     );
     for text in [
         "open,1,r\nother\nclose,1\n",
@@ -87,7 +87,7 @@ fn json_has_names_returns_threads_and_an_exit() {
         assert_eq!(named("absent"), None);
         Ok(())
     });
-    assert_eq!(ending.unwrap(), Ending { events: 1, exit: Some(3), time: None });
+    assert_eq!(ending.unwrap(), Ending { events: 1, exit: Some(3), ..Ending::default() });
 }
 
 #[test]

@@ -26,20 +26,49 @@ fn a_flat_line_has_its_parameters_as_members() {
 #[test]
 fn a_number_in_quotes_is_one_where_the_rule_uses_it_so() {
     for (rule, is_violated) in [
-        ("on pay(a) [a == 9] fail \"\"", true),
-        ("on pay(a, b) [a < b] fail \"\"", true),
-        ("on pay(a, c) [a == c and c > 0] fail \"\"", true),
-        ("initialization { sum = 0 } on pay(a, b) [sum + a == 9] fail \"\"", true),
-        ("initialization { last = 9 } on pay(a) [a == last] fail \"\"", true),
-        ("on pay(a : int, c) [a == c] fail \"\"", true),
-        ("on pay(a) [a == \"9\"] fail \"\"", true),
-        ("on pay(a, c) [a == c] fail \"\"", false),
-        ("on pay(a : str, b : str) [a < b] fail \"\"", false),
+        ("on pay(a) [a == 9] fail \"so\"", true),
+        ("on pay(a, b) [a < b] fail \"so\"", true),
+        ("on pay(a, c) [a == c and c > 0] fail \"so\"", true),
+        ("initialization { sum = 0 } on pay(a, b) [sum + a == 9] fail \"so\"", true),
+        ("initialization { last = 9 } on pay(a) [a == last] fail \"so\"", true),
+        ("on pay(a : int, c) [a == c] fail \"so\"", true),
+        ("on pay(a) [a == \"9\"] fail \"so\"", true),
+        ("on pay(a, c) [a == c] fail \"so\"", false),
+        ("on pay(a : str, b : str) [a < b] fail \"so\"", false),
     ] {
         let ended = check(rule, "", r#"{"event": "pay", "a": "9", "b": "10", "c": "09"}"#);
         assert_eq!(ended.status, i32::from(is_violated), "{rule}: {ended:?}");
-        assert!(!ended.errors.contains("not a number"), "{rule}: {ended:?}");
+        assert!(!ended.errors.contains("used as a number"), "{rule}: {ended:?}");
     }
+}
+
+#[test]
+fn a_key_is_the_same_with_and_without_quotes() {
+    let trace = |first: &str, second: &str| {
+        format!("{{\"event\": \"review\", \"order\": {first}}}\n{{\"event\": \"ship\", \"order\": {second}}}")
+    };
+    check(REVIEWED, "", &trace("7", "\"7\"")).expect(0, &["satisfied"]);
+    check(REVIEWED, "", &trace("\"7\"", "7")).expect(0, &["satisfied"]);
+    check(REVIEWED, "", &trace("7", "\"007\"")).expect(1, &["007 has no review"]);
+    check(REVIEWED, "", &trace("\"7\"", "\"8\"")).expect(1, &["order = \"8\""]);
+}
+
+#[test]
+fn digits_are_a_string_where_the_rule_compares_them_with_one() {
+    check("on reply(code) [code == \"500\"] fail \"so\"", "", "reply,500").has_status(1);
+    check("on reply(code) [starts_with(code, \"5\")] fail \"so\"", "", "reply,503").expect(1, &["monitor: so"]);
+}
+
+#[test]
+fn an_event_that_is_skipped_for_its_spelling_is_named() {
+    for (options, trace) in [
+        ("", "pay,1\nPay,11"),
+        ("", "{\"event\": \"pay\", \"amount\": 1}\n{\"event\": \"pay. \", \"amount\": 11}"),
+        ("--format monpoly", "@1 pay (1)\nPAY (11)"),
+    ] {
+        check(AT_MOST_TEN, options, trace).expect(0, &["inconclusive", "line 2 was skipped"]);
+    }
+    check(AT_MOST_TEN, "", "Pay\nevent,amount\npay,1\npaying,11").expect(0, &["satisfied"]);
 }
 
 #[test]
@@ -54,7 +83,7 @@ fn a_decimal_comma_is_read_or_named() {
 
 #[test]
 fn a_trace_with_no_event_of_the_property_is_an_error() {
-    for trace in ["", "event,amount\n", "Pay,11", r#"{"event": "pay", "after": true, "amount": 11}"#] {
+    for trace in ["", "event,amount\n", "paid,11", r#"{"event": "pay", "after": true, "amount": 11}"#] {
         check(AT_MOST_TEN, "", trace).expect(2, &["no line of the trace is one of its events"]);
     }
     check(AT_MOST_TEN, "", "pays,11").expect(2, &["it has `pays`"]);

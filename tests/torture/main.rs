@@ -27,10 +27,11 @@ fn main() {
     if let Ok(number) = env::var(PANIC_AT_REQUEST) {
         run_monitor_until_request(number.parse().unwrap());
     }
-    let tests: [(&str, fn()); 3] = [
+    let tests: [(&str, fn()); 4] = [
         ("a_process_that_takes_signals_in_probes_outlives_a_killed_tracer", kill_tracer_at_random_moments),
         ("attaches_that_end_at_random_moments_leave_a_busy_process_as_it_was", end_at_random_moments),
         ("a_panic_at_any_request_leaves_a_busy_process_alive_with_its_own_code", panic_at_random_requests),
+        ("a_panic_leaves_a_semaphore_as_it_was", panic_with_a_raised_semaphore),
     ];
     let trials = tests.map(|(name, test)| {
         Trial::test(name, move || {
@@ -151,5 +152,26 @@ fn panic_at_random_requests() {
         assert!(original.iter().all(|mapping| code.contains(mapping)), "{setting} changed the code");
     }
     assert!(panics >= 25, "only {panics} attaches came to their panic");
+    target.finish().expect(0, &[]);
+}
+
+/// The program's semaphore starts at 1, so that lowering it twice shows too.
+fn panic_with_a_raised_semaphore() {
+    let folder = Folder::with(&[("rule.prop", "on usdt demo:line()")]);
+    let mut target = folder.build("tracer/watched").start(&["./watched", "by another"]);
+    target.await_output("ready");
+    let (own_path, pid) = (env::current_exe().unwrap(), target.pid().to_string());
+    for request in (0..).step_by(7) {
+        let setting = format!("{PANIC_AT_REQUEST}={request}");
+        let words =
+            ["env", &setting, own_path.to_str().unwrap(), "--prop", "rule.prop", "--duration", "0.005", "--pid", &pid];
+        let ended = folder.start(&words).finish();
+        until("the detach", || is_untraced(target.pid()));
+        assert_eq!(target.send_line("").await_output("watchers").trim(), "watchers 1 0", "{setting}: {ended:?}");
+        if !ended.errors.contains("the tracer has failed") {
+            assert!(request > 50 && ended.status == 0, "{setting}: {ended:?}");
+            break;
+        }
+    }
     target.finish().expect(0, &[]);
 }

@@ -10,5 +10,6 @@ mod missing_events;
 mod pid_in_paths;
 mod probes;
 mod services;
+mod static_probes;
 mod stats;
 mod system_calls;

@@ -1,5 +1,5 @@
-//! Fuzzes the readers of ELF files, with their symbols, DWARF and call frame information. Any answer or error will do;
-//! only a panic is a failure.
+//! Fuzzes the readers of ELF files, with their symbols, static probes, DWARF and call frame information. Any answer or
+//! error will do; only a panic is a failure.
 
 #![no_main]
 
@@ -39,6 +39,10 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         if let Ok(Some(object)) = module.global(name, None) {
             examine_object(&module, &object);
         }
+    }
+    for name in module.static_probe_names().iter().take(24) {
+        let (provider, name) = name.split_once(':').unwrap_or_default();
+        _ = module.static_probe(provider, name);
     }
     for file in module.source_files().iter().take(2) {
         for site in module.line(file, 20).iter().flatten() {

@@ -154,7 +154,14 @@ impl TraceChecker {
         let columns = self.steps.handlers.iter().flat_map(Handler::columns);
         let parameters = Vec::from_iter(columns.filter(|column| column.position.is_some()).map(|column| column.name));
         let mut ignores_header = false;
-        let request = Request { name, notation, parameters: &parameters, needs_time: !self.steps.timed.is_empty() };
+        let events = Vec::from_iter(names.written().map(str::to_owned));
+        let request = Request {
+            name,
+            notation,
+            events: &events,
+            parameters: &parameters,
+            needs_time: !self.steps.timed.is_empty(),
+        };
         let ending = trace::read(input, &request, wanted, |record| {
             ignores_header |= record.header.is_some_and(|header| !header.has_names);
             if let (None, Some(start)) = (self.now, record.start) {
@@ -168,6 +175,12 @@ impl TraceChecker {
             self.host.sink.remark(&remark);
         }
         let ending = ending?;
+        for (event, (line, written)) in &ending.misspellings {
+            let why = format!("line {line} was skipped, because it has `{written}` where the property says `{event}`");
+            for (automaton, _) in names.number(event).map(|number| names.triggers(number)).unwrap_or_default() {
+                self.host.verdicts.qualify(automaton, Verdict::Inconclusive, why.clone());
+            }
+        }
         self.events = ending.events;
         ending.time.map_or(Ok(()), |time| self.advance_to(time))?;
         self.skipped_names = skipped_names.into_inner();

@@ -2,8 +2,6 @@
 
 use std::borrow::Cow;
 
-use anyhow::Result;
-
 use crate::base::value::Datum;
 use crate::check::bind::trace::Column;
 use crate::check::trace::{Argument, Header, Record, Scalar};
@@ -75,10 +73,9 @@ pub(super) trait ArgumentValue<'a> {
     /// The argument as an integer, an address, a float or a string, whichever it is. Returns `None` for an array or an
     /// integer too wide for 64 bits, which the caller then treats as a string.
     fn as_scalar(&self) -> Option<Scalar<'a>>;
-    /// The number that a value which looks like text stands for, where a property uses it as one. A value that has a type
-    /// of its own keeps it.
-    fn as_number(&self) -> Result<Option<Scalar<'a>>> {
-        Ok(None)
+    /// The argument as a trace has written it. A value that a caller has built has a type, and keeps that.
+    fn as_written(&self) -> Option<Argument<'a>> {
+        None
     }
     /// The value for a parameter that is declared `: str`.
     fn as_text(&self) -> Cow<'a, [u8]>;
@@ -132,8 +129,9 @@ impl<'a> ArgumentValue<'a> for Argument<'a> {
         Some(self.scalar())
     }
 
-    fn as_number(&self) -> Result<Option<Scalar<'a>>> {
-        self.number()
+    #[inline(always)]
+    fn as_written(&self) -> Option<Argument<'a>> {
+        Some(*self)
     }
 
     #[inline(always)]

@@ -11,6 +11,7 @@ mod checker;
 mod event;
 mod names;
 mod recording;
+mod spelling;
 mod steps;
 mod strace;
 

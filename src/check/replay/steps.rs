@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::event::{ArgumentValue, Occurrence};
 use super::names::{EventNames, Triggers};
+use super::spelling::{Spelling, Spellings};
 use crate::base::Interner;
 use crate::check::bind;
 use crate::check::bind::time::timeouts;
@@ -41,6 +42,8 @@ pub(super) struct Handler {
     /// For each entry of `columns`, the position of its value in an event whose values have no names, such as a CSV
     /// row.
     positions: Vec<Option<usize>>,
+    /// For each entry of `columns`, how it is read if it could be a number or a string.
+    spellings: Vec<Spelling>,
     /// The line number of the CSV header from which `positions` were worked out. They are worked out again under a new
     /// header.
     header_line: Option<u64>,
@@ -83,6 +86,7 @@ pub(super) struct Steps {
     /// to run.
     types: Vec<ColumnType>,
     buffers: Buffers,
+    spellings: Spellings,
 }
 
 /// A call from generated code back into the monitor, with the two argument words that [`Upcall`] describes for each
@@ -156,6 +160,7 @@ fn fetch(
     event: &impl Occurrence,
     column: &Column,
     position: Option<usize>,
+    spelling: &Spelling,
     buffers: &mut Buffers,
 ) -> Result<(u64, ColumnType)> {
     let name = &column.name;
@@ -169,12 +174,12 @@ fn fetch(
             Cow::Borrowed(text) => Scalar::Text(text),
             Cow::Owned(text) => Scalar::Text(buffers.keep_text(text)),
         },
-        (Some(argument), _) => match argument.as_scalar() {
-            Some(text @ Scalar::Text(_)) if column.is_number => {
-                argument.as_number().with_context(|| format!("bad value for `{name}`"))?.unwrap_or(text)
+        (Some(argument), _) => match (argument.as_scalar(), argument.as_written()) {
+            (Some(scalar), Some(written)) => {
+                spelling.apply(written, scalar).with_context(|| format!("bad value for `{name}`"))?
             }
-            Some(scalar) => scalar,
-            None => Scalar::Text(buffers.keep_text(argument.as_text().into_owned())),
+            (Some(scalar), None) => scalar,
+            (None, _) => Scalar::Text(buffers.keep_text(argument.as_text().into_owned())),
         },
         (None, Some(thread)) if column.is_thread => Scalar::Integer(thread.into()),
         (None, _) => return Ok((0, ColumnType::Absent)),
@@ -213,6 +218,7 @@ impl Steps {
             frame: LocalFrame::default(),
             types: Vec::new(),
             buffers: Buffers::default(),
+            spellings: Spellings::default(),
         };
         steps.add_handlers()?;
         Ok(steps)
@@ -242,6 +248,7 @@ impl Steps {
                 }
             }
             handler.positions = handler.columns().iter().map(|column| column.position).collect();
+            handler.spellings = handler.columns().iter().map(|column| self.spellings.of(&column.reading)).collect();
             self.handlers.push(handler);
         }
         Ok(())
@@ -305,7 +312,7 @@ impl Steps {
         }
         let columns = handler.columns.get_mut();
         for (number, (column, &position)) in columns.iter().zip(&handler.positions).enumerate() {
-            let (word, column_type) = fetch(event, column, position, &mut self.buffers)?;
+            let (word, column_type) = fetch(event, column, position, &handler.spellings[number], &mut self.buffers)?;
             self.frame.set(column_offset(number), word);
             if let ColumnType::Exact(view) = column_type {
                 self.frame.set(tag_offset(number), view.tag(word));

@@ -61,12 +61,14 @@ impl<'p> Parser<'p> {
         };
         let (known, answer) = &self.answers[slot(name)];
         let mut answer = *answer;
+        let mut new_name = None;
         if name.is_empty() || known != name {
             let cells = [first.clone()].into_iter().chain(fields.iter().map(|field| field.value.clone()));
             match self.examine(name, cells.map(|cell| &line[cell]), number, wanted)? {
                 ControlFlow::Break(entry) => return Ok(entry),
                 ControlFlow::Continue(event) => answer = event,
             }
+            new_name = answer.is_none().then(|| String::from_utf8_lossy(name).into_owned().into());
         }
         if let Some(header) = &self.header
             && header.is_exceeded_by(fields.len())
@@ -83,7 +85,7 @@ impl<'p> Parser<'p> {
             None => Ok(None),
         };
         // A row that no property uses can be a footer, with anything in the column of times.
-        let Some(event) = answer else { return Ok(Entry::Skipped) };
+        let Some(event) = answer else { return Ok(Entry::Skipped(new_name)) };
         Ok(Entry::Event { event, after: None, thread: None, time: time?, text: line, header: self.header.as_ref() })
     }
 

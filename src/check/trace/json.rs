@@ -56,13 +56,13 @@ impl<'p> Parser<'p> {
         Parser { names, is_log: event.is_some(), text: Vec::new() }
     }
 
-    pub(super) fn parse(
-        &mut self,
-        bytes: &[u8],
+    pub(super) fn parse<'a>(
+        &'a mut self,
+        bytes: &'a [u8],
         wanted: &impl Fn(&str) -> Option<usize>,
         fields: &mut Vec<Field>,
         clock: &mut Clock,
-    ) -> anyhow::Result<Entry<'_>> {
+    ) -> anyhow::Result<Entry<'a>> {
         ensure!(bytes.trim_ascii_start().starts_with(b"{"), "expected a JSON object, as on the trace's first line");
         let line = visit(bytes, &self.names).map_err(explain)?;
         let time = match line.times[0].or(line.times[1]) {
@@ -73,10 +73,10 @@ impl<'p> Parser<'p> {
             (Some(raw), _) if self.is_log || raw.get().starts_with('"') => unquoted(raw).map_err(explain)?,
             (Some(_), _) => bail!(r#""event" must be a string"#),
             (None, Some(status)) => return time.map(|_| Entry::Exit(status)),
-            (None, None) if self.is_log => return Ok(Entry::Skipped),
+            (None, None) if self.is_log => return Ok(Entry::Skipped(None)),
             (None, None) => bail!(r#"this line has neither "event" nor "exit"; --event-field names another member"#),
         };
-        let Some(event) = wanted(&name) else { return Ok(Entry::Skipped) };
+        let Some(event) = wanted(&name) else { return Ok(Entry::Skipped(Some(name))) };
         self.text.clear();
         let collector = Collector { text: &mut self.text, fields };
         let after = line.after.map_or(Some(false), |raw| raw.get().parse().ok());

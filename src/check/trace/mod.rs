@@ -7,6 +7,7 @@ mod csv;
 mod header;
 mod json;
 mod lines;
+mod misspelling;
 mod monpoly;
 mod record;
 pub mod recording;
@@ -19,7 +20,9 @@ pub use time::TimeUnit;
 
 use anyhow::{Context, bail, ensure};
 use lines::Lines;
+use misspelling::Misspellings;
 use record::Field;
+use std::borrow::Cow;
 use std::io::Read;
 use time::Clock;
 
@@ -49,6 +52,8 @@ pub struct Request<'a> {
     /// What messages call the input.
     pub name: &'a str,
     pub notation: Notation,
+    /// The names of the wanted events, by which other spellings of them are noticed.
+    pub events: &'a [String],
     /// The names of the wanted events' parameters, by which a CSV header is recognised.
     pub parameters: &'a [String],
     /// Whether times are read. Otherwise no record has one, and a time in an unknown notation does no harm.
@@ -67,7 +72,7 @@ impl Request<'_> {
 }
 
 /// How a trace ended.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Ending {
     /// The number of events, including those that were skipped.
     pub events: u64,
@@ -75,6 +80,7 @@ pub struct Ending {
     pub exit: Option<i32>,
     /// The latest [`Record::time`] of any line, including skipped events and the exit.
     pub time: Option<u64>,
+    pub misspellings: Misspellings,
 }
 
 /// What one line of a trace file holds. For an event that some property uses, the arguments are left in a separate list
@@ -83,7 +89,8 @@ enum Entry<'a> {
     /// A row of empty cells, or a caption.
     Filler,
     Header,
-    Skipped,
+    /// An event that no property uses, with its name, unless that has been seen before.
+    Skipped(Option<Cow<'a, str>>),
     Exit(i32),
     Event {
         event: usize,
@@ -162,9 +169,15 @@ pub fn read(
                     // starts again. That is not done if a property has already used one of those rows as an event.
                     if !std::mem::replace(&mut has_begun, true) {
                         ending.events = 0;
+                        ending.misspellings.clear();
                     }
                 }
-                Entry::Skipped => ending.events += 1,
+                Entry::Skipped(name) => {
+                    ending.events += 1;
+                    if let Some(name) = name {
+                        misspelling::note(&mut ending.misspellings, request.events, &name, line);
+                    }
+                }
                 Entry::Exit(status) => ending.exit = Some(status),
                 Entry::Event { event, after, thread, time, text, header } => {
                     has_begun = true;
@@ -177,7 +190,7 @@ pub fn read(
         if let Some(LineParser::Csv(parser)) = &format {
             parser.finish()?;
         }
-        Ok(Ending { time: clock.latest, ..ending })
+        Ok(Ending { time: clock.latest, ..std::mem::take(&mut ending) })
     };
     read_all().with_context(|| format!("{}:{}", request.name, lines.number()))
 }

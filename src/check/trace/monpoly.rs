@@ -9,6 +9,7 @@ use std::ops::Range;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::lines::Lines;
+use super::misspelling::{self, Misspellings};
 use super::record::Field;
 use super::time::Clock;
 use super::{Ending, Record, Request};
@@ -50,6 +51,7 @@ struct Parser<'r, W, S> {
     /// The line on which the current event starts.
     line: u64,
     events: u64,
+    misspellings: Misspellings,
     /// The values of the current tuple.
     text: Vec<u8>,
     fields: Vec<Field>,
@@ -73,6 +75,7 @@ pub(super) fn read(
         event: None,
         line: 0,
         events: 0,
+        misspellings: Misspellings::new(),
         text: Vec::new(),
         fields: Vec::new(),
     };
@@ -87,7 +90,12 @@ pub(super) fn read(
         let is_complete = matches!(parser.state, State::Outside | State::Time | State::Predicate | State::Tuple);
         ensure!(is_complete, "the log ends in the middle of a tuple or a command; it may be truncated");
         parser.end_predicate()?;
-        Ok(Ending { events: parser.events, exit: None, time: parser.clock.latest })
+        Ok(Ending {
+            events: parser.events,
+            exit: None,
+            time: parser.clock.latest,
+            misspellings: std::mem::take(&mut parser.misspellings),
+        })
     };
     read_all().with_context(|| format!("{}:{}", request.name, lines.number()))
 }
@@ -148,7 +156,11 @@ impl<W: Fn(&str) -> Option<usize>, S: FnMut(Record<'_>) -> Result<()>> Parser<'_
             }
             (Time | Predicate | Tuple, Word(name)) => {
                 self.end_predicate()?;
-                self.event = (self.wanted)(str::from_utf8(name).ok().context("the event's name is not UTF-8 text")?);
+                let name = str::from_utf8(name).ok().context("the event's name is not UTF-8 text")?;
+                self.event = (self.wanted)(name);
+                if self.event.is_none() {
+                    misspelling::note(&mut self.misspellings, self.request.events, name, line);
+                }
                 self.line = line;
                 Predicate
             }

@@ -119,14 +119,19 @@ impl<'a> Argument<'a> {
             !has_grouped_digits(text),
             "`{text}` may have a thousands separator or a decimal comma; write it with neither, and with a decimal point"
         );
-        Ok(plain(text.replacen(',', ".", 1).as_bytes()))
+        Ok(plain(text.replacen(',', ".", 1).replacen('−', "-", 1).as_bytes()))
+    }
+
+    /// The integer that the argument spells, in quotes or not, if that is the usual spelling: not for `007` or `+7`.
+    pub fn canonical_integer(self) -> Option<i128> {
+        matches!(self.text, b"0" | [b'1'..=b'9', ..] | [b'-', b'1'..=b'9', ..]).then(|| integer(self.text))?
     }
 }
 
 /// Whether `text` can be a number with separators between its thousands. Four groups between dots are an IP address.
 fn has_grouped_digits(text: &str) -> bool {
     const SEPARATORS: [char; 7] = [',', '.', ' ', '\'', '’', '\u{a0}', '\u{202f}'];
-    let groups = Vec::from_iter(text.trim_start_matches(['-', '+']).split(SEPARATORS));
+    let groups = Vec::from_iter(text.trim_start_matches(['-', '−', '+']).split(SEPARATORS));
     let is_digits = |group: &&str| !group.is_empty() && group.bytes().all(|byte| byte.is_ascii_digit());
     matches!(groups[..], [first, second, ..] if first.len() <= 3 && !first.starts_with('0') && second.len() == 3)
         && groups.iter().all(is_digits)

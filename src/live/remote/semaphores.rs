@@ -33,9 +33,10 @@ impl Semaphores {
 
     /// Lowers all the semaphores but those that are still `wanted`.
     pub fn lower_others(&mut self, memory: &Memory, wanted: impl Fn(&Address) -> bool) {
-        for address in self.raised.extract_if(.., |address| !wanted(address)) {
+        for address in Vec::from_iter(self.raised.iter().copied().filter(|address| !wanted(address))) {
             // This fails only if the memory is gone, and the semaphore with it.
             _ = count(memory, address).and_then(|count| memory.write(address, &count.saturating_sub(1).to_le_bytes()));
+            self.raised.remove(&address);
         }
     }
 

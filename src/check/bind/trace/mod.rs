@@ -1,12 +1,13 @@
 //! What names mean in a trace, where each value has the type that it looks like.
 
-mod numbers;
+mod readings;
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 
+pub use self::readings::Reading;
 use super::Binder;
 use crate::base::Interner;
 use crate::engine::bound::{BoundEvent, Expr, View};
@@ -41,8 +42,7 @@ pub struct Column {
     pub name: String,
     /// Whether it is a parameter that is declared `: str`, and so is text whatever it looks like.
     pub is_text: bool,
-    /// Whether the property uses the value as a number, so that it is one even in quotes.
-    pub is_number: bool,
+    pub reading: Reading,
     /// Whether the property asks for the built-in `thread`. If the event has no argument of that name, the thread id
     /// that the trace gives for the event is used.
     pub is_thread: bool,
@@ -64,7 +64,7 @@ pub enum ColumnType {
 pub struct Scope<'a> {
     columns: &'a RefCell<Interner<Column>>,
     types: &'a [ColumnType],
-    numeric_names: BTreeSet<&'a str>,
+    readings: BTreeMap<&'a str, Reading>,
 }
 
 /// Resolves the transitions that `property` has for the event `trigger`, for events from a trace file whose values have
@@ -75,7 +75,7 @@ pub fn bind_record(
     columns: &RefCell<Interner<Column>>,
     types: &[ColumnType],
 ) -> Result<BoundEvent> {
-    let scope = Scope { columns, types, numeric_names: numbers::numeric_names(property) };
+    let scope = Scope { columns, types, readings: readings::readings(property) };
     let event = Binder::new(property, super::Scope::Trace(&scope)).event(trigger, Expr::Frame(INDEX))?;
     ensure!(
         columns.borrow().len() < LocalFrame::SPARE_WORDS / 2,
@@ -91,7 +91,7 @@ impl Scope<'_> {
             position,
             name: name.to_owned(),
             is_text: false,
-            is_number: self.numeric_names.contains(name),
+            reading: self.readings.get(name).cloned().unwrap_or(Reading::AsWritten),
             is_thread: matches!(expr.kind, ExprKind::Thread),
             is_array: false,
         }

@@ -1,24 +1,35 @@
-//! Which values of a trace a property uses as numbers, so that `"12"` in quotes can be one.
+//! Whether a property takes a value of a trace for a number or a string, so that `12` and `"12"` can be the same.
 //!
 //! Names that are compared with or assigned to each other must be read alike, and so must a key at all its events. So the
-//! names fall into classes, and a class is numeric if any of its names is used as a number.
+//! names fall into classes, and what the property does with one name holds for its whole class.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::check::bind::recorded::is_read;
 use crate::lang::ir::{Action, BinaryOp, Expr, ExprKind, Property, TypeName, UnaryOp};
+
+/// How a value that could be a number or a string is read.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Reading {
+    AsWritten,
+    Number,
+    Text,
+    /// It is only matched with other values. An integer is then a string if the first integer in the class of this name
+    /// was in quotes.
+    LikeFirst(String),
+}
 
 /// What the expressions of a property say of its names. An expression such as `q->size` is named by its source text.
 struct Uses<'a> {
     property: &'a Property,
     numbers: BTreeSet<&'a str>,
-    /// The names that are declared `: str`, or compared with a string that could be a number, as in `code == "200"`.
+    /// The names that are declared `: str`, searched, or compared with a string that could be a number, like `"200"`.
     texts: BTreeSet<&'a str>,
     alike: Vec<[&'a str; 2]>,
 }
 
-/// The names of the values that `property` uses as numbers.
-pub fn numeric_names(property: &Property) -> BTreeSet<&str> {
+/// How the values of `property` are read, by their names. Any other is read as it is written.
+pub fn readings(property: &Property) -> BTreeMap<&str, Reading> {
     let mut uses = Uses { property, numbers: BTreeSet::new(), texts: BTreeSet::new(), alike: Vec::new() };
     for parameter in property.transitions().flat_map(|transition| &transition.event.parameters) {
         match parameter.declared {
@@ -43,8 +54,21 @@ pub fn numeric_names(property: &Property) -> BTreeSet<&str> {
     for expr in property.expressions() {
         uses.visit(expr);
     }
-    let texts = uses.spread(uses.texts.clone());
-    &uses.spread(uses.numbers.clone()) - &texts
+    let matched = property.slice.iter().map(|key| key.text.as_str()).chain(uses.alike.iter().flatten().copied());
+    let mut readings = BTreeMap::new();
+    for name in matched.chain(uses.numbers.iter().chain(&uses.texts).copied()) {
+        if !readings.contains_key(name) {
+            let class = uses.class(name);
+            let reading = match (class.is_disjoint(&uses.numbers), class.is_disjoint(&uses.texts)) {
+                (true, true) => Reading::LikeFirst(name.to_owned()),
+                (false, true) => Reading::Number,
+                (true, false) => Reading::Text,
+                (false, false) => Reading::AsWritten,
+            };
+            readings.extend(class.into_iter().map(|member| (member, reading.clone())));
+        }
+    }
+    readings
 }
 
 impl<'a> Uses<'a> {
@@ -81,6 +105,10 @@ impl<'a> Uses<'a> {
                 // Whoever orders two values that look like numbers does not mean that "10" comes before "9".
                 !matches!(operator, BinaryOp::Equal | BinaryOp::NotEqual) && !has_text()
             }
+            ExprKind::Binary(operator, ..) if operator.is_text_search() => {
+                self.texts.extend(Vec::from_iter(expr.operands().filter_map(|operand| self.name(operand))));
+                false
+            }
             ExprKind::Unary(operator, _) => matches!(operator, UnaryOp::Not | UnaryOp::Negate | UnaryOp::Complement),
             ExprKind::Binary(..) | ExprKind::Call(..) | ExprKind::Quantified(_) => true,
             _ => false,
@@ -93,8 +121,8 @@ impl<'a> Uses<'a> {
         }
     }
 
-    /// `names`, and all names in their classes.
-    fn spread(&self, mut names: BTreeSet<&'a str>) -> BTreeSet<&'a str> {
+    fn class(&self, name: &'a str) -> BTreeSet<&'a str> {
+        let mut names = BTreeSet::from([name]);
         loop {
             let known = names.len();
             for pair in &self.alike {
