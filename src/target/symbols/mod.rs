@@ -10,6 +10,7 @@
 //! - `module` opens a file, keeps what has been read from it, and divides its code into functions.
 //! - `flow` builds the control-flow graph of a function, and finds where a part of optimised code is entered.
 //! - `sites` finds the sites of a function or a line, `globals` finds variables, and `unwind` walks a stack.
+//! - `static_probes` finds the sites that a program has marked itself.
 //! - `queries` offers those searches as methods of [`Module`].
 
 mod abi;
@@ -24,6 +25,7 @@ mod names;
 mod queries;
 mod sites;
 mod source;
+mod static_probes;
 mod term;
 mod unwind;
 

@@ -11,9 +11,8 @@ use super::globals::{find_enumerator, find_global};
 use super::model::QueryError;
 use super::module::Module;
 use super::names::demangle;
-use super::sites::{
-    NameFilter, entry_site, find_function, find_line, find_static_probe, matching_names, static_probe_names,
-};
+use super::sites::{NameFilter, entry_site, find_function, find_line, matching_names};
+use super::static_probes::{find_static_probe, static_probe_names};
 use super::unwind::unwind_rules;
 use super::{Definition, Object, Site, SourceFrame, Type, TypeId, UnitId};
 use crate::base::address::FileAddress;

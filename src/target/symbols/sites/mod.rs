@@ -6,7 +6,6 @@
 //!
 //! - `function` and `line` are the two searches. For the first, `short_names` completes a Rust path, and `wildcards`
 //!   lists the names that a pattern stands for.
-//! - `static_probe` finds the sites that a program has marked itself.
 //! - `entry` describes a function's first instruction, `inlined` the start of an inlined copy, and `describe` fills in
 //!   what DWARF says about either.
 //! - `go` and `go_inlined` handle Go, and `variants` the several bodies of a C++ function.
@@ -26,13 +25,12 @@ mod lost_calls;
 mod merged;
 mod retry;
 mod short_names;
-mod static_probe;
 mod variants;
 mod wildcards;
 
 pub use body::{FunctionBody, call_before, function_body, planted_return_addresses, tail_jumps_around};
+pub use describe::bare_site;
 pub use entry::entry_site;
 pub use function::find_function;
 pub use line::find_line;
-pub use static_probe::{find_static_probe, static_probe_names};
 pub use wildcards::{NameFilter, Reach, matching_names};

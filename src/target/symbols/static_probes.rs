@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
 
-use super::describe::bare_site;
+use super::elf::stapsdt::{self, Note};
+use super::elf::symbol_table::SymbolKind;
+use super::module::Module;
+use super::sites::bare_site;
+use super::{Site, SiteKind, StaticProbe, Term};
 use crate::base::address::FileAddress;
 use crate::target::arch::encode::NOP;
-use crate::target::symbols::elf::stapsdt::{self, Note};
-use crate::target::symbols::elf::symbol_table::SymbolKind;
-use crate::target::symbols::module::Module;
-use crate::target::symbols::{Site, SiteKind, StaticProbe, Term};
 
 /// The size of a semaphore, which is an `unsigned short`.
 const SEMAPHORE_SIZE: u64 = 2;
