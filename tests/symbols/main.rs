@@ -6,4 +6,5 @@ mod debuginfod;
 mod files;
 mod prologues;
 mod stepper;
+mod system_calls;
 mod variables;

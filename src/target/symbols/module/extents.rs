@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::Module;
 use super::gaps::inferred_extent;
+use super::system_calls::SystemCalls;
 use crate::base::address::FileAddress;
 use crate::target::arch::ControlFlow;
 use crate::target::symbols::elf::symbol_table::Symbol;
@@ -19,6 +20,17 @@ impl Module {
             return self.stub_at(address).cloned();
         }
         self.described_extent(address).or_else(|| inferred_extent(self, address))
+    }
+
+    pub fn system_calls(&self) -> &SystemCalls {
+        self.system_calls.get_or_init(|| SystemCalls::find(self))
+    }
+
+    /// The piece of code around `address`, if [`Module::system_calls`] has found a call in it and nothing else says
+    /// where it starts and ends.
+    pub fn extent_of_system_call(&self, address: FileAddress) -> Option<Extent> {
+        let piece = self.system_calls.get()?.pieces.iter().find(|piece| piece.contains(&address))?;
+        Some(Extent { range: piece.clone(), kind: ExtentKind::Fragment })
     }
 
     /// The bounds that a symbol or an unwind table gives for the code around `address`.

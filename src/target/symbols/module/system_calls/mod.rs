@@ -18,7 +18,6 @@ use super::Module;
 use crate::base::address::FileAddress;
 use crate::target::arch::system_call::{ENCODINGS, ends_as_restorer};
 use crate::target::arch::{Instruction, SYSCALL_LENGTH};
-use crate::target::symbols::{Extent, ExtentKind};
 
 const EXIT: u32 = libc::SYS_exit as u32;
 const MUNMAP: u32 = libc::SYS_munmap as u32;
@@ -33,7 +32,7 @@ pub struct SystemCalls {
     /// The addresses of bytes that may be a system call or may be data. A probe must not change them.
     pub doubtful: Vec<FileAddress>,
     /// The pieces of code with system calls for which [`Module::extent`] has no bounds.
-    pieces: Vec<Range<FileAddress>>,
+    pub(super) pieces: Vec<Range<FileAddress>>,
 }
 
 /// A `syscall` instruction.
@@ -93,21 +92,8 @@ impl SystemCallObstacle {
     }
 }
 
-impl Module {
-    pub fn system_calls(&self) -> &SystemCalls {
-        self.system_calls.get_or_init(|| SystemCalls::find(self))
-    }
-
-    /// The piece of code around `address`, if [`Module::system_calls`] has found a call in it and nothing else says
-    /// where it starts and ends.
-    pub fn extent_of_system_call(&self, address: FileAddress) -> Option<Extent> {
-        let piece = self.system_calls.get()?.pieces.iter().find(|piece| piece.contains(&address))?;
-        Some(Extent { range: piece.clone(), kind: ExtentKind::Fragment })
-    }
-}
-
 impl SystemCalls {
-    fn find(module: &Module) -> SystemCalls {
+    pub(super) fn find(module: &Module) -> SystemCalls {
         let mut found = SystemCalls::default();
         for section in code_of(module) {
             let bytes = module.bytes_in(&section);
