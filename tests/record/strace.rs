@@ -109,6 +109,28 @@ fn a_value_that_the_log_lacks_is_never_guessed() {
 }
 
 #[test]
+fn what_the_program_writes_between_straces_words_is_no_call() {
+    let rule = "on syscall close() fail \"closed\"  on after syscall write(ret as n) [n == 21]";
+    let log = "write(2, \"oh\\nclose(3) is next\\n\", 21oh\nclose(3) is next\n) = 21\n";
+    check(rule, log).expect(0, &["satisfied (1 event)"]);
+}
+
+#[test]
+fn a_timeout_goes_by_the_times_of_the_lines() {
+    let rule = "state idle { on syscall read() -> waiting }
+        state waiting { on after syscall read() -> idle  timeout 50ms fail \"slow\" }";
+    check(rule, "1 1700000000.0 read(0, \"\", 1) = 0 <0.049>\n1 1700000009.0 +++ exited with 0 +++").has_status(0);
+    check(rule, "1 1700000000.0 read(0, \"\", 1) = 0 <0.051>").expect(1, &["slow"]);
+    check(rule, "1 12:00:00 read(0,  <unfinished ...>\n1 12:00:01 +++ killed by SIGKILL +++").expect(1, &["slow"]);
+    check(rule, "1 12:00:00 read(0, \"\", 1) = 0").expect(2, &["-ttt -T"]);
+}
+
+#[test]
+fn an_event_that_no_log_has_is_refused() {
+    check("on close(fd)", "1 close(3) = 0").expect(2, &["only system calls"]);
+}
+
+#[test]
 fn the_format_is_suggested_if_it_is_not_given() {
     let folder = Folder::with(&[("rule.prop", CLOSED_ONCE), ("log", "7 close(3) = 0")]);
     replay(&folder, "--prop rule.prop log").expect(2, &["--format strace"]);

@@ -134,6 +134,12 @@ impl Reader<'_> {
     fn take_whole(&mut self, number: u64, text: &[u8]) -> Result<()> {
         match Line::parse(text) {
             Some(Line { body: Body::UnknownCall, is_from_file: false, .. }) | None => self.take_other(number, text),
+            // A message such as `open(data) failed` can be part of what a call is writing.
+            Some(Line { body: Body::Start(_, Part { ending: Ending::Broken, .. }), is_from_file: false, .. })
+                if self.calls.awaits_rest_of_line() =>
+            {
+                Ok(())
+            }
             Some(line) => {
                 self.is_file.get_or_insert(line.is_from_file);
                 self.calls.take(number, line);
