@@ -25,42 +25,40 @@ pub fn thread() -> Expr {
     Expr::Thread.viewed(View::Integer { bits: 32, signed: false })
 }
 
-impl Binder<'_> {
-    /// Resolves `inside(f)`, `in_handler()` or `goroutine()` in a running program.
-    pub(super) fn ask_about_thread(&mut self, program: &Scope, asked: &Context, span: Span) -> Result<Expr> {
-        let search =
-            |sought| StackSearch { sought, top: stack_top(&self.origin), is_in_own_copy: false, goroutine_top: None };
-        match asked {
-            Context::Inside(function) => {
-                let is_inlined = program.site.is_some_and(|site| site.kind == SiteKind::Inlined);
-                let found = Expr::StackSearch(Box::new(StackSearch {
-                    is_in_own_copy: is_inlined && program.function == Some(function.name.as_str()),
-                    goroutine_top: program.goroutine().map(|(g, it)| it.resumption.map(|at| follow(g.clone(), at))),
-                    ..search(Sought::call(self.property, function))
-                }));
-                // The same calls are open around a return as around its entry. But the stack at a `ret` cannot tell the
-                // calls that end there, after tail calls, from those that enclose them.
-                let is_at_return = self.is_return && self.phase != Phase::Entry;
-                Ok(if is_at_return { Expr::Saved(self.saved.insert_full(found).0) } else { found })
-            }
-            Context::InHandler => Ok(Expr::StackSearch(Box::new(search(Sought::Handler)))),
-            Context::Goroutine => match program.goroutine() {
-                Some((goroutine, layout)) => Ok(follow(goroutine, layout.id)),
-                None => {
-                    let error = self.error(span, "the program has no Go runtime whose goroutines can be found");
-                    bail!(error.help("for the thread, write `thread`"))
-                }
-            },
-            Context::Now | Context::Elapsed => bail!(self.error(span, "the time is not known here")),
-        }
-    }
-}
-
 fn follow(pointer: Expr, offset: u64) -> Expr {
     Expr::Follow(Box::new(pointer), Box::new(Expr::Integer(offset.into())))
 }
 
 impl Scope<'_> {
+    /// Resolves `inside(f)`, `in_handler()` or `goroutine()` in a running program.
+    pub(super) fn ask_about_thread(&self, asked: &Context, span: Span, binder: &mut Binder) -> Result<Expr> {
+        let search =
+            |sought| StackSearch { sought, top: stack_top(&binder.origin), is_in_own_copy: false, goroutine_top: None };
+        match asked {
+            Context::Inside(function) => {
+                let is_inlined = self.site.is_some_and(|site| site.kind == SiteKind::Inlined);
+                let found = Expr::StackSearch(Box::new(StackSearch {
+                    is_in_own_copy: is_inlined && self.function == Some(function.name.as_str()),
+                    goroutine_top: self.goroutine().map(|(g, it)| it.resumption.map(|at| follow(g.clone(), at))),
+                    ..search(Sought::call(binder.property, function))
+                }));
+                // The same calls are open around a return as around its entry. But the stack at a `ret` cannot tell the
+                // calls that end there, after tail calls, from those that enclose them.
+                let is_at_return = binder.is_return && binder.phase != Phase::Entry;
+                Ok(if is_at_return { Expr::Saved(binder.saved.insert_full(found).0) } else { found })
+            }
+            Context::InHandler => Ok(Expr::StackSearch(Box::new(search(Sought::Handler)))),
+            Context::Goroutine => match self.goroutine() {
+                Some((goroutine, layout)) => Ok(follow(goroutine, layout.id)),
+                None => {
+                    let error = binder.error(span, "the program has no Go runtime whose goroutines can be found");
+                    bail!(error.help("for the thread, write `thread`"))
+                }
+            },
+            Context::Now | Context::Elapsed => bail!(binder.error(span, "the time is not known here")),
+        }
+    }
+
     /// The address of the goroutine that the thread runs or works for, which is zero if there is none, with its layout.
     /// This does not rely on the register that Go keeps it in, since the event may be in C or in assembly.
     fn goroutine(&self) -> Option<(Expr, GoroutineLayout)> {

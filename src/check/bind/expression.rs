@@ -129,7 +129,7 @@ impl<'a> Binder<'a> {
             }
             (ExprKind::Thread, _) => (context::thread(), Type::Integer),
             (ExprKind::Context(asked), Scope::Program(program)) => {
-                (self.ask_about_thread(program, asked, expr.span)?, Type::Integer)
+                (program.ask_about_thread(asked, expr.span, self)?, Type::Integer)
             }
             (ExprKind::Old(operand), _) => self.old(operand)?,
             (ExprKind::Name(name), Scope::Program(program)) => return program.name(name, expr.span, self),

@@ -29,6 +29,8 @@ pub mod shared {
     pub const ARENA_LOCK: Field = Field::word(128);
     /// The lock for adding to the depot of stacks. The arena's lock nests inside it.
     pub const DEPOT_LOCK: Field = Field::word(136);
+    /// The lock for adding to the memos of the searches of stacks. No thread ever waits for it.
+    pub const MEMO_LOCK: Field = Field::word(144);
     /// The lock of the log, the ring buffer that carries the lines of `print` to the tracer.
     pub const LOG_LOCK: Field = Field::word(192);
     pub const LOG_WRITTEN: Field = Field::word(200);

@@ -77,31 +77,47 @@ pub mod mark {
     pub const SIZE: u64 = 8 * ((1 << BITS) + PROBES);
 }
 
-/// An entry of the direct-mapped cache of answers. It has the words that a walk depended on, so that the same answer can
-/// be confirmed by reading those again, all at once.
+/// A *memo* has the answer of a search with the words that its walk depended on, as *checks*. The same answer can then be
+/// confirmed by reading those again, all at once.
+///
+/// Many stacks have the same innermost frame and stack pointer, so memos form decision trees. Where a check fails, the
+/// word that was found leads to another memo, which has only the checks from there on.
+///
+/// Memos lie one after the other in a ring, and are never changed until the ring comes round. A *position* counts the
+/// bytes that have been written before, so it is never reused. A direct-mapped index has the position for each key.
 pub mod memo {
     use super::Field;
 
-    /// The lock that keeps writers apart. Readers take none.
-    pub const LOCK: Field = Field::word(0);
-    /// The stack pointer at which the walk began. A writer zeroes this first and sets it last. No two threads have the
-    /// same stack pointer, so a reader that finds its own here both before and after has read a whole entry.
-    pub const STACK_POINTER: Field = Field::word(8);
-    /// The innermost return address, with the roles that did not count there from `IGNORED_SHIFT` up.
-    pub const KEY: Field = Field::word(16);
+    /// The key has this and the two fields that follow. In the root of a tree, they are the innermost return address with
+    /// `IS_ROOT` and the roles that did not count there, and the search's stamp. In any other memo, they are the position
+    /// of the check that failed, and the word that was found instead.
+    pub const STACK_POINTER: Field = Field::word(0);
+    pub const KEY: [Field; 2] = [Field::word(8), Field::word(16)];
     pub const IGNORED_SHIFT: u32 = 48;
-    pub const STAMP: Field = Field::word(24);
+    pub const IS_ROOT: u64 = 1 << 63;
     /// The frame pointer at the start of the walk, or `ANY_FRAME_POINTER` if that made no difference.
-    pub const FRAME_POINTER: Field = Field::word(32);
+    pub const FRAME_POINTER: Field = Field::word(24);
     pub const ANY_FRAME_POINTER: u64 = u64::MAX;
-    pub const ANSWER: Field = Field::word(40);
-    /// The address just past the last check.
-    pub const END: Field = Field::word(48);
+    pub const ANSWER: Field = Field::word(32);
+    /// The size of the checks in bytes.
+    pub const LENGTH: Field = Field::word(40);
     /// The checks, in the order of the walk. Each is an address, and the word that was there.
-    pub const CHECKS: Field = Field::word(64);
+    pub const CHECKS: Field = Field::word(48);
     pub const CHECK_SIZE: u64 = 16;
-    pub const SIZE: u64 = CHECKS.offset as u64 + 512 * CHECK_SIZE;
-    pub const BITS: u32 = 11;
+    pub const LARGEST: u64 = 64 << 10;
+}
+
+/// The memory for all [`memo`]s. The ring has room behind it for the end of its last memo.
+pub mod memos {
+    use super::{Field, memo};
+
+    /// The position for the next memo. A writer may have overwritten up to `memo::LARGEST` bytes from there.
+    pub const HEAD: Field = Field::word(0);
+    pub const INDEX: Field = Field::word(64);
+    pub const INDEX_BITS: u32 = 16;
+    pub const RING: u64 = INDEX.nth(1 << INDEX_BITS).offset as u64;
+    pub const RING_SIZE: u64 = 4 << 20;
+    pub const SIZE: u64 = RING + RING_SIZE + memo::LARGEST;
 }
 
 /// The base-2 logarithm of the number of words in the table of threads that are known to be in no signal handler. Each is

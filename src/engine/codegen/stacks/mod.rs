@@ -1,9 +1,11 @@
 //! Takes the stack of the running thread, by the unwind tables of `layout::stacks`. `depot` keeps the stacks,
-//! and `search` looks in them for a call, with the help of `marks`. Both use `dependencies` to spare themselves walks.
+//! and `search` looks in them for a call, with the help of `marks`. The depot, and the `memos` of searches, use
+//! `dependencies` to spare themselves walks.
 
 mod dependencies;
 pub mod depot;
 pub mod marks;
+mod memos;
 pub mod search;
 
 use anyhow::Result;

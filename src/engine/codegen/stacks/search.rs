@@ -5,20 +5,19 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 
-use super::dependencies::Dependencies;
+use super::memos::{Log, Memos, Vacancy};
 use super::{Frame, StackTop, Unwinder, marks};
 use crate::engine::bound::{Sought, StackSearch};
-use crate::engine::codegen::emit::{Block, Emit, Value, Variable};
+use crate::engine::codegen::emit::{Emit, Value, Variable};
+use crate::engine::codegen::expression::Evaluator;
 use crate::engine::codegen::expression::arithmetic::Escape;
-use crate::engine::codegen::expression::{Evaluator, read_trusted};
 use crate::engine::codegen::image::Image;
 use crate::engine::codegen::runtime::Runtime;
 use crate::engine::codegen::runtime::hash_table::hash_words;
 use crate::engine::layout::field::WORD;
 use crate::engine::layout::memory::{self, shared};
-use crate::engine::layout::stack_search::{OUTSIDE_HANDLER_BITS, answer, header, mark, memo, role, table};
+use crate::engine::layout::stack_search::{OUTSIDE_HANDLER_BITS, answer, header, mark, memos, role, table};
 use crate::engine::layout::stacks::rule;
-use crate::engine::layout::upcall::EnginePlacement;
 use crate::engine::layout::value::tag;
 use crate::engine::machine::Machine;
 use crate::target::probe::frame;
@@ -61,10 +60,6 @@ impl Request {
     fn of_parameters(given: &[Value]) -> Request {
         Request { top: StackTop::of_parameters(given), ignored: given[3], header: given[4] }
     }
-
-    fn key(self, e: &Emit) -> Value {
-        e.or(self.top.return_address, e.shl(self.ignored, memo::IGNORED_SHIFT))
-    }
 }
 
 impl Routines {
@@ -80,21 +75,21 @@ impl Routines {
             find_mark: image.helper(machine, 2, |e, given| marks::emit_find(e, given[0], given[1]))?,
             outside_handler: image.reserve(machine, 8 << OUTSIDE_HANDLER_BITS)?,
         };
-        let memos = image.reserve(machine, memo::SIZE << memo::BITS)?;
-        let walk = image.helper(machine, Request::PARAMETERS + 1, |e, given| {
-            emit_walk(e, runtime, unwinder, routines, Request::of_parameters(given), given[Request::PARAMETERS])
+        let memos = Memos { runtime, address: image.reserve(machine, memos::SIZE)? };
+        let walk = image.helper(machine, Request::PARAMETERS + Vacancy::PARAMETERS, |e, given| {
+            let request = Request::of_parameters(given);
+            let log = memos.open(e, request.top, Vacancy::of_parameters(&given[Request::PARAMETERS..]));
+            let answer = emit_walk(e, runtime, unwinder, routines, request, &log);
+            log.close(e, answer, e.above(answer, answer::ON_GOROUTINE));
+            answer
         })?;
         routines.search = image.helper(machine, Request::PARAMETERS, |e, given| {
-            let request = Request::of_parameters(given);
-            let place = e.xor(e.add(request.top.return_address, request.header), e.shl(request.top.stack_pointer, 16));
-            let entry = e.add(e.mul(e.shr(hash_words(e, [place]), 64 - memo::BITS), memo::SIZE), memos);
-            let is_wrong = e.block();
-            // In the tracer, a read of the program costs the same either way, and the marks are not in its memory.
-            if runtime.placement == EnginePlacement::Target {
-                e.leave(confirm(e, runtime, request, entry, is_wrong));
-            }
-            e.place(is_wrong);
-            e.call(walk, &[given, &[entry]].concat())
+            let Request { top, ignored, header } = Request::of_parameters(given);
+            // The tracer changes the stamp after the table, so an answer from an old table never gets a new stamp.
+            let stamp = e.load_acquire_fresh(header, header::STAMP);
+            e.when(e.eq(e.load_acquire_fresh(header, header::TABLE), 0), || e.leave(answer::ABSENT));
+            let vacancy = memos.recall(e, top, ignored, stamp);
+            e.call(walk, &[given, &vacancy.as_arguments()].concat())
         })?;
         Ok(routines)
     }
@@ -175,104 +170,19 @@ fn emit_find_roles(e: &Emit, roles: Value, address: Value) -> Value {
     e.and(row(found), (1u64 << table::ROLE_BITS) - 1)
 }
 
-/// The answer that `entry` remembers, if a walk for `request` would give the same. Otherwise the code jumps to
-/// `otherwise`. The checks are in the order of the walk, so each reads only a word that the walk would read too.
-fn confirm(e: &Emit, runtime: &Runtime, request: Request, entry: Value, otherwise: Block) -> Value {
-    let top = request.top;
-    let require_own =
-        || e.jump_if(e.ne(e.load_acquire_fresh(entry, memo::STACK_POINTER), top.stack_pointer), otherwise);
-    require_own();
-    e.jump_if(e.ne(e.load(entry, memo::KEY), request.key(e)), otherwise);
-    e.jump_if(e.ne(e.load(entry, memo::STAMP), e.load(request.header, header::STAMP)), otherwise);
-    let frame_pointer = e.load(entry, memo::FRAME_POINTER);
-    e.jump_if(e.and(e.ne(frame_pointer, memo::ANY_FRAME_POINTER), e.ne(frame_pointer, top.frame_pointer)), otherwise);
-    let answer = e.load_acquire_fresh(entry, memo::ANSWER);
-    let end = e.load_acquire_fresh(entry, memo::END);
-    let next = e.variable(e.add(entry, memo::CHECKS.offset));
-    runtime.clear_fault(e);
-    e.when(e.below(next, end), || {
-        e.repeat_while(|| {
-            e.jump_if(e.ne(read_trusted(e, runtime, e.load(next, WORD)), e.load(next, WORD.nth(1))), otherwise);
-            e.set(next, e.add(next, memo::CHECK_SIZE));
-            e.below(next, end)
-        });
-    });
-    e.jump_if(runtime.faulted(e), otherwise);
-    require_own();
-    answer
-}
-
-/// The words that a walk has depended on so far, as it writes them to an entry of the cache of answers.
-struct Log {
-    next: Variable,
-    /// The end of the room for checks. It is zero if another thread is writing the entry.
-    limit: Value,
-    frame_pointer: Variable,
-    dependencies: Dependencies,
-}
-
-impl Log {
-    fn open(e: &Emit, entry: Value) -> Log {
-        let limit = e.select(e.test_and_set(e.add(entry, memo::LOCK.offset)), 0, e.add(entry, memo::SIZE));
-        e.when(limit, || e.store_release(entry, memo::STACK_POINTER, 0));
-        Log {
-            next: e.variable(e.add(entry, memo::CHECKS.offset)),
-            limit,
-            frame_pointer: e.variable(memo::ANY_FRAME_POINTER),
-            dependencies: Dependencies::new(e),
-        }
-    }
-
-    fn expect(&self, e: &Emit, address: Value, value: Value) {
-        e.when(e.below(self.next, self.limit), || {
-            e.store(self.next, WORD, address);
-            e.store(self.next, WORD.nth(1), value);
-        });
-        e.set(self.next, e.add(self.next, memo::CHECK_SIZE));
-    }
-
-    fn follow(&self, e: &Emit, frame: &Frame) {
-        let on_frame_pointer = |address| {
-            let keep = || e.set(self.frame_pointer, frame.frame_pointer);
-            e.either(address, || self.expect(e, address, frame.frame_pointer), keep);
-        };
-        let on_return_address = |address| self.expect(e, address, frame.return_address);
-        let uses_frame_pointer = rule::FROM_FRAME_POINTER | rule::UNDESCRIBED;
-        self.dependencies.follow(e, frame, uses_frame_pointer, on_return_address, on_frame_pointer);
-    }
-
-    fn close(&self, e: &Emit, entry: Value, request: Request, stamp: Value, answer: Value) {
-        e.when(self.limit, || {
-            let is_doubtful = e.or(e.above(self.next, self.limit), e.above(answer, answer::ON_GOROUTINE));
-            e.when(e.eq(e.or(e.flag(is_doubtful), self.dependencies.misfit), 0), || {
-                e.store(entry, memo::KEY, request.key(e));
-                e.store(entry, memo::STAMP, stamp);
-                e.store(entry, memo::FRAME_POINTER, self.frame_pointer);
-                e.store(entry, memo::ANSWER, answer);
-                e.store(entry, memo::END, self.next);
-                e.store_release(entry, memo::STACK_POINTER, request.top.stack_pointer);
-            });
-            e.store_release(entry, memo::LOCK, 0);
-        });
-    }
-}
-
-/// Emits the function that answers `request` by walking the stack, and remembers the answer in `entry`.
+/// Answers `request` by walking the stack, and tells `log` what the answer depends on.
 fn emit_walk(
     e: &Emit,
     runtime: &Runtime,
     unwinder: Unwinder,
     routines: Routines,
     request: Request,
-    entry: Value,
+    log: &Log,
 ) -> Value {
-    // The tracer changes the stamp after the table, so an answer from an old table never gets a new stamp.
-    let stamp = e.load_acquire_fresh(request.header, header::STAMP);
     let roles = e.load_acquire_fresh(request.header, header::TABLE);
-    e.when(e.eq(roles, 0), || e.leave(answer::ABSENT));
-    let log = Log::open(e, entry);
-    let result = e.variable(0);
+    let result = e.variable(answer::ABSENT);
     let decided = e.block();
+    e.jump_unless(roles, decided);
     let end = unwinder.walk(e, runtime, request.top, e.word(MOST_FRAMES), |frame| {
         // This stays the result unless the frame decides the search, or the walk reaches the next.
         e.set(result, e.select(e.above(frame.return_address, answer::ON_GOROUTINE), frame.return_address, u64::MAX));
@@ -313,10 +223,9 @@ fn emit_walk(
     // Libraries of coroutines end their stacks with a return address of zero. The log lacks that last word.
     e.when(end.is_at_zero, || {
         e.set(result, answer::ABSENT);
-        e.set(log.dependencies.misfit, 1);
+        log.spoil(e);
     });
     e.place(decided);
-    log.close(e, entry, request, stamp, e.word(result));
     e.word(result)
 }
 
