@@ -43,6 +43,8 @@ pub struct Finding {
     /// The error message, if evaluation failed because a quantifier exceeded the limit on iterations, or a stack could
     /// not be followed.
     limit: Option<String>,
+    /// In the latter case, the return address of the last frame that was reached.
+    pub opaque_frame: Option<u64>,
 }
 
 impl Finding {
@@ -105,6 +107,7 @@ impl Monitor {
             keyless: address == 0,
             left_initial: instance.left_initial,
             reads_variables: descriptor.reads_variables,
+            opaque_frame: (failed == tag::OPAQUE_STACK).then_some(detail),
             limit: matches!(failed, tag::TOO_MANY_VALUES | tag::OPAQUE_STACK).then_some(why),
             missing: (failed == tag::MISSING)
                 .then_some(Span { start: detail as u32 as usize, end: (detail >> 32) as usize }),

@@ -5,6 +5,7 @@
 use anyhow::Result;
 
 use super::Properties;
+use crate::base::address::Address;
 use crate::base::report::{Verdict, Violation, ViolationKind};
 use crate::check::trace::recording::RecordedReason;
 use crate::check::verdicts::rules::{self, Coverage, NotFound, ProcessEnd};
@@ -39,6 +40,10 @@ impl Properties {
                     "it reads a value that does not exist yet when the dynamic loader makes a call".into(),
                 )
             }
+            Conclusion::GivenUp(why) => match engine.monitors()[automaton].finding(machine, shard)?.opaque_frame {
+                Some(frame) => Conclusion::GivenUp(format!("{why}; {}", locate(process.space, Address::new(frame)))),
+                None => Conclusion::GivenUp(why),
+            },
             conclusion => conclusion,
         };
         let mut answer = Answer::plain(conclusion.answer());
@@ -159,5 +164,16 @@ impl Properties {
             }
         }
         caveats
+    }
+}
+
+/// Says where the frame with this `return_address` is, for a user who must find out why a stack ends there.
+fn locate(space: &Space, return_address: Address) -> String {
+    let frame = space.modules.frames_at(return_address, true).pop().unwrap_or_default();
+    match (frame.function, frame.module) {
+        _ if frame.is_signal => "that is the frame of a signal".into(),
+        (Some(function), _) => format!("that code is in `{function}`"),
+        (None, Some(module)) => format!("that code is in {module}"),
+        (None, None) => "that code is in no file, so it may have been generated at run time".into(),
     }
 }

@@ -20,7 +20,7 @@ use crate::lang::ir::{Context, EventDeclaration, Function};
 use crate::live::instrument::{Caller, CheckId, Enclosing, Instrumentation, InternalProbe, Plan, Space};
 use crate::live::remote::Modules;
 use crate::target::probe::Hook;
-use crate::target::symbols::{call_before, go_code_named, planted_return_addresses};
+use crate::target::symbols::{call_before, go_code_named, bottom_frames};
 
 /// The functions of Go's runtime that switch stacks, each with its role in a search for a call and in one for a signal
 /// handler. The unwind tables end at these. A goroutine's own stack never holds a signal's frame, and Go's handlers start
@@ -43,8 +43,7 @@ fn boundaries(modules: &[LoadedModule], sought: &Sought) -> Roles {
             roles.extend(go_code_named(&loaded.module, name).map(|code| (loaded.range(code), role)));
         }
         if loaded.is_c_library() {
-            let planted = planted_return_addresses(&loaded.module).into_iter().map(|address| loaded.at(address));
-            roles.extend(planted.map(|address| (address - 1..address, role::BOTTOM)));
+            roles.extend(bottom_frames(&loaded.module).into_iter().map(|code| (loaded.range(code), role::BOTTOM)));
         }
     }
     roles

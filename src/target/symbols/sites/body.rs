@@ -109,10 +109,21 @@ pub fn call_before(module: &Module, return_address: FileAddress) -> Option<Instr
     (last.end() == return_address && (last.is_direct_call() || last.is_indirect_call())).then_some(last)
 }
 
-/// The addresses that the C library's `makecontext` may plant as the return address of a coroutine's first function. No
-/// call precedes such an address, so the unwind tables say nothing that applies to it.
-pub fn planted_return_addresses(module: &Module) -> Vec<FileAddress> {
-    let code = module.symbol("makecontext").into_iter().flat_map(|code| module.instructions(code));
+/// The code of a C library at which a stack begins, although no unwind rule says so.
+pub fn bottom_frames(module: &Module) -> Vec<Range<FileAddress>> {
+    const MOST_BYTES: u64 = 256;
+    let taken_by = |function| {
+        let code = module.symbol(function).into_iter().flat_map(|code| module.instructions(code));
+        code.filter_map(|instruction| instruction.taken_address())
+    };
+    // `makecontext` plants a function as the return address of a coroutine's first. No call precedes that address.
     let starts_code = |address: &FileAddress| module.extent(*address).is_some_and(|it| it.range.start == *address);
-    code.filter_map(|instruction| instruction.taken_address()).filter(starts_code).collect()
+    let planted = taken_by("makecontext").filter(starts_code).map(|address| address.saturating_sub(1)..address);
+    // musl jumps to a function that calls `main` and then `exit`. In a stripped library no rule can be inferred for it.
+    let calls_main = |start: FileAddress| {
+        let mut code = module.instructions(start..start.saturating_add(MOST_BYTES));
+        let last = code.find(|it| !it.is_straight() && (!it.is_any_call() || module.never_returns(it)))?;
+        (last.is_direct_call() && unwind_rules(module, start).is_none()).then(|| start..last.end())
+    };
+    planted.chain(taken_by("__libc_start_main").filter_map(calls_main)).collect()
 }

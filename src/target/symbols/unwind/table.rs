@@ -57,7 +57,7 @@ fn compile(module: &Module, block: Range<FileAddress>) -> Vec<UnwindRow> {
         if function.is_top_frame() {
             spans.push((function.range(), FrameRule::Outermost));
         } else if !function.is_outermost() {
-            let is_injected = function.raw_name() == b"runtime.sigpanic";
+            let is_injected = matches!(function.raw_name(), b"runtime.sigpanic" | b"runtime.asyncPreempt");
             for (range, size) in function.frame_sizes() {
                 let offset = size.saturating_add(8);
                 let called = FrameRule::Direct { base: FrameBase::StackPointer, offset, saved_at: None };
