@@ -251,3 +251,11 @@ fn time_is_understood() {
     let never = "elapsed() < 1ms and elapsed() > 1s";
     assert_eq!(lint(&format!("on after f() [{never}] {{ }} else fail \"x\"")), [format!("always-false: {never}")]);
 }
+
+#[test]
+fn the_context_of_an_event_is_unknown_but_has_one_value() {
+    assert_eq!(guard("", "inside(g) and not inside(h) and in_handler() and goroutine() == 7"), NONE);
+    for never in ["inside(g) and not inside(g)", "in_handler() == 2"] {
+        assert_eq!(guard("", never), [format!("always-false: {never}")]);
+    }
+}

@@ -39,6 +39,11 @@ fn events_and_values_are_looked_up_in_the_program_and_its_libraries() {
         ("event line \"main.c\":99", &["missing-event: line main.c:99"]),
         ("event write queue.length(new)", &["missing-event: queue.length"]),
         ("event write queue.items(new)", &["missing-event: queue.items"]),
+        ("event push() { return inside(main) or inside(library_call) or in_handler() }", &[]),
+        ("event push() { return inside(mian) }", &["missing-event: inside(mian)"]),
+        ("event push() { return inside(twice) }", &["missing-event: inside(twice)"]),
+        ("event push() { return inside(strlen) }", &["missing-event: inside(strlen)"]),
+        ("event push() { return goroutine() == 1 }", &["missing-value: goroutine()"]),
         ("after event twice()", &["missing-event: twice"]),
         (
             "event push(q, iten, wait) { return iten > 0 and q->length > 0 or limit > 0 }",

@@ -184,3 +184,12 @@ fn merged_states_give_the_verdicts_of_a_plain_replay() {
         }
     }
 }
+
+#[test]
+fn questions_about_the_thread_are_refused() {
+    let folder = Folder::with(&[("pops.aut", &aut("0 pop 0"))]);
+    for call in ["inside(push)", "in_handler()", "goroutine()"] {
+        folder.write("p.prop", format!(r#"on pop() [{call} == 1] fail "wrong""#));
+        folder.run("verify pops.aut --prop p.prop").expect(2, &[call, "a model has no threads"]);
+    }
+}

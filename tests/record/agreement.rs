@@ -232,3 +232,13 @@ fn timeouts_and_the_clock_replay_as_they_ran() {
     record(&folder, "--prop leases.prop", "./leases", 0);
     assert_eq!((edited("1ns"), folder.verdict()), (0, "unchecked".into()));
 }
+
+#[test]
+fn the_context_of_events_is_recorded() {
+    let folder = Folder::new();
+    folder.copy_in("tests/runtime/cases/inside_random_calls/main.c").copy_in("tests/runtime/include/opaque.h");
+    folder.shell("gcc -g -O2 -I. -pthread main.c -o prog");
+    folder.write("p.prop", r#"on after note(depth) [depth == 5 and inside(first) and in_handler()] fail "both""#);
+    record(&folder, "--prop p.prop", "--on-violation continue ./prog", harness::VIOLATED);
+    assert!(lines(&folder).iter().any(|line| line["args"]["inside(first)"] == 0));
+}

@@ -60,6 +60,12 @@ impl Branching {
             let name = &properties[timed].name;
             bail!("`{name}` uses `now()` or `timeout`, but a model has no clock; check it with `run` or `replay`");
         }
+        for property in properties {
+            if let Some((_, span)) = property.contexts().into_iter().find(|(context, _)| context.is_about_thread()) {
+                let (name, call) = (&property.name, property.source.excerpt(span));
+                bail!("`{name}` uses `{call}`, but a model has no threads or stacks; check it with `run` or `replay`");
+            }
+        }
         let rewinder = Rewinder::new(&steps.local, &mut steps.engine)?;
         let mut branching = Self {
             steps,

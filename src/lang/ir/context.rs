@@ -3,6 +3,12 @@
 use super::{Context, EventDeclaration, Expr, ExprKind, Property, Trigger};
 use crate::base::source::Span;
 
+impl Context {
+    pub fn is_about_thread(&self) -> bool {
+        matches!(self, Context::Inside(_) | Context::InHandler | Context::Goroutine)
+    }
+}
+
 impl Property {
     /// The distinct built-in functions of [`Context`] that the property calls, each with the place of one call.
     pub fn contexts(&self) -> Vec<(&Context, Span)> {

@@ -39,7 +39,7 @@ pub use model::{
 pub use module::{
     GoroutineLayout, LinkedProgram, Module, ModuleCache, SystemCallSite, go_code_named, goroutine_layout,
 };
-pub use sites::{FunctionBody, call_before, function_body, bottom_frames, tail_jumps_around};
+pub use sites::{FunctionBody, bottom_frames, call_before, function_body, tail_jumps_around};
 pub use sites::{NameFilter, Reach};
 #[cfg(feature = "internals")]
 pub use unwind::{Knowledge, infer_frame_rules};

@@ -295,7 +295,7 @@ pub enum FrameRule {
     /// The CFA is `base + offset`. The caller's frame pointer is at `CFA + saved_at`, or is still in its register.
     Direct { base: FrameBase, offset: i64, saved_at: Option<i64> },
     /// The CFA is the stack pointer plus `offset`. In place of a return address, the frame has the address of an
-    /// instruction that faulted, since Go's runtime makes it seem that this called the function that panics.
+    /// instruction that a signal interrupted. Go's runtime injects such calls to panic or to preempt.
     Injected { offset: i64 },
     /// The CFA is stored at `base + offset`, and the caller's frame pointer at `base + saved_at`. That is so in a
     /// function that has realigned its stack, and in the frame of a signal. The latter has the address of the

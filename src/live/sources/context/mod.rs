@@ -20,7 +20,7 @@ use crate::lang::ir::{Context, EventDeclaration, Function};
 use crate::live::instrument::{Caller, CheckId, Enclosing, Instrumentation, InternalProbe, Plan, Space};
 use crate::live::remote::Modules;
 use crate::target::probe::Hook;
-use crate::target::symbols::{call_before, go_code_named, bottom_frames};
+use crate::target::symbols::{bottom_frames, call_before, go_code_named};
 
 /// The functions of Go's runtime that switch stacks, each with its role in a search for a call and in one for a signal
 /// handler. The unwind tables end at these. A goroutine's own stack never holds a signal's frame, and Go's handlers start

@@ -28,7 +28,7 @@ mod short_names;
 mod variants;
 mod wildcards;
 
-pub use body::{FunctionBody, call_before, function_body, bottom_frames, tail_jumps_around};
+pub use body::{FunctionBody, bottom_frames, call_before, function_body, tail_jumps_around};
 pub use describe::bare_site;
 pub use entry::entry_site;
 pub use function::find_function;

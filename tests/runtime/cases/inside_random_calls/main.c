@@ -11,6 +11,10 @@
 extern "C" {
 #endif
 
+#ifndef ROUNDS
+#define ROUNDS 150
+#endif
+
 enum { FIRST = 1, SECOND = 2, HANDLER = 4, DEEPEST = 12, THREADS = 3 };
 
 static __thread unsigned long seed, checksum;
@@ -97,7 +101,7 @@ static void *run(void *number) {
   stack_t own_stack = {malloc(1 << 18), 0, 1 << 18};
   sigaltstack(&own_stack, NULL);
   seed = (unsigned long)number;
-  for (int round = 0; round < 150; round++)
+  for (int round = 0; round < ROUNDS; round++)
     attempt(0, 0);
   return (void *)checksum;
 }
