@@ -61,7 +61,10 @@ fn ls_and_python_make_the_calls_that_strace_sees_in_the_same_order() {
 #[test]
 fn gcc_and_its_children_make_the_calls_that_strace_sees() {
     let folder = Folder::with(&[("main.c", "int main(void) { return 0; }")]);
-    assert_agrees_with_strace(&folder, "gcc main.c -o main", false, |name| name != "getrandom");
+    // Random file names take a varying number of tries. `posix_spawn` resets the handler of each blocked signal, and a
+    // breakpoint unblocks SIGTRAP.
+    let is_steady = |name: &str| !["getrandom", "rt_sigaction"].contains(&name);
+    assert_agrees_with_strace(&folder, "gcc main.c -o main", false, is_steady);
 }
 
 #[test]
@@ -169,7 +172,8 @@ fn the_clock_runs_and_a_violation_is_found_while_the_loader_is_still_at_work() {
 
 #[test]
 fn a_value_that_the_loader_has_yet_to_set_up_is_no_violation() {
-    let program = r#"int level = 1; const char *mode = "strict"; int close(int); int main(void) { close(9); }"#;
+    let program =
+        r#"int level = 1; const char *mode = "strict"; int open(const char *, int); int main(void) { open("/", 0); }"#;
     let folder = Folder::with(&[("main.c", program)]);
     folder.shell("gcc -g -pie -fPIE main.c -o main");
     for (guard, status, message) in [
@@ -178,7 +182,7 @@ fn a_value_that_the_loader_has_yet_to_set_up_is_no_violation() {
         (r#"mode == "strict""#, 125, "does not exist yet"),
         ("inside(main) and errno == 0", 0, "a system call of the dynamic loader was not checked"),
     ] {
-        folder.write("rule.prop", format!("on syscall close() [{guard}] {{ }}"));
+        folder.write("rule.prop", format!("on syscall openat() [{guard}] {{ }}"));
         folder.monitor("--prop rule.prop -- ./main").expect(status, &[message]);
     }
 }
