@@ -23,13 +23,15 @@ pub fn timeout(experiment: &Experiment) -> Result<()> {
     const ACCOUNTS: u64 = 1_000_000;
     const CALLS: u64 = 5_000_000;
     const TIMEOUT: &str = r#"timeout 1000s fail "late""#;
-    // In `cycle`, each event starts or stops a timer. In `crowd`, all instances wait, and events leave them where they are.
+    // In `cycle`, each event starts or stops a timer. In `crowd`, all instances wait, and events leave them where they
+    // are.
     let cycle = |timeout| {
         format!("state idle {{ on deposit(account) -> busy }} state busy {{ on withdraw(account) -> idle {timeout} }}")
     };
     let crowd = |timeout| {
         format!(
-            "state new {{ on deposit(account) -> open }} state open {{ on deposit(account) | withdraw(account) {{ }} {timeout} }}"
+            "state new {{ on deposit(account) -> open }}
+             state open {{ on deposit(account) | withdraw(account) {{ }} {timeout} }}"
         )
     };
     for (name, states) in
@@ -54,7 +56,8 @@ pub fn timeout(experiment: &Experiment) -> Result<()> {
     table.ratio("monitor", "monitor, with no timeout", Some(AtMost(1.5)));
     experiment.measure(table)?;
 
-    // The program works for a long time between its few events, so this shows whatever the waiting itself takes from it.
+    // The program works for a long time between its few events, so this shows whatever the waiting itself takes from
+    // it.
     accounts::build(experiment, "plain", &[&format!("-DCROWD={ACCOUNTS}"), "-DWORK=500000000"])?;
     let mut table = Table::new("Time of the program's own work, while a million instances wait for a timeout", "ms");
     table.row("monitor", || Ok(monitored(experiment, "timed-crowd.prop", "auto", 2, ACCOUNTS + 2)? / 1e6));

@@ -86,7 +86,8 @@ impl Checker {
     }
 
     /// Lets the time pass up to `time` with no event, and returns the violations of the timeouts that fire before then.
-    /// An event with a later time, from [`Event::at`], does the same. The first time that a checker is told is the start.
+    /// An event with a later time, from [`Event::at`], does the same. The first time that a checker is told is the
+    /// start.
     ///
     /// ```
     /// use propmon::{Checker, Event, Property};

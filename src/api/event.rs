@@ -63,7 +63,8 @@ impl Event {
     }
 
     /// Sets the `time` at which the event happened, counted from any fixed moment. A property reads it as `now()`, and
-    /// one that uses `now()` or `timeout` needs it. The duration of a call goes by the name `elapsed()`, in nanoseconds.
+    /// one that uses `now()` or `timeout` needs it. The duration of a call goes by the name `elapsed()`, in
+    /// nanoseconds.
     #[must_use]
     pub fn at(mut self, time: Duration) -> Event {
         self.0.time = Some(nanoseconds(time));

@@ -58,7 +58,8 @@ impl Automaton {
     ) -> Automaton {
         // A return event needs a probe at the call's entry too, and the call may start in an earlier state. So a state
         // also needs the return triggers of all states that it can lead to.
-        // A timeout may be fired a moment after its deadline, so a state needs the events of those that it times out to.
+        // A timeout may be fired a moment after its deadline, so a state needs the events of those that it times out
+        // to.
         let needs = (0..property.states.len()).map(|state| {
             let reachable = property.reachable_from(state);
             let unattended = Queue::states_after(&layout.queues, state);

@@ -84,7 +84,7 @@ impl<'a> Binder<'a> {
         {
             return Ok(own);
         }
-        if let Some(operand) = self.time_operand(expr)? {
+        if let Some(operand) = super::time::time_operand(self, expr)? {
             return Ok(operand);
         }
         let (value, kind) = match (&expr.kind, self.scope) {

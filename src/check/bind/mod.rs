@@ -156,7 +156,7 @@ impl<'a> Binder<'a> {
         (self.origin, self.is_return) = (origin.clone(), trigger.is_return());
         // Every event of a property with timeouts needs its time, to let those that are earlier fire first.
         if let Some(timeout) = self.property.transitions().find(|each| each.event.trigger.is_timeout()) {
-            self.clock_input(timeout.event.span);
+            time::clock_input(&mut self, timeout.event.span);
         }
         let mut transitions = Vec::new();
         for (state, declared) in self.property.states.iter().enumerate() {

@@ -154,7 +154,7 @@ impl Binder<'_> {
         if self.phase != Phase::Statement || self.is_in_read || !is_read(expr) || matches!(value, Expr::Variable(_)) {
             return value;
         }
-        if self.is_known_to_replay(expr) {
+        if super::time::is_known_to_replay(self, expr) {
             return value;
         }
         match self.column_of(expr) {

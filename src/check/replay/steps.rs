@@ -271,8 +271,8 @@ impl Steps {
         Ok(())
     }
 
-    /// Sets the time of the events that follow to `now`, and fires the timeouts that are due before then, in the order of
-    /// their deadlines. Their moves get the position `index`. At the first call, the properties begin.
+    /// Sets the time of the events that follow to `now`, and fires the timeouts that are due before then, in the order
+    /// of their deadlines. Their moves get the position `index`. At the first call, the properties begin.
     pub fn advance(
         &mut self,
         now: u64,

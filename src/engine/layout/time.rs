@@ -1,8 +1,8 @@
 //! The clock of an address space, and the timers of instances that wait in a state with a `timeout`.
 //!
 //! A state's duration is constant, so its instances are due in the order in which they came. Each shard therefore keeps
-//! a first-in, first-out queue for each such state, as a circular doubly linked list. Starting a timer, cancelling it and
-//! finding the next one all take constant time.
+//! a first-in, first-out queue for each such state, as a circular doubly linked list. Starting a timer, cancelling it
+//! and finding the next one all take constant time.
 
 use anyhow::{Result, bail};
 
@@ -35,8 +35,8 @@ pub mod timer {
     pub const DEADLINE: Field = Field::word(16);
     /// The thread that moved the instance to its state, or zero for the process's first thread.
     pub const THREAD: Field = Field { offset: 24, bytes: 4 };
-    /// The fork depth of the process that started the timer. In any other, the timer counts as stopped, and a queue with
-    /// such a head as empty.
+    /// The fork depth of the process that started the timer. In any other, the timer counts as stopped, and a queue
+    /// with such a head as empty.
     pub const GENERATION: Field = Field { offset: 28, bytes: 2 };
     pub const WORDS: usize = 4;
     pub const SIZE: u64 = 8 * WORDS as u64;
@@ -52,8 +52,8 @@ pub mod beginning {
 }
 
 pub const NEVER: u64 = u64::MAX;
-/// The least time, in nanoseconds, that a round of a cycle of timeouts may take. With much shorter rounds, timeouts would
-/// become due faster than a thread can fire them.
+/// The least time, in nanoseconds, that a round of a cycle of timeouts may take. With much shorter rounds, timeouts
+/// would become due faster than a thread can fire them.
 const SHORTEST_ROUND: u64 = 1_000_000;
 
 /// A state that has a `timeout`.

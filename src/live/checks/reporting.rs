@@ -27,7 +27,8 @@ pub enum Sequel {
     IsPassedOver,
     /// The process halts, as it must for each copy. A copy is only mentioned.
     Halts,
-    /// A debugger gets the process. The user is about to look into this very violation, so even a copy is shown in full.
+    /// A debugger gets the process. The user is about to look into this very violation, so even a copy is shown in
+    /// full.
     IsDebugged,
 }
 
@@ -143,8 +144,8 @@ impl<'a> Batch<'a> {
     }
 
     /// Whether steps may count in `group` all further timeouts that have the history of this `timeout`. A step cannot
-    /// see the late thread's stack, so it would hide those whose threads are late elsewhere. That is accepted only for a
-    /// suppression that does not depend on the backtrace, or in a flood.
+    /// see the late thread's stack, so it would hide those whose threads are late elsewhere. That is accepted only for
+    /// a suppression that does not depend on the backtrace, or in a flood.
     fn may_count_by_history(&mut self, timeout: Violation, group: Group) -> bool {
         let verdicts = &mut self.reporter.verdicts;
         match group {

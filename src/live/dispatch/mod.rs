@@ -23,6 +23,7 @@ use anyhow::Result;
 use self::decisions::{Debugged, Policy};
 pub use self::incidents::{Cause, DebuggedState, Debugging, Incident, Incidents};
 pub use self::stops::is_crash;
+pub use self::timeouts::begin_last_sweep;
 use super::checkpoint::Checkpoints;
 use super::checks::Checks;
 use super::gdb::DebuggerStop;
@@ -182,7 +183,7 @@ impl Dispatcher {
         }
         // A tick looks too, since a debugger may have loaded a property, or have let a halted process go on.
         if self.timers.next_timeout.take_if(|next| *next <= now).is_some() || self.timers.next_tick <= now {
-            self.timers.next_timeout = self.look_for_timeouts()?;
+            self.timers.next_timeout = timeouts::look_for_timeouts(self)?;
         }
         if now < self.timers.next_tick {
             return Ok(());

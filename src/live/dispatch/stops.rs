@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::Dispatcher;
 use super::decisions::{Arrival, Debugged};
 use super::incidents::Cause;
-use super::timeouts::{SWEEP_BUDGET, can_run_steps};
+use super::timeouts::{SWEEP_BUDGET, can_run_steps, sweep};
 use crate::base::address::Address;
 use crate::live::checks::{Sequel, name_callers};
 use crate::live::gdb::DebuggerStop;
@@ -177,7 +177,7 @@ impl Dispatcher {
         let stopped = self.tracer.stopped(tid)?;
         if std::mem::take(&mut stopped.thread.is_asked_to_sweep) && !stopped.is_halting && can_run_steps(stopped.thread)
         {
-            self.sweep(tid, SWEEP_BUDGET)?;
+            sweep(self, tid, SWEEP_BUDGET)?;
             if self.tracer.threads.require(tid)?.injected.is_some() {
                 return self.continue_thread(tid);
             }

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, bail};
 
 use super::incidents::Cause;
+use super::timeouts::{queue_timeout, summon_late_thread};
 use super::{Dispatcher, Ending};
 use crate::base::address::Address;
 use crate::base::report::Verdict;
@@ -64,7 +65,7 @@ impl Dispatcher {
             }
             Upcall::DebuggerAction => {
                 let tid = match (second >> 32).checked_sub(1) {
-                    Some(late) => self.summon_late_thread(tid, late)?.0,
+                    Some(late) => summon_late_thread(self, tid, late)?.0,
                     None => tid,
                 };
                 self.queue_action(tid, first as usize, second & u64::from(u32::MAX))?
@@ -90,7 +91,7 @@ impl Dispatcher {
         if let Some(violation) = answer.violation {
             let violation = QueuedViolation { signature: answer.signature, ..QueuedViolation::new(check, violation) };
             match answer.late_thread {
-                Some(number) => self.queue_timeout(tid, number, violation)?,
+                Some(number) => queue_timeout(self, tid, number, violation)?,
                 None => self.queue_violation(tid, violation)?,
             }
         }

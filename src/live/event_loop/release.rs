@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::EventLoop;
 use crate::base::report::Verdict;
-use crate::live::dispatch::Incident;
+use crate::live::dispatch::{Incident, begin_last_sweep};
 use crate::live::tracer::{Motion, PATIENCE, SpaceId, Thread, Tracer, ignoring_death};
 use crate::target::process::{Pid, WaitStatus, thread};
 
@@ -27,7 +27,7 @@ impl EventLoop {
             self.run_until(|run| Ok(!waits_for_vfork(&run.tracer)))?;
             self.halt(id)?;
         }
-        ignoring_death(self.run.begin_last_sweep(id))?;
+        ignoring_death(begin_last_sweep(&mut self.run, id))?;
         self.halt(id)?;
         self.run.release_halted(id)
     }

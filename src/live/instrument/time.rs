@@ -24,8 +24,8 @@ impl Space {
         }
     }
 
-    /// Keeps the work that the tracer now begins for a stopped thread from counting as the program's time, should it take
-    /// long. Compiling a step or reading a library's symbols does.
+    /// Keeps the work that the tracer now begins for a stopped thread from counting as the program's time, should it
+    /// take long. Compiling a step or reading a library's symbols does.
     pub fn discount_stop(&self) {
         self.hold_clock(LONGEST_COUNTED_STOP);
     }
@@ -51,7 +51,8 @@ impl Instrumentation {
         self.timeouts().filter(|(_, timeouts)| timeouts.is_due(now)).map(|(number, _)| number).collect()
     }
 
-    /// The steps that fire the timeouts which are due, at most `budget` for each automaton. Each gets a copy of `frame`.
+    /// The steps that fire the timeouts which are due, at most `budget` for each automaton. Each gets a copy of
+    /// `frame`.
     pub fn sweeps(&mut self, mut frame: LocalFrame, budget: u64) -> Result<Vec<(Step, LocalFrame)>> {
         frame.set(SWEEP_BUDGET, budget);
         let mut steps = Vec::new();

@@ -1,7 +1,8 @@
 //! Timeouts in the replay of a recording.
 //!
-//! They fire by the recorded times, as they do in a trace, so a property whose timeouts have been edited can be replayed
-//! too. The line that the run wrote for a timeout only supplies the values that its branch has read from the program.
+//! They fire by the recorded times, as they do in a trace, so a property whose timeouts have been edited can be
+//! replayed too. The line that the run wrote for a timeout only supplies the values that its branch has read from the
+//! program.
 
 use anyhow::{Context, Result};
 
@@ -41,7 +42,8 @@ impl Replay {
         Ok(!listener.event.is_timeout())
     }
 
-    /// Fires the timeouts of an `automaton` whose deadlines are before `time`, although the recording has no line for them.
+    /// Fires the timeouts of an `automaton` whose deadlines are before `time`, although the recording has no line for
+    /// them.
     pub(super) fn advance(&mut self, process: i32, automaton: usize, time: u64, line: u64) -> Result<()> {
         let listeners = self.listeners.clone();
         while let Some(timer) =

@@ -1,8 +1,8 @@
 //! Firing timeouts, and keeping the timers in step with an instance's moves.
 //!
 //! A *firing* is the function that has one instance take its `timeout`. The *expiry* runs the firings that are due in a
-//! locked shard. Every event runs it before it looks up an instance, so none can overtake a timeout. When no event comes,
-//! the tracer has a thread run the *sweep*, which does the same in all shards.
+//! locked shard. Every event runs it before it looks up an instance, so none can overtake a timeout. When no event
+//! comes, the tracer has a thread run the *sweep*, which does the same in all shards.
 
 use super::advance::Advance;
 use super::counting::count_in;
@@ -118,8 +118,8 @@ impl<'a> Expiry<'a> {
         let shards = self.storage.shards;
         e.count_up(shards.count, |index| {
             let counters = e.add(e.mul(index, shards.counters_size), runtime.shared + shards.counters_start);
-            // A wait for the lock could sleep, and so spoil the kernel's record of a sleep that the tracer has interrupted.
-            // The thread that holds the lock fires what is due anyway.
+            // A wait for the lock could sleep, and so spoil the kernel's record of a sleep that the tracer has
+            // interrupted. The thread that holds the lock fires what is due anyway.
             let is_busy = if sweep == Sweep::Due { e.load_fresh(counters, counters::LOCK) } else { e.word(0) };
             e.when(e.and(self.has_work(counters, now), e.eq(is_busy, 0)), || {
                 let shard = runtime.lock_nth(e, shards, index);
@@ -137,7 +137,8 @@ impl<'a> Expiry<'a> {
     }
 }
 
-/// Generates the parts of one event's step that deal with timers. All of them are empty for a property without timeouts.
+/// Generates the parts of one event's step that deal with timers. All of them are empty for a property without
+/// timeouts.
 #[derive(Clone, Copy)]
 pub struct Timing<'a> {
     pub step: &'a StepContext<'a>,
@@ -179,8 +180,8 @@ impl<'a> Timing<'a> {
         }
     }
 
-    /// Ends the stay of `instance` in the state `from`, and begins one in `to`. Either is `None` if the instance is new,
-    /// or is checked no more.
+    /// Ends the stay of `instance` in the state `from`, and begins one in `to`. Either is `None` if the instance is
+    /// new, or is checked no more.
     pub fn change_state(self, shard: Shard, instance: Value, from: Option<usize>, to: Option<usize>) {
         let Some((expiry, now)) = self.parts().filter(|_| from != to) else { return };
         let table @ Table { e, layout, .. } = self.step.table;
@@ -200,8 +201,8 @@ impl<'a> Timing<'a> {
     }
 }
 
-/// Emits a firing: the function `(shard, counters, instance, deadline)`, in which the instance takes the timeout that is
-/// the event of `step`. Its time is the deadline, however late it runs.
+/// Emits a firing: the function `(shard, counters, instance, deadline)`, in which the instance takes the timeout that
+/// is the event of `step`. Its time is the deadline, however late it runs.
 pub fn emit_firing(step: &StepContext, given: &[Value]) -> Value {
     let table @ Table { e, library, .. } = step.table;
     let shard = Shard { private: given[0], counters: given[1] };

@@ -152,8 +152,8 @@ impl Advance {
     }
 }
 
-/// The generated checks that the tracer is making a thread call after a watchpoint's trap or for timeouts, and the state that the
-/// thread gets back afterwards.
+/// The generated checks that the tracer is making a thread call after a watchpoint's trap or for timeouts, and the
+/// state that the thread gets back afterwards.
 pub struct InjectedSteps {
     /// The thread's own registers, which it gets back afterwards.
     pub registers: Registers,
