@@ -182,10 +182,13 @@ fn searches_agree_on_all_short_strings_and_are_undefined_for_numbers() {
     let spelling =
         |bits: u32| String::from_iter(format!("{bits:b}")[1..].chars().map(|bit| if bit == '0' { 'a' } else { 'b' }));
     let texts = (2..32).map(|bits| Value::Text(spelling(bits).leak()));
-    let values = Vec::from_iter(texts.chain([Value::Integer(1), Value::Float(0.5)]));
-    let rows = values.iter().flat_map(|&x| values.iter().map(move |&z| [x, Value::Integer(0), z]));
-    let searches = SEARCHES.map(|search| Expr::Binary(search, Box::new(Expr::Name(0)), Box::new(Expr::Name(2))));
-    check(&searches, &rows.collect::<Vec<_>>());
+    let values = Vec::from_iter(texts.clone().chain([Value::Integer(1), Value::Float(0.5)]));
+    // Only `z` can be a number, since the digits of a value that is only searched are read as a string.
+    let rows = texts.flat_map(|x| values.iter().map(move |&z| [x, Value::Integer(0), z]));
+    let searches = |left, right| {
+        SEARCHES.map(|search| Expr::Binary(search, Box::new(Expr::Name(left)), Box::new(Expr::Name(right))))
+    };
+    check(&[searches(0, 2), searches(2, 0)].concat(), &rows.collect::<Vec<_>>());
 }
 
 #[test]

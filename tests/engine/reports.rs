@@ -74,7 +74,7 @@ fn the_verdict_and_the_status_follow_from_how_the_trace_ends() {
         ([OPEN, close].concat(), "satisfied", 0),
         ([OPEN, EXIT].concat(), "violated", 1),
         (OPEN.into(), "inconclusive", 0),
-        (String::new(), "inconclusive", 0),
+        (String::new(), "unchecked", 2),
         ([OPEN, "{\"event\": \"put\", \"args\": {\"fp\": 16}}\n", EXIT].concat(), "unchecked", 2),
     ] {
         let replayed = replay(FILES, &trace);

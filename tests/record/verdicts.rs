@@ -50,5 +50,6 @@ fn a_property_without_events_says_so_beside_its_other_reasons() {
     let folder = with_fixtures();
     let recording = attach_recording(r#""buy","sell""#, "");
     folder.write("shares.prop", SHARES).write("short.jsonl", recording.split("{\"end\"").next().unwrap());
-    replay(&folder, "--prop shares.prop short.jsonl").expect(0, &["stops before the end", "no event of the trace"]);
+    replay(&folder, "--prop shares.prop short.jsonl")
+        .expect(0, &["stops before the end", "none of its events happened"]);
 }
