@@ -145,8 +145,8 @@ impl Page {
     }
 }
 
-/// The frame's [`function`] without long lists of template arguments, so that `std::vector<T, std::allocator<T>
-/// >::clear` becomes `std::vector<...>::clear`.
+/// The frame's [`function`] without long lists of template arguments, so that
+/// `std::vector<T, std::allocator<T> >::clear` becomes `std::vector<...>::clear`.
 fn short_function(frame: &StackFrame) -> String {
     let name = function(frame);
     let mut short = String::new();
