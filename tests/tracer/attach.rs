@@ -92,6 +92,16 @@ fn a_fork_that_is_under_way_during_the_attach_gets_a_whole_copy() {
 }
 
 #[test]
+fn a_parent_whose_vfork_child_is_running_is_not_taken_for_that_child() {
+    let folder = Folder::new();
+    let target = ready(folder.build("tracer/vforker"), &["./vforker"]);
+    for _ in 0..100 {
+        folder.monitor(&format!("--prop rule.prop --duration 0.002 --pid {}", target.pid())).expect(0, &[]);
+    }
+    target.finish().expect(0, &[]);
+}
+
+#[test]
 fn an_attach_does_not_wait_for_a_leader_that_is_halfway_through_its_exit() {
     let folder = Folder::new();
     let mut target = ready(folder.build("tracer/slow_exit"), &["./slow_exit"]);
