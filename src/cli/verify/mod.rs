@@ -147,7 +147,7 @@ impl Verify {
         if let Some(observer) = &observer
             && !properties.is_empty()
         {
-            checks.push(checks::property_check(&verifier, observer, &properties));
+            checks.push(checks::property_check(&verifier, observer, properties));
         }
         checks.push(Box::new(|| Ok(verifier.deadlock()?.map(|trace| checks::deadlock(network, trace)))));
         checks.extend(checks::progress_checks(&verifier, network, &progress));

@@ -14,7 +14,7 @@ use crate::lang::ir::wildcard::Precedence;
 use crate::lang::ir::{self, Property, Trigger};
 use crate::live::instrument::{Binding, Instrumentation, ProbeSite};
 use crate::live::remote::{Modules, Remote};
-use crate::target::symbols::{ModuleCache, Site, SiteKind};
+use crate::target::symbols::{ModuleCache, Site, SiteKind, SourceOrder};
 
 /// The event declarations of all those transitions of a `property` that fire on `trigger`, such as the call of one
 /// function.
@@ -40,7 +40,7 @@ pub struct Search<'a> {
     pub first_names: HashMap<Address, ir::Function>,
     pub precedence: &'a Precedence<'a>,
     /// The triggers that have taken each call so far. Calls that were inlined at one address differ in their order.
-    pub takers: HashMap<(Address, Option<(u64, u64)>), Vec<Trigger>>,
+    pub takers: HashMap<(Address, Option<SourceOrder>), Vec<Trigger>>,
 }
 
 pub enum Found {

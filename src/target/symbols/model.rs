@@ -124,6 +124,9 @@ pub enum Convention {
     Go,
 }
 
+/// The type of [`Site::order`].
+pub type SourceOrder = (u64, u64);
+
 /// An instruction at which a probe sees a source-level call or line, with the locations of the variables there. A
 /// function may have many sites, for its clones and its inlined copies, and each call of it passes exactly one of them.
 #[derive(Clone, Debug)]
@@ -132,7 +135,7 @@ pub struct Site {
     pub kind: SiteKind,
     /// A sort key for the calls and source lines that are probed at one address, as happens with inlining. Sorting by
     /// it reports them in the order in which the source executes them.
-    pub order: (u64, u64),
+    pub order: SourceOrder,
     /// The name of the function, as its language writes it.
     pub function: String,
     /// The code whose branches to this probe's `address` must not be reported as a new call or a new run of the line,
@@ -306,7 +309,7 @@ pub enum FrameRule {
 impl Site {
     /// What tells the calls that are probed in one module apart. Aliases of a function share it, whereas the calls that
     /// were inlined at one address do not.
-    pub fn identity(&self) -> (FileAddress, Option<(u64, u64)>) {
+    pub fn identity(&self) -> (FileAddress, Option<SourceOrder>) {
         (self.address, (self.kind == SiteKind::Inlined).then_some(self.order))
     }
 }
