@@ -6,8 +6,8 @@ use anyhow::{Result, ensure};
 
 use crate::runner::{AtMost, Experiment, Table};
 
-const MANY: u64 = 3_000_000;
-const FEW: u64 = 30_000;
+const MANY: u64 = 500_000;
+const FEW: u64 = 10_000;
 const STRACE: &str = "strace --seccomp-bpf";
 
 /// The name of each row, and its property. Each has one event for every call.
