@@ -2,10 +2,11 @@
 
 use anyhow::Result;
 
+use super::programs::python_path;
 use crate::runner::{AtMost, Experiment, Table};
 
 const CALLS: u64 = 2_000_000;
-/// The depth up to which a stack that comes again must be searched within the target.
+/// The depth up to which a search must meet its target.
 const TYPICAL_DEPTH: u32 = 16;
 
 /// The guards that are timed, with their files. All of them hold, and the first asks nothing of the stack.
@@ -26,7 +27,7 @@ pub fn run(experiment: &Experiment) -> Result<()> {
         experiment.expect_events(CALLS + 2)?;
         output.figure("nanoseconds")
     };
-    for (shape, title) in [("same", "the same stack each time"), ("changing", "a stack that changes each time")] {
+    for (shape, title) in [("same", "the same stack each time"), ("changing", "two stacks that take turns")] {
         let mut table = Table::new(format!("Time added to an event, with {title}"), "ns").rounds(3);
         for depth in [4, TYPICAL_DEPTH, 64] {
             for &(file, guard) in &GUARDS[1..] {
@@ -39,5 +40,30 @@ pub fn run(experiment: &Experiment) -> Result<()> {
         }
         experiment.measure(table)?;
     }
-    Ok(())
+    real_programs(experiment)
+}
+
+/// Searches the whole stack at each `malloc` of real programs, for a function that they never call.
+fn real_programs(experiment: &Experiment) -> Result<()> {
+    let queries = (0..100_000).map(|row| {
+        let key = row * 7919 % 10_007;
+        format!("insert into t values ({row}, 'x{key}'); select 1 from t where b = 'x{row}' and a < 0 group by a;\n")
+    });
+    let schema = "create table t (a integer primary key, b text); create index i on t (b); begin;\n".to_owned();
+    experiment.write("queries.sql", String::from_iter([schema].into_iter().chain(queries)))?;
+    experiment.write("every.prop", "on malloc() { }")?;
+    experiment.write("search.prop", "on malloc() [not inside(getpwnam)] else fail \"wrong\"")?;
+    let (python, script) = (python_path(experiment)?, experiment.input("allocate.py"));
+    let mut table = Table::new("Time added to each malloc by a search of the whole stack", "ns").rounds(3);
+    let commands =
+        [("Python", [python.as_str(), "-S", &script]), ("SQLite", ["sqlite3", ":memory:", ".read queries.sql"])];
+    for (name, command) in commands {
+        table.peer(name, move || {
+            let time = |file| experiment.check(file, &command).env("PYTHONMALLOC", "malloc").run();
+            let added = time("search.prop")?.seconds - time("every.prop")?.seconds;
+            experiment.expect_events_from(1_000_000)?;
+            Ok(1e9 * added / experiment.events()? as f64)
+        });
+    }
+    experiment.measure(table)
 }

@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 use crate::runner::{AtMost, Experiment, Run, Table};
 
 /// The path of the interpreter itself, since the `python3` on the path may be a script that starts it.
-fn python_path(experiment: &Experiment) -> Result<String> {
+pub fn python_path(experiment: &Experiment) -> Result<String> {
     Ok(experiment.command("python3", &["-c", "import sys; print(sys.executable)"]).run()?.text.trim().to_owned())
 }
 

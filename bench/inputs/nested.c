@@ -1,5 +1,5 @@
 /* `nested CALLS DEPTH SHAPE` calls work() from DEPTH frames below outer(), and prints the time for each call.
- * With the shape `same`, every call has the same stack. With `changing`, one frame in the middle differs each time. */
+ * With the shape `same`, every call has the same stack. With `changing`, two stacks that differ in one frame take turns. */
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
