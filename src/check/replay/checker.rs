@@ -162,13 +162,19 @@ impl TraceChecker {
             parameters: &parameters,
             needs_time: !self.steps.timed.is_empty(),
         };
-        let ending = trace::read(input, &request, wanted, |record| {
-            ignores_header |= record.header.is_some_and(|header| !header.has_names);
-            if let (None, Some(start)) = (self.now, record.start) {
-                self.advance_to(start)?;
-            }
-            self.check(&record)
-        });
+        let ending = trace::read(
+            input,
+            &request,
+            wanted,
+            #[inline(always)]
+            |record| {
+                ignores_header |= record.header.is_some_and(|header| !header.has_names);
+                if let (None, Some(start)) = (self.now, record.start) {
+                    self.advance_to(start)?;
+                }
+                self.check(&record)
+            },
+        );
         self.host.flush_printed(&mut self.steps.engine, &self.steps.local);
         if ignores_header && !parameters.is_empty() {
             let remark = format!("the header of {name} names no parameter, so the values were taken in their order");

@@ -36,17 +36,19 @@ impl Spellings {
 }
 
 impl Spelling {
-    /// The value of `argument`, which looks like `scalar`.
+    /// Whether a value that looks like `scalar` is just that, as most are.
     #[inline(always)]
-    pub fn apply<'a>(&self, argument: Argument<'a>, scalar: Scalar<'a>) -> Result<Scalar<'a>> {
+    pub fn keeps(&self, scalar: &Scalar) -> bool {
         match (self, scalar) {
-            (Spelling::AsWritten, _) | (Spelling::Number, Scalar::Integer(_) | Scalar::Float(_)) => Ok(scalar),
-            (Spelling::LikeFirst(first), Scalar::Integer(_)) if first.get() == Some(false) => Ok(scalar),
-            _ => self.convert(argument, scalar),
+            (Spelling::AsWritten, _) | (Spelling::Number, Scalar::Integer(_) | Scalar::Float(_)) => true,
+            (Spelling::LikeFirst(first), Scalar::Integer(_)) => first.get() == Some(false),
+            (_, Scalar::Address(_)) => true,
+            _ => false,
         }
     }
 
-    fn convert<'a>(&self, argument: Argument<'a>, scalar: Scalar<'a>) -> Result<Scalar<'a>> {
+    /// The value of `argument`, which looks like `scalar`.
+    pub fn convert<'a>(&self, argument: Argument<'a>, scalar: Scalar<'a>) -> Result<Scalar<'a>> {
         let text = Scalar::Text(argument.text);
         Ok(match (self, scalar) {
             (Spelling::Number, Scalar::Text(_)) => argument.number()?.unwrap_or(scalar),

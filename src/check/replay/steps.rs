@@ -175,10 +175,10 @@ fn fetch(
             Cow::Owned(text) => Scalar::Text(buffers.keep_text(text)),
         },
         (Some(argument), _) => match (argument.as_scalar(), argument.as_written()) {
-            (Some(scalar), Some(written)) => {
-                spelling.apply(written, scalar).with_context(|| format!("bad value for `{name}`"))?
+            (Some(scalar), Some(written)) if !spelling.keeps(&scalar) => {
+                spelling.convert(written, scalar).with_context(|| format!("bad value for `{name}`"))?
             }
-            (Some(scalar), None) => scalar,
+            (Some(scalar), _) => scalar,
             (None, _) => Scalar::Text(buffers.keep_text(argument.as_text().into_owned())),
         },
         (None, Some(thread)) if column.is_thread => Scalar::Integer(thread.into()),

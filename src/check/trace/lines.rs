@@ -28,7 +28,7 @@ impl<R: Read> Lines<R> {
     }
 
     /// The next line that is not blank, and its number.
-    #[inline]
+    #[inline(always)]
     pub fn next(&mut self) -> anyhow::Result<Option<(u64, &mut [u8])>> {
         loop {
             self.number += 1;

@@ -94,7 +94,7 @@ impl<'a> Argument<'a> {
 
     /// Parses the argument, inferring its type from its spelling: `12` and `true` are integers, `0x1f` is an address,
     /// `1.5` a float, and `abc` text.
-    #[inline]
+    #[inline(always)]
     pub fn scalar(self) -> Scalar<'a> {
         let typed = match self.text {
             [b'0', b'x' | b'X', digits @ ..] => unsigned(digits, 16).map(Scalar::Address),
