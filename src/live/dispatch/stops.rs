@@ -120,6 +120,8 @@ impl Dispatcher {
         if number == libc::SYS_rt_sigaction {
             return system_calls::note_handler(&mut process, tid, &registers);
         }
+        // Searching newly mapped code for system calls takes many milliseconds.
+        process.space.discount_stop();
         // Stop the other threads. None may run through code whose probes `madvise` has dropped, or map memory while we
         // work out the limit for `mlockall`.
         process.pause();
