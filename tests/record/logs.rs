@@ -79,6 +79,10 @@ fn a_decimal_comma_is_read_or_named() {
     for trace in ["pay;1,234", "pay;1.234,5", "pay;1 234", "pay,\"1,234.5\"", "event,amount\npay,10,5"] {
         check(AT_MOST_TEN, "", trace).expect(2, &["decimal comma", "thousands separator"]);
     }
+    for trace in ["pay;1,5\npay;2.500", "pay\t2.500\npay\t1,5"] {
+        check(AT_MOST_TEN, "", trace).expect(2, &["`1,5` has a decimal comma, so `2.500` may have a thousands"]);
+    }
+    check(AT_MOST_TEN, "", "pay;1.5\npay;2.500").expect(0, &["satisfied"]);
 }
 
 #[test]

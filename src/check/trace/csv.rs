@@ -19,6 +19,7 @@ pub struct Parser<'p> {
     separator: Option<u8>,
     is_past_first_row: bool,
     header: Option<Header>,
+    marks: DecimalMarks,
     /// A direct-mapped cache of event names, each with its number if some property uses it. [`slot`] hashes a name to
     /// its index.
     answers: Vec<(Vec<u8>, Option<usize>)>,
@@ -27,7 +28,8 @@ pub struct Parser<'p> {
 impl<'p> Parser<'p> {
     pub(super) fn new(request: &'p Request<'p>) -> Self {
         let answers = vec![(Vec::new(), None); REMEMBERED_NAMES];
-        Parser { request, separator: None, is_past_first_row: false, header: None, answers }
+        let marks = DecimalMarks::default();
+        Parser { request, separator: None, is_past_first_row: false, header: None, marks, answers }
     }
 
     /// Parses `line`, which is the line `number` of the trace, and leaves the positions of its values in `fields`.
@@ -80,6 +82,9 @@ impl<'p> Parser<'p> {
         if let Some(field) = event_field.and_then(|position| fields.get_mut(position)) {
             field.value = first;
         }
+        if separator != b',' && answer.is_some() {
+            fields.iter().try_for_each(|field| self.marks.note(&line[field.value.clone()]))?;
+        }
         let time = match self.header.as_ref().and_then(|header| fields.get(header.time_position?)) {
             Some(field) => clock.read(&line[field.value.clone()]),
             None => Ok(None),
@@ -128,6 +133,33 @@ impl<'p> Parser<'p> {
         name.clone_into(known);
         *known_answer = answer;
         Ok(ControlFlow::Continue(answer))
+    }
+}
+
+/// The first number of a trace that has a decimal comma, and the first whose point may separate thousands.
+#[derive(Default)]
+struct DecimalMarks {
+    comma: Option<String>,
+    point: Option<String>,
+}
+
+impl DecimalMarks {
+    /// Fails once the trace has both. Alone, `2.500` is two and a half, but beside `1,5` it probably is not.
+    fn note(&mut self, cell: &[u8]) -> anyhow::Result<()> {
+        let unsigned = cell.strip_prefix(b"-").unwrap_or(cell);
+        let (whole, rest) = unsigned.split_at(unsigned.iter().take_while(|byte| byte.is_ascii_digit()).count());
+        let first = match (whole, rest) {
+            ([_, ..], [b',', _, ..]) => &mut self.comma,
+            ([b'1'..=b'9', ..], [b'.', _, _, _]) if whole.len() <= 3 => &mut self.point,
+            _ => return Ok(()),
+        };
+        if first.is_none() && rest[1..].iter().all(u8::is_ascii_digit) {
+            *first = Some(String::from_utf8_lossy(cell).into_owned());
+        }
+        if let (Some(comma), Some(point)) = (&self.comma, &self.point) {
+            bail!("`{comma}` has a decimal comma, so `{point}` may have a thousands separator; write it without");
+        }
+        Ok(())
     }
 }
 
