@@ -139,6 +139,15 @@ impl Model {
         text
     }
 
+    /// The number of the rule and the outcome of its guard for the `fail` that `errors` say is never reached.
+    fn refused_branch(&self, errors: &str) -> Option<(usize, bool)> {
+        let (_, place) = errors.split_once("is never reached")?.1.split_once("--> case.prop:")?;
+        let (line, column) = place.lines().next()?.split_once(':')?;
+        let written = format!("{}\n", self.text().lines().nth(line.parse::<usize>().ok()? - 1)?);
+        let number = (0..self.rules.len()).find(|&number| self.rules[number].text(number) == written)?;
+        Some((number, !written[..column.parse().ok()?].contains("else")))
+    }
+
     /// The outcome of `rule` for the instance of `key`, if it has a branch for it.
     fn outcome(&self, rule: &Rule, call: &Call, key: u8, n: i64) -> Option<(bool, Ending)> {
         let passes = |guard: Option<usize>| guard.is_none_or(|guard| (GUARDS[guard].holds)(n, call.x));
@@ -199,10 +208,21 @@ proptest! {
     #![proptest_config(seeded(40))]
 
     #[test]
-    fn rules_follow_their_definition(model in models(), calls in calls()) {
+    fn rules_follow_their_definition(mut model in models(), calls in calls()) {
         let line = |call: &Call| json!({"event": call.function, "args": [call.objects[0], call.objects[1], call.x]});
         let trace = String::from_iter(calls.iter().map(|call| format!("{}\n", line(call))));
-        let replayed = replay(&model.text(), &trace);
+        let mut replayed = replay(&model.text(), &trace);
+        // A `fail` may be refused only if the definition never takes it. The test then goes on without it.
+        while let Some((number, outcome)) = model.refused_branch(&replayed.stderr) {
+            let (printed, _) = model.run(&calls);
+            let taken = format!("{number} {outcome}");
+            prop_assert!(!printed.values().flatten().any(|line| *line == taken), "{}", model.text());
+            match outcome {
+                true => model.rules[number].then = Ending::Stay,
+                false => model.rules[number].otherwise = Some(Ending::Stay),
+            }
+            replayed = replay(&model.text(), &trace);
+        }
         let mut printed = BTreeMap::<_, Vec<_>>::new();
         for (key, rest) in replayed.printed().iter().filter_map(|line| line.split_once(' ')) {
             printed.entry(key.to_owned()).or_default().push(rest.to_owned());

@@ -61,3 +61,66 @@ fn texts_that_would_expand_without_bound_are_refused() {
     let overlapping = (0..20).map(|number| format!("on *w{number}*() fail\n"));
     assert_refused(&String::from_iter(overlapping), "too many wildcards");
 }
+
+#[test]
+fn a_fail_that_earlier_rules_keep_from_being_taken_is_refused() {
+    for text in [
+        "on f() { print(1) }  on f(n) [n > 9] fail",
+        "on f(n) [n < 9] else fail  on f(n) [n == 3] fail",
+        "on syscall *() { print(1) }  on syscall unlink() fail",
+        "on db_*() { print(1) }  on db_close() fail",
+        "slice on id  state a { on f(id) -> b } state b { on f(id) -> a }  on f(id, n) [n > 9] fail",
+    ] {
+        assert_refused(text, "this `fail` is never reached, because the rule at p.prop:1 takes every");
+    }
+    for text in [
+        "on f(n) [n > 9] fail  on f() { print(1) }",
+        "on f(n) [n < 0] { print(1) }  on f(n) [n > 9] fail",
+        "on syscall read() | syscall write()  on syscall *() fail",
+        "on db_close()  on db_*() fail",
+        "on f()  on f() | g() fail",
+        "event e() = f(n) [n > 0]  on e()  on f() fail",
+        "state a { on f() -> b } state b  on f() fail",
+        "slice on id  on f(arg 0 as id)  on f(arg 1 as id) fail",
+        "slice on id  on f(id, other)  on f(other, id) fail",
+    ] {
+        assert!(parse(text).is_ok(), "{text}");
+    }
+}
+
+#[test]
+fn a_guess_at_the_syntax_is_answered_with_the_right_form() {
+    for (text, expected) in [
+        ("on f(n) if n > 1 fail", "a guard goes in brackets"),
+        ("state s { on f(n) when n > 1 -> s }", "a guard goes in brackets"),
+        ("on f() inside g fail", "a guard goes in brackets"),
+        ("on f(n) print(n)", "actions go in braces"),
+        ("on f(n) [n > 1] { } else print(n)", "actions go in braces"),
+        ("on f() or g() fail", "`|` joins events"),
+        ("on f(), g() fail", "`|` joins events"),
+        ("on f() { fail \"no\" }", "`fail` stands after the braces"),
+        ("on f(n) { if n > 1 { fail } }", "`fail` stands after the braces"),
+        ("on f() fail(\"no\")", "a message follows `fail` in double quotes"),
+        ("on f() fail 'no'", "a message follows `fail` in double quotes"),
+        ("on f() -> fail", "takes the place of `-> STATE`"),
+        ("on f() -> fail \"no\"", "takes the place of `-> STATE`"),
+        ("on f fail", "an event has parentheses"),
+        ("on f(...) fail", "list only the parameters that the rule needs"),
+        ("on after f() [elapsed() > 5 ms] fail", "no space before its unit"),
+        ("timeout 1s fail", "a timeout stands in a state"),
+        ("include heap", "write `include \"heap\"`"),
+        ("on syscall after read() fail", "`after` comes first"),
+        ("on f() fial", "expected `fail`, `else`, `{`, `->` or the next rule, found `fial`"),
+        ("on f() fial", "did you mean `fail`?"),
+        ("on f() fail  stat s", "did you mean `state`?"),
+        ("on after f() fail \"{errno}\"", "list it among the event's parameters"),
+    ] {
+        assert_refused(text, expected);
+    }
+}
+
+#[test]
+fn a_semicolon_can_follow_what_stands_outside_the_properties() {
+    let properties = parse("const A = 1; property a { on f(n) [n > A] fail }; property b { on g() fail };").unwrap();
+    assert_eq!(properties.len(), 2);
+}

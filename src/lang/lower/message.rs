@@ -79,6 +79,11 @@ fn check_name(scope: Scope, message: &Pair, name: &str, names: &BTreeSet<&str>) 
             "name an expression among the event's parameters, as in `q->size as size`, or write `{{` for a brace",
         ));
     }
+    if ["errno", "ret", "thread"].contains(&name) {
+        return Err(scope
+            .error(place, format!("`{name}` is not kept for this message"))
+            .help(format!("list it among the event's parameters, as in `after f({name})`")));
+    }
     let available = match Vec::from_iter(names.iter().copied()).join("`, `") {
         list if list.is_empty() => "there is nothing that this message can show".to_owned(),
         list => format!("this message can show `{list}`"),

@@ -1,7 +1,9 @@
-//! Lowers explicit states, with their variables and hooks. `rule` has the short forms of a transition.
+//! Lowers explicit states, with their variables and hooks. `rule` has the short forms of a transition, and `shadow`
+//! refuses a `fail` that is never reached.
 
 mod hook;
 mod rule;
+mod shadow;
 
 use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
@@ -69,6 +71,7 @@ pub fn lower(scope: Scope, own_name: &Name, items: &[Pair], blank: Property) -> 
             message::attach(scope, &written, &[number], &mut property)?;
         }
     }
+    shadow::refuse_shadowed_failures(&property)?;
     Ok(property)
 }
 
@@ -292,7 +295,11 @@ impl Scope<'_> {
         let wanted = name(&part(branch, Rule::name));
         let names = states.map(|name| &name.text);
         names.clone().position(|name| *name == wanted.text).ok_or_else(|| {
-            self.error(wanted.span, format!("there is no state `{}`", wanted.text)).suggest(&wanted.text, names)
+            let error = self.error(wanted.span, format!("there is no state `{}`", wanted.text));
+            match wanted.text.as_str() {
+                "fail" => error.help("`fail` takes the place of `-> STATE`, as in `on f() fail`"),
+                _ => error.suggest(&wanted.text, names),
+            }
         })
     }
 
