@@ -47,6 +47,7 @@ fn a_mistake_in_a_property_is_shown_before_the_program_runs() {
     let mistakes = [
         ("prog", "state s { transition { event push( success s } }".to_owned(), &["bad.prop:1"][..]),
         ("prog", rule("event push(quue)", "1"), &["bad.prop:2", "^^^^", "`queue`"]),
+        ("prog", rule("event push(list)", "1"), &["it has `queue`, `weight`"]),
         ("prog", rule("event push(queue)", "queue->lenght > 0"), &["^^^^^^", "no field `lenght`", "`length`"]),
         ("prog", rule("event push(weight)", "weight % 2 == 0"), &["must be an integer"]),
         ("prog", rule("event push(queue)", "queue == \"full\""), &["cannot be compared with a string"]),

@@ -118,6 +118,11 @@ fn what_a_system_call_does_not_have_is_refused() {
         ("on syscall close(fd) [fd > 0] { }", "as in `arg 0 as fd`"),
         ("on syscall close(arg 6 as n) { }", "at most six arguments"),
         ("on syscall close(arg 0 as fd) [fd < 0] { }", "give the parameter a type"),
+        ("on syscall chdir(arg 0 as path) [path == \"/\"] { }", ": str`"),
+        ("on after syscall close() [errno == 9] { }", "`errno` is not set yet"),
+        ("on after syscall close() [ret == -EBADF] { }", "declare `const EBADF = 9`"),
+        ("on syscall close(arg0 as fd) { print(fd) }", "follows a space: `arg 0`"),
+        ("on after syscall close() [elapsed > 1s] { }", "write `elapsed()`"),
     ] {
         let ended = folder.write("rule.prop", rule).run("--prop rule.prop -- true");
         assert!(ended.expect(125, &[message]).errors.starts_with("error: "), "{ended:?}");
@@ -185,4 +190,22 @@ fn a_value_that_the_loader_has_yet_to_set_up_is_no_violation() {
         folder.write("rule.prop", format!("on syscall openat() [{guard}] {{ }}"));
         folder.monitor("--prop rule.prop -- ./main").expect(status, &[message]);
     }
+}
+
+#[test]
+fn the_search_of_a_new_library_does_not_count_as_the_time_of_its_mmap() {
+    let folder = Folder::with(&[("rule.prop", "on after syscall mmap() [elapsed() > 10ms] fail")]);
+    // The search of the C library takes longer than that each time, whereas a busy machine delays only some runs.
+    assert!((0..20).any(|_| folder.monitor("--prop rule.prop -- true").status == 0));
+}
+
+#[test]
+fn a_child_of_a_go_program_that_is_not_go_has_no_goroutine() {
+    let program = r#"package main
+        import ("os"; "os/exec")
+        func main() { os.Mkdir("by-go", 0o700); exec.Command("mkdir", "by-child").Run() }"#;
+    let rule = r#"on syscall mkdir() | syscall mkdirat() { print("goroutine " + goroutine()) }"#;
+    let folder = Folder::with(&[("main.go", program), ("rule.prop", rule)]);
+    folder.shell("go build -o main main.go");
+    folder.monitor("--prop rule.prop -- ./main").expect(0, &["goroutine 1", "goroutine 0", "satisfied (2 events)"]);
 }

@@ -50,6 +50,10 @@ impl Scope<'_> {
             Context::InHandler => Ok(Expr::StackSearch(Box::new(search(Sought::Handler)))),
             Context::Goroutine => match self.goroutine() {
                 Some((goroutine, layout)) => Ok(follow(goroutine, layout.id)),
+                // Every process has system calls, also the shell that a Go program starts.
+                None if self.is_system_call && !self.libraries.modules.iter().any(|loaded| loaded.module.is_go()) => {
+                    Ok(Expr::Integer(0))
+                }
                 None => {
                     let error = binder.error(span, "the program has no Go runtime whose goroutines can be found");
                     bail!(error.help("for the thread, write `thread`"))

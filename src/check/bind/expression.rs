@@ -292,18 +292,18 @@ impl<'a> Binder<'a> {
         self.pointee((address, kind), Some(position), base.span).map(Operand::Object)
     }
 
-    fn ask_for_type(&self, span: Span, purpose: &str) -> anyhow::Error {
+    fn ask_for_type(&self, span: Span, purpose: &str, suitable: &str) -> anyhow::Error {
         let error = self.error(span, format!("`{}` has no type, so it cannot be {purpose}", self.excerpt(span)));
         let has_no_source = matches!(self.scope, Scope::Program(program) if program.is_system_call);
         let alternative = if has_no_source { "" } else { ", or compile the program with -g" };
-        error.help(format!("give the parameter a type, as in `arg 0 as n : int`{alternative}")).into()
+        error.help(format!("give the parameter a type, as in `arg 0 as n : {suitable}`{alternative}")).into()
     }
 
     /// Resolves `expr` as an operand of arithmetic, and fails if it is a string or has no type. If `whole` is set, a
     /// floating-point number is an error too.
     pub(super) fn number(&mut self, expr: &'a ir::Expr, whole: bool) -> Result<Typed> {
         match self.scalar(expr)? {
-            (_, Type::Opaque) => Err(self.ask_for_type(expr.span, "used in arithmetic")),
+            (_, Type::Opaque) => Err(self.ask_for_type(expr.span, "used in arithmetic", "int")),
             (_, Type::Text) => {
                 bail!(self.error(expr.span, "a string is not a number").help("strings are joined only in `print`"))
             }
@@ -368,13 +368,14 @@ impl<'a> Binder<'a> {
         for [(span, (_, kind)), (_, (other, other_kind))] in [[&left, &right], [&right, &left]] {
             match (kind, other, other_kind) {
                 (Type::Opaque, ..) if !matches!(operator, BinaryOp::Equal | BinaryOp::NotEqual) => {
-                    return Err(self.ask_for_type(*span, "ordered"));
+                    return Err(self.ask_for_type(*span, "ordered", "int"));
                 }
                 (Type::Opaque, Expr::Integer(..0), _) => {
-                    return Err(self.ask_for_type(*span, "compared with a negative number"));
+                    return Err(self.ask_for_type(*span, "compared with a negative number", "int"));
                 }
                 (Type::Opaque, _, Type::Float | Type::Text) => {
-                    return Err(self.ask_for_type(*span, &format!("compared with {}", other_kind.name())));
+                    let suitable = if matches!(other_kind, Type::Text) { "str" } else { "double" };
+                    return Err(self.ask_for_type(*span, &format!("compared with {}", other_kind.name()), suitable));
                 }
                 (Type::Integer | Type::Float | Type::Pointer(_), _, Type::Text) => {
                     let error = self.error(

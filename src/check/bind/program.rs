@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, bail};
 
+use super::guesses::meaning_of_unknown;
 use super::libraries::Libraries;
 use super::object::{Object, Operand, Storage, Type, TypeRef, size_of};
 use super::{Binder, Phase, static_probe, system_call};
@@ -375,6 +376,10 @@ impl<'a> Scope<'a> {
                 return Ok(self.parameter(parameter));
             }
         }
+        if name == "errno" && self.is_system_call && self.is_return {
+            let error = binder.error(span, "`errno` is not set yet when a system call returns");
+            bail!(error.help("the kernel's result is minus the error number, so write `ret == -2` for ENOENT"));
+        }
         if let Some(value) = self.context_value(name)? {
             return Ok(Operand::Value(value, Type::Integer));
         }
@@ -383,6 +388,9 @@ impl<'a> Scope<'a> {
         }
         if let Some(value) = self.enumerator(name)? {
             return Ok(Operand::Value(Expr::Integer(value), Type::Integer));
+        }
+        if let Some(help) = meaning_of_unknown(name) {
+            bail!(binder.error(span, format!("`{name}` is unknown")).help(help));
         }
         let error = match self.site {
             _ if name == "errno" => binder.error(span, "the program has no C library whose `errno` can be found"),
@@ -400,7 +408,12 @@ impl<'a> Scope<'a> {
                 .error(span, format!("`{name}` is unknown, because `{}` has no debug information", site.function))
                 .help(format!("compile it with -g, or name the parameter by its position, as in `arg 0 as {name}`")),
             Some(site) => {
-                binder.error(span, format!("`{name}` is neither a parameter of `{}` nor a variable", site.function))
+                let message = format!("`{name}` is neither a parameter of `{}` nor a variable", site.function);
+                let names = Vec::from_iter(site.parameters.iter().map(|(known, _)| known.as_str()));
+                binder.error(span, message).help(match names[..] {
+                    [] => "it has no parameters".to_owned(),
+                    _ => format!("it has `{}`; `arg 0 as NAME` takes the first under any name", names.join("`, `")),
+                })
             }
             None => {
                 binder.error(span, format!("`{name}` is unknown")).help("the variable's values are `old` and `new`")

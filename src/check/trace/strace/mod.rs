@@ -6,7 +6,7 @@
 
 mod arguments;
 mod calls;
-mod constants;
+pub mod constants;
 mod line;
 mod queue;
 mod threads;
