@@ -72,3 +72,13 @@ fn a_column_can_hold_an_expression() {
     let property = WITHIN_LIMIT.replace("<= limit", "<= account->limit");
     check(&property, "event,account->limit,amount\ntransfer,1,9").expect(1, &[]);
 }
+
+#[test]
+fn a_wildcard_does_not_take_the_header_for_an_event() {
+    for header in ["event,limit,amount", "operation,limit,amount"] {
+        let trace = format!("{header}\ntransfer,9,1\ntransfer,1,9");
+        let (folder, ended) = check_with_report("on *(amount, limit) [amount <= limit] else fail \"{amount}\"", &trace);
+        ended.expect(1, &["monitor: 9\n"]);
+        assert_eq!((folder.events(), folder.violations().len()), (2, 1), "{trace}");
+    }
+}

@@ -119,7 +119,8 @@ impl<'p> Parser<'p> {
         let is_first_row = !std::mem::replace(&mut self.is_past_first_row, true);
         let is_caption = self.header.is_none() && self.request.notation.event_field.is_some();
         let answer = if is_caption { None } else { look_up(name, cells.clone().count() == 1, wanted)? };
-        if answer.is_none()
+        // A wildcard can match a header's title, so only a name that a property spells out rules a header out.
+        if (answer.is_none() || !self.request.events.iter().any(|event| event.as_bytes() == name))
             && let Some(header) = Header::recognise(cells, self.request, line, is_first_row || is_caption)
         {
             self.header = Some(header);

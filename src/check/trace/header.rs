@@ -30,7 +30,7 @@ fn is_number(cell: &[u8]) -> bool {
 }
 
 impl Header {
-    /// Decides whether a CSV row is a header, given that it is no event that a property uses.
+    /// Decides whether a CSV row is a header, given that it is no event that a property names.
     ///
     /// A header can follow a title line, or start a second file that was appended to the first. There it needs more
     /// evidence than in the first row, because the row could as well be an event that no property names.
