@@ -121,3 +121,11 @@ fn a_bad_monpoly_log_names_the_line_and_the_cause() {
     }
     check(REVIEWED, "", "@1 review (1)").expect(2, &["--format monpoly"]);
 }
+
+#[test]
+fn a_parameter_can_rename_a_member_or_a_column_with_a_dot() {
+    let rule = "on get(http.status as code) [code >= 500] fail \"status {code}\"";
+    check(rule, "", r#"{"event": "get", "http.status": 503}"#).expect(1, &["status 503"]);
+    check(rule, "", r#"{"event": "get", "http.status": 200, "code": 502}"#).expect(1, &["status 502"]);
+    check(rule, "", "event,size,http.status\nget,1,503").expect(1, &["status 503"]);
+}

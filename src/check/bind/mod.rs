@@ -185,7 +185,10 @@ impl<'a> Binder<'a> {
         for (position, parameter) in transition.event.parameters.iter().enumerate() {
             let column = self.parameter_column(&transition.event.parameters[..=position]);
             let operand = match (self.scope, column) {
-                (Scope::Trace(trace), _) => Operand::Value(trace.parameter(position, parameter), Type::Dynamic),
+                (Scope::Trace(trace), _) => {
+                    let text = self.excerpt(parameter.value.span);
+                    Operand::Value(trace.parameter(position, parameter, text), Type::Dynamic)
+                }
                 (Scope::Recording, Some(column)) => Self::fetched(column),
                 _ => self.parameter(parameter)?,
             };

@@ -152,7 +152,8 @@ impl TraceChecker {
             number
         };
         let columns = self.steps.handlers.iter().flat_map(Handler::columns);
-        let parameters = Vec::from_iter(columns.filter(|column| column.position.is_some()).map(|column| column.name));
+        let declared = columns.filter(|column| column.position.is_some());
+        let parameters = Vec::from_iter(declared.flat_map(|column| column.field.into_iter().chain([column.name])));
         let mut ignores_header = false;
         let events = Vec::from_iter(names.written().map(str::to_owned));
         let request = Request {

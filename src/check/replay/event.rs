@@ -119,7 +119,11 @@ impl Occurrence for Record<'_> {
 
     #[inline(always)]
     fn argument(&self, column: &Column, position: Option<usize>) -> Option<Argument<'_>> {
-        if self.has_names() { self.named_argument(&column.name) } else { self.positional_argument(position?) }
+        if self.has_names() {
+            self.named_argument(&column.name).or_else(|| self.named_argument(column.field.as_ref()?))
+        } else {
+            self.positional_argument(position?)
+        }
     }
 }
 

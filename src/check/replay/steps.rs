@@ -116,7 +116,11 @@ impl Handler {
         for (column, position) in columns.iter().zip(&mut self.positions) {
             if header.has_names || column.position.is_none() {
                 let others = columns.iter().filter(|other| other.position != column.position);
-                *position = header.position(&column.name, &Vec::from_iter(others.map(|other| other.name.as_str())))?;
+                let others = Vec::from_iter(others.map(|other| other.name.as_str()));
+                *position = match (header.position(&column.name, &others)?, &column.field) {
+                    (None, Some(field)) => header.position(field, &others)?,
+                    (found, _) => found,
+                };
             } else {
                 *position = column.position;
             }

@@ -40,6 +40,8 @@ pub struct Column {
     /// The name under which a trace holds the value: a parameter's name, or the source text of an expression such as
     /// `q->size`.
     pub name: String,
+    /// For a parameter such as `http.status as code`, the text before `as`, under which a trace can also hold it.
+    pub field: Option<String>,
     /// Whether it is a parameter that is declared `: str`, and so is text whatever it looks like.
     pub is_text: bool,
     pub reading: Reading,
@@ -90,6 +92,7 @@ impl Scope<'_> {
         Column {
             position,
             name: name.to_owned(),
+            field: None,
             is_text: false,
             reading: self.readings.get(name).cloned().unwrap_or(Reading::AsWritten),
             is_thread: matches!(expr.kind, ExprKind::Thread),
@@ -106,10 +109,12 @@ impl Scope<'_> {
         }
     }
 
-    pub(super) fn parameter(&self, position: usize, parameter: &ir::Parameter) -> Expr {
+    /// Resolves a declared `parameter`, whose value has the source text `text`.
+    pub(super) fn parameter(&self, position: usize, parameter: &ir::Parameter, text: &str) -> Expr {
+        let field = matches!(parameter.value.kind, ExprKind::Field(..)).then(|| text.to_owned());
         let is_text = parameter.declared == Some(TypeName::Str);
         let column = self.column(&parameter.name.text, Some(position), &parameter.value);
-        self.read(Column { is_text, ..column }, &parameter.value)
+        self.read(Column { field, is_text, ..column }, &parameter.value)
     }
 
     /// Resolves `expr`, which a live run would read from the program, to the value that the trace's event holds under
