@@ -72,5 +72,7 @@ fn a_recording_refuses_what_it_cannot_hold_and_replays_all_the_same() {
     assert_eq!(ended.output.matches("run without --record").count(), 5, "{}", ended.output);
     let run = |arguments: &str| Running::start_merged(case.command(monitor_path()).args(arguments.split(' '))).wait();
     run("replay --prop rule.prop run.jsonl").shows(&["rule: violated (4 events)"]);
-    run("--record go.jsonl -- ./program plain").shows(&["--record needs --prop", "choreography"]).has_status(125);
+    run("--record go.jsonl -- ./program plain")
+        .shows(&["--record needs -e, or --prop", "choreography"])
+        .has_status(125);
 }

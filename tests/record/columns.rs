@@ -47,6 +47,13 @@ fn a_header_that_names_no_parameter_leaves_the_values_in_order() {
 }
 
 #[test]
+fn a_misspelt_parameter_is_not_taken_from_another_column() {
+    let rule = "on get(staus) [staus == 500] fail";
+    check(rule, "event,size,status\nget,1,500").expect(2, &["no column `staus`; did you mean `status`?"]);
+    check(rule, "event,status,size\nget,200,500").expect(0, &["satisfied (0 events)", "no rule applied"]);
+}
+
+#[test]
 fn no_other_column_stands_in_for_a_missing_value() {
     for trace in [
         "event,amount,fee\ntransfer,1,9",

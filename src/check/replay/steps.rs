@@ -122,6 +122,7 @@ impl Handler {
                     (found, _) => found,
                 };
             } else {
+                header.refuse_misspelling(&column.name, column.position)?;
                 *position = column.position;
             }
         }

@@ -3,6 +3,7 @@
 use anyhow::{Result, bail};
 
 use super::{Argument, Request, Scalar};
+use crate::base::diagnostic::nearest;
 
 /// What a header may call the column of event names. If it has several of these, the earliest in this list counts.
 const EVENT_TITLES: [&str; 6] = ["event", "event_name", "event name", "eventname", "function", "name"];
@@ -73,6 +74,17 @@ impl Header {
     /// Whether a row with this many `values` has some that the header has no name for.
     pub(super) fn is_exceeded_by(&self, values: usize) -> bool {
         self.has_names && values > self.titles.len()
+    }
+
+    /// Fails if the value `name`, which is to be taken from `position`, is nearly the title of another column only.
+    pub fn refuse_misspelling(&self, name: &str, position: Option<usize>) -> Result<()> {
+        let near = nearest(name, &self.titles);
+        match near.first() {
+            Some(title) if !position.and_then(|at| self.titles.get(at)).is_some_and(|own| near.contains(own)) => {
+                bail!("the header on line {} has no column `{name}`; did you mean `{title}`?", self.line)
+            }
+            _ => Ok(()),
+        }
     }
 
     /// The index, among a CSV row's values, of the column titled `name`. An exact match wins. Failing that, case is

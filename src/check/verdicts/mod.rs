@@ -411,6 +411,13 @@ impl Verdicts {
                 let reason = format!("a restore undid {}", count(counters.undone_violations, "violation"));
                 self.lower_until_restore(automaton, Verdict::Violated, reason);
             }
+            // Without this, the count of 0 would read as if nothing had been checked.
+            let summary = self.summary(automaton);
+            let is_idle = summary.verdict == Verdict::Satisfied && summary.events == 0;
+            if is_idle && !self.sightings[self.rows[automaton]].seen.is_empty() {
+                let reason = "events happened, and no rule applied to any of them".to_owned();
+                self.lower_until_restore(automaton, Verdict::Satisfied, reason);
+            }
         }
     }
 }
