@@ -78,6 +78,9 @@ impl EventLocation {
     fn describe_missing(self, source: &Source, span: Span, trigger: &Trigger) -> String {
         let value = format!("`{}` ({})", source.excerpt(span), source.location(span));
         match self {
+            EventLocation::Program if trigger.is_timeout() => {
+                format!("an instance that took `{trigger}` has no value for {value}")
+            }
             EventLocation::Program => format!("{value} is optimised out at an event `{trigger}`"),
             EventLocation::TraceLine(line) => format!("line {line} of the trace has no value for {value}"),
             EventLocation::Typed(index) => format!("event {index} has no value for {value}"),

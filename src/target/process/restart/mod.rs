@@ -7,9 +7,9 @@
 //!
 //! - `timeout` works out what is left of a wait.
 //! - `transfer` works out what is left of a read or write.
-//! - `socket` reads the options of the thread's sockets, for both.
+//! - `descriptor` reads the settings of the thread's sockets and terminals, for both.
 
-mod socket;
+mod descriptor;
 mod timeout;
 mod transfer;
 
@@ -72,9 +72,10 @@ pub struct SyscallRestarter {
     /// The number of the last interrupted system call that the kernel continued through `restart_syscall`. It is kept
     /// because from then on the thread's registers show only the number of `restart_syscall`.
     resumed: Option<u64>,
-    /// Whether the interrupted system call that the tracer was retrying has really ended at this stop. Its byte count
-    /// may then be short because of an error or the end of a file, which must not be taken for a new interruption.
-    has_finished: bool,
+    /// The registers with which a system call that the tracer was retrying has really ended, until the thread goes back
+    /// to the program. Its byte count may be short because of an error, a timeout or the end of a file. That must not be
+    /// taken for a new interruption, even at a later stop, as after steps that the tracer has had the thread run.
+    finished: Option<Box<Registers>>,
 }
 
 struct FollowedCall {
@@ -101,14 +102,14 @@ enum AttemptPhase {
 /// write.
 enum Remainder {
     Wait(TimedWait),
-    Transfer(Transfer),
+    /// A transfer on a socket can have a timeout too, after which it returns the count so far.
+    Transfer(Transfer, Option<TimedWait>),
 }
 
 impl SyscallRestarter {
     /// Takes note of a ptrace stop of the thread. If the thread was retrying an interrupted system call, the retry's
     /// result is recorded, and the thread gets the program's registers back.
     pub fn stopped(&mut self, tid: Pid, status: WaitStatus) -> nix::Result<()> {
-        self.has_finished = false;
         // A `SIGTRAP` never interrupts a system call, so this most frequent kind of stop is spared a read of the
         // registers.
         if status != WaitStatus::Signal(SIGTRAP)
@@ -133,8 +134,7 @@ impl SyscallRestarter {
         let is_finished = call.phase == AttemptPhase::Ended { is_finished: true };
         call.phase = AttemptPhase::Idle;
         if is_finished {
-            self.call = None;
-            self.has_finished = true;
+            self.finished = self.call.take().map(|call| Box::new(call.registers));
         }
         Ok(())
     }
@@ -143,7 +143,9 @@ impl SyscallRestarter {
     /// thread resumes. Call this at a stop that the program would not have had by itself: a `PTRACE_INTERRUPT`, or a
     /// signal that the program ignores or that the tracer suppresses.
     pub fn repair(&mut self, tid: Pid, memory: &Memory) -> nix::Result<()> {
-        if self.has_finished {
+        if let Some(finished) = &self.finished
+            && **finished == thread::registers(tid)?
+        {
             return Ok(());
         }
         let restarts = restart_interrupted_call(tid)?;
@@ -151,8 +153,11 @@ impl SyscallRestarter {
         if !self.call.as_ref().is_some_and(|call| call.registers == registers) {
             let remainder = if restarts {
                 TimedWait::of(tid, registers, memory).map(Remainder::Wait)
+            } else if registers.rax == RESTART {
+                TimedWait::on_terminal(tid, &registers).map(Remainder::Wait)
             } else {
-                Transfer::of(tid, &registers, memory).map(Remainder::Transfer)
+                Transfer::of(tid, &registers, memory)
+                    .map(|transfer| Remainder::Transfer(transfer, TimedWait::of(tid, registers, memory)))
             };
             self.call =
                 remainder.map(|remainder| Box::new(FollowedCall { registers, remainder, phase: AttemptPhase::Idle }));
@@ -162,7 +167,7 @@ impl SyscallRestarter {
 
     /// Whether a read or write is only partly done, so that a detach now would leave the program with a short count.
     pub fn is_mid_transfer(&self) -> bool {
-        self.call.as_ref().is_some_and(|call| matches!(call.remainder, Remainder::Transfer(_)))
+        self.call.as_ref().is_some_and(|call| matches!(call.remainder, Remainder::Transfer(..)))
     }
 
     /// The stopped thread's registers, in a form that can be restored at any later time, as for a checkpoint. If the
@@ -198,6 +203,7 @@ impl SyscallRestarter {
     /// Resumes the thread with the ptrace request `request`. If the tracer has interrupted a system call that is still
     /// unfinished, the thread retries the rest of that call instead.
     pub fn resume_by(&mut self, request: Resume, tid: Pid, memory: &Memory, signal: i32) -> nix::Result<()> {
+        self.finished = None;
         let continues = self.continues_call(tid, signal)?;
         let Some(call) = self.call.as_mut().filter(|_| continues) else {
             self.call = None;
@@ -222,7 +228,7 @@ impl FollowedCall {
         let again = self.registers.rewound_to_syscall();
         match &self.remainder {
             Remainder::Wait(wait) => wait.next_attempt(again, memory),
-            Remainder::Transfer(transfer) => transfer.next_attempt(again),
+            Remainder::Transfer(transfer, _) => transfer.next_attempt(again),
         }
     }
 
@@ -235,22 +241,22 @@ impl FollowedCall {
                 self.registers.rax = result;
                 false
             }
-            Remainder::Wait(wait) => match wait.expiry_error() {
-                Some(error) => {
-                    self.registers.rax = -i64::from(error) as u64;
+            Remainder::Wait(wait) => match wait.expired_result() {
+                Some(result) => {
+                    self.registers.rax = result as u64;
                     false
                 }
-                None => {
-                    self.registers.rax = RESTART_UNLESS_HANDLED;
-                    true
-                }
+                None => true,
             },
-            Remainder::Transfer(transfer) if result as i64 > 0 => {
+            Remainder::Transfer(transfer, wait) if result as i64 > 0 => {
+                if let Some(wait) = wait {
+                    wait.renew();
+                }
                 self.registers.rax += result;
                 transfer.advance(result);
                 !transfer.is_complete()
             }
-            Remainder::Transfer(_) => interrupted,
+            Remainder::Transfer(_, wait) => interrupted && wait.as_ref().and_then(TimedWait::expired_result).is_none(),
         }
     }
 }

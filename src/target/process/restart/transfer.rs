@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use libc::*;
 use nix::sys::socket::{SockType, sockopt};
 
-use super::socket;
+use super::descriptor;
 use crate::base::address::Address;
 use crate::target::process::{Lineage, Memory, Pid, Registers, is_unconfined, proc};
 
@@ -150,7 +150,7 @@ impl Transfer {
 /// Whether a receive with `flags` returns only with a full buffer. For a datagram socket, `MSG_WAITALL` means nothing.
 fn waits_for_all(tid: Pid, fd: i32, flags: u64) -> bool {
     flags as i32 & (MSG_WAITALL | MSG_PEEK) == MSG_WAITALL
-        && socket::option(tid, fd, sockopt::SockType).is_some_and(|kind| kind == SockType::Stream)
+        && descriptor::socket_option(tid, fd, sockopt::SockType).is_some_and(|kind| kind == SockType::Stream)
 }
 
 /// Whether a descriptor leads to `/dev/zero`, `/dev/full` or a random device, which always fill a buffer.
