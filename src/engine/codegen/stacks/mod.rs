@@ -159,7 +159,8 @@ impl Unwinder {
                 e.set(cursor.stack_pointer, stack_pointer);
                 e.jump(has_moved);
             });
-            require_progress(place);
+            // The innermost frame is empty if it has popped its return address, as `vfork` does.
+            require_progress(e.add(place, e.flag(e.eq(count, 1))));
             let slot = e.sub(place, 8);
             let dead_end = || {
                 let hash = hash_words(e, [address, slot]);

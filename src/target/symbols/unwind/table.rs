@@ -11,8 +11,8 @@ use std::rc::Rc;
 
 use super::inferred::inferred_spans;
 use crate::base::address::{FileAddress, LoadBias};
-use crate::target::arch::Register;
 use crate::target::arch::register::{RBP, RIP, RSP};
+use crate::target::arch::{Instruction, Register};
 use crate::target::symbols::dwarf::cfi::{Row, UnwindRules, frame_base};
 use crate::target::symbols::{FrameBase, FrameRule, Module, Term};
 
@@ -56,12 +56,20 @@ fn compile(module: &Module, block: Range<FileAddress>) -> Vec<UnwindRow> {
     for function in module.go().into_iter().flat_map(|table| table.functions_in(block.clone())) {
         if function.is_top_frame() {
             spans.push((function.range(), FrameRule::Outermost));
+        } else if function.raw_name() == b"runtime.clone" && function.is_outermost() {
+            // Only the new thread changes its stack pointer here, after the system call, and its stack begins there.
+            let code = function.range();
+            let split = module.instructions(code.clone()).find(Instruction::is_system_call).map(|call| call.end());
+            for (range, size) in function.frame_sizes() {
+                let before = range.start..range.end.min(split.unwrap_or(code.start));
+                spans.extend((!before.is_empty()).then(|| (before, go_rule(size))));
+            }
+            spans.extend(split.map(|split| (split..code.end, FrameRule::Outermost)));
         } else if !function.is_outermost() {
             let is_injected = matches!(function.raw_name(), b"runtime.sigpanic" | b"runtime.asyncPreempt");
             for (range, size) in function.frame_sizes() {
-                let offset = size.saturating_add(8);
-                let called = FrameRule::Direct { base: FrameBase::StackPointer, offset, saved_at: None };
-                spans.push((range, if is_injected { FrameRule::Injected { offset } } else { called }));
+                let injected = FrameRule::Injected { offset: size.saturating_add(8) };
+                spans.push((range, if is_injected { injected } else { go_rule(size) }));
             }
         }
     }
@@ -104,6 +112,11 @@ fn compile(module: &Module, block: Range<FileAddress>) -> Vec<UnwindRow> {
     rows
 }
 
+/// The rule for code of Go's whose return address is `frame_size` bytes above the stack pointer.
+fn go_rule(frame_size: i64) -> FrameRule {
+    FrameRule::Direct { base: FrameBase::StackPointer, offset: frame_size.saturating_add(8), saved_at: None }
+}
+
 fn plt_rule(rules: &UnwindRules, address: FileAddress) -> FrameRule {
     let cfa_with = |stack_pointer| {
         let mut registers = [None; RIP as usize + 1];
@@ -127,6 +140,12 @@ fn simplify(rules: &UnwindRules) -> Option<FrameRule> {
     let is_called = !rules.is_signal_frame && *return_address == rules.cfa.clone().offset_by(-8).loaded();
     if caller(RSP)? != &rules.cfa {
         return None;
+    }
+    // `vfork` pops its return address to a register. The word stays just below the stack pointer, where the child can
+    // only replace it with the return address of another call from the same frame.
+    if matches!(return_address, Term::Register(_)) && rules.cfa.as_register_offset() == Some((RSP, 0)) {
+        let popped = FrameRule::Direct { base: FrameBase::StackPointer, offset: 0, saved_at: None };
+        return (*frame_pointer == Term::Register(RBP)).then_some(popped);
     }
     let (base, offset) = slot(&rules.cfa)?;
     let (_, saved_at) = slot(frame_pointer).filter(|slot| slot.0 == base)?;
