@@ -121,7 +121,7 @@ pub mod memos {
 }
 
 /// The base-2 logarithm of the number of words in the table of threads that are known to be in no signal handler. Each is
-/// a hash of a thread pointer and of [`header::SIGNALS`], so the next signal makes them all stale.
+/// a hash of a thread pointer, a page of a stack and [`header::SIGNALS`], so the next signal makes them all stale.
 pub const OUTSIDE_HANDLER_BITS: u32 = 12;
 
 /// The results of a search. Any greater one is the address of a frame that the search could not see past.

@@ -20,7 +20,8 @@ use crate::engine::layout::stack_search::{OUTSIDE_HANDLER_BITS, answer, header, 
 use crate::engine::layout::stacks::rule;
 use crate::engine::layout::value::tag;
 use crate::engine::machine::Machine;
-use crate::target::probe::frame;
+use crate::target::arch::PAGE_SIZE;
+use crate::target::probe::{STACK_POINTER, frame};
 
 /// The most frames that a search passes. Without a limit, a corrupt frame of a signal could lead it in a circle.
 const MOST_FRAMES: u64 = 1 << 24;
@@ -130,7 +131,8 @@ pub fn evaluate(evaluator: &Evaluator, search: &StackSearch, escape: Escape) -> 
 }
 
 /// Emits `walk`, which sets `result`, to run only if the thread can be in a signal handler. It cannot if the process has
-/// had no signal at all, or none since this thread was last found outside.
+/// had no signal at all, or none since this thread was last found outside with its stack pointer in the same page. The
+/// page tells the stacks of coroutines apart, since one of them may rest in a handler.
 fn unless_outside_handler(
     e: &Emit,
     runtime: &Runtime,
@@ -141,7 +143,8 @@ fn unless_outside_handler(
 ) {
     let signals = e.load_fresh(header, header::SIGNALS);
     e.when(signals, || {
-        let thread = hash_words(e, [e.frame_word(frame::THREAD_POINTER)]);
+        let page = e.shr(e.frame_word(frame::register(STACK_POINTER)), PAGE_SIZE.ilog2());
+        let thread = hash_words(e, [e.frame_word(frame::THREAD_POINTER), page]);
         let place = e.add(e.shl(e.shr(thread, 64 - OUTSIDE_HANDLER_BITS), 3), routines.outside_handler);
         let token = e.add(thread, signals);
         let are_threads_alike = e.and(e.load(runtime.shared, shared::FAST_PATH_RULES), memory::rule::DISABLED);
