@@ -17,7 +17,7 @@ use crate::live::instrument::{Caller, CheckId, Enclosing, Loss, Space};
 use crate::live::remote::{Modules, Remote};
 use crate::target::arch::Instruction;
 use crate::target::process::{Pid, thread};
-use crate::target::symbols::{ExtentKind, call_before, tail_jumps_around};
+use crate::target::symbols::{ExtentKind, MOST_FRAMES, call_before, tail_jumps_around};
 
 /// The most functions that are followed from one function by way of tail jumps.
 const MOST_TAIL_CALLEES: usize = 1000;
@@ -25,7 +25,7 @@ const MOST_TAIL_CALLEES: usize = 1000;
 const MOST_STUBS: usize = 4;
 
 /// Looks at the stacks of the stopped `threads` for the functions that `inside` asks about for the first time. Returns
-/// the checks that cannot go on, because a thread may be in an inlined copy.
+/// the checks that cannot go on, because a thread may be in an inlined copy, or has too deep a stack.
 pub fn note_older_calls(space: &mut Space, threads: &[Pid]) -> Result<Vec<Loss>> {
     let Space { remote, modules, instrumentation: Some(instrumentation), .. } = space else { return Ok(Vec::new()) };
     let mut stacks = None;
@@ -40,6 +40,10 @@ pub fn note_older_calls(space: &mut Space, threads: &[Pid]) -> Result<Vec<Loss>>
         let holds_copy = |range: Range<Address>| enclosing.hidden.iter().any(|copy| range.contains(copy));
         if stacks.iter().flatten().filter_map(|&frame| code.function_at(inside(frame))).any(holds_copy) {
             losses.push(Loss { check: CheckId::Automaton(*automaton), why: inlined_obstacle(function) });
+        }
+        if stacks.iter().any(|stack| stack.len() == MOST_FRAMES) {
+            let why = format!("a stack was too deep at the attach to tell whether a call of `{function}` is open");
+            losses.push(Loss { check: CheckId::Automaton(*automaton), why });
         }
         if !enclosing.tail_jumps.is_empty() {
             code.note_tail_calls(enclosing, stacks);
@@ -65,6 +69,9 @@ impl Code<'_> {
         let own = Vec::from_iter(enclosing.code().cloned());
         let is_own = |address: Address| own.iter().any(|range| range.contains(&address));
         let callees = self.tail_callees(own.iter().map(|range| range.start).collect());
+        let leaves_by_pointer = own.iter().any(|range| self.jumps_by_pointer(range.start));
+        let may_reach_anything = callees.iter().any(|&callee| self.jumps_by_pointer(callee));
+        let main = self.modules.loaded.first().and_then(|home| Some(home.at(home.module.symbol("main")?.start)));
         for pair in stacks.iter().flat_map(|stack| stack.windows(2)) {
             let (return_address, true) = pair[1] else { continue };
             let running = self.behind_stubs(inside(pair[0]));
@@ -76,7 +83,13 @@ impl Code<'_> {
             let older_calls = match called {
                 _ if is_own(running) => continue,
                 Some(called) if is_own(called) => role::WAS_CALLING,
-                _ if called != Some(running) && callees.contains(&running) => role::MAY_HAVE_CALLED,
+                _ if called == Some(running) => continue,
+                _ if callees.contains(&running) => role::MAY_HAVE_CALLED,
+                Some(called) if may_reach_anything && self.tail_callees(vec![called]).into_iter().any(is_own) => {
+                    role::MAY_HAVE_CALLED
+                }
+                // The C library calls `main` through a pointer, in every program.
+                None if leaves_by_pointer && main != Some(running) => role::MAY_HAVE_CALLED,
                 _ => continue,
             };
             enclosing.callers.insert(return_address, Caller { older_calls, ..caller_at(self.modules, return_address) });
@@ -101,6 +114,12 @@ impl Code<'_> {
         let Some(home) = self.modules.at(address) else { return Vec::new() };
         let jumps = tail_jumps_around(&home.module, home.in_file(address));
         jumps.iter().filter_map(|jump| self.destination(home, jump)).collect()
+    }
+
+    /// Whether the function around `address` has a tail jump whose destination is not fixed.
+    fn jumps_by_pointer(&self, address: Address) -> bool {
+        let Some(home) = self.modules.at(address) else { return false };
+        tail_jumps_around(&home.module, home.in_file(address)).iter().any(|jump| self.destination(home, jump).is_none())
     }
 
     /// `address`, or if that is in a PLT stub, the function that the stub leads to.

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use crate::base::address::FileAddress;
+use crate::target::arch::branches::JumpTable;
 use crate::target::arch::register::RSP;
 use crate::target::arch::{ControlFlow, Instruction};
 use crate::target::symbols::module::Module;
@@ -99,7 +100,16 @@ fn frame_is_empty(module: &Module, address: FileAddress) -> bool {
 pub fn tail_jumps_around(module: &Module, address: FileAddress) -> Vec<Instruction> {
     let Some(code) = module.extent(address).map(|extent| extent.range) else { return Vec::new() };
     let leaves = |jump: &Instruction| !jump.target().is_some_and(|target| code.contains(&target));
-    jumps(module, code.clone()).filter(|jump| leaves(jump) && frame_is_empty(module, jump.address())).collect()
+    let instructions = Vec::from_iter(module.instructions(code.clone()));
+    let is_switch = |jump: &Instruction| {
+        let index = instructions.partition_point(|other| other.address() < jump.address());
+        let table = jump.target().is_none().then(|| JumpTable::find(&instructions, index)).flatten();
+        let first = table.and_then(|table| table.targets(module.bytes(table.address)?).next());
+        first.is_some_and(|target| code.contains(&target))
+    };
+    jumps(module, code.clone())
+        .filter(|jump| leaves(jump) && !is_switch(jump) && frame_is_empty(module, jump.address()))
+        .collect()
 }
 
 /// The call instruction that ends at `return_address`, if there is one.
@@ -117,8 +127,9 @@ pub fn bottom_frames(module: &Module) -> Vec<Range<FileAddress>> {
         code.filter_map(|instruction| instruction.taken_address())
     };
     // `makecontext` plants a function as the return address of a coroutine's first. No call precedes that address.
-    let starts_code = |address: &FileAddress| module.extent(*address).is_some_and(|it| it.range.start == *address);
-    let planted = taken_by("makecontext").filter(starts_code).map(|address| address.saturating_sub(1)..address);
+    // That function runs when the coroutine ends, and has no caller either.
+    let code_from = |address: FileAddress| Some(module.extent(address)?.range).filter(|code| code.start == address);
+    let planted = taken_by("makecontext").filter_map(code_from).map(|code| code.start.saturating_sub(1)..code.end);
     // musl jumps to a function that calls `main` and then `exit`. In a stripped library no rule can be inferred for it.
     let calls_main = |start: FileAddress| {
         let mut code = module.instructions(start..start.saturating_add(MOST_BYTES));
