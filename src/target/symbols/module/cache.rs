@@ -81,8 +81,8 @@ impl ModuleCache {
         for name in &names {
             let one = self.definition(module, name)?;
             // Identical code does no harm among the functions that match, as a call of either is the same event.
-            let obstacle =
-                one.folded_with.iter().find(|other| !names.contains(*other)).map(|other| merged_code(name, other));
+            let is_unmatched = |other: &&String| !names.contains(*other) && !(filter.matches)(other);
+            let obstacle = one.folded_with.iter().find(is_unmatched).map(|other| merged_code(name, other));
             let sites = one.sites.iter().cloned();
             all.sites.extend(sites.map(|site| Site { obstacle: obstacle.clone().or(site.obstacle), ..site }));
             all.exported |= one.exported;

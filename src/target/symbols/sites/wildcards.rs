@@ -13,6 +13,18 @@ use crate::target::symbols::names::{demangle, plain_names, without_go_arguments,
 /// The words of a C++ name for which its symbol may have only a code, such as `St` for `std`.
 const ENCODED_WORDS: &str = "std operator new delete allocator basic_string basic_istream basic_ostream basic_iostream";
 
+/// The code that the toolchain adds to every program to start and end it, and that to which a signal handler returns.
+/// Its symbols have no size, so it cannot be probed, and nobody who writes a wildcard means it.
+const RUNTIME_STUBS: [&str; 7] = [
+    "_init",
+    "_fini",
+    "frame_dummy",
+    "register_tm_clones",
+    "deregister_tm_clones",
+    "__do_global_dtors_aux",
+    "__restore_rt",
+];
+
 /// A function's name with wildcards.
 pub struct NameFilter<'a> {
     pub text: &'a str,
@@ -83,6 +95,7 @@ pub fn matching_names(module: &Module, filter: &NameFilter) -> Result<BTreeSet<S
         is_reached
             && symbol.is_function()
             && has_word(symbol.raw_name())
+            && !RUNTIME_STUBS.contains(&symbol.name())
             && module.go_function(symbol.address).is_none()
     };
     let table = if filter.reach == Reach::Exported { module.dynamic_table() } else { module.table() };
