@@ -25,8 +25,9 @@ pub fn bodies_of(
         if let Some(why) = merged_with_another(&call.trigger, &definition) {
             bail!(refuse(why).help("build with -fno-ipa-icf and -Wl,--icf=none"));
         }
-        if definition.sites.iter().any(|site| site.kind == SiteKind::Resolver) {
-            let why = format!("`{function}` is an indirect function, which has no code of its own to be inside");
+        if let Some(resolver) = definition.sites.iter().find(|site| site.kind == SiteKind::Resolver) {
+            let name = if function.has_wildcards { &resolver.function } else { &function.name };
+            let why = format!("`{name}` is an indirect function, which has no code of its own to be inside");
             bail!(refuse(why).help("name the implementation, or a function that calls it"));
         }
         let body = function_body(&loaded.module, &function.name, &definition);

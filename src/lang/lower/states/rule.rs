@@ -49,7 +49,10 @@ impl StateBuilder<'_> {
             Some(written) => Some(literal::duration(self.scope.source, &written)?.into()),
             None => self.scope.constant(delay.as_str()).and_then(|known| constant::integer_value(&known.value)),
         };
-        let Some(nanoseconds @ 1..=MAX_TIMEOUT) = nanoseconds else {
+        if nanoseconds.is_some_and(|nanoseconds| nanoseconds > MAX_TIMEOUT) {
+            return Err(self.scope.error(span(&delay), format!("a timeout can be {MAX_TIMEOUT}ns at most")));
+        }
+        let Some(nanoseconds @ 1..) = nanoseconds else {
             return Err(self
                 .scope
                 .error(span(&delay), "a timeout needs a duration above zero, or a constant that is one")
