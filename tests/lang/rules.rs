@@ -20,6 +20,8 @@ fn the_short_and_the_long_form_of_the_queue_are_one_automaton() {
 fn mistakes_in_rules() {
     for (text, expected) in [
         ("on f() -> nowhere", "there is no state `nowhere`"),
+        ("state s { timeout 0ms fail }", "a timeout needs a duration above zero"),
+        ("state s { timeout 5000000000s fail }", "a timeout can be 4611686018427387904ns at most"),
         ("on f() { } else fail", "has no guard, so its `else` is never taken"),
         ("on f(n) fail \"{m}\"", "`m` is not a variable"),
         ("state s final on f() fail", "this rule is in no state"),
