@@ -26,7 +26,7 @@ int main(void) {
     pthread_create(&thread, NULL, work, (void *)(1 + n % 2));
     while (!waiting)
       sched_yield();
-    wait_until_blocked(waiting);
+    wait_until_reading(waiting);
     if (n % 2)
       write(ends[1], "x", 1);
     else

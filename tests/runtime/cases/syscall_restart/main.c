@@ -18,7 +18,7 @@ static void on_signal(int signal) {
 }
 
 static void *interrupt(void *signal) {
-  wait_until_blocked(getpid());
+  wait_until_reading(getpid());
   pthread_kill(reader, (long)signal);
   return NULL;
 }
