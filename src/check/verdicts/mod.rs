@@ -340,17 +340,21 @@ impl Verdicts {
     pub fn require_events(&mut self, automaton: usize, coverage: Coverage) {
         let summary = self.summary(automaton);
         // A rule that only forbids something takes no branch in a clean run, and has checked its events all the same.
-        let has_seen_events = summary.events > 0 || !self.sightings[self.rows[automaton]].seen.is_empty();
+        let has_seen_events = summary.events > 0 || self.has_sightings(automaton);
         if let Some(reason) = rules::no_event_rule(coverage, has_seen_events, summary.verdict) {
             self.qualify(automaton, Verdict::Inconclusive, reason);
         }
     }
 
+    /// Whether any event of the property of `automaton` has happened, whether or not it moved an instance.
+    fn has_sightings(&self, automaton: usize) -> bool {
+        !self.sightings[self.rows[automaton]].seen.is_empty()
+    }
+
     /// Makes the verdict `unchecked` if a trace has had no event of the property of `automaton`. The likely cause is a
     /// wrong file, format or spelling, for which `hint` may have a suggestion.
     pub fn require_lines(&mut self, automaton: usize, hint: &str) {
-        if self.sightings[self.rows[automaton]].seen.is_empty() && self.summary(automaton).verdict < Verdict::Unchecked
-        {
+        if !self.has_sightings(automaton) && self.summary(automaton).verdict < Verdict::Unchecked {
             self.qualify(automaton, Verdict::Unchecked, format!("no line of the trace is one of its events{hint}"));
         }
     }
@@ -414,7 +418,7 @@ impl Verdicts {
             // Without this, the count of 0 would read as if nothing had been checked.
             let summary = self.summary(automaton);
             let is_idle = summary.verdict == Verdict::Satisfied && summary.events == 0;
-            if is_idle && !self.sightings[self.rows[automaton]].seen.is_empty() {
+            if is_idle && self.has_sightings(automaton) {
                 let reason = "events happened, and no rule applied to any of them".to_owned();
                 self.lower_until_restore(automaton, Verdict::Satisfied, reason);
             }

@@ -106,17 +106,22 @@ impl EventDeclaration {
         }
     }
 
-    /// Whether the two have the same parameters, wherever each was written.
-    pub fn has_parameters_of(&self, other: &EventDeclaration) -> bool {
-        self.parameters.len() == other.parameters.len() && self.starts_with(other)
+    /// Whether the two come from one rule, and differ only in their trigger.
+    pub fn is_twin_of(&self, other: &EventDeclaration) -> bool {
+        self.rule == other.rule && self.parameters.len() == other.parameters.len() && self.starts_with(other)
     }
 
     /// Whether the list of parameters starts with those of `other`, wherever each was written.
     pub fn starts_with(&self, other: &EventDeclaration) -> bool {
-        let is_same = |(own, theirs): (&Parameter, &Parameter)| {
-            own.name.text == theirs.name.text && own.declared == theirs.declared && own.value.is_same(&theirs.value)
-        };
+        let is_same = |(own, theirs): (&Parameter, &Parameter)| own.is_same(theirs);
         other.parameters.len() <= self.parameters.len() && self.parameters.iter().zip(&other.parameters).all(is_same)
+    }
+}
+
+impl Parameter {
+    /// Whether the two give one name to the same value, wherever each was written.
+    pub fn is_same(&self, other: &Parameter) -> bool {
+        self.name.text == other.name.text && self.declared == other.declared && self.value.is_same(&other.value)
     }
 }
 

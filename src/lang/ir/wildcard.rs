@@ -160,7 +160,7 @@ impl<'a> Precedence<'a> {
     pub fn of(property: &'a Property) -> Self {
         let mut uses = IndexMap::<_, Vec<_>>::new();
         for (number, state) in property.states.iter().enumerate() {
-            for transition in state.transitions.iter().filter(|it| !matches!(it.event.trigger, Trigger::Timeout(_))) {
+            for transition in state.transitions.iter().filter(|it| !it.event.trigger.is_timeout()) {
                 uses.entry(&transition.event.trigger).or_default().push((number, transition));
             }
         }
@@ -192,8 +192,7 @@ impl Transition {
     /// Whether the two come from one rule, and differ only in their trigger.
     fn is_twin_of(&self, other: &Transition) -> bool {
         let targets = |it: &Transition| Vec::from_iter(it.branches().map(|(outcome, branch)| (outcome, branch.target)));
-        self.event.rule == other.event.rule
-            && self.event.has_parameters_of(&other.event)
+        self.event.is_twin_of(&other.event)
             && Expr::are_same(self.guard.as_ref(), other.guard.as_ref())
             && targets(self) == targets(other)
     }

@@ -59,7 +59,7 @@ impl Declarations {
 
 /// The automata of a file. A file without `property` blocks is one property, called `default_name`.
 pub fn properties(source: &Arc<Source>, default_name: &str) -> Parsed<Vec<Property>> {
-    with_includes(source, |file| properties_of(&file, default_name))
+    with_includes(source, |file| properties_of(&file, &Declarations::of(&file)?, default_name))
 }
 
 /// The specs that a file declares outside its `property` blocks, or includes.
@@ -73,14 +73,14 @@ pub fn contents(source: &Arc<Source>, default_name: &str) -> Parsed<Contents> {
         let mut items = file.items.iter().filter(|item| !matches!(item.as_rule(), Rule::semicolon | Rule::EOI));
         let is_empty = items.clone().next().is_none();
         let has_rules = is_empty || items.any(|item| !is_declaration(item) && item.as_rule() != Rule::library);
-        let properties = if has_rules { properties_of(&file, default_name)? } else { Vec::new() };
-        Ok(Contents { properties, specs: Declarations::of(&file)?.specs.list })
+        let declarations = Declarations::of(&file)?;
+        let properties = if has_rules { properties_of(&file, &declarations, default_name)? } else { Vec::new() };
+        Ok(Contents { properties, specs: declarations.specs.list })
     })
 }
 
-fn properties_of(file: &File, default_name: &str) -> Parsed<Vec<Property>> {
+fn properties_of(file: &File, declarations: &Declarations, default_name: &str) -> Parsed<Vec<Property>> {
     let source = &file.source;
-    let declarations = Declarations::of(file)?;
     let scope = declarations.scope(source);
     let libraries = || file.included.iter().filter(|item| item.as_rule() == Rule::library).cloned();
     let blocks = Vec::from_iter(file.items.iter().filter(|item| item.as_rule() == Rule::property));

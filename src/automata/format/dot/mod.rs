@@ -46,8 +46,7 @@ impl Document {
     }
 
     pub fn parse(file_name: &str, text: &str) -> Result<Self, Diagnostic> {
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-        let source = Arc::new(Source { name: file_name.to_owned(), text, included: Vec::new() });
+        let source = Arc::new(Source::new(file_name, text));
         Ok(Self { graph: syntax::parse(&source)?, source })
     }
 

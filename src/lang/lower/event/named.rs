@@ -4,7 +4,6 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::overlap::EventUse;
 use crate::lang::MAX_PARAMETERS;
 use crate::lang::ir::{EventDeclaration, Expr, ExprKind, Name, Parameter};
 use crate::lang::lower::check_names;
@@ -28,20 +27,6 @@ pub struct NamedEvent {
 pub struct Alternative {
     pub event: EventDeclaration,
     pub guard: Option<Expr>,
-}
-
-impl EventUse for Alternative {
-    fn event(&self) -> &EventDeclaration {
-        &self.event
-    }
-
-    fn event_mut(&mut self) -> &mut EventDeclaration {
-        &mut self.event
-    }
-
-    fn guard(&self) -> Option<&Expr> {
-        self.guard.as_ref()
-    }
 }
 
 /// The named events of `scope`, followed by those among the parse nodes `items`. Each can use those before it, so in

@@ -35,8 +35,7 @@ impl EventUse for EventDeclaration {
 
 /// Whether two uses differ only in their trigger, as the alternatives of a named event often do.
 fn are_alike<U: EventUse>(one: &U, other: &U) -> bool {
-    let (own, theirs) = (one.event(), other.event());
-    own.rule == theirs.rule && own.has_parameters_of(theirs) && Expr::are_same(one.guard(), other.guard())
+    one.event().is_twin_of(other.event()) && Expr::are_same(one.guard(), other.guard())
 }
 
 /// The triggers of `uses`, followed by the intersections that give each call a narrowest trigger. Two triggers whose

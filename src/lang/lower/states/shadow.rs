@@ -53,9 +53,7 @@ fn bind_alike(one: &EventDeclaration, other: &EventDeclaration, keys: &[Name]) -
         let [own, theirs] = [one, other]
             .map(|event| event.parameters.iter().enumerate().find(|(_, parameter)| parameter.name.text == key.text));
         match (own, theirs) {
-            (Some((at, own)), Some((their_at, theirs))) => {
-                at == their_at && own.declared == theirs.declared && own.value.is_same(&theirs.value)
-            }
+            (Some((at, own)), Some((their_at, theirs))) => at == their_at && own.is_same(theirs),
             (own, theirs) => own.is_none() && theirs.is_none(),
         }
     })
