@@ -99,21 +99,25 @@ fn or_status(outcome: Result<i32>, status: i32) -> i32 {
     })
 }
 
+fn summaries(listed: impl Iterator<Item = stock::Stock>) -> String {
+    listed.map(|stock| format!("  {:<18}{}\n", stock.name, stock.summary)).collect()
+}
+
 fn stock_list() -> String {
-    stock::all().map(|stock| format!("  {:<12}{}\n", stock.name, stock.summary)).collect()
+    format!("{}\nLists of events to include:\n{}", summaries(stock::all()), summaries(stock::lists()))
 }
 
 fn ask_for_property() -> String {
     format!(
         "give a rule with -e, or with --prop a property file or one of the stock properties:\n{}",
-        stock_list().trim_end()
+        summaries(stock::all()).trim_end()
     )
 }
 
 fn show_stock(name: Option<&str>) -> Result<i32> {
     let text = match name {
         None => stock_list(),
-        Some(name) => stock::find(name)
+        Some(name) => stock::find_includable(name)
             .with_context(|| format!("there is no stock property `{name}`; these exist:\n{}", stock_list().trim_end()))?
             .text
             .into(),

@@ -3,7 +3,7 @@
 /// The name by which `--prop` selects the built-in check of a Go program's goroutines. That check has no property text.
 pub const CHOREOGRAPHY: &str = "choreography";
 
-/// A property that is built into the binary, and can be named in place of a file.
+/// A property or a list of events that is built into the binary, and can be named in place of a file.
 #[derive(Clone, Copy, Debug)]
 pub struct Stock {
     pub name: &'static str,
@@ -24,10 +24,22 @@ const EARLIER: &[(&str, &str)] =
     &embed!("properties/recorded": "heap", "mutex", "files", "file-leaks", "fds", "glib-iter");
 
 pub fn all() -> impl Iterator<Item = Stock> {
-    embed!("properties": "heap", "mutex", "files", "file-leaks", "fds", "glib-iter").into_iter().map(|(name, text)| {
-        let summary = text.lines().next().unwrap_or_default().trim_start_matches(['#', ' ']);
-        Stock { name, summary, text }
-    })
+    embed!("properties": "heap", "mutex", "files", "file-leaks", "fds", "glib-iter").into_iter().map(with_summary)
+}
+
+/// The lists of the C library's events, which have no rules and can only be included.
+pub fn lists() -> impl Iterator<Item = Stock> {
+    embed!("properties": "libc/libraries", "libc/memory", "libc/locks").into_iter().map(with_summary)
+}
+
+fn with_summary((name, text): (&'static str, &'static str)) -> Stock {
+    let summary = text.lines().next().unwrap_or_default().trim_start_matches(['#', ' ']);
+    Stock { name, summary, text }
+}
+
+/// The stock property or the list with this name.
+pub fn find_includable(name: &str) -> Option<Stock> {
+    all().chain(lists()).find(|stock| stock.name == name)
 }
 
 pub fn find(name: &str) -> Option<Stock> {

@@ -32,7 +32,8 @@ fn a_32_bit_program_is_refused() {
 fn without_a_property_the_stock_ones_are_listed() {
     let folder = Folder::new();
     folder.monitor("-- true").expect(125, &["--prop", "heap", "glib-iter"]);
-    assert_eq!(folder.run("stock").expect(0, &[]).output.lines().count(), 6);
+    let listed = folder.run("stock").expect(0, &[]).output.clone();
+    assert!(["heap", "glib-iter", "libc/memory"].iter().all(|name| listed.contains(&format!("  {name} "))), "{listed}");
     assert!(folder.run("stock heap").expect(0, &[]).output.contains("slice on block"));
     folder.run("stock heep").expect(2, &["no stock property `heep`"]);
 }

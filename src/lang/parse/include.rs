@@ -78,7 +78,7 @@ enum Included {
 /// What the name `written` in an `include` line of `source` stands for.
 fn locate(source: &Arc<Source>, written: &Pair) -> Parsed<Included> {
     let name = literal::text(source, written)?;
-    Ok(match stock::find(&name) {
+    Ok(match stock::find_includable(&name) {
         Some(stock) => Included::Stock(stock),
         None => Included::File(Path::new(&source.name).parent().unwrap_or(Path::new("")).join(name)),
     })
@@ -101,8 +101,10 @@ impl Reader {
             let identity = match &included {
                 Included::Stock(stock) => PathBuf::from(stock.name),
                 Included::File(path) => path.canonicalize().map_err(|cause| {
-                    error(format!("cannot include {}: {cause}", path.display()))
-                        .suggest(written.as_str().trim_matches('"'), stock::all().map(|stock| stock.name))
+                    error(format!("cannot include {}: {cause}", path.display())).suggest(
+                        written.as_str().trim_matches('"'),
+                        stock::all().chain(stock::lists()).map(|stock| stock.name),
+                    )
                 })?,
             };
             if let Some(start) = self.open.iter().position(|open| *open == identity) {
@@ -119,7 +121,7 @@ impl Reader {
             let other = Arc::new(read(&included).map_err(|cause| error(one_line_message(&cause)))?);
             let mut text = String::new();
             let items: Vec<Pair> = parse_tree(&other, &mut text)?.collect();
-            if !items.iter().any(is_declaration) {
+            if !items.iter().any(is_brought_in) {
                 return Err(error(format!("{} has no constant, event or spec to include", other.name))
                     .help("only those outside `property` blocks count; to check its rules, give it to --prop"));
             }

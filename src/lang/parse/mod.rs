@@ -135,6 +135,8 @@ fn scan(source: &Arc<Source>, copy: &mut String, has_lengths: bool) -> Parsed<Op
     let mut open: Vec<Bracket> = Vec::new();
     let mut start = 0;
     let mut previous = "";
+    // Whether the last bracket that was closed held a repetition's counts, as opposed to a list of functions.
+    let mut closed_counts = false;
     while start < source.text.len() {
         let rest = &source.text[start..];
         let mut token = first_token(rest);
@@ -168,12 +170,15 @@ fn scan(source: &Arc<Source>, copy: &mut String, has_lengths: bool) -> Parsed<Op
             }
             "(" | "[" | "{" if open.len() == MAX_BRACKETS => return Err(too_deep(source, here)),
             "(" | "[" | "{" => {
-                let is_group = is_pattern && token == "(" && !previous.ends_with(|last| is_word(last) || last == '"');
+                let follows_name =
+                    previous.ends_with(|last| is_word(last) || last == '"') || previous == "}" && !closed_counts;
+                let is_group = is_pattern && token == "(" && !follows_name;
                 let is_pattern = is_group || token == "{" && PATTERN_KEYWORDS.contains(&previous);
                 open.push(Bracket { span: here, is_pattern });
             }
             ")" | "]" | "}" => {
-                open.pop();
+                let inner = open.pop().map_or("", |bracket| &source.text[bracket.span.end..start]);
+                closed_counts = inner.trim_start().starts_with(|first: char| first.is_ascii_digit());
             }
             _ => {}
         }

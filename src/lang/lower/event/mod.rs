@@ -35,13 +35,13 @@ const TYPES: [(&str, TypeName); 15] = [
 
 impl Scope<'_> {
     /// Builds the event at the parse node `pair`. A system call's name with wildcards gives one for each call that it
-    /// matches.
+    /// matches, and a list of functions one for each of them.
     pub fn events(&self, pair: &Pair) -> Parsed<Vec<EventDeclaration>> {
         let after = child(pair, Rule::after);
-        let kinds = [Rule::watch, Rule::line, Rule::syscall, Rule::usdt];
+        let kinds = [Rule::watch, Rule::line, Rule::syscall, Rule::usdt, Rule::functions];
         let subject = kinds.iter().find_map(|&kind| child(pair, kind)).unwrap_or_else(|| part(pair, Rule::function));
         if let Some(after) = &after {
-            if !matches!(subject.as_rule(), Rule::function | Rule::syscall) {
+            if !matches!(subject.as_rule(), Rule::function | Rule::functions | Rule::syscall) {
                 return Err(self.error(span(after), "`after` applies only to functions and system calls"));
             }
             if child(pair, Rule::before).is_some() {
@@ -50,16 +50,50 @@ impl Scope<'_> {
         }
         let scope = Scope { after: after.is_some(), ..*self };
         let parameters = scope.parameters(pair)?;
-        let written = child(&subject, Rule::place).unwrap_or_else(|| subject.clone());
-        let triggers = match child(&subject, Rule::call_name) {
-            Some(name) => scope.system_calls(&name)?,
-            None => vec![scope.trigger(&subject)?],
+        let written = self.source.trim(span(&child(&subject, Rule::place).unwrap_or_else(|| subject.clone())));
+        let mut optional = child(pair, Rule::optional).is_some();
+        let events = if subject.as_rule() == Rule::functions {
+            scope.listed_functions(&subject)?
+        } else if let Some(name) = child(&subject, Rule::call_name) {
+            let triggers = scope.system_calls(&name)?;
+            // No program makes all the calls that a wildcard matches, so the absence of one is not worth a remark.
+            optional |= triggers.len() > 1;
+            triggers.into_iter().map(|trigger| EventDeclaration::new(trigger, written)).collect()
+        } else {
+            vec![EventDeclaration::new(scope.trigger(&subject)?, written)]
         };
-        // No program makes all the calls that a wildcard matches, so the absence of one is not worth a remark.
-        let optional = child(pair, Rule::optional).is_some() || triggers.len() > 1;
-        let events =
-            triggers.into_iter().map(|trigger| EventDeclaration::new(trigger, self.source.trim(span(&written))));
-        Ok(events.map(|event| EventDeclaration { optional, parameters: parameters.clone(), ..event }).collect())
+        let complete = |event| EventDeclaration { optional, parameters: parameters.clone(), ..event };
+        Ok(events.into_iter().map(complete).collect())
+    }
+
+    /// An event for each function of a list such as `"libc":{open, creat}`, at the parse node `list`.
+    fn listed_functions(&self, list: &Pair) -> Parsed<Vec<EventDeclaration>> {
+        let library = child(list, Rule::string).map(|it| self.spelling(&it)).transpose()?;
+        let mut events = Vec::new();
+        for item in children(list, Rule::function) {
+            let written = self.source.trim(span(&item));
+            if events.len() == named::MAX_ALTERNATIVES {
+                return Err(self.error(written, format!("a list can have {} functions at most", events.len())));
+            }
+            if library.is_none() && self.named_event(&item).is_some() {
+                return Err(self
+                    .error(written, "a list has only functions, and this is a named event")
+                    .help("join it with `|`; for the function of that name, write it in quotes"));
+            }
+            let mut function = self.function(&item)?;
+            function.library = function.library.or_else(|| library.clone());
+            events.push(EventDeclaration::new(self.call_or_return(function), written));
+        }
+        Ok(events)
+    }
+
+    fn call_or_return(&self, function: Function) -> Trigger {
+        if self.after { Trigger::Return(function) } else { Trigger::Call(function) }
+    }
+
+    /// The named event that the function's name at the parse node `function` stands for, if any.
+    fn named_event(&self, function: &Pair) -> Option<&named::NamedEvent> {
+        self.events.iter().find(|event| event.name.text == function.as_str().trim_end()).map(|event| &**event)
     }
 
     /// Builds an event's parameters from the list under the parse node `pair`. The result is empty if there is no list.
@@ -91,10 +125,7 @@ impl Scope<'_> {
                 let (provider, name) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
                 Ok(Trigger::StaticProbe { provider, name })
             }
-            _ => {
-                let function = self.function(subject)?;
-                Ok(if self.after { Trigger::Return(function) } else { Trigger::Call(function) })
-            }
+            _ => Ok(self.call_or_return(self.function(subject)?)),
         }
     }
 

@@ -12,12 +12,12 @@ use crate::lang::parse::{Pair, Parsed, Rule, child, children, name, part, span};
 
 const MAX_EVENTS: usize = 256;
 /// This leaves room for all system calls.
-const MAX_ALTERNATIVES: usize = 512;
+pub const MAX_ALTERNATIVES: usize = 512;
 /// What a use writes for a parameter that it does not need.
 const PLACEHOLDER: &str = "_";
 
 pub struct NamedEvent {
-    name: Name,
+    pub name: Name,
     parameters: Vec<Name>,
     pub alternatives: Vec<Alternative>,
 }
@@ -73,12 +73,10 @@ fn define(scope: Scope, own_name: Name, item: &Pair) -> Parsed<NamedEvent> {
     Ok(NamedEvent { name: own_name, parameters, alternatives: all })
 }
 
-/// The alternatives of the event at the parse node `pair`: those of a named event or of a system call's name with
-/// wildcards, or else just the one.
+/// The alternatives of the event at the parse node `pair`: those of a named event, of a list of functions or of a
+/// system call's name with wildcards, or else just the one.
 pub fn alternatives(scope: Scope, pair: &Pair) -> Parsed<Vec<Alternative>> {
-    let function = child(pair, Rule::function);
-    let text = function.as_ref().map(|function| function.as_str().trim_end());
-    let Some(named) = scope.events.iter().find(|event| Some(event.name.text.as_str()) == text) else {
+    let Some(named) = child(pair, Rule::function).and_then(|function| scope.named_event(&function)) else {
         let events = Scope { variables: &[], ..scope }.events(pair)?;
         return Ok(events.into_iter().map(|event| Alternative { event, guard: None }).collect());
     };
