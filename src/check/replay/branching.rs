@@ -58,12 +58,12 @@ impl Branching {
         let mut steps = Steps::new(properties.to_vec(), MEMORY_LIMIT, None)?;
         if let Some(&timed) = steps.timed.first() {
             let name = &properties[timed].name;
-            bail!("`{name}` uses `now()` or `timeout`, but a model has no clock; check it with `run` or `replay`");
+            bail!("`{name}` uses `now()` or `timeout`, but a model has no clock; check a program or a trace instead");
         }
         for property in properties {
             if let Some((_, span)) = property.contexts().into_iter().find(|(context, _)| context.is_about_thread()) {
                 let (name, call) = (&property.name, property.source.excerpt(span));
-                bail!("`{name}` uses `{call}`, but a model has no threads or stacks; check it with `run` or `replay`");
+                bail!("`{name}` uses `{call}`, but a model has no threads or stacks; check a program or a trace instead");
             }
         }
         let rewinder = Rewinder::new(&steps.local, &mut steps.engine)?;
