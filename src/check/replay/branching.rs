@@ -63,7 +63,9 @@ impl Branching {
         for property in properties {
             if let Some((_, span)) = property.contexts().into_iter().find(|(context, _)| context.is_about_thread()) {
                 let (name, call) = (&property.name, property.source.excerpt(span));
-                bail!("`{name}` uses `{call}`, but a model has no threads or stacks; check a program or a trace instead");
+                bail!(
+                    "`{name}` uses `{call}`, but a model has no threads or stacks; check a program or a trace instead"
+                );
             }
         }
         let rewinder = Rewinder::new(&steps.local, &mut steps.engine)?;

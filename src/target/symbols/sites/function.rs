@@ -75,7 +75,7 @@ fn definition_of(module: &Module, name: &str, dies: &[Die]) -> Result<Definition
     }
     let mut copies = BTreeMap::<_, Vec<_>>::new();
     for copy in dies.iter().filter(|die| die.tag() == gimli::DW_TAG_inlined_subroutine) {
-        if copy.is_linked()? && !wraps_import(module, copy)? && !is_go_wrapper_copy(module, copy)? {
+        if is_own_copy(module, copy)? {
             copies.entry((copy.outermost()?.id, copy.origin()?.id)).or_default().push(copy.clone());
         }
     }
@@ -110,16 +110,24 @@ fn entry_addresses(
             entries.extend(function.entry_address()?.filter(|&entry| module.go_function(entry).is_none()));
         }
     }
-    entries.retain(|&entry| {
-        let is_piece =
-            |symbol: &Symbol| matches!(role(symbol), SymbolRole::Part | SymbolRole::Cold | SymbolRole::Resolver);
-        let mut here = module.table().functions_at(entry).peekable();
-        let is_whole = here.peek().is_none() || here.any(|symbol| !is_piece(symbol));
-        is_whole
-            && module.bytes(entry).is_some()
-            && !module.table().functions_at(entry).any(|it| it.kind == SymbolKind::Indirect)
-    });
+    entries.retain(|&entry| starts_calls(module, entry));
     Ok((entries, indirect.map(|symbol| symbol.address).collect()))
+}
+
+/// Whether calls begin at `entry`, as they do not in a part that was split off a function, or in a resolver.
+pub fn starts_calls(module: &Module, entry: FileAddress) -> bool {
+    let is_piece =
+        |symbol: &Symbol| matches!(role_of(symbol.name()), SymbolRole::Part | SymbolRole::Cold | SymbolRole::Resolver);
+    let mut here = module.table().functions_at(entry).peekable();
+    let is_whole = here.peek().is_none() || here.any(|symbol| !is_piece(symbol));
+    is_whole
+        && module.bytes(entry).is_some()
+        && !module.table().functions_at(entry).any(|it| it.kind == SymbolKind::Indirect)
+}
+
+/// Whether the inlined `copy` is in the module, and is of the function that it is named after and not of a wrapper.
+pub fn is_own_copy(module: &Module, copy: &Die) -> Result<bool> {
+    Ok(copy.is_linked()? && !wraps_import(module, copy)? && !is_go_wrapper_copy(module, copy)?)
 }
 
 /// Whether the inlined `copy` is a header's wrapper around a library function of the same name, as `_FORTIFY_SOURCE`

@@ -42,7 +42,7 @@ impl GoFunction<'_> {
     /// Whether Go's compiler made this function only to pass calls on to another of the same name, as one instance of a
     /// generic function does to the body that all instances share. The wrapper for a `go` or `defer` statement does not
     /// count: it has that statement's source position, and can be named like a closure.
-    fn is_wrapper(&self) -> bool {
+    pub fn is_wrapper(&self) -> bool {
         self.has_wrapper_id() && (self.raw_name().contains(&b'[') || self.is_generated())
     }
 

@@ -15,7 +15,7 @@ const ENCODED_WORDS: &str = "std operator new delete allocator basic_string basi
 
 /// The code that the toolchain adds to every program to start and end it, and that to which a signal handler returns.
 /// Its symbols have no size, so it cannot be probed, and nobody who writes a wildcard means it.
-const RUNTIME_STUBS: [&str; 7] = [
+pub const RUNTIME_STUBS: [&str; 7] = [
     "_init",
     "_fini",
     "frame_dummy",
@@ -45,8 +45,13 @@ pub enum Reach {
 }
 
 impl NameFilter<'_> {
+    /// A word that the symbols of all matching names contain. It is empty if there is none.
+    pub(in crate::target::symbols) fn symbol_word(&self) -> &str {
+        if ENCODED_WORDS.contains(self.word) { "" } else { self.word }
+    }
+
     /// The name to search for if the filter matches `name`, the full name of a C, C++ or Rust function.
-    fn select(&self, name: &str, is_rust: bool) -> Option<String> {
+    pub(in crate::target::symbols) fn select(&self, name: &str, is_rust: bool) -> Option<String> {
         // A Rust path can leave out its crate and modules, but a single word is never a Rust path.
         let may_be_short = is_rust && self.text.contains("::");
         let is_match = |plain: &String| {
@@ -58,7 +63,7 @@ impl NameFilter<'_> {
         Some(if plain.contains(' ') { name.to_owned() } else { plain })
     }
 
-    fn select_symbol(&self, symbol: &str) -> Option<String> {
+    pub(in crate::target::symbols) fn select_symbol(&self, symbol: &str) -> Option<String> {
         if self.text.starts_with("_Z") {
             return Some(without_suffix(symbol)).filter(|name| (self.matches)(name)).map(str::to_owned);
         }
@@ -70,7 +75,7 @@ impl NameFilter<'_> {
     }
 
     /// A Go name can leave out the start of its import path.
-    fn select_go(&self, symbol: &[u8]) -> Option<String> {
+    pub(in crate::target::symbols) fn select_go(&self, symbol: &[u8]) -> Option<String> {
         let name = without_go_arguments(&String::from_utf8_lossy(symbol)).replace("%2e", ".");
         let mut ends = name.match_indices('/').map(|(at, _)| &name[at + 1..]);
         ((self.matches)(&name) || ends.any(self.matches)).then_some(name)
@@ -83,7 +88,7 @@ fn is_rust(symbol: rustc_demangle::Demangle) -> bool {
 }
 
 pub fn matching_names(module: &Module, filter: &NameFilter) -> Result<BTreeSet<String>> {
-    let word = if ENCODED_WORDS.contains(filter.word) { "" } else { filter.word };
+    let word = filter.symbol_word();
     let finder = memmem::Finder::new(word);
     let has_word = |name: &[u8]| finder.find(name).is_some();
     let is_candidate = |symbol: &&Symbol| {
