@@ -2,11 +2,13 @@
 
 use std::borrow::Cow;
 
+/// Whether a terminal would act on `character` rather than show it.
+pub fn is_active(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// Escapes the characters that a terminal would act on rather than show.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let is_active = |character: char| {
-        character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
     if !text.contains(is_active) {
         return Cow::Borrowed(text);
     }

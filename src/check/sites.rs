@@ -180,7 +180,7 @@ pub fn is_unused(modules: &[LoadedModule], owner: &LoadedModule, name: &str) -> 
     owner.is_system_library() && !modules.iter().any(|loaded| loaded.module.imports(name))
 }
 
-fn file_name(loaded: &LoadedModule) -> String {
+pub fn file_name(loaded: &LoadedModule) -> String {
     loaded.module.path().file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 

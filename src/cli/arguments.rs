@@ -10,6 +10,7 @@ use super::choreo::Choreo;
 use super::compare::Compare;
 use super::drawing::Graph;
 use super::lint::Lint;
+use super::list::List;
 use super::notation::TraceNotation;
 use super::properties::Texts;
 use super::text::seconds;
@@ -25,6 +26,7 @@ Examples:
   monitor --prop fds --pid 4242 --children     check a service together with its workers
   monitor --pid 4242                           find the goroutines that will never wake in a Go program
   monitor --prop heap --record run.jsonl ./app write the events to a file, for replay
+  monitor list ./app 'queue_*'                 show what a rule can name
   monitor replay --prop file.prop trace.csv    check a trace
 
 Exit status:
@@ -61,6 +63,8 @@ pub enum Command {
         /// The trace, or - for standard input
         trace: PathBuf,
     },
+    /// Show the functions, probes, globals and fields that a rule can name in a program, a library or a process
+    List(List),
     /// Find mistakes in properties
     Lint(Lint),
     /// Search for an input that tells two specs apart

@@ -8,6 +8,7 @@ mod choreo;
 mod compare;
 mod drawing;
 mod lint;
+mod list;
 mod manual;
 mod notation;
 mod outputs;
@@ -77,6 +78,7 @@ pub fn main() -> i32 {
         Some(Command::Replay { checks, notation, trace }) => {
             or_status(check_trace(&checks, notation.into(), &trace), ERROR)
         }
+        Some(Command::List(list)) => or_status(list.run(), ERROR),
         Some(Command::Lint(lint)) => or_status(lint.run(), ERROR),
         Some(Command::Compare(compare)) => or_status(compare.run(), ERROR),
         Some(Command::Graph(graph)) => or_status(graph.run(), ERROR),

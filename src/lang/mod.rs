@@ -1,13 +1,15 @@
 //! The property language: from text to the property IR.
 //!
 //! `parse` turns text into a parse tree, and `lower` turns that into the [`ir`], or into a [`model`]. Later layers see
-//! only those two. [`stock`] holds the properties that are built in, and this file reads the user's files.
+//! only those two. [`stock`] holds the properties that are built in, [`spelling`] says how a property writes a program's
+//! names, and this file reads the user's files.
 
 mod contents;
 pub mod ir;
 mod lower;
 pub mod model;
 mod parse;
+pub mod spelling;
 pub mod stock;
 
 pub use contents::{Contents, uncalled};

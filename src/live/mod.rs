@@ -35,4 +35,5 @@ mod tracer;
 
 pub use self::options::{ChoreographyOptions, OnViolation, Options, RunFiles, Subject};
 pub use self::recorder::Recording;
+pub use self::remote::mapped_modules;
 pub use self::supervisor::run;

@@ -1,6 +1,7 @@
-//! What people and their tools see: reports, diagrams and the live view.
+//! What people and their tools see: reports, diagrams, listings and the live view.
 
 pub mod graph;
+pub mod listing;
 pub mod report;
 pub mod view;
 

@@ -17,6 +17,8 @@ mod range;
 mod spec;
 mod states;
 
+pub use self::expression::predefined;
+
 use self::event::named::{self, NamedEvent};
 use self::expression::Scope;
 use self::expression::constant::{self, Constant};

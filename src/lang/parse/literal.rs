@@ -59,7 +59,8 @@ pub fn text(source: &Arc<Source>, pair: &Pair) -> Parsed<String> {
     while let Some(character) = characters.next() {
         let meant = if character == '\\' { escape(&mut characters) } else { Some(character) };
         text.push(meant.ok_or_else(|| {
-            error("this text has an unknown escape").help(r#"the escapes are \n \r \t \0 \\ \" \' and \x00 to \x7f"#)
+            error("this text has an unknown escape")
+                .help(r#"the escapes are \n \r \t \0 \\ \" \', \x00 to \x7f, and \u{e9}"#)
         })?);
     }
     if text.len() > MAX_STRING_BYTES {
@@ -75,6 +76,11 @@ fn escape(characters: &mut Chars) -> Option<char> {
         't' => Some('\t'),
         '0' => Some('\0'),
         'x' => char::from_u32(characters.next()?.to_digit(8)? * 16 + characters.next()?.to_digit(16)?),
+        'u' => {
+            let (digits, rest) = characters.as_str().strip_prefix('{')?.split_once('}')?;
+            *characters = rest.chars();
+            char::from_u32(u32::from_str_radix(digits, 16).ok()?)
+        }
         plain @ ('\\' | '"' | '\'') => Some(plain),
         _ => None,
     }

@@ -21,7 +21,7 @@ pub const LENGTH: &str = "\0";
 
 #[derive(pest_derive::Parser)]
 #[grammar = "lang/parse/grammar.pest"]
-struct Grammar;
+pub struct Grammar;
 
 pub type Pair<'a> = pest::iterators::Pair<'a, Rule>;
 pub type Parsed<T> = Result<T, Diagnostic>;

@@ -1,10 +1,11 @@
 //! The tracer's access to the address space of a target: reading it, mapping memory in it, and changing its code.
 //!
 //! `journal` remembers every change to the code and to `semaphores`, `modules` lists the executable and its libraries, and `machine` offers
-//! the address space to the engine.
+//! the address space to the engine. `mapped` opens the modules of a process without tracing it.
 
 mod journal;
 mod machine;
+mod mapped;
 mod module_history;
 mod modules;
 mod semaphores;
@@ -18,6 +19,7 @@ use anyhow::{Context, Result};
 
 pub use self::journal::Journal;
 pub use self::machine::ExecutionMode;
+pub use self::mapped::mapped_modules;
 pub use self::modules::Modules;
 use crate::base::address::Address;
 use crate::engine::WORTH_HUGE_PAGES;

@@ -33,7 +33,7 @@ pub struct Changes {
 
 /// The folder under which a thread's paths can be opened. Debug files are read late, perhaps after the thread has gone,
 /// so its `/proc/TID/root` is used only if its root is not ours.
-fn root_of(tid: Pid) -> std::path::PathBuf {
+pub(super) fn root_of(tid: Pid) -> std::path::PathBuf {
     let view = |tid| (proc::path(tid, "ns/mnt").read_link().ok(), proc::path(tid, "root").read_link().ok());
     // Use our own root if the thread has the same mount namespace and root as we do. Do so too if neither `/proc` link
     // can be read, as for a process that is not dumpable.

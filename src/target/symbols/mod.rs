@@ -11,7 +11,7 @@
 //! - `flow` builds the control-flow graph of a function, and finds where a part of optimised code is entered.
 //! - `sites` finds the sites of a function or a line, `globals` finds variables, and `unwind` walks a stack.
 //! - `static_probes` finds the sites that a program has marked itself.
-//! - `queries` offers those searches as methods of [`Module`].
+//! - `queries` offers those searches as methods of [`Module`], and lists all that they could find.
 
 mod abi;
 mod dwarf;
@@ -39,6 +39,7 @@ pub use model::{
 pub use module::{
     GoroutineLayout, LinkedProgram, Module, ModuleCache, SystemCallSite, go_code_named, goroutine_layout,
 };
+pub use queries::catalogue::{Catalogue, Declared, Inlining, ListedFunction, ListedGlobal, ListedType, ListedValue};
 pub use sites::{FunctionBody, bottom_frames, call_before, function_body, tail_jumps_around};
 pub use sites::{NameFilter, Reach};
 #[cfg(feature = "internals")]

@@ -56,6 +56,17 @@ pub struct Scope<'a> {
 
 type Tokens<'t, 'p> = &'t [Pair<'p>];
 
+/// What the language itself means by `name`, if anything.
+pub fn predefined(name: &str) -> Option<ExprKind> {
+    match name {
+        "true" | "True" => Some(ExprKind::Integer(1)),
+        "false" | "False" | "NULL" | "null" | "nullptr" | "nil" | "None" => Some(ExprKind::Integer(0)),
+        "thread" => Some(ExprKind::Thread),
+        "ret" => Some(ExprKind::Returned),
+        _ => None,
+    }
+}
+
 impl<'a> Scope<'a> {
     pub fn new(source: &'a Arc<Source>, specs: &'a Specs) -> Self {
         Scope {
@@ -251,16 +262,11 @@ impl<'a> Scope<'a> {
             self.charge(constant.value.size() - 1, span(pair))?;
             return Ok(constant.value.kind.clone());
         }
-        Ok(match text {
-            "true" | "True" => ExprKind::Integer(1),
-            "false" | "False" | "NULL" | "null" | "nullptr" | "nil" | "None" => ExprKind::Integer(0),
-            "thread" => ExprKind::Thread,
-            "ret" => {
-                self.require_after(pair)?;
-                ExprKind::Returned
-            }
-            _ => ExprKind::Name(text.to_owned()),
-        })
+        let meaning = predefined(text).unwrap_or_else(|| ExprKind::Name(text.to_owned()));
+        if matches!(meaning, ExprKind::Returned) {
+            self.require_after(pair)?;
+        }
+        Ok(meaning)
     }
 
     fn require_after(&self, word: &Pair) -> Parsed<()> {

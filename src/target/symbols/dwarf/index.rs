@@ -10,7 +10,7 @@ use anyhow::Result;
 use gimli::{DwAt, DwTag, Section as _};
 use memchr::memmem;
 
-use super::{DebugInfo, Die, DieId, Language, cached};
+use super::{DEEPEST, DebugInfo, Die, DieId, Language, cached};
 use crate::target::symbols::names::{go_key, key};
 
 /// The tags of the entries that can define a function.
@@ -38,6 +38,22 @@ pub(super) struct Node {
     has_code: bool,
     /// Whether the entry is a declaration, or the abstract origin that inlined copies share.
     is_abstract: bool,
+}
+
+/// What the index knows of a DWARF entry, which is often enough to pass over it without parsing it.
+pub struct IndexedEntry<'a> {
+    info: &'a DebugInfo,
+    id: DieId,
+    pub tag: DwTag,
+    pub has_code: bool,
+    /// The entry that this one is a copy or a definition of.
+    pub origin: Option<DieId>,
+}
+
+impl<'a> IndexedEntry<'a> {
+    pub fn die(&self) -> Result<Die<'a>> {
+        self.info.die(self.id)
+    }
 }
 
 /// Hashes `key` with FNV-1a. That is good enough, since names are short and a collision costs only a comparison.
@@ -175,6 +191,60 @@ impl DebugInfo {
             origins.extend(copies.filter_map(|copy| copy.origin));
         }
         origins.into_iter().map(|id| self.die(id)).collect()
+    }
+
+    /// The indexed entries whose qualified names or symbols contain `word`.
+    pub fn entries_with_word(&self, word: &str) -> Result<Vec<IndexedEntry<'_>>> {
+        if !self.mentions(word.as_bytes()) {
+            return Ok(Vec::new());
+        }
+        let finder = memmem::Finder::new(word);
+        let mut units = Vec::new();
+        for unit in 0..self.units.len() {
+            let nodes = self.nodes(unit)?;
+            let has_word = nodes.iter().map(|node| Ok(word.is_empty() || self.has_own_word(unit, node, &finder)?));
+            units.push((nodes, has_word.collect::<Result<Vec<_>>>()?));
+        }
+        // The rest of an entry's name is that of its origin, or else of its parent.
+        let next = |&(unit, index): &(usize, usize)| {
+            let node = &units[unit].0[index];
+            let Some(origin) = node.origin else {
+                return (node.parent != NO_PARENT).then_some((unit, node.parent as usize));
+            };
+            let (nodes, _) = units.get(origin.unit as usize)?;
+            Some((origin.unit as usize, nodes.binary_search_by_key(&origin.offset, |node| node.offset).ok()?))
+        };
+        let mut found = Vec::new();
+        for (unit, (nodes, _)) in units.iter().enumerate() {
+            for (index, &Node { offset, tag, has_code, origin, .. }) in nodes.iter().enumerate() {
+                let mut parts = std::iter::successors(Some((unit, index)), next).take(DEEPEST);
+                if parts.any(|(unit, index)| units[unit].1[index]) {
+                    let id = DieId { unit: unit as u32, offset };
+                    found.push(IndexedEntry { info: self, id, tag, has_code, origin });
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    /// Whether the name or the symbol that the entry of `node` has itself contains the word of `finder`.
+    fn has_own_word(&self, unit: usize, node: &Node, finder: &memmem::Finder) -> Result<bool> {
+        if node.key == 0 {
+            return Ok(false);
+        }
+        let unit = self.units[unit].reader();
+        let mut entries = unit.entries_raw(Some(gimli::UnitOffset(node.offset as usize)))?;
+        let mut rest = entries.read_abbreviation()?.map_or(&[][..], |abbreviation| abbreviation.attributes());
+        let is_name =
+            |it: &gimli::AttributeSpecification| matches!(it.name(), gimli::DW_AT_name | gimli::DW_AT_linkage_name);
+        while let Some(at) = rest.iter().position(is_name) {
+            entries.skip_attributes(&rest[..at])?;
+            if finder.find(&unit.attr_string(entries.read_attribute(rest[at])?.raw_value())?).is_some() {
+                return Ok(true);
+            }
+            rest = &rest[at + 1..];
+        }
+        Ok(false)
     }
 
     /// The functions that have code in the unit with the index `unit`.

@@ -30,7 +30,7 @@ use gimli::{
 
 pub use self::die::{DEEPEST, Die, DieId};
 pub use self::expression::ExpressionContext;
-pub use self::index::{CONSTANTS, FUNCTIONS, VARIABLES};
+pub use self::index::{CONSTANTS, FUNCTIONS, IndexedEntry, VARIABLES};
 pub use self::lines::{Row, SourcePosition};
 pub use self::location::ProgramPoint;
 pub use self::scope::Signature;

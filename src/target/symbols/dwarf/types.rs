@@ -27,7 +27,7 @@ impl TypeId {
         TypeId(usize::from(indexed) << 56 | (die.unit as usize) << 32 | die.offset as usize)
     }
 
-    fn parts(self) -> (DieId, u8) {
+    pub(in crate::target::symbols) fn parts(self) -> (DieId, u8) {
         (DieId { unit: (self.0 >> 32) as u32 & 0xff_ffff, offset: self.0 as u32 }, (self.0 >> 56) as u8)
     }
 }

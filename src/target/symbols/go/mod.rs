@@ -285,7 +285,7 @@ impl<'a> GoFunction<'a> {
     }
 
     /// The names of the functions that were inlined into this one.
-    pub fn inlined_names(&self) -> impl Iterator<Item = &[u8]> {
+    pub fn inlined_names(&self) -> impl Iterator<Item = &'a [u8]> {
         self.calls().filter(|(_, call)| !call.is_wrapper).map(|(_, call)| call.name)
     }
 

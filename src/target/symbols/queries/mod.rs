@@ -1,10 +1,13 @@
 //! The source-level questions that a [`Module`] answers: about functions, lines, variables and types.
 
+pub(super) mod catalogue;
+
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, anyhow};
 
+use self::catalogue::{Catalogue, catalogue};
 use super::dwarf::{CONSTANTS, FUNCTIONS, VARIABLES};
 use super::elf::symbol_table::SymbolKind;
 use super::globals::{find_enumerator, find_global};
@@ -27,6 +30,11 @@ impl Module {
     /// The names, as [`Module::function`] takes them, of the functions that `filter` matches.
     pub fn functions_matching(&self, filter: &NameFilter) -> Result<BTreeSet<String>> {
         self.explained(matching_names(self, filter))
+    }
+
+    /// The functions, static probes, globals and types that `filter` matches, with what a property can read of each.
+    pub fn catalogue(&self, filter: &NameFilter) -> Result<Catalogue> {
+        self.explained(catalogue(self, filter))
     }
 
     /// Describes the function that starts at the address `entry` as a place to probe, with what is known of its name,

@@ -20,7 +20,7 @@ use crate::target::symbols::{Convention, Location, Object, Site, SiteKind};
 
 /// The name of a generic Go function's hidden parameter, its dictionary of type arguments, in the releases of Go whose
 /// DWARF lists it.
-const DICTIONARY: &str = ".dict";
+pub const DICTIONARY: &str = ".dict";
 
 /// Which of a Go function's integer arguments is its dictionary of type arguments.
 enum Dictionary {

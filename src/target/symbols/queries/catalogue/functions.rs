@@ -1,0 +1,228 @@
+//! Lists the functions that have code, out of line or inlined, from the DWARF, the symbols and Go's table.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use anyhow::Result;
+use memchr::memmem;
+
+use super::types::Types;
+use super::{Declared, Inlining, ListedFunction, ListedSignature, ListedValue, Search, usual_name};
+use crate::base::address::FileAddress;
+use crate::target::symbols::Reach;
+use crate::target::symbols::dwarf::{Die, DieId, IndexedEntry, Language, Signature};
+use crate::target::symbols::elf::symbol_table::{Symbol, SymbolKind};
+use crate::target::symbols::names::{NamePattern, SymbolRole, demangle, key, role_of, split_suffix};
+use crate::target::symbols::sites::{DICTIONARY, RUNTIME_STUBS, is_own_copy, resumes_coroutine, starts_calls};
+
+struct Functions<'a, 'b> {
+    search: &'a Search<'a>,
+    types: &'b mut Types<'a>,
+    /// The functions of each name, one for each signature.
+    by_name: BTreeMap<String, Vec<ListedFunction>>,
+    /// The symbols of the functions that the DWARF has given. Many compilation units can describe the same one.
+    described_symbols: HashSet<String>,
+    /// The entries of the functions that the DWARF has given, and for which it has no symbol.
+    described_entries: HashSet<FileAddress>,
+}
+
+pub fn list<'a>(search: &'a Search, entries: &[IndexedEntry], types: &mut Types<'a>) -> Result<Vec<ListedFunction>> {
+    let mut functions = Functions {
+        search,
+        types,
+        by_name: BTreeMap::new(),
+        described_symbols: HashSet::new(),
+        described_entries: HashSet::new(),
+    };
+    functions.add_described(entries)?;
+    functions.add_symbols()?;
+    functions.add_go_functions()?;
+    functions.add_inlined(entries)?;
+    functions.add_go_inlined();
+    Ok(functions.by_name.into_values().flatten().collect())
+}
+
+impl Functions<'_, '_> {
+    fn add_described(&mut self, entries: &[IndexedEntry]) -> Result<()> {
+        let module = self.search.module;
+        for entry in entries.iter().filter(|entry| entry.tag == gimli::DW_TAG_subprogram && entry.has_code) {
+            let function = entry.die()?;
+            if matches!(function.unit.language, Language::Go | Language::Assembly) {
+                continue;
+            }
+            let symbol = function.linkage_name()?;
+            if symbol.as_ref().is_some_and(|symbol| self.described_symbols.contains(symbol)) {
+                continue;
+            }
+            let Some(address) = function.entry_address()? else { continue };
+            let Some(name) = self.name_of(&function)? else { continue };
+            if starts_calls(module, address) && !resumes_coroutine(&function)? {
+                self.add(name, Some(&function), Inlining::Never)?;
+                match symbol {
+                    Some(symbol) => self.described_symbols.insert(symbol),
+                    None => self.described_entries.insert(address),
+                };
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds the functions without debug information, and the further names of those with it, as `malloc` is one of
+    /// `__libc_malloc`.
+    fn add_symbols(&mut self) -> Result<()> {
+        let Search { module, filter, .. } = self.search;
+        let finder = memmem::Finder::new(filter.symbol_word());
+        let is_candidate = |symbol: &&Symbol| {
+            symbol.is_function()
+                && finder.find(symbol.raw_name()).is_some()
+                && (filter.reach == Reach::All || !symbol.local)
+                && !RUNTIME_STUBS.contains(&symbol.name())
+                && role_of(symbol.name()) < SymbolRole::Other
+                && module.go_function(symbol.address).is_none()
+        };
+        let table = if filter.reach == Reach::All { module.table() } else { module.dynamic_table() };
+        for symbol in table.symbols.iter().filter(is_candidate) {
+            let (base, _) = split_suffix(symbol.name());
+            let is_described = self.described_symbols.contains(base)
+                || base.starts_with("_Z") && self.described_entries.contains(&symbol.address);
+            if is_described || base.is_empty() || filter.select_symbol(base).is_none() {
+                continue;
+            }
+            // The DWARF at the symbol of an indirect function describes its resolver.
+            let function = match symbol.kind {
+                SymbolKind::Indirect => None,
+                _ if starts_calls(module, symbol.address) => module.function_starting_at(symbol.address)?,
+                _ => continue,
+            };
+            self.add(usual_name(demangle(base).into_owned()), function.as_ref(), Inlining::Never)?;
+        }
+        Ok(())
+    }
+
+    fn add_go_functions(&mut self) -> Result<()> {
+        let module = self.search.module;
+        for function in module.go().iter().flat_map(|table| table.functions()) {
+            if let Some(name) = self.go_name(function.raw_name()).filter(|_| !function.is_wrapper()) {
+                let described = module.function_starting_at(function.entry)?.filter(|_| !function.is_assembly());
+                self.add(name, described.as_ref(), Inlining::Never)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add_inlined(&mut self, entries: &[IndexedEntry]) -> Result<()> {
+        // Whether each function is done with: it is listed, or does not match.
+        let mut is_settled = HashMap::<DieId, bool>::new();
+        for entry in entries.iter().filter(|entry| entry.tag == gimli::DW_TAG_inlined_subroutine) {
+            let Some(origin) = entry.origin else { continue };
+            if is_settled.get(&origin) == Some(&true) {
+                continue;
+            }
+            let copy = entry.die()?;
+            let is_call = copy.entry_address()?.is_some()
+                && is_own_copy(self.search.module, &copy)?
+                && !copy.is_rejoined_part()?
+                && !resumes_coroutine(&copy)?;
+            is_settled.insert(origin, is_call);
+            if is_call && let Some(name) = self.name_of(&copy)? {
+                // Go leaves the unnamed parameters out of an inlined call, so its signature differs from the body's.
+                if copy.unit.language != Language::Go || !self.mark_inlined(&name) {
+                    self.add(name, Some(&copy), Inlining::Always)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds the inlined calls that only Go's table records, which in a stripped program are all of them.
+    fn add_go_inlined(&mut self) {
+        let mut seen = HashSet::new();
+        for function in self.search.module.go().iter().flat_map(|table| table.functions()) {
+            for inlined in function.inlined_names().filter(|&name| seen.insert(name)) {
+                if let Some(name) = self.go_name(inlined).filter(|name| !self.mark_inlined(name)) {
+                    let (signature, declared) = Default::default();
+                    let function =
+                        ListedFunction { name: name.clone(), signature, inlined: Inlining::Always, declared };
+                    self.by_name.insert(name, vec![function]);
+                }
+            }
+        }
+    }
+
+    /// Notes that the functions called `name` have inlined copies. Returns `false` if none is listed.
+    fn mark_inlined(&mut self, name: &str) -> bool {
+        let Some(known) = self.by_name.get_mut(name) else { return false };
+        for function in known.iter_mut().filter(|function| function.inlined == Inlining::Never) {
+            function.inlined = Inlining::Sometimes;
+        }
+        true
+    }
+
+    fn go_name(&self, symbol: &[u8]) -> Option<String> {
+        memmem::find(symbol, self.search.filter.word.as_bytes())?;
+        self.search.filter.select_go(symbol).filter(|name| !name.is_empty())
+    }
+
+    /// The name to list for `function`, if the filter matches it and a search by that name would find it.
+    fn name_of(&self, function: &Die) -> Result<Option<String>> {
+        let Some(own) = function.name()? else { return Ok(None) };
+        if function.unit.language == Language::Go {
+            return Ok(self.go_name(own.as_bytes()));
+        }
+        let full = function.source_name()?;
+        if !self.search.matches(&full, function.unit.language) {
+            return Ok(None);
+        }
+        // The compiler's own functions, such as `main._omp_fn.0`, have names that no source could have.
+        let name = usual_name(full);
+        Ok((NamePattern::new(&name).key() == key(own.as_bytes())).then_some(name))
+    }
+
+    fn add(&mut self, name: String, function: Option<&Die>, inlined: Inlining) -> Result<()> {
+        let signature = match function {
+            Some(function) if function.is_fully_described()? => self.signature(function)?,
+            _ => ListedSignature::default(),
+        };
+        let known = self.by_name.entry(name.clone()).or_default();
+        match known.iter_mut().find(|other| other.signature == signature) {
+            Some(same) if same.inlined == inlined => {}
+            Some(same) => same.inlined = Inlining::Sometimes,
+            None => {
+                let declared = function.map(Declared::of).transpose()?.unwrap_or_default();
+                known.push(ListedFunction { name, signature, inlined, declared });
+            }
+        }
+        Ok(())
+    }
+
+    fn signature(&mut self, function: &Die) -> Result<ListedSignature> {
+        let Signature { parameters, results } = function.signature()?;
+        let mut listed = ListedSignature { debug_information: true, ..ListedSignature::default() };
+        for parameter in &parameters {
+            listed.parameters.push(self.value(parameter)?);
+        }
+        listed.parameters.retain(|parameter| parameter.name != DICTIONARY);
+        for result in &results {
+            let value = self.value(result)?;
+            // Except in Go, it is the function's own entry that has the type of the result.
+            listed.results.push(if result.id == function.id {
+                ListedValue { name: String::new(), ..value }
+            } else {
+                value
+            });
+        }
+        if function.unit.language == Language::C {
+            let children = function.origin()?.children()?;
+            listed.variadic = children.iter().any(|child| child.tag() == gimli::DW_TAG_unspecified_parameters);
+        }
+        Ok(listed)
+    }
+
+    fn value(&mut self, variable: &Die) -> Result<ListedValue> {
+        let name = variable.name()?.unwrap_or_default();
+        // When Go moves a variable `x` to the heap, its DWARF has a pointer named `&x` instead.
+        match (name.strip_prefix('&'), variable.type_()?) {
+            (Some(name), Some(pointer)) => Ok(ListedValue { name: name.into(), type_name: self.types.of(&pointer)? }),
+            _ => Ok(ListedValue { type_name: self.types.of(variable)?, name }),
+        }
+    }
+}
