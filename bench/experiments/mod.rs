@@ -10,6 +10,7 @@ mod forall;
 mod gap;
 mod go;
 mod inside;
+mod list;
 mod programs;
 mod record;
 mod replay;
@@ -50,6 +51,7 @@ pub const EXPERIMENTS: &[(&str, Procedure)] = &[
     ("glib", programs::glib),
     ("exec", programs::exec),
     ("startup", startup::run),
+    ("list", list::run),
     ("attach", attach::run),
     ("stats", stats::run),
     ("replay", replay::run),

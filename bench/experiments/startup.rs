@@ -9,11 +9,17 @@ const PROPERTY: &str =
     "state start { transition { event deposit(account, amount) { return amount == 2 } success hit } }
     state hit non-accepting";
 
-pub fn run(experiment: &Experiment) -> Result<()> {
+/// Builds the program `large`, and returns its size in MiB.
+pub fn build_large(experiment: &Experiment) -> Result<u64> {
     experiment.command("g++", &["-g", "-fno-weak", "-fno-rtti", "-c", &experiment.input("unit.cc")]).run()?;
     // The unit that matters comes last.
     let linker = experiment.command("gcc", &["-g", "-o", "large"]).args(&["unit.o"; COPIES]);
     linker.args(&[&experiment.input("accounts.c"), "-pthread", "-lstdc++"]).run()?;
+    Ok(experiment.path("large").metadata()?.len() >> 20)
+}
+
+pub fn run(experiment: &Experiment) -> Result<()> {
+    let mebibytes = build_large(experiment)?;
     experiment.write("first.prop", PROPERTY)?;
     let time = |command: Run| {
         let output = command.args(&["./large", "2"]).run()?;
@@ -21,8 +27,7 @@ pub fn run(experiment: &Experiment) -> Result<()> {
         Ok(output.seconds)
     };
     let gdb = ["-nx", "-batch", "-ex", "break deposit", "-ex", "run", "-ex", "backtrace", "--args"];
-    let title =
-        format!("Start-up and first backtrace in {} MiB of C++", experiment.path("large").metadata()?.len() >> 20);
+    let title = format!("Start-up and first backtrace in {mebibytes} MiB of C++");
     let mut table = Table::new(title, "s");
     table.row("monitor", || time(experiment.check("first.prop", &[]).status(66)));
     table.peer("GDB", || time(experiment.command("gdb", &gdb)));

@@ -14,6 +14,9 @@ use crate::target::symbols::elf::symbol_table::{Symbol, SymbolKind};
 use crate::target::symbols::names::{NamePattern, SymbolRole, demangle, key, role_of, split_suffix};
 use crate::target::symbols::sites::{DICTIONARY, RUNTIME_STUBS, is_own_copy, resumes_coroutine, starts_calls};
 
+/// The parameters that a compiler adds: Go to a generic function, and GCC to some variants of a constructor.
+const HIDDEN_PARAMETERS: [&str; 3] = [DICTIONARY, "__in_chrg", "__vtt_parm"];
+
 struct Functions<'a, 'b> {
     search: &'a Search<'a>,
     types: &'b mut Types<'a>,
@@ -200,7 +203,7 @@ impl Functions<'_, '_> {
         for parameter in &parameters {
             listed.parameters.push(self.value(parameter)?);
         }
-        listed.parameters.retain(|parameter| parameter.name != DICTIONARY);
+        listed.parameters.retain(|parameter| !HIDDEN_PARAMETERS.contains(&parameter.name.as_str()));
         for result in &results {
             let value = self.value(result)?;
             // Except in Go, it is the function's own entry that has the type of the result.

@@ -13,6 +13,9 @@ use crate::target::symbols::elf::symbol_table::SymbolKind;
 use crate::target::symbols::names::{demangle, is_word};
 use crate::target::symbols::{Location, Reach, Term};
 
+/// The variables that the toolchain's start-up code adds to every program.
+const RUNTIME_VARIABLES: [&str; 2] = ["_IO_stdin_used", "__abi_tag"];
+
 /// A variable that the DWARF describes.
 struct Variable<'a> {
     die: Die<'a>,
@@ -102,7 +105,10 @@ fn undescribed(
         let is_readable = symbol.kind == SymbolKind::Data
             || symbol.kind == SymbolKind::ThreadLocal && module.elf.thread_block.is_some();
         // The static variables of a function have a suffix, and the linker's marks have no size.
-        let is_variable = is_readable && symbol.size > 0 && !symbol.name().contains('.');
+        let is_variable = is_readable
+            && symbol.size > 0
+            && !symbol.name().contains('.')
+            && !RUNTIME_VARIABLES.contains(&symbol.name());
         if !is_variable || finder.find(symbol.raw_name()).is_none() || filter.select_symbol(symbol.name()).is_none() {
             continue;
         }

@@ -100,7 +100,8 @@ impl<'a> Types<'a> {
                 }
                 TypeShape::Record(members) => {
                     let mut fields = Vec::new();
-                    for member in members {
+                    // GCC names the pointer to a class's virtual table `_vptr.Class`.
+                    for member in members.iter().filter(|member| !member.name.contains('.')) {
                         self.add_fields(&member.name, member.type_id, &mut fields)?;
                     }
                     (fields, Vec::new())
