@@ -2,7 +2,7 @@
 //!
 //! - [`bind`] resolves a property's names at one site of a program, or for one kind of event in a trace.
 //! - [`sites`] and [`watchpoints`] work out where a program's events are probed, and [`enclosing`] where it has the
-//!   functions that `inside` names. [`listing`] has all that a property could name there.
+//!   functions that `inside` names. [`inlined`] adds where its inlined calls return. [`listing`] has all that a property could name there.
 //! - [`verdicts`] is the one checker: it turns what the generated steps find into verdicts, for live runs, replays and
 //!   models alike.
 //! - [`suppressions`] tells which violations the user has accepted.
@@ -12,6 +12,7 @@
 
 pub mod bind;
 pub mod enclosing;
+pub mod inlined;
 pub mod listing;
 pub mod replay;
 pub mod sites;

@@ -217,27 +217,24 @@ pub fn merged_with_another(trigger: &Trigger, definition: &Definition) -> Option
     Some(merged_code(trigger, definition.folded_with.first()?))
 }
 
-/// The reason why the event `trigger` cannot be observed at the code address `site`, if there is one. For example, an
-/// inlined call has no return to observe.
+/// The reason why the event `trigger` cannot be observed at the code address `site`, if there is one.
 pub fn obstacle(trigger: &Trigger, site: &Site) -> Option<String> {
-    if site.kind == SiteKind::Inlined && matches!(trigger, Trigger::Return(_)) {
-        let function = &site.function;
-        return Some(format!(
-            "`{function}` was inlined, and an inlined call has no return to observe; mark it `noinline`"
-        ));
-    }
-    site.obstacle.clone()
+    let lacks_return =
+        site.kind == SiteKind::Inlined && matches!(trigger, Trigger::Return(_)) && site.return_probes.is_empty();
+    let why = || format!("the return of an inlined call of `{}` cannot be found; mark it `noinline`", site.function);
+    site.obstacle.clone().or_else(|| lacks_return.then(why))
 }
 
-/// The reason why `event` would see stale memory at the probed address `site`, because the compiler has moved stores
-/// across that address. `None` if it has not, or if `event` reads no memory.
+/// The reason why `event` would see stale memory at the probed address `site`, or at the return of the inlined call that
+/// starts there, because the compiler has moved stores. `None` if it has not, or if `event` reads no memory there.
 pub fn stale_read(site: &Site, event: &bound::BoundEvent) -> Option<String> {
-    let why = site.stale_memory.as_ref()?;
     let is_read_by = |transition: &bound::BoundTransition| {
         transition.guard.iter().any(|guard| reads_memory(&guard.value))
             || transition.branches().flat_map(|branch| &branch.actions).any(action_reads_memory)
     };
-    (event.inputs.iter().any(reads_memory) || event.transitions.iter().any(is_read_by)).then(|| why.clone())
+    let reads_now = event.inputs.iter().any(reads_memory) || event.transitions.iter().any(is_read_by);
+    let at_entry = site.stale_memory.as_ref().filter(|_| reads_now || event.saved.iter().any(reads_memory));
+    at_entry.or(site.stale_return.as_ref().filter(|_| reads_now)).cloned()
 }
 
 fn reads_memory(expression: &Expr) -> bool {

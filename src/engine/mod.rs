@@ -23,13 +23,14 @@ mod machine;
 mod tracer_side;
 
 pub use self::automaton::{Automaton, EventOrigin};
+pub use self::codegen::calls::InlinedProbe;
 pub use self::codegen::step::timeouts::{SWEEP_BUDGET, SWEEP_TIME, Sweep};
 pub use self::layout::stack_search::role;
 pub use self::layout::upcall::{DISCARD_INSTANCE, EnginePlacement, LAZY_BINDING, Upcall};
 pub use self::local::{Calculator, CompiledSpec, Formula, Local, LocalFrame, Parked, Rewinder, Snapshot, SpecArgument};
 pub use self::machine::{Machine, WORTH_HUGE_PAGES};
 pub use self::tracer_side::{
-    Clock, Condition, Copies, DEFAULT_MEMORY_LIMIT, Engine, EventId, Instance, LoadedRow, MAY_SYSCALL_OFFSET, MarkStep,
-    Monitor, OVERWRITTEN, ReportOptions, RingItem, Roles, SHARED_SIZE, Signature, Stacks, TakenFrame, ThreadingMode,
-    Timeouts, directory_at, stack_directory,
+    Clock, Condition, Copies, DEFAULT_MEMORY_LIMIT, Engine, EventId, InlinedStep, Instance, LoadedRow,
+    MAY_SYSCALL_OFFSET, MarkStep, Monitor, OVERWRITTEN, ReportOptions, RingItem, Roles, SHARED_SIZE, Signature, Stacks,
+    TakenFrame, ThreadingMode, Timeouts, directory_at, stack_directory,
 };

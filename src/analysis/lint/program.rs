@@ -15,6 +15,7 @@ use crate::base::interval::Interval;
 use crate::check::bind::libraries::Libraries;
 use crate::check::bind::program::{LoadedModule, bind_access, bind_site, bind_system_call, bind_timeout};
 use crate::check::enclosing::{bodies_of, inlined_obstacle};
+use crate::check::inlined::with_inlined_returns;
 use crate::check::sites::{
     doubtful_system_call, hidden_system_call, merged_with_another, not_found_warning, obstacle, sites_of,
 };
@@ -119,8 +120,9 @@ impl<'a> PropertyCheck<'a> {
             }
         };
         for (home, definition) in &found {
-            for site in &definition.sites {
+            for site in &with_inlined_returns(library, libraries, self.property, trigger, home, &definition.sites)? {
                 let why = merged_with_another(trigger, definition).or_else(|| obstacle(trigger, site));
+                let why = why.or_else(|| site.return_probes.iter().find_map(|probe| probe.doubt().cloned()));
                 if let Some(why) = why.or_else(|| libraries.obstacle()) {
                     self.report(FindingKind::MissingEvent, transitions[0], why);
                     continue;

@@ -110,6 +110,7 @@ pub fn bind_site(
     let scope = Scope { site: Some(site), function, is_return, ..Scope::new(property, libraries, home) };
     let origin = match site.kind {
         SiteKind::Entry | SiteKind::Resolver => Expr::ReturnAddress,
+        SiteKind::Inlined if is_return => Expr::Frame(frame::INLINED_CALL),
         // Violation reports treat this value as a return address, and so look up the source line of the byte before it.
         // Adding 1 makes them find the probed instruction itself.
         SiteKind::Inlined | SiteKind::Line => Expr::Integer((home.at(site.address) + 1).into()),

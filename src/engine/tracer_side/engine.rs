@@ -9,10 +9,12 @@ use anyhow::Result;
 
 use super::monitor::{Compiler, Monitor, StepKind};
 use super::stacks::{ReportOptions, Stacks};
+use crate::base::Interner;
 use crate::engine::automaton::{Automaton, EventOrigin};
 use crate::engine::bound::{BoundEvent, Expr};
 use crate::engine::codegen::calls::{
-    CACHE_SIZE, CONTEXTS_SIZE, Calls, emit_after_system_call, emit_system_call, plan_words, with_callee_saved,
+    CACHE_SIZE, CONTEXTS_SIZE, Calls, InlinedProbe, emit_after_system_call, emit_system_call, plan_words,
+    with_callee_saved,
 };
 use crate::engine::codegen::emit::Value;
 use crate::engine::codegen::expression::{Evaluator, Library};
@@ -28,7 +30,7 @@ use crate::engine::layout::time::clock;
 use crate::engine::layout::upcall::EnginePlacement;
 use crate::engine::machine::Machine;
 use crate::target::probe::frame::Step;
-use crate::target::symbols::Convention;
+use crate::target::symbols::{Convention, SourceOrder};
 
 /// Identifies an event that has been added to the engine: the index of the property's monitor, and the index of the
 /// event within it.
@@ -36,6 +38,16 @@ use crate::target::symbols::Convention;
 pub struct EventId {
     pub monitor: usize,
     pub(super) index: usize,
+}
+
+/// What a step does for the return of an inlined call.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum InlinedStep {
+    Entry,
+    Exit,
+    /// At an exit that cannot be trusted, it calls the tracer with this number of an internal probe.
+    Doubt(u64),
+    Bypass,
 }
 
 /// A generated probe handler that belongs to no property, such as those that match returns with calls. It is also the
@@ -62,6 +74,8 @@ enum BuiltinStep {
     /// The handler at a `ret` that looks for the returning call in a direct-mapped cache of calls in progress, which
     /// needs no lock. On a miss it falls back on the hash table that `Return` uses.
     CachedReturn,
+    /// A handler for the return of an inlined call. The fields are the parameters of [`Engine::inlined_step`].
+    Inlined(EventId, InlinedProbe, InlinedStep),
     /// The handler at the entry of a function like `swapcontext`. The number is the register that points to the context
     /// being switched to.
     Switch(u8),
@@ -101,6 +115,8 @@ pub struct Engine {
     /// The union of the registers that all handlers of return events need saved. Any of those handlers may run at a
     /// probed `ret`, so its trampoline must save them all.
     return_needs: Step,
+    /// Numbers the inlined calls whose returns are events, by the parameters of [`Engine::inlined_call`].
+    inlined_calls: Interner<(u64, SourceOrder, EventId)>,
     pub(super) arena_size: u64,
     pub(super) memory_limit: u64,
     /// Words that have been drained from the ring buffer of `print` output, and are kept until the rest of their line
@@ -137,6 +153,7 @@ impl Engine {
             builtins: HashMap::new(),
             plans: HashMap::new(),
             return_needs: Step::default(),
+            inlined_calls: Interner::default(),
             arena_size: 0,
             memory_limit,
             unprinted: Vec::new(),
@@ -178,7 +195,7 @@ impl Engine {
         self.plans.retain(|events, _| !is_concerned(events));
         self.builtins.retain(|builtin, _| match builtin {
             BuiltinStep::Entry { events, .. } | BuiltinStep::SystemCallRecord(events) => !is_concerned(events),
-            BuiltinStep::CachedEntry(event) => event.monitor != number,
+            BuiltinStep::CachedEntry(event) | BuiltinStep::Inlined(event, ..) => event.monitor != number,
             _ => true,
         });
         Ok(())
@@ -314,6 +331,31 @@ impl Engine {
             step = cached.also(step);
         }
         Ok(step.also(self.return_needs))
+    }
+
+    /// The number for the inlined call that starts at `address`, has this `order` there, and fires `event` at its return.
+    pub fn inlined_call(&mut self, address: u64, order: SourceOrder, event: EventId) -> u32 {
+        self.inlined_calls.insert_full((address, order, event)).0 as u32 + 1
+    }
+
+    /// The generated handler for one `probe` of an inlined call that fires `event` when it returns.
+    pub fn inlined_step(
+        &mut self,
+        machine: &dyn Machine,
+        convention: Convention,
+        event: EventId,
+        probe: InlinedProbe,
+        which: InlinedStep,
+    ) -> Result<Step> {
+        let (plan, bound) = (self.plan(machine, &[event])?, self.event(event));
+        let builtin = BuiltinStep::Inlined(event, probe, which);
+        let step = self.builtin(machine, builtin, convention, &bound.texts, |calls, evaluator| match which {
+            InlinedStep::Entry => calls.emit_inlined_entry(evaluator, probe, plan, &Vec::from_iter(&bound.saved)),
+            InlinedStep::Exit => calls.emit_inlined_exit(probe, None),
+            InlinedStep::Doubt(number) => calls.emit_inlined_exit(probe, Some(number)),
+            InlinedStep::Bypass => calls.emit_inlined_bypass(probe),
+        })?;
+        Ok(if which == InlinedStep::Exit { step.also(self.step(machine, event)?) } else { step })
     }
 
     /// The generated handler for a probed tail call, or for an indirect jump, which is a tail call unless it lands

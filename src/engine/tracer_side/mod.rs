@@ -30,7 +30,7 @@ pub mod values;
 mod walk;
 
 pub use self::copies::{Copies, Signature};
-pub use self::engine::{Engine, EventId};
+pub use self::engine::{Engine, EventId, InlinedStep};
 pub use self::inspect::Instance;
 pub use self::locks::ThreadingMode;
 pub use self::monitor::Monitor;

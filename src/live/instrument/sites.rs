@@ -8,7 +8,7 @@ use super::system_calls::SystemCallSites;
 use crate::base::address::Address;
 use crate::engine::EventId;
 use crate::lang::ir::{Function, Trigger};
-use crate::target::symbols::Convention;
+use crate::target::symbols::{Convention, ReturnProbe};
 
 /// An address in the running process at which one of a property's events happens, such as a function's entry or an
 /// inlined copy of it, with what a probe there would do.
@@ -26,6 +26,9 @@ pub struct ProbeSite {
     pub function: String,
     /// At a static probe, the counter that the program tests before it comes here.
     pub semaphore: Option<Address>,
+    /// For the return of an inlined call: its probes, and how deeply it is inlined.
+    pub return_probes: Vec<ReturnProbe<Address>>,
+    pub depth: usize,
     pub binding: Binding,
 }
 

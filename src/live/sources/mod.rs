@@ -4,6 +4,7 @@
 
 mod code;
 pub mod context;
+mod inlined_returns;
 mod returns;
 mod search;
 mod static_probes;

@@ -1,11 +1,12 @@
 //! The return of a function. It needs hooks at the function's entry and exits, and at those of every function that it
-//! ends in by a tail call.
+//! ends in by a tail call. Inlined calls are left to `inlined_returns`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use anyhow::{Result, anyhow};
 
+use super::inlined_returns::InlinedReturns;
 use super::{EventSource, Found, Search};
 use crate::base::address::Address;
 use crate::engine::EventId;
@@ -53,6 +54,7 @@ pub struct Returns {
     /// The `ret` instructions that have been found.
     returns: Vec<(Address, Convention)>,
     jumps: Vec<Jump>,
+    inlined: InlinedReturns,
 }
 
 impl EventSource for Returns {
@@ -64,7 +66,10 @@ impl EventSource for Returns {
         search.find_sites(trigger)
     }
 
-    fn arm_site(&mut self, _plan: &mut Plan, site: &ProbeSite, event: EventId) -> Result<()> {
+    fn arm_site(&mut self, plan: &mut Plan, site: &ProbeSite, event: EventId) -> Result<()> {
+        if !site.return_probes.is_empty() {
+            return self.inlined.arm_site(plan, site, event);
+        }
         let entry =
             Entry { convention: site.convention, loops_from: Some(site.loops_from.clone()), events: Vec::new() };
         self.entries.entry(site.address).or_insert(entry).events.push(event);
@@ -74,6 +79,7 @@ impl EventSource for Returns {
     }
 
     fn finish(&mut self, plan: &mut Plan) -> Result<()> {
+        self.inlined.finish(plan)?;
         if self.users.is_empty() {
             return Ok(());
         }

@@ -9,6 +9,7 @@ use crate::base::address::Address;
 use crate::base::diagnostic::one_line_message;
 use crate::check::bind::libraries::Libraries;
 use crate::check::bind::program::{LoadedModule, bind_site};
+use crate::check::inlined::with_inlined_returns;
 use crate::check::sites::{is_unused, merged_with_another, obstacle, sites_of, stale_read};
 use crate::lang::ir::wildcard::Precedence;
 use crate::lang::ir::{self, Property, Trigger};
@@ -81,7 +82,10 @@ impl Search<'_> {
             }
             let mut sites = match known.remove(&loaded.span().start) {
                 Some(sites) => sites,
-                None => own.iter().map(|site| self.bind(trigger, loaded, site, &mut errors)).collect::<Result<_>>()?,
+                None => {
+                    let own = with_inlined_returns(self.cache, self.libraries, self.property, trigger, loaded, own)?;
+                    own.iter().map(|site| self.bind(trigger, loaded, site, &mut errors)).collect::<Result<_>>()?
+                }
             };
             if let Some(why) = merged_with_another(trigger, definition) {
                 for site in &mut sites {
@@ -191,6 +195,8 @@ impl Search<'_> {
             prologue_end: site.prologue_end.map(|end| loaded.at(end)),
             function: site.function.clone(),
             semaphore: site.static_probe.as_ref().and_then(|probe| Some(loaded.at(probe.semaphore?))),
+            return_probes: site.return_probes.iter().map(|probe| probe.in_process(loaded.bias)).collect(),
+            depth: site.nesting.len(),
             binding,
         })
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Mnemonic, Register as IcedRegister};
+use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Mnemonic, OpKind, Register as IcedRegister};
 
 use crate::base::address::FileAddress;
 
@@ -116,6 +116,11 @@ impl Instruction {
     /// Whether this is `endbr64`, which marks a place that an indirect branch may lead to and does nothing else.
     pub fn is_branch_marker(&self) -> bool {
         self.0.mnemonic() == Mnemonic::Endbr64
+    }
+
+    /// Whether this instruction reads and writes memory in one atomic step.
+    pub fn is_atomic(&self) -> bool {
+        self.0.has_lock_prefix() || self.0.mnemonic() == Mnemonic::Xchg && self.0.op0_kind() == OpKind::Memory
     }
 
     pub fn is_halt(&self) -> bool {

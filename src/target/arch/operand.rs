@@ -3,7 +3,7 @@
 use iced_x86::{InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register as IcedRegister};
 
 use super::Instruction;
-use super::register::{Register, from_iced};
+use super::register::{RBP, RSP, Register, from_iced};
 use crate::base::address::FileAddress;
 
 /// How an instruction uses a register or some memory. A conditional access is one that may not happen, as in `cmov`.
@@ -139,6 +139,18 @@ impl Instruction {
     /// `[rsp + 8]`.
     pub(super) fn slot(&self) -> Option<(Register, i64)> {
         self.base_and_displacement().filter(|_| self.0.memory_index() == IcedRegister::None)
+    }
+
+    /// The offset from the stack pointer of the address that this instruction puts in another register, if it does. With
+    /// `is_frame_pointer_reserved`, setting rbp does not count.
+    pub fn taken_slot(&self, is_frame_pointer_reserved: bool) -> Option<i64> {
+        let Assignment { destination, source, .. } = self.assignment()?;
+        match source {
+            _ if destination == RSP || destination == RBP && is_frame_pointer_reserved => None,
+            Operand::Register(RSP) => Some(0),
+            Operand::Address(EffectiveAddress::Sum { base: Some(RSP), displacement, .. }) => Some(displacement),
+            _ => None,
+        }
     }
 
     /// The factor by which a `lea` multiplies its index. Zero for any other instruction.

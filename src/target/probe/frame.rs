@@ -56,6 +56,8 @@ pub const FAULT: i32 = 144;
 pub const OPERANDS: [i32; 2] = [152, 160];
 /// The offset of the address just past the `syscall` instruction, while the steps of a system call run.
 pub const SYSTEM_CALL: i32 = OPERANDS[0];
+/// The offset of the origin of an inlined call's return, while the steps at its entry or exit run.
+pub const INLINED_CALL: i32 = SYSTEM_CALL;
 /// The offset, in a trampoline's register save area, of the program's MXCSR, the register that controls floating-point
 /// arithmetic. Four spare bytes follow it.
 pub const MXCSR: i32 = 168;

@@ -5,7 +5,7 @@
 use std::fmt;
 use std::ops::Range;
 
-use crate::base::address::{Address, FileAddress};
+use crate::base::address::{Address, FileAddress, LoadBias};
 use crate::target::arch::Register;
 
 /// An expression tree for a 64-bit value, such as a variable's address. It is evaluated on the registers and memory as
@@ -171,6 +171,57 @@ pub struct Site {
     /// source implies. Monitoring stops with this message only if a property reads memory at this probe.
     pub stale_memory: Option<String>,
     pub static_probe: Option<StaticProbe>,
+    /// A number for each inlined call that the site is in, outermost first. The start of a call is in that call.
+    pub nesting: Vec<u64>,
+    /// At the start of an inlined call, the code of that copy.
+    pub inlined_code: Vec<Range<FileAddress>>,
+    /// The probes that show the return of that call, once [`super::Module::add_return_probes`] has found them.
+    pub return_probes: Vec<ReturnProbe>,
+    /// What `stale_memory` is for the site, for the exits among those probes.
+    pub stale_return: Option<String>,
+}
+
+/// One of the probes by which the return of an inlined call is seen. `A` is the kind of address.
+#[derive(Clone, Debug)]
+pub struct ReturnProbe<A = FileAddress> {
+    pub address: A,
+    pub role: ReturnRole<A>,
+    /// The caller's canonical frame address here, as a register and an offset. It tells open calls of the copy apart.
+    pub frame: (Register, i64),
+    /// The instruction at which a report shows the event, and from which its stack is unwound.
+    pub shown_at: A,
+}
+
+#[derive(Clone, Debug)]
+pub enum ReturnRole<A> {
+    Entry,
+    /// The call returns here, if it is open.
+    Exit {
+        /// Whether it returns right after its entry, and not when control next comes to this address.
+        is_immediate: bool,
+        /// Set if the call may not be over here after all. Monitoring then stops with this message.
+        doubt: Option<String>,
+    },
+    /// The call is not open here, and control may go on to an exit. A branch does so only if it `leads_to` this address.
+    Bypass {
+        leads_to: Option<A>,
+    },
+}
+
+impl ReturnProbe {
+    pub fn in_process(&self, bias: LoadBias) -> ReturnProbe<Address> {
+        let at = |address| bias.to_process(address);
+        let role = match self.role.clone() {
+            ReturnRole::Entry => ReturnRole::Entry,
+            ReturnRole::Exit { is_immediate, doubt } => ReturnRole::Exit { is_immediate, doubt },
+            ReturnRole::Bypass { leads_to } => ReturnRole::Bypass { leads_to: leads_to.map(at) },
+        };
+        ReturnProbe { address: at(self.address), role, frame: self.frame, shown_at: at(self.shown_at) }
+    }
+
+    pub fn doubt(&self) -> Option<&String> {
+        if let ReturnRole::Exit { doubt, .. } = &self.role { doubt.as_ref() } else { None }
+    }
 }
 
 /// What the note of a static probe (USDT) says about one of its sites.

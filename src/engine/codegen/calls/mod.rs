@@ -9,9 +9,11 @@
 //! first stack address that hashes to an entry of it keeps that entry for good, so only the thread on that stack
 //! touches it. A plain call and its return just fill the entry and empty it.
 
+mod inlined;
 mod suspended;
 mod system;
 
+pub use self::inlined::InlinedProbe;
 pub use self::suspended::{CONTEXTS_SIZE, with_callee_saved};
 pub use self::system::{emit_after_system_call, emit_system_call};
 use super::emit::{Emit, Value};
@@ -387,14 +389,18 @@ impl Calls<'_> {
     fn fill(&self, locked: &LockedKey, record: Value, identity: Value, evaluator: Evaluator, saved: &[&Expr]) {
         let e = self.e;
         if self.convention == Convention::Go {
-            for which in 0..2 {
-                e.store(record, record::STACK.nth(which), self.stack_bound(locked.goroutine, which));
-            }
+            self.fill_stack_bounds(locked, record);
         } else {
             e.store(record, record::RETURN_ADDRESS, self.return_address());
             e.store(record, record::IDENTITY, identity);
         }
         self.fill_key_and_values(locked, record, evaluator, saved);
+    }
+
+    fn fill_stack_bounds(&self, locked: &LockedKey, record: Value) {
+        for which in 0..2 {
+            self.e.store(record, record::STACK.nth(which), self.stack_bound(locked.goroutine, which));
+        }
     }
 
     fn fill_key_and_values(&self, locked: &LockedKey, record: Value, evaluator: Evaluator, saved: &[&Expr]) {
@@ -455,13 +461,18 @@ impl Calls<'_> {
         let e = self.e;
         let locked = self.take_running();
         e.walk(locked.taken, record::OUTER, |record| {
-            if self.convention == Convention::Go {
-                self.follow_moved_stack(record, locked.goroutine);
-            }
-            self.run_plan(record);
+            self.finish(record, locked.goroutine);
             self.free(locked.shard, record);
         });
         self.put(&locked, e.word(0), e.word(0))
+    }
+
+    /// Fires the events of the call in `record`, which in Go is a call by `goroutine`.
+    fn finish(&self, record: Value, goroutine: Value) {
+        if self.convention == Convention::Go {
+            self.follow_moved_stack(record, goroutine);
+        }
+        self.run_plan(record);
     }
 
     /// Calls the step of each event that the return of the call in `record` fires.

@@ -18,9 +18,9 @@ const RECORDED_NUMBER: Field = record::IDENTITY;
 /// The system calls that also return in a new task, where their result is 0.
 const CLONING: [i64; 4] = [libc::SYS_clone, libc::SYS_clone3, libc::SYS_fork, libc::SYS_vfork];
 
-/// Emits `body` with the address past the `syscall` instruction, `end`, in [`frame::SYSTEM_CALL`]. All instructions can
-/// then share the steps that `body` calls.
-fn at_site(e: &Emit, end: u64, body: impl FnOnce(Value)) -> Value {
+/// Emits `body` with the event's origin, `end`, in [`frame::SYSTEM_CALL`]. For a system call that is the address past its
+/// instruction. All sites can then share the steps that `body` calls.
+pub(super) fn at_site(e: &Emit, end: u64, body: impl FnOnce(Value)) -> Value {
     let slot = Field::word(frame::SYSTEM_CALL);
     let end = e.relocated(end);
     // The probe may be on a jump, whose destination a later step expects in this slot.

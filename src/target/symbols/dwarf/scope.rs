@@ -106,19 +106,6 @@ impl<'a> Die<'a> {
         Ok(die)
     }
 
-    /// How deeply this copy is inlined: 0 for an out-of-line function, 1 for a copy directly inside one, and so on.
-    pub fn depth(&self) -> Result<u64> {
-        let mut die = self.clone();
-        let mut depth = 0;
-        while die.tag() == gimli::DW_TAG_inlined_subroutine
-            && let Some(parent) = die.parent()?
-        {
-            die = parent;
-            depth += 1;
-        }
-        Ok(depth)
-    }
-
     /// Whether this function or inlined copy describes code that is in the module. That is not so if the linker
     /// discarded the function, or if another unit's description of the same code is the one in use.
     pub fn is_linked(&self) -> Result<bool> {

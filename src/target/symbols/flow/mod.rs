@@ -9,8 +9,10 @@
 //! - `region` infers where a region's executions start, and `marks` handles the marks by which GCC says so.
 //! - `miscount` recognises code in which those starts do not match the executions one for one.
 //! - `stores` recognises stores that were moved across such a start.
+//! - `exits` finds where an inlined call returns.
 
 mod dominators;
+mod exits;
 mod loops;
 mod marks;
 mod miscount;
@@ -24,6 +26,7 @@ use std::ops::Range;
 use anyhow::Result;
 
 pub use self::dominators::Dominators;
+pub use self::exits::{CallFlow, Span};
 use self::loops::Loops;
 pub use self::loops::WaysIn;
 pub use self::marks::duplicated_marks;
@@ -126,6 +129,14 @@ impl<'a> FlowGraph<'a> {
         }
         let entry = entry.and_then(index);
         FlowGraph { nodes, entry, rows: &[], function: None, loops: OnceCell::new(), copies: OnceCell::new() }
+    }
+
+    /// Removes the edge after each instruction for which `never_returns` holds.
+    pub fn end_paths_at(&mut self, never_returns: impl Fn(&Instruction) -> bool) {
+        for node in self.nodes.iter_mut().filter(|node| never_returns(&node.instruction)) {
+            node.next = None;
+        }
+        self.loops.take();
     }
 
     pub fn len(&self) -> usize {

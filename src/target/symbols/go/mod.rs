@@ -83,6 +83,14 @@ pub struct InlinedCall<'a> {
     pub is_wrapper: bool,
 }
 
+/// The code of one inlined call.
+pub struct InlinedCopy {
+    pub name: String,
+    pub code: Vec<Range<FileAddress>>,
+    /// The indices in the inline tree of the calls around this one, outermost first, and then its own.
+    pub nesting: Vec<u64>,
+}
+
 impl FunctionTable {
     /// Finds Go's function table (`pclntab`) in `elf`. Returns `None` if its format is unknown, or if the binary's type
     /// descriptor for `runtime.moduledata` contradicts the layout that is assumed here.
@@ -273,13 +281,15 @@ impl<'a> GoFunction<'a> {
         (0..count).map_while(|index| Some((index, self.inlined_call(index)?)))
     }
 
-    /// The calls inlined in this Go function whose callee's name passes `wanted`, each as that name and the address
-    /// ranges of the inlined code. Calls of compiler-made wrappers are left out.
-    pub fn inlined_copies(&self, wanted: impl Fn(&[u8]) -> bool) -> Vec<(String, Vec<Range<FileAddress>>)> {
+    /// The calls inlined in this Go function whose callee's name passes `wanted`. Calls of compiler-made wrappers are left out.
+    pub fn inlined_copies(&self, wanted: impl Fn(&[u8]) -> bool) -> Vec<InlinedCopy> {
         let copies = self.calls().filter(|(_, call)| !call.is_wrapper && wanted(call.name)).map(|(copy, call)| {
             let runs = self.inlined_runs();
             let inside = runs.filter(|(_, index)| self.inlined_calls(Some(*index)).any(|(outer, _)| outer == copy));
-            (String::from_utf8_lossy(call.name).into_owned(), inside.map(|(range, _)| range).collect())
+            let mut nesting = Vec::from_iter(self.inlined_calls(Some(copy)).map(|(index, _)| index as u64));
+            nesting.reverse();
+            let name = String::from_utf8_lossy(call.name).into_owned();
+            InlinedCopy { name, code: inside.map(|(range, _)| range).collect(), nesting }
         });
         copies.collect()
     }

@@ -14,7 +14,7 @@ use super::globals::{find_enumerator, find_global};
 use super::model::QueryError;
 use super::module::Module;
 use super::names::demangle;
-use super::sites::{NameFilter, entry_site, find_function, find_line, matching_names};
+use super::sites::{NameFilter, add_return_probes, entry_site, find_function, find_line, matching_names};
 use super::static_probes::{find_static_probe, static_probe_names};
 use super::unwind::unwind_rules;
 use super::{Definition, Object, Site, SourceFrame, Type, TypeId, UnitId};
@@ -25,6 +25,12 @@ impl Module {
     /// copies. Each source-level call passes exactly one of them.
     pub fn function(&self, name: &str) -> Result<Definition> {
         self.explained(find_function(self, name))
+    }
+
+    /// Completes the inlined calls among `sites` with the probes for their returns, or with an obstacle. `all` are the
+    /// sites of all of one property's events in this module, and `returning` those of its `after` events.
+    pub fn add_return_probes(&self, sites: &mut [Site], all: &[&Site], returning: &[&Site]) -> Result<()> {
+        self.explained(add_return_probes(self, sites, all, returning))
     }
 
     /// The names, as [`Module::function`] takes them, of the functions that `filter` matches.

@@ -66,7 +66,7 @@ pub fn function_body(module: &Module, name: &str, definition: &Definition) -> Fu
         match module.go_function(copy.address) {
             Some(function) if searched.insert(function.entry) => {
                 let found = function.inlined_copies(|name| patterns.iter().any(|pattern| pattern.matches_go(name)));
-                body.inlined.extend(found.into_iter().flat_map(|(_, ranges)| ranges));
+                body.inlined.extend(found.into_iter().flat_map(|copy| copy.code));
             }
             None if !is_own(copy.address) => body.hidden.push(copy.address),
             _ => {}

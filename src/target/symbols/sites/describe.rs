@@ -40,7 +40,22 @@ pub fn bare_site(module: &Module, address: FileAddress, kind: SiteKind) -> Site 
         obstacle: None,
         stale_memory: None,
         static_probe: None,
+        nesting: Vec::new(),
+        inlined_code: Vec::new(),
+        return_probes: Vec::new(),
+        stale_return: None,
     }
+}
+
+/// The [`Site::nesting`] of a site in `scope`, which is a function or an inlined copy.
+pub fn nesting_of(scope: &Die) -> Result<Vec<u64>> {
+    let mut nesting = Vec::new();
+    let mut next = Some(scope.clone());
+    while let Some(copy) = next.filter(|die| die.tag() == gimli::DW_TAG_inlined_subroutine) {
+        nesting.insert(0, copy.id.offset.into());
+        next = copy.parent()?;
+    }
+    Ok(nesting)
 }
 
 /// Gathers what a DWARF location expression needs, such as the frame base and the canonical frame address, to be
@@ -85,7 +100,8 @@ pub fn describe_scope(module: &Module, site: &mut Site, scope: &Die, point: Prog
     if site.kind != SiteKind::Entry {
         // Order the probes that share an address. GCC's location view numbers give the order of the statements there.
         // Without them, go by the depth of inlining, so that a line comes before the calls that are inlined on it.
-        let nesting = 2 * scope.depth()? + u64::from(site.kind == SiteKind::Line);
+        site.nesting = nesting_of(scope)?;
+        let nesting = 2 * site.nesting.len() as u64 + u64::from(site.kind == SiteKind::Line);
         site.order =
             (point.address.get(), if point == ProgramPoint::last(point.address) { nesting } else { point.view });
     }

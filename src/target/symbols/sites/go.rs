@@ -12,7 +12,7 @@ use super::go_inlined::go_copy_entry;
 use crate::target::arch::register::RSP;
 use crate::target::symbols::dwarf::Die;
 use crate::target::symbols::flow::{FlowGraph, Region};
-use crate::target::symbols::go::GoFunction;
+use crate::target::symbols::go::{GoFunction, InlinedCopy};
 use crate::target::symbols::model::QueryError;
 use crate::target::symbols::module::Module;
 use crate::target::symbols::names::{NamePattern, without_go_arguments};
@@ -102,8 +102,8 @@ pub fn add_go_sites(module: &Module, pattern: &NamePattern, sites: &mut Vec<Site
         }
         if !copies.is_empty() && !sites.iter().any(|site| function.range().contains(&site.address)) {
             let flow = FlowGraph::from_ranges(module, &[function.range()], Some(function.entry));
-            for (name, ranges) in copies {
-                undescribed.extend(undescribed_copy(module, &name, &flow.region(&ranges)));
+            for copy in copies {
+                undescribed.extend(undescribed_copy(module, &copy, &flow.region(&copy.code)));
             }
         }
     }
@@ -123,14 +123,15 @@ fn passes_call_on(module: &Module, wrapper: GoFunction, pattern: &NamePattern) -
     callees.any(|callee| callee.entry != wrapper.entry && pattern.matches_go(callee.raw_name()))
 }
 
-/// The instructions to probe for an inlined call of the Go function `name`, whose code is `region`, when only Go's
+/// The instructions to probe for the inlined call `copy`, whose code is `region`, when only Go's
 /// function table records it and DWARF does not. That table is for tracebacks, so it does not say where the arguments
 /// are.
-fn undescribed_copy(module: &Module, name: &str, region: &Region) -> Vec<Site> {
-    let entry = go_copy_entry(module, name, region);
+fn undescribed_copy(module: &Module, copy: &InlinedCopy, region: &Region) -> Vec<Site> {
+    let entry = go_copy_entry(module, &copy.name, region);
     let site = |&node: &usize| {
         let site = bare_site(module, region.flow.address(node), SiteKind::Inlined).with_lost_parameters();
-        entry.complete(Site { function: name.to_owned(), ..site })
+        let (nesting, inlined_code) = (copy.nesting.clone(), copy.code.clone());
+        entry.complete(Site { function: copy.name.clone(), nesting, inlined_code, ..site })
     };
     entry.nodes.iter().map(site).collect()
 }

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use crate::base::address::FileAddress;
 use crate::target::arch;
-use crate::target::arch::{ControlFlow, Operation};
+use crate::target::arch::{ControlFlow, Instruction, Operation};
 use crate::target::symbols::Site;
 use crate::target::symbols::flow::{Dominators, FlowGraph, Region, WaysIn};
 use crate::target::symbols::module::Module;
@@ -92,14 +92,15 @@ pub fn go_copy_entry(module: &Module, name: &str, region: &Region) -> CopyEntry 
 /// The control-flow successors of the instruction `node`, except that a call of one of Go's panic functions has none.
 /// Go lays such calls out one after the other, and they would seem to fall through to each other.
 fn go_successors(module: &Module, flow: &FlowGraph, node: usize) -> Vec<usize> {
+    if is_go_panic(module, flow.instruction(node)) { Vec::new() } else { flow.successors(node).collect() }
+}
+
+/// Whether `instruction` calls one of the functions by which Go starts to panic.
+pub fn is_go_panic(module: &Module, instruction: &Instruction) -> bool {
     const PANICS: [&[u8]; 3] = [b"runtime.panic", b"runtime.gopanic", b"runtime.goPanic"];
-    let instruction = flow.instruction(node);
     let callee =
         instruction.target().filter(|_| instruction.is_direct_call()).and_then(|target| module.go_function(target));
-    if callee.is_some_and(|callee| PANICS.iter().any(|name| callee.raw_name().starts_with(name))) {
-        return Vec::new();
-    }
-    flow.successors(node).collect()
+    callee.is_some_and(|callee| PANICS.iter().any(|name| callee.raw_name().starts_with(name)))
 }
 
 /// The `nop` that Go's compiler leaves where it inlined a call of the function `name`, given an instruction `inside`

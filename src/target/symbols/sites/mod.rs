@@ -6,7 +6,7 @@
 //!
 //! - `function` and `line` are the two searches. For the first, `short_names` completes a Rust path, and `wildcards`
 //!   lists the names that a pattern stands for.
-//! - `entry` describes a function's first instruction, `inlined` the start of an inlined copy, and `describe` fills in
+//! - `entry` describes a function's first instruction, `inlined` the start and end of an inlined copy, and `describe` fills in
 //!   what DWARF says about either.
 //! - `go` and `go_inlined` handle Go, and `variants` the several bodies of a C++ function.
 //! - `folding`, `merged`, `lost_calls` and `retry` each recognise one way in which calls appear or disappear.
@@ -33,6 +33,7 @@ pub use describe::bare_site;
 pub use entry::entry_site;
 pub use function::{find_function, is_own_copy, starts_calls};
 pub use go::DICTIONARY;
+pub use inlined::add_return_probes;
 pub use line::find_line;
 pub use variants::resumes_coroutine;
 pub use wildcards::{NameFilter, RUNTIME_STUBS, Reach, matching_names};

@@ -97,6 +97,22 @@ fn body(mut tokens: Tokens, name: &str) -> Vec<Token> {
     Vec::new()
 }
 
+/// The index in `tokens` of the first character of each operator that assigns, such as `=`, `<<=` or `++`.
+pub fn assignments(tokens: &[Token]) -> impl Iterator<Item = usize> {
+    let is_operator = |token: &Token| token.text.len() == 1 && "+-*/%&|^<>=!".contains(&token.text);
+    let is_joined = move |one: &Token, next: &Token| {
+        is_operator(one) && is_operator(next) && (one.line, one.column.saturating_add(1)) == (next.line, next.column)
+    };
+    let mut at = 0;
+    tokens.chunk_by(is_joined).filter_map(move |run| {
+        let text = String::from_iter(run.iter().map(|token| token.text.as_str()));
+        let compares = ["==", "!=", "<=", ">=", "=>"].iter().any(|operator| text.starts_with(operator));
+        let assigns = is_operator(&run[0]) && !compares && ["=", "++", "--"].iter().any(|it| text.contains(it));
+        at += run.len();
+        assigns.then_some(at - run.len())
+    })
+}
+
 /// An iterator over the tokens of source text, which skips comments and preprocessor directives.
 pub struct Tokens<'a> {
     rest: &'a [u8],
@@ -174,6 +190,12 @@ mod tests {
             r#"if ( a ) { g ( '}' , "\"}" ) ; }"#
         );
         assert_eq!(body_of("fn f<'a>(x: &'a [u8; 2]) { x }"), "x");
+    }
+
+    #[test]
+    fn comparisons_are_no_assignments() {
+        let tokens = Vec::from_iter(Tokens::new(b"a <<= b <= c; d == e; f=-1; g->h++; \"=\"; i => j"));
+        assert_eq!(Vec::from_iter(assignments(&tokens).map(|at| &tokens[at - 1].text)), ["a", "f", "h"]);
     }
 
     #[test]

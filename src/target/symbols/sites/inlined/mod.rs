@@ -1,13 +1,17 @@
 //! Finds the sites of the inlined copies of a function.
 //!
 //! Optimising GCC marks where each copy is entered. For other compilers, and for copies whose mark is gone, the entries
-//! are inferred from the control-flow graph.
+//! are inferred from the control-flow graph. `returns` finds where the calls end, with the help of `callee`.
+
+mod callee;
+mod returns;
 
 use std::collections::BTreeSet;
 
 use anyhow::Result;
 
-use super::describe::{bare_site, describe_scope, expression_context, locals_at};
+pub use self::returns::add_return_probes;
+use super::describe::{bare_site, describe_scope, expression_context, locals_at, nesting_of};
 use super::go_inlined::go_copy_entry;
 use super::variants::copy_continues_call;
 use crate::base::address::FileAddress;
@@ -78,7 +82,8 @@ pub fn inlined_sites(module: &Module, copies: &[Die]) -> Result<Vec<Site>> {
 /// is the call's code.
 fn copy_site(module: &Module, copy: &Die, region: &Region, point: ProgramPoint) -> Result<Site> {
     let loops_from = region.loops_to(point.address);
-    let mut site = Site { loops_from, ..bare_site(module, point.address, SiteKind::Inlined) };
+    let (nesting, inlined_code) = (nesting_of(copy)?, copy.ranges()?);
+    let mut site = Site { loops_from, nesting, inlined_code, ..bare_site(module, point.address, SiteKind::Inlined) };
     if copy.is_fully_described()? {
         describe_scope(module, &mut site, copy, point)?;
     } else {

@@ -1,0 +1,246 @@
+//! Finds the probes that show the returns of inlined calls.
+//!
+//! Where a call returns depends on which other events are watched, since it must come before the next of those and after
+//! any that are part of the call. So this search is given all the sites of one property.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use anyhow::Result;
+
+use super::callee::Callee;
+use crate::base::address::FileAddress;
+use crate::target::arch::register::RSP;
+use crate::target::arch::{ControlFlow, Instruction};
+use crate::target::symbols::dwarf::Die;
+use crate::target::symbols::flow::{CallFlow, FlowGraph, Span};
+use crate::target::symbols::module::Module;
+use crate::target::symbols::sites::go_inlined::is_go_panic;
+use crate::target::symbols::{Convention, Location, ReturnProbe, ReturnRole, Site, SiteKind};
+
+/// One function that has inlined copies, with the sites of a property in it.
+struct Caller<'a> {
+    module: &'a Module,
+    flow: &'a FlowGraph<'a>,
+    name: String,
+    /// The DWARF entries of all its inlined copies. Go's are not needed, since Go never merges the code of two calls.
+    copies: Vec<Die<'a>>,
+    /// Each site with its node.
+    events: Vec<(usize, &'a Site)>,
+    lowest_taken_slot: i64,
+    /// The nodes at which the calls that have been dealt with are open, by their `Site::nesting`.
+    open: BTreeMap<&'a [u64], BTreeSet<usize>>,
+}
+
+/// Completes those of the sites `returning` that start inlined calls, with their `return_probes` or with an obstacle.
+/// `all` are the sites of all the property's events in `module`, and `all_returning` those of its `after` events.
+pub fn add_return_probes(
+    module: &Module,
+    returning: &mut [Site],
+    all: &[&Site],
+    all_returning: &[&Site],
+) -> Result<()> {
+    let is_wanted = |site: &Site| site.kind == SiteKind::Inlined && site.obstacle.is_none();
+    let mut pending = BTreeSet::from_iter(returning.iter().filter(|site| is_wanted(site)).map(|site| site.address));
+    while let Some(address) = pending.pop_first() {
+        let Some(flow) = flow_around(module, address)? else { continue };
+        let events: Vec<_> = all.iter().filter_map(|&site| Some((flow.node_at(site.address)?, site))).collect();
+        pending.retain(|&other| flow.node_at(other).is_none());
+        let is_go = module.go_function(address).is_some();
+        let mut caller = Caller {
+            module,
+            flow: &flow,
+            name: module.source_frames(address).pop().and_then(|frame| frame.function).unwrap_or_default(),
+            copies: flow
+                .function
+                .iter()
+                .filter(|_| !is_go)
+                .map(Die::inlined_copies)
+                .next()
+                .unwrap_or(Ok(Vec::new()))?,
+            events,
+            lowest_taken_slot: flow.lowest_taken_slot(is_go).unwrap_or(i64::MAX),
+            open: BTreeMap::new(),
+        };
+        let mut copies = BTreeMap::<_, Vec<_>>::new();
+        for &site in all_returning.iter().filter(|site| is_wanted(site) && flow.node_at(site.address).is_some()) {
+            copies.entry(site.nesting.as_slice()).or_default().push(site);
+        }
+        // An inner call sorts after those around it, and its span must be known before theirs.
+        for found in copies.values().rev().map(|entries| caller.follow(entries, all)) {
+            for site in found? {
+                let is_same = |other: &&mut Site| other.identity() == site.identity() && other.nesting == site.nesting;
+                returning.iter_mut().filter(|it| is_wanted(it)).filter(is_same).for_each(|it| *it = site.clone());
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The graph of the function whose code contains `address`.
+fn flow_around(module: &Module, address: FileAddress) -> Result<Option<FlowGraph<'_>>> {
+    let described = module.debug_info()?.map(|info| info.function_at(address)).transpose()?.flatten();
+    let mut flow = match (described, module.go_function(address)) {
+        (Some(function), _) => FlowGraph::of(module, &function)?,
+        (None, Some(function)) => FlowGraph::from_ranges(module, &[function.range()], Some(function.entry)),
+        (None, None) => return Ok(None),
+    };
+    flow.end_paths_at(|instruction| is_go_panic(module, instruction));
+    Ok(Some(flow))
+}
+
+/// Whether the event at `site` is part of the inlined call that starts at `call`.
+fn is_nested(site: &Site, call: &Site) -> bool {
+    if site.static_probe.is_some() {
+        return call.inlined_code.iter().any(|range| range.contains(&site.address));
+    }
+    site.nesting.starts_with(&call.nesting) && !is_same_copy(site, call)
+}
+
+/// Whether `instruction` enters the kernel. Its event is probed on the way to it, and so before a return that is there.
+fn is_system_call(instruction: &Instruction) -> bool {
+    instruction.control_flow() == ControlFlow::Call && !instruction.is_direct_call()
+}
+
+fn is_same_copy(site: &Site, call: &Site) -> bool {
+    site.kind == SiteKind::Inlined && site.nesting == call.nesting
+}
+
+impl<'a> Caller<'a> {
+    fn nodes(&self, is_wanted: impl Fn(&Site) -> bool) -> BTreeSet<usize> {
+        self.events.iter().filter(|(_, site)| is_wanted(site)).map(|(node, _)| *node).collect()
+    }
+
+    /// Completes `sites`, which are the entries of one copy. `all` are the property's sites in the whole module.
+    fn follow(&mut self, sites: &[&'a Site], all: &[&Site]) -> Result<Vec<Site>> {
+        let (flow, first) = (self.flow, sites[0]);
+        let copy = self.copies.iter().find(|copy| first.nesting.last() == Some(&copy.id.offset.into()));
+        let code = flow.region(&first.inlined_code);
+        let siblings = flow.region(&self.sibling_code(copy, first)?);
+        let callee = Callee::new(self.module, copy, first, &siblings, all)?;
+        let entries = self.nodes(|site| is_same_copy(site, first));
+        let sibling_entries = self.nodes(|site| site.function == first.function && site.kind == SiteKind::Inlined);
+        let sibling_entries = &(&sibling_entries - &entries) - &self.nodes(|site| is_nested(site, first));
+        let mut nested = self.nodes(|site| is_nested(site, first));
+        nested.extend(self.open.iter().filter(|(inner, _)| inner.starts_with(&first.nesting)).flat_map(|(_, it)| it));
+
+        let mut found = Vec::new();
+        let mut open = BTreeSet::new();
+        for &site in sites {
+            let Some(entry) = flow.node_at(site.address) else { continue };
+            // Of the events at the entry's own instruction, those that come first are over when the call starts.
+            let is_over = |other: &Site| other.address == site.address && other.order <= site.order;
+            let is_repeat = |&from: &usize| site.loops_from.iter().any(|range| range.contains(&flow.address(from)));
+            let points_into_frame = site.parameters.iter().any(|(_, parameter)| {
+                matches!(parameter.location, Location::Value(_)) && parameter.location.registers().contains(&RSP)
+            });
+            let call = CallFlow {
+                code: &code,
+                siblings: &siblings,
+                entry,
+                repeats: flow.loops().predecessors[entry].iter().copied().filter(is_repeat).collect(),
+                entries: &entries,
+                sibling_entries: &sibling_entries,
+                unrelated: self.nodes(|other| !is_nested(other, site) && !is_same_copy(other, site) && !is_over(other)),
+                nested: &nested,
+                lowest_addressable: if points_into_frame { i64::MIN } else { self.lowest_taken_slot },
+            };
+            let span = call.span(&BTreeSet::new());
+            found.push(self.complete(site, &call, &span, &callee));
+            open.extend(span.inside);
+        }
+        let is_tied = |other: &Site| {
+            let is_related = is_nested(other, first) || first.nesting.starts_with(&other.nesting);
+            !is_related && other.kind == SiteKind::Inlined && sites.iter().any(|it| it.identity() == other.identity())
+        };
+        let obstacle = if !nested.is_subset(&open) || !self.nodes(is_tied).is_empty() {
+            Some("is interleaved with another event")
+        } else {
+            code.nodes.iter().any(|&node| self.catches(node)).then_some("catches exceptions")
+        };
+        for site in found.iter_mut().filter(|site| site.obstacle.is_none()) {
+            site.obstacle = obstacle.map(|what| self.explain(site, what));
+        }
+        self.open.insert(&first.nesting, open);
+        Ok(found)
+    }
+
+    /// The code of the other copies of the function of which `copy`, which starts at `site`, is one.
+    fn sibling_code(&self, copy: Option<&Die>, site: &Site) -> Result<Vec<Range<FileAddress>>> {
+        let Some(origin) = copy.map(Die::origin).transpose()? else { return Ok(Vec::new()) };
+        let mut ranges = Vec::new();
+        for other in self.copies.iter().filter(|other| !site.nesting.contains(&other.id.offset.into())) {
+            if other.origin()?.id == origin.id {
+                ranges.extend(other.ranges()?);
+            }
+        }
+        Ok(ranges)
+    }
+
+    /// Whether `node` is a call by which a handler takes an exception or a panic. No edge of the graph leads to a
+    /// handler, so the way from there to the return is not known.
+    fn catches(&self, node: usize) -> bool {
+        let instruction = self.flow.instruction(node);
+        let is_catching =
+            |name: &String| name == "__cxa_begin_catch" || name.contains("9panicking") && name.contains("7cleanup");
+        instruction.is_any_call() && self.module.callee_symbols(instruction).iter().any(is_catching)
+    }
+
+    fn explain(&self, site: &Site, what: &str) -> String {
+        let (callee, caller) = (&site.function, &self.name);
+        format!("an inlined call of `{callee}` {what} in `{caller}`, so its return cannot be seen; mark it `noinline`")
+    }
+
+    /// Gives `site` the probes for the `span` of its `call`, and the reasons for which they may not do.
+    fn complete(&self, site: &Site, call: &CallFlow, span: &Span, callee: &Callee) -> Site {
+        let mut site = site.clone();
+        match self.probes(&site, call, span, callee) {
+            Some(probes) => site.return_probes = probes,
+            None => site.obstacle = Some(self.explain(&site, "has no frame that can be found")),
+        }
+        let is_overwritten = || call.may_be_overwritten(span, site.convention == Convention::Go);
+        if call.has_misplaced_store(span) || !callee.has_all_stores(call, span) && is_overwritten() {
+            site.stale_return = Some(format!(
+                "the stores of an inlined call of `{}` may have been moved or merged in `{}`, so memory cannot be read \
+                 at its return; mark it `noinline`",
+                site.function, self.name
+            ));
+        }
+        site
+    }
+
+    /// The probes for the `span` of the `call` that starts at `site`. `None` if one of them cannot find the frame.
+    fn probes(&self, site: &Site, call: &CallFlow, span: &Span, callee: &Callee) -> Option<Vec<ReturnProbe>> {
+        let flow = self.flow;
+        let at_entry = self.module.frame_rules(site.address)?;
+        let probe = |node, role| {
+            let rules = self.module.frame_rules(flow.address(node))?;
+            // A report shows the return where the call is, as long as the stack can be unwound from there.
+            let is_alike = rules.cfa == at_entry.cfa && rules.registers == at_entry.registers;
+            let shown_at = if is_alike { site.address } else { flow.address(node) };
+            Some(ReturnProbe { address: flow.address(node), role, frame: rules.cfa.as_register_offset()?, shown_at })
+        };
+        let mut probes = vec![probe(call.entry, ReturnRole::Entry)?];
+        for &exit in &span.exits {
+            let is_merged = |(node, has_joined)| {
+                site.convention == Convention::SystemV
+                    && (flow.position(node).line == 0 || has_joined && callee.lacks_call(call, node))
+            };
+            let doubt = if flow.jumps_out(exit) && call.is_own(exit) {
+                Some("ends in a tail call")
+            } else if call.goes_on_after(span, exit) || is_system_call(flow.instruction(exit)) {
+                Some("is interleaved with other code")
+            } else {
+                call.next_calls(span, exit).into_iter().any(is_merged).then_some("may share its end with other code")
+            };
+            let doubt = doubt.map(|what| self.explain(site, what));
+            let role = ReturnRole::Exit { is_immediate: span.inside.is_empty(), doubt };
+            probes.push(probe(exit, role)?);
+        }
+        for (from, to) in call.bypasses(span) {
+            let is_branch = flow.instruction(from).control_flow() == ControlFlow::ConditionalJump;
+            probes.push(probe(from, ReturnRole::Bypass { leads_to: is_branch.then(|| flow.address(to)) })?);
+        }
+        Some(probes)
+    }
+}
