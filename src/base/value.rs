@@ -51,6 +51,8 @@ pub enum Failure {
     EmptyRange,
     BadLength,
     OpaqueStack,
+    BadTag,
+    OtherVariant,
 }
 
 /// The notation in which a property's `print` action writes a value. `Natural` is the default for the value's type,

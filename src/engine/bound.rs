@@ -71,6 +71,12 @@ pub enum Expr {
         length: Box<Expr>,
         most: Box<Expr>,
     },
+    /// The value of `value` if `condition` holds. Otherwise evaluation fails, because `requirement` is not met.
+    Provided {
+        requirement: Requirement,
+        condition: Box<Expr>,
+        value: Box<Expr>,
+    },
     /// A load of the word at this address in the monitor's own memory, such as an element of an array in a replayed
     /// trace. Unlike `Load`, it is not checked for faults.
     Stored(Box<Expr>),
@@ -103,6 +109,15 @@ pub enum Expr {
         column: usize,
         is_optional: bool,
     },
+}
+
+/// What the condition of an [`Expr::Provided`] stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Requirement {
+    /// An enum's tag stands for one of its variants.
+    ValidTag,
+    /// An enum is the variant whose payload is read.
+    Variant,
 }
 
 /// Whether the thread's stack has a call of a function, or the frame of a signal.
@@ -332,6 +347,13 @@ impl Expr {
         Expr::View(view, Box::new(self))
     }
 
+    pub fn provided(self, requirement: Requirement, condition: Expr) -> Expr {
+        if condition == Expr::Integer(1) {
+            return self;
+        }
+        Expr::Provided { requirement, condition: Box::new(condition), value: Box::new(self) }
+    }
+
     /// The expressions directly inside this one.
     pub fn operands(&self) -> Vec<&Expr> {
         match self {
@@ -344,6 +366,7 @@ impl Expr {
             | Expr::Follow(left, right)
             | Expr::Binary(_, left, right)
             | Expr::CountedString { address: left, length: right }
+            | Expr::Provided { condition: left, value: right, .. }
             | Expr::Bounded { index: left, length: right }
             | Expr::Length { length: left, most: right } => vec![left, right],
             Expr::Let { values, body } => values.iter().chain([&**body]).collect(),

@@ -66,7 +66,7 @@ fn operators_bind_as_documented() {
         ("a&&&b", "(And a (AddressOf b))"),
         ("old(x) + old", "(Add (Old x) old)"),
         ("arg 0[4] + arg", "(Add (Index Argument(0) 4) arg)"),
-        ("ret != thread", "(NotEqual Returned Thread)"),
+        ("ret != thread", "(NotEqual Returned(0) Thread)"),
         ("max or order or notes", "(Or (Or max order) notes)"),
         ("'a' + 0x10 + 0b11 + 0o17 + NULL", "(Add (Add (Add (Add 97 16) 3) 15) 0)"),
         ("Color::Red < 1.5e1", "(Less Color::Red Float(15.0))"),

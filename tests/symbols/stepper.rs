@@ -242,7 +242,7 @@ impl Stepper {
                     _ => site.parameters.iter().collect(),
                 };
                 if site.kind == SiteKind::Entry
-                    && let Some(result) = &site.returned
+                    && let Some((_, result)) = site.results.first()
                 {
                     open.push((stack, events.len(), result));
                 }

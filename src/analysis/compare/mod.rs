@@ -137,6 +137,7 @@ fn require_integers(spec: &Spec, expr: &Expr) -> Result<(), Diagnostic> {
         | ExprKind::Thread
         | ExprKind::Context(_)
         | ExprKind::Field(..)
+        | ExprKind::Is(..)
         | ExprKind::Sequence(..)
         | ExprKind::Unary(UnaryOp::Dereference | UnaryOp::AddressOf, _) => {
             Err(refuse("`compare` has no program to read this from").help("make it a parameter of the spec"))

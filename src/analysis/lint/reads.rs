@@ -69,7 +69,7 @@ pub struct Names<'a> {
 pub fn is_read(expr: &Expr) -> bool {
     use ExprKind::*;
     match &expr.kind {
-        Name(_) | Argument(_) | Returned | Thread | Context(_) | Old(_) | Field(..) => true,
+        Name(_) | Argument(_) | Returned(_) | Thread | Context(_) | Old(_) | Field(..) | Is(..) => true,
         Unary(operator, _) => matches!(operator, UnaryOp::Dereference | UnaryOp::AddressOf),
         Index(base, _) => !matches!(base.kind, Local(_) | Sequence(..)),
         _ => false,
@@ -85,6 +85,7 @@ pub fn spelling(expr: &Expr, name: &dyn Fn(&str) -> String) -> String {
         ExprKind::Unary(operator, _) => format!("{operator:?}"),
         ExprKind::Binary(operator, ..) => format!("{operator:?}"),
         ExprKind::Field(_, field) => format!(".{}", field.text),
+        ExprKind::Is(_, variant) => format!("is {}", variant.text),
         ExprKind::Index(..) => "[]".to_owned(),
         ExprKind::Length(_) => "#".to_owned(),
         ExprKind::Sequence(.., declared) => format!("seq {declared:?}"),

@@ -2,9 +2,9 @@
 
 use anyhow::{Result, bail};
 
-use super::object::{Operand, Type, Typed};
+use super::object::{Object, Operand, Type, Typed};
 use super::recorded::is_read;
-use super::{Binder, BoundParameter, Phase, Scope, context, model, program};
+use super::{Binder, BoundParameter, Phase, Scope, context, enums, model, program};
 use crate::base::source::Span;
 use crate::engine::bound::{Expr, MAX_TEXT, View};
 use crate::lang::ir::{self, BinaryOp, ExprKind, UnaryOp};
@@ -136,10 +136,13 @@ impl<'a> Binder<'a> {
             (ExprKind::Argument(position), Scope::Program(program)) => {
                 return program.argument(*position, expr.span, self);
             }
-            (ExprKind::Returned, _) if self.phase == Phase::Entry => {
+            (ExprKind::Returned(_), _) if self.phase == Phase::Entry => {
                 bail!(self.error(expr.span, "the result has no value yet when the call starts"))
             }
-            (ExprKind::Returned, Scope::Program(program)) => return program.returned(expr.span, self),
+            (ExprKind::Returned(position), Scope::Program(program)) => {
+                return program.returned(*position, expr.span, self);
+            }
+            (ExprKind::Is(subject, variant), _) => enums::test(self, subject, variant)?,
             (ExprKind::Unary(UnaryOp::AddressOf, operand), _) => self.address_of(operand)?,
             (ExprKind::Unary(UnaryOp::Dereference, pointer), _) => {
                 let typed = self.scalar(pointer)?;
@@ -155,7 +158,7 @@ impl<'a> Binder<'a> {
     /// Resolves `thread`, normally the id of the current thread, where the monitored function also has a parameter of
     /// that name. In an event's list of parameters, `thread as me` is the thread id, and a plain `thread` is the
     /// function's parameter. Anywhere else it is ambiguous, which is an error.
-    fn thread_or_parameter(&self, program: &program::Scope, span: Span) -> Result<Operand> {
+    fn thread_or_parameter(&mut self, program: &program::Scope, span: Span) -> Result<Operand> {
         if self.phase != Phase::Parameter {
             let error = self.error(span, "`thread` is ambiguous, because the function has a parameter of that name");
             bail!(error.help("list `thread` among the event's parameters for that, or `thread as me` for the thread"))
@@ -239,8 +242,8 @@ impl<'a> Binder<'a> {
 
     /// Resolves the `x` of `x.field` or `x[index]`. A struct or an array is left unread, so that a part of it can be
     /// selected. Anything else, such as a pointer, is read.
-    fn base(&mut self, expr: &'a ir::Expr) -> Result<Operand> {
-        let operand = match self.operand(expr)? {
+    fn base(&mut self, operand: Operand, expr: &ir::Expr) -> Result<Operand> {
+        let operand = match operand {
             Operand::Object(object) => Operand::Object(self.referent(object, expr.span)?),
             value => value,
         };
@@ -254,7 +257,13 @@ impl<'a> Binder<'a> {
     }
 
     fn field(&mut self, base: &'a ir::Expr, name: &ir::Name) -> Result<Operand> {
-        let record = match self.base(base)? {
+        let record = match self.operand(base)? {
+            Operand::Object(payload) if enums::is_sole_field(&payload, name)? => {
+                return Ok(Operand::Object(Object { sole_field: None, ..payload }));
+            }
+            operand => self.base(operand, base)?,
+        };
+        let record = match record {
             Operand::Object(object) => object,
             Operand::Value(value, kind) => self.pointee((value, kind), None, base.span)?,
         };
@@ -262,7 +271,7 @@ impl<'a> Binder<'a> {
     }
 
     fn index(&mut self, base: &'a ir::Expr, index: &'a ir::Expr) -> Result<Operand> {
-        let array = self.base(base)?;
+        let array = self.operand(base).and_then(|operand| self.base(operand, base))?;
         let declared = self.declared.take();
         let position = self.number(index, true);
         self.declared = declared;
@@ -283,7 +292,7 @@ impl<'a> Binder<'a> {
         // The event parameter `arg 0[2] as owner : int` reads the third `int` behind the first argument, and must do so
         // with and without debug information. So if debug information says that the argument points to a struct, that
         // type is dropped, or the index would count whole structs.
-        if matches!(base.kind, ExprKind::Argument(_) | ExprKind::Returned)
+        if matches!(base.kind, ExprKind::Argument(_) | ExprKind::Returned(_))
             && let (Some(_), Type::Pointer(Some(pointee))) = (declared, &kind)
             && matches!(pointee.describe()?.shape, TypeShape::Record(_) | TypeShape::Unsupported)
         {
@@ -437,7 +446,8 @@ fn is_leaf(expr: &ir::Expr) -> bool {
         expr.kind,
         Name(_)
             | Argument(_)
-            | Returned
+            | Returned(_)
+            | Is(..)
             | Thread
             | Context(_)
             | Old(_)

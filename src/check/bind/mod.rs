@@ -7,6 +7,7 @@
 //! [`time`] has the clock.
 
 mod context;
+mod enums;
 mod errno;
 mod expression;
 mod guesses;
@@ -312,6 +313,7 @@ impl<'a> Binder<'a> {
             | Expr::View(_, inner)
             | Expr::Load(inner, _)
             | Expr::CString { address: inner, .. } => self.is_missing(inner),
+            Expr::Provided { condition, value, .. } => self.is_missing(condition) || self.is_missing(value),
             Expr::Word(_, left, right) | Expr::Binary(_, left, right) => {
                 self.is_missing(left) || self.is_missing(right)
             }

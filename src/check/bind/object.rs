@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use anyhow::{Result, bail};
 
-use super::{Binder, Phase, Scope};
+use super::{Binder, Phase, Scope, enums};
 use crate::base::address::LoadBias;
 use crate::base::source::Span;
 use crate::engine::bound::{Expr, View};
@@ -84,6 +84,8 @@ pub struct Object {
     /// Whether this is a parameter of the monitored function that a property reads when the function returns. Its
     /// register or stack slot may have been reused by then, so the value must be saved on entry.
     pub at_entry: bool,
+    /// For the payload of a variant with only one field, that field's name.
+    pub sole_field: Option<String>,
 }
 
 impl Storage {
@@ -155,7 +157,7 @@ fn word_of(term: &Term, bias: LoadBias) -> Option<Expr> {
 
 impl Object {
     pub fn new(storage: Storage, kind: Option<TypeRef>) -> Object {
-        Object { storage, offset: 0, bits: None, kind, at_entry: false }
+        Object { storage, offset: 0, bits: None, kind, at_entry: false, sole_field: None }
     }
 
     pub fn shape(&self) -> Result<Option<TypeShape>> {
@@ -171,7 +173,7 @@ impl Object {
         ))
     }
 
-    fn part(&self, offset: u64, id: TypeId) -> Object {
+    pub fn part(&self, offset: u64, id: TypeId) -> Object {
         let kind = self.kind.as_ref().map(|kind| kind.sibling(id));
         Object {
             storage: self.storage.clone(),
@@ -179,6 +181,7 @@ impl Object {
             bits: None,
             kind,
             at_entry: self.at_entry,
+            sole_field: None,
         }
     }
 
@@ -215,7 +218,7 @@ impl Binder<'_> {
 
     /// Returns `value`, which is read from `object`. If the object is a parameter of a call that has returned, it may
     /// be gone by then, so this returns a copy of the value that is saved when the call starts.
-    fn saved_if_at_entry(&mut self, object: &Object, value: Expr) -> Expr {
+    pub(super) fn saved_if_at_entry(&mut self, object: &Object, value: Expr) -> Expr {
         if object.at_entry && self.phase != Phase::Entry { Expr::Saved(self.saved.insert_full(value).0) } else { value }
     }
 
@@ -279,6 +282,7 @@ impl Binder<'_> {
                     format!("`{}` has the type `{}`, which is not a value", self.excerpt(span), described.name),
                 );
                 bail!(match shape {
+                    _ if let Some(all) = &described.variants => error.help(enums::how_to_read(self.excerpt(span), all)),
                     TypeShape::Record(_) => error.help("name one of its fields, or take its address with `&`"),
                     _ => error.help("expressions use integers of up to 64 bits, float, double, pointers and strings"),
                 })
@@ -410,6 +414,9 @@ impl Binder<'_> {
     }
 
     pub(super) fn member(&self, record: &Object, name: &Name, span: Span) -> Result<Object> {
+        if let Some(payload) = enums::payload(self, record, name, span)? {
+            return Ok(payload);
+        }
         let described = record.kind.as_ref().map(TypeRef::describe).transpose()?;
         let Some((TypeShape::Record(members), type_name)) =
             described.as_ref().map(|described| (&described.shape, &described.name))
@@ -421,7 +428,7 @@ impl Binder<'_> {
                     error.help("fields need a struct that the program's debug information describes; compile with -g"),
             })
         };
-        let Some(member) = members.iter().find(|member| member.name == name.text) else {
+        let Some(member) = members.iter().find(|member| enums::names_field(&name.text, &member.name)) else {
             let error = self.error(name.span, format!("`{type_name}` has no field `{}`", name.text));
             bail!(error.suggest(&name.text, members.iter().map(|member| &member.name)))
         };

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::guesses::meaning_of_unknown;
 use super::libraries::Libraries;
@@ -251,6 +251,19 @@ fn unwatched(binder: &Binder, span: Span) -> Diagnostic {
     binder.error(span, "an invariant at every write cannot see the writes behind a pointer").help(NAME_THE_OPERATIONS)
 }
 
+/// The error for a `ret N` at `span` that goes past the results of the function of `site`.
+fn no_such_result(site: &Site, span: Span, binder: &Binder) -> Diagnostic {
+    let error = |problem: &str| binder.error(span, format!("`{}` {problem}", site.function));
+    match site.results[..] {
+        [] => error("returns nothing"),
+        [(_, symbols::Object { type_id: None, .. })] if site.convention == symbols::Convention::Go => {
+            error("has no debug information to say where its other results are").help("build it without `-s` and `-w`")
+        }
+        [_] => error("has one result").help("that is `ret`, and a field of a tuple is `ret.1`"),
+        _ => error(&format!("has {} results", site.results.len())).help("they are counted from `ret 0`"),
+    }
+}
+
 impl<'a> Scope<'a> {
     /// Creates a scope that is tied to no function or code address, so that it sees globals but no parameters or
     /// locals.
@@ -348,13 +361,13 @@ impl<'a> Scope<'a> {
     }
 
     fn variables(&self) -> impl Iterator<Item = &(String, symbols::Object)> {
-        self.site.into_iter().flat_map(|site| site.parameters.iter().chain(&site.locals))
+        self.site.into_iter().flat_map(|site| site.parameters.iter().chain(&site.locals).chain(&site.results))
     }
 
     /// Resolves `name` in the running program. In order of precedence, it can be a library that the property declares,
     /// `old` or `new` (a watched variable's values), a local, a parameter, a built-in name, a global or an enum's
     /// constant.
-    pub(super) fn name(&self, name: &str, span: Span, binder: &Binder) -> Result<Operand> {
+    pub(super) fn name(&self, name: &str, span: Span, binder: &mut Binder) -> Result<Operand> {
         if let Some(members) = self.libraries.members(name) {
             return Ok(Operand::Value(Expr::Integer((!members.is_empty()).into()), Type::Integer));
         }
@@ -375,6 +388,9 @@ impl<'a> Scope<'a> {
             }
             if let Some((_, parameter)) = site.parameters.iter().find(named) {
                 return Ok(self.parameter(parameter));
+            }
+            if let Some(position) = site.results.iter().position(|(known, _)| known == name) {
+                return self.returned(position, span, binder);
             }
         }
         if name == "errno" && self.is_system_call && self.is_return {
@@ -450,19 +466,23 @@ impl<'a> Scope<'a> {
         Ok(self.parameter(&symbols::Object { location: place, type_id: None }))
     }
 
-    /// Resolves `ret`, the monitored function's return value. It is an error anywhere but at a return event.
-    pub(super) fn returned(&self, span: Span, binder: &Binder) -> Result<Operand> {
+    /// Resolves `ret N`, the monitored function's result at `position`. It is an error anywhere but at a return event.
+    pub(super) fn returned(&self, position: usize, span: Span, binder: &mut Binder) -> Result<Operand> {
         if self.is_system_call {
+            ensure!(position == 0, binder.error(span, "a system call has one result, which is `ret`"));
             return system_call::result(self.is_return, span, binder);
         }
         let site = self.site.filter(|_| self.is_return && binder.phase != Phase::Entry);
         let Some(site) = site else { bail!(binder.error(span, "only an `after` event has a result")) };
-        match (&site.returned, binder.declared) {
-            (None, _) => bail!(binder.error(span, format!("`{}` returns nothing", site.function))),
-            (Some(symbols::Object { type_id: None, .. }), Some(TypeName::Float | TypeName::Double)) => {
-                Ok(Operand::Object(Object::new(Storage::of(&site.convention.float_result(), LoadBias::ZERO), None)))
-            }
-            (Some(result), _) => Ok(Operand::Object(self.home.object(result))),
+        let Some((_, result)) = site.results.get(position) else { bail!(no_such_result(site, span, binder)) };
+        let mut object = self.home.object(result);
+        if let Some(pointer) = &site.result_pointer {
+            let pointer = Object::new(Storage::of(pointer, self.home.bias), None).word(0, 8, span);
+            object.storage = Storage::Memory(Expr::Saved(binder.saved.insert_full(pointer).0));
         }
+        if result.type_id.is_none() && matches!(binder.declared, Some(TypeName::Float | TypeName::Double)) {
+            object.storage = Storage::of(&site.convention.float_result(), LoadBias::ZERO);
+        }
+        Ok(Operand::Object(object))
     }
 }

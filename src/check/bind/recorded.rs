@@ -77,7 +77,7 @@ impl Binder<'_> {
         let name = &own.name.text;
         let stands_alone = match &own.value.kind {
             ExprKind::Name(read) => read == name,
-            kind => matches!(kind, ExprKind::Argument(_) | ExprKind::Returned | ExprKind::Thread),
+            kind => matches!(kind, ExprKind::Argument(_) | ExprKind::Returned(_) | ExprKind::Thread),
         };
         let define = |each: &ir::Parameter| {
             format!("{} as {}: {:?},", source.excerpt(each.value.span), each.name.text, each.declared)

@@ -176,7 +176,7 @@ fn source(expr: &Expr) -> Source {
         (ExprKind::Argument(position), _) | (ExprKind::Old(_), [Source::Argument(position)]) => {
             Source::Argument(*position)
         }
-        (ExprKind::Returned, _) => Source::Result,
+        (ExprKind::Returned(0), _) => Source::Result,
         (ExprKind::Thread, _) => Source::Thread,
         (ExprKind::Context(Context::Now), _) => Source::Now,
         (ExprKind::Context(Context::Elapsed), _) => Source::Elapsed,

@@ -86,7 +86,7 @@ impl StoredKinds {
             Expr::Input(index) => of(&inputs[*index]),
             Expr::Saved(index) => of(&saved[*index]),
             Expr::Noted(_, value) | Expr::Recorded(_, value) | Expr::Term(_, value) => of(value),
-            Expr::Let { body, .. } => of(body),
+            Expr::Let { body, .. } | Expr::Provided { value: body, .. } => of(body),
             Expr::Quantified(quantified) => Kinds::of_quantifier(quantified.quantifier, of(&quantified.term)),
             Expr::Binary(operator, left, right) => Kinds::of_binary(*operator, of(left), of(right)),
             _ => Kinds::INTEGER,

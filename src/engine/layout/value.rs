@@ -38,6 +38,8 @@ pub mod tag {
     pub const NOT_A_STRING: i64 = 18;
     /// The error code for a search of the stack that could not tell. The payload is the last frame's address.
     pub const OPAQUE_STACK: i64 = 19;
+    pub const BAD_TAG: i64 = 20;
+    pub const OTHER_VARIANT: i64 = 21;
 
     /// Extracts the error code from the tag of a value that failed to evaluate. The bits above may hold the source span
     /// of the subexpression that failed:

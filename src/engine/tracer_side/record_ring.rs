@@ -16,7 +16,7 @@ use crate::engine::layout::value::tag;
 use crate::engine::machine::Machine;
 
 /// Maps the error codes of generated code to the evaluation errors that a `--record` file can store.
-const FAILURES: [(i64, Failure); 12] = [
+const FAILURES: [(i64, Failure); 14] = [
     (tag::UNREADABLE, Failure::Unreadable),
     (tag::OVERFLOW, Failure::Overflow),
     (tag::DIVISION_BY_ZERO, Failure::DivisionByZero),
@@ -29,6 +29,8 @@ const FAILURES: [(i64, Failure); 12] = [
     (tag::EMPTY_RANGE, Failure::EmptyRange),
     (tag::BAD_LENGTH, Failure::BadLength),
     (tag::OPAQUE_STACK, Failure::OpaqueStack),
+    (tag::BAD_TAG, Failure::BadTag),
+    (tag::OTHER_VARIANT, Failure::OtherVariant),
 ];
 
 /// A decoded item from the ring buffer that feeds `--record`. Each event is a `Begin`, the values that it used, and an

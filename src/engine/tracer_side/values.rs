@@ -62,6 +62,8 @@ pub fn failure_message(tag: i64, detail: u64) -> String {
         tag::DOES_NOT_FIT => "the value does not fit the type of this place".into(),
         tag::EMPTY_RANGE => "the range is empty".into(),
         tag::BAD_LENGTH => format!("the length {} is out of range", detail as i64),
+        tag::BAD_TAG => "an enum's tag stands for none of its variants".into(),
+        tag::OTHER_VARIANT => "an enum is not the variant whose payload is read".into(),
         tag::OPAQUE_STACK => format!("the stack does not show which calls are open beyond the code at {detail:#x}"),
         tag::TOO_MANY_VALUES if detail == MAX_SLOW_VALUES => {
             format!("more than {detail} values are in range, the limit with --record or where no code can be loaded")

@@ -26,7 +26,8 @@ pub enum ExprKind {
     /// The name of a variable, a parameter, or something in the program. It may be qualified, as in `ns::counter`.
     Name(String),
     Argument(usize),
-    Returned,
+    /// `ret N`, the result at this position. A plain `ret` is the first.
+    Returned(usize),
     Thread,
     Context(Context),
     Old(Box<Expr>),
@@ -36,6 +37,8 @@ pub enum ExprKind {
     /// `s.f` and `p->f` alike: a pointer is followed under either spelling.
     Field(Box<Expr>, Name),
     Index(Box<Expr>, Box<Expr>),
+    /// `x is Some`: whether an enum of Rust's is this variant.
+    Is(Box<Expr>, Name),
     /// A parameter of a spec (a named pure function) or a variable of a quantifier, by its number. The numbers start at
     /// 0 with the parameters of the enclosing spec, if any, and go on with the variables of the enclosing quantifiers,
     /// from the outermost.
@@ -122,6 +125,7 @@ impl Expr {
             ExprKind::Binary(_, left, right) | ExprKind::Index(left, right) | ExprKind::Sequence(left, right, _) => {
                 ([Some(left), Some(right)], &[])
             }
+            ExprKind::Is(only, _) => ([Some(only), None], &[]),
             ExprKind::Quantified(quantified) => ([Some(&quantified.range), Some(&quantified.term)], &[]),
             ExprKind::Call(_, arguments) => ([None, None], arguments),
             _ => ([None, None], &[]),
@@ -155,13 +159,14 @@ impl Expr {
             (Context(own), Context(theirs)) => own == theirs,
             (Unary(own, _), Unary(theirs, _)) => own == theirs,
             (Binary(own, ..), Binary(theirs, ..)) => own == theirs,
-            (Field(_, own), Field(_, theirs)) => own.text == theirs.text,
+            (Returned(own), Returned(theirs)) => own == theirs,
+            (Field(_, own), Field(_, theirs)) | (Is(_, own), Is(_, theirs)) => own.text == theirs.text,
             (Sequence(.., own), Sequence(.., theirs)) => own == theirs,
             (Call(own, _), Call(theirs, _)) => Arc::ptr_eq(own, theirs),
             (Quantified(own), Quantified(theirs)) => {
                 own.quantifier == theirs.quantifier && own.variables.len() == theirs.variables.len()
             }
-            (Returned, Returned) | (Thread, Thread) | (Old(_), Old(_)) | (Length(_), Length(_)) => true,
+            (Thread, Thread) | (Old(_), Old(_)) | (Length(_), Length(_)) => true,
             (Index(..), Index(..)) => true,
             _ => false,
         };
@@ -177,12 +182,13 @@ impl Expr {
             Length(only) => Length(boxed(only)),
             Unary(operator, only) => Unary(*operator, boxed(only)),
             Field(only, field) => Field(boxed(only), field.clone()),
+            Is(only, variant) => Is(boxed(only), variant.clone()),
             Binary(operator, left, right) => Binary(*operator, boxed(left), boxed(right)),
             Index(left, right) => Index(boxed(left), boxed(right)),
             Sequence(start, length, element) => Sequence(boxed(start), boxed(length), *element),
             Call(spec, arguments) => Call(spec.clone(), arguments.iter().map(|each| each.map(replace)).collect()),
             Quantified(quantified) => Quantified(Arc::new(quantified.map(&|part| part.map(replace)))),
-            Integer(_) | Float(_) | Text(_) | Name(_) | Argument(_) | Returned | Thread | Context(_) | Local(_) => {
+            Integer(_) | Float(_) | Text(_) | Name(_) | Argument(_) | Returned(_) | Thread | Context(_) | Local(_) => {
                 self.kind.clone()
             }
         });
@@ -215,6 +221,7 @@ impl Expr {
             }
             ExprKind::Quantified(it) => matches!(it.quantifier, Quantifier::Forall | Quantifier::Exists),
             ExprKind::Call(spec, _) => spec.body.is_condition(),
+            ExprKind::Is(..) => true,
             _ => false,
         }
     }
@@ -228,7 +235,7 @@ impl Expr {
     /// Whether the expression uses `ret`, `old(...)` or `elapsed()`, which have a value only at a return.
     pub(in crate::lang) fn needs_return(&self) -> bool {
         self.any(&|part| {
-            matches!(part.kind, ExprKind::Returned | ExprKind::Old(_) | ExprKind::Context(Context::Elapsed))
+            matches!(part.kind, ExprKind::Returned(_) | ExprKind::Old(_) | ExprKind::Context(Context::Elapsed))
         })
     }
 }

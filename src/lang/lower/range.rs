@@ -94,7 +94,7 @@ fn plan_with(
 fn is_plain(expr: &Expr) -> bool {
     match &expr.kind {
         ExprKind::Length(operand) => is_plain(operand),
-        kind => matches!(kind, ExprKind::Local(_) | ExprKind::Name(_) | ExprKind::Argument(_) | ExprKind::Returned),
+        kind => matches!(kind, ExprKind::Local(_) | ExprKind::Name(_) | ExprKind::Argument(_) | ExprKind::Returned(_)),
     }
 }
 

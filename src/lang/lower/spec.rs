@@ -262,7 +262,7 @@ impl Scope<'_> {
     fn require_sequence(&self, expr: &Expr) -> Parsed<()> {
         use ExprKind::*;
         if self.is_sequence(expr)
-            || matches!(expr.kind, Name(_) | Field(..) | Index(..) | Unary(UnaryOp::Dereference, _))
+            || matches!(expr.kind, Name(_) | Returned(_) | Field(..) | Index(..) | Unary(UnaryOp::Dereference, _))
         {
             return Ok(());
         }

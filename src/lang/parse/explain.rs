@@ -38,6 +38,7 @@ pub fn explain(source: &Arc<Source>, at: usize, rules: &[Rule]) -> Diagnostic {
         return diagnostic.help(form);
     }
     match found {
+        "not" if rules.contains(&Rule::variant) => diagnostic.help("`not` goes first, as in `not x is None`"),
         "=" if after_operand => diagnostic.help("to compare, write `==`"),
         ":" if after_operand => diagnostic.help("the body of an `if` goes in braces: `if n > 0 { n = 0 }`"),
         ")" if after_operand && rules.contains(&Rule::colon) => {
@@ -146,6 +147,7 @@ fn describe(rule: Rule) -> &'static [&'static str] {
         name | property_name | definition | assignment | place | next_branch => &["a name"],
         function | symbol => &["a function's name"],
         field_name => &["a field's name"],
+        variant => &["a variant's name"],
         type_name => &["a type"],
         parameter | spec_parameter | formal => &["a parameter"],
         expression | range | prefix | float | character | argument | call | path => &["an expression"],

@@ -125,6 +125,7 @@ fn expression(event: &BoundEvent, value: &Expr) -> String {
         | Expr::Term(_, inner)
         | Expr::Length { length: inner, .. }
         | Expr::Let { body: inner, .. }
+        | Expr::Provided { value: inner, .. }
         | Expr::Bounded { index: inner, .. } => show(inner),
         Expr::Stored(address) => format!("[{}]", show(address)),
         Expr::Local(number) => format!("local {number}"),

@@ -33,8 +33,8 @@ pub use elf::debuginfod;
 pub use go::GoFrame;
 pub use model::{
     Convention, Definition, Extent, ExtentKind, FrameBase, FrameRule, Location, Member, Object, Operator,
-    ProbeArgument, ReturnProbe, ReturnRole, Site, SiteKind, SourceFrame, SourceOrder, StackFrame, StaticProbe, Term,
-    Type, TypeId, TypeShape, UnitId, merged_code,
+    ProbeArgument, ReturnProbe, ReturnRole, Site, SiteKind, SourceFrame, SourceOrder, StackFrame, StaticProbe, Tag,
+    Term, Type, TypeId, TypeShape, UnitId, Variant, VariantMark, Variants, merged_code,
 };
 pub use module::{
     GoroutineLayout, LinkedProgram, Module, ModuleCache, SystemCallSite, go_code_named, goroutine_layout,

@@ -3,7 +3,7 @@
 //! Every address here, apart from the pc of a stack frame, is the one in the ELF file.
 
 use std::fmt;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use crate::base::address::{Address, FileAddress, LoadBias};
 use crate::target::arch::Register;
@@ -66,6 +66,43 @@ pub struct Type {
     pub name: String,
     pub size: u64,
     pub shape: TypeShape,
+    /// Set for an enum of Rust's. Its shape is an integer if no variant has data, and else a record without members.
+    pub variants: Option<Variants>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Variants {
+    /// `None` if at most one variant is possible.
+    pub tag: Option<Tag>,
+    pub list: Vec<Variant>,
+}
+
+/// The bytes of an enum that tell its variant, read as an unsigned integer.
+#[derive(Clone, Debug)]
+pub struct Tag {
+    pub offset: u64,
+    /// One of 1, 2, 4, 8 and 16.
+    pub size: u64,
+    /// The values that it can have unless the enum is corrupt.
+    pub valid: Vec<RangeInclusive<u128>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Variant {
+    pub name: String,
+    pub mark: VariantMark,
+    /// A record of the variant's fields, which starts where the enum does.
+    pub fields: Option<TypeId>,
+}
+
+/// Which values of an enum's tag stand for a variant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum VariantMark {
+    Value(u128),
+    /// All that stand for no other variant. The tag then lies in one of this variant's fields.
+    Otherwise,
+    /// None, because the variant holds a type without values, such as `Infallible`.
+    Impossible,
 }
 
 /// The kind of a type, and the types that it is made of.
@@ -156,8 +193,11 @@ pub struct Site {
     /// The variables other than parameters that are in scope at the probed instruction, innermost first: the function's
     /// statics and, if a source line is probed, its locals.
     pub locals: Vec<(String, Object)>,
-    /// The function's result, located as it is at the `ret`. `None` if the function is known to return nothing.
-    pub returned: Option<Object>,
+    /// The function's results, located as they are at the `ret`. Only Go has several, or gives them names.
+    pub results: Vec<(String, Object)>,
+    /// Set if the only result is in memory, and the function may not hand its address back. This is where that address
+    /// is when the call starts.
+    pub result_pointer: Option<Location>,
     /// The address at which the prologue of an unoptimised function ends. By then it has stored the parameters in the
     /// stack slots from which a debugger reads them.
     pub prologue_end: Option<FileAddress>,

@@ -53,7 +53,7 @@ fn site(module: &Module, note: &Note) -> Result<Site> {
     }
     let arguments = stapsdt::arguments(&note.arguments, &|symbol| symbol_value(module, symbol));
     let static_probe = Some(StaticProbe { arguments, semaphore });
-    Ok(Site { returned: None, static_probe, ..bare_site(module, note.address, SiteKind::Line) })
+    Ok(Site { results: Vec::new(), static_probe, ..bare_site(module, note.address, SiteKind::Line) })
 }
 
 /// The address of the variable `text`, or for one such as `count@tpoff`, its offset in thread-local storage.

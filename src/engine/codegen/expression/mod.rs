@@ -18,7 +18,7 @@ use super::runtime::Runtime;
 use super::runtime::text::{Texts, text_length};
 use super::stacks::search::{self, Searches};
 use crate::base::interval::Interval;
-use crate::engine::bound::{Expr, FETCHED_TAG, MAX_LENGTH, MAX_TEXT, TEXT_LENGTH_SHIFT, View, pack_text};
+use crate::engine::bound::{Expr, FETCHED_TAG, MAX_LENGTH, MAX_TEXT, Requirement, TEXT_LENGTH_SHIFT, View, pack_text};
 use crate::engine::layout::field::{Field, WORD};
 use crate::engine::layout::kinds::{Kinds, StoredKinds};
 use crate::engine::layout::upcall::{COUNTED, EnginePlacement, Upcall};
@@ -262,6 +262,14 @@ impl<'a> Evaluator<'a> {
                 let length = word(length);
                 escape.take_if(e, e.above(length, e.min(word(most), MAX_LENGTH)), tag::BAD_LENGTH, length);
                 Tagged::within(e, length, Interval { low: 0, high: MAX_LENGTH.into() })
+            }
+            Expr::Provided { requirement, condition, value } => {
+                let failure = match requirement {
+                    Requirement::ValidTag => tag::BAD_TAG,
+                    Requirement::Variant => tag::OTHER_VARIANT,
+                };
+                escape.take_if(e, e.eq(word(condition), 0), failure, 0);
+                self.value(value, escape)
             }
             Expr::Stored(address) => Tagged::unsigned(e, e.load(word(address), WORD)),
             Expr::Local(number) => self.locals[*number],

@@ -167,7 +167,7 @@ impl Scope<'_> {
         let name = match (child(pair, Rule::name), &value.kind) {
             (Some(given), _) => name(&given),
             (None, ExprKind::Name(text)) => own_name(text),
-            (None, ExprKind::Returned) => own_name("ret"),
+            (None, ExprKind::Returned(0)) => own_name("ret"),
             (None, ExprKind::Thread) => own_name("thread"),
             (None, _) => {
                 let help = format!("write `{} as NAME`", self.source.excerpt(value.span));

@@ -62,7 +62,7 @@ pub fn predefined(name: &str) -> Option<ExprKind> {
         "true" | "True" => Some(ExprKind::Integer(1)),
         "false" | "False" | "NULL" | "null" | "nullptr" | "nil" | "None" => Some(ExprKind::Integer(0)),
         "thread" => Some(ExprKind::Thread),
-        "ret" => Some(ExprKind::Returned),
+        "ret" => Some(ExprKind::Returned(0)),
         _ => None,
     }
 }
@@ -137,10 +137,13 @@ impl<'a> Scope<'a> {
     fn above(&self, floor: Level, tokens: &mut Tokens, depth: usize) -> Parsed<Expr> {
         let mut left = self.operand(tokens, depth)?;
         let mut last_compared = None;
-        while let Some((operator, level)) = tokens.first().map(|token| infix(token.as_str()))
+        while let Some((operator, level)) = tokens.first().map(infix_token)
             && level > floor
         {
-            tokens.split_off_first();
+            if let Some(test) = tokens.split_off_first().filter(|token| token.as_rule() == Rule::is_variant) {
+                left = self.variant_test(left, test, last_compared.is_some(), tokens.first())?;
+                continue;
+            }
             let right_floor = if level == Level::Implication { Level::Whole } else { level };
             let right = self.above(right_floor, tokens, depth + 1)?;
             left = match level {
@@ -170,6 +173,24 @@ impl<'a> Scope<'a> {
         }
     }
 
+    /// Builds `subject is VARIANT`. `next` is the token after `test`, and `is_compared` says whether `subject` ends in
+    /// a comparison. A variant's name is no value, so it cannot be a link in a chain such as `a < b < c`.
+    fn variant_test(&self, subject: Expr, test: &Pair, is_compared: bool, next: Option<&Pair>) -> Parsed<Expr> {
+        let is_chained = is_compared && subject.is_condition();
+        if is_chained || next.is_some_and(|next| infix_token(next).1 >= Level::Comparison) {
+            let error = self.error(span(test), "`is` binds like `==`, and cannot be chained with another operator");
+            return Err(error.help("put it in parentheses, as in `(x is None) == (n == 0)`"));
+        }
+        let whole = Span { start: subject.span.start, end: span(test).end };
+        let variant = name(&part(test, Rule::variant));
+        let holds = |subject: Box<Expr>| self.node(ExprKind::Is(subject, variant), whole);
+        match subject.kind {
+            // `old` keeps a value and not an object, so the variant is tested when the call starts.
+            ExprKind::Old(earlier) => self.node(ExprKind::Old(Box::new(holds(earlier)?)), whole),
+            _ => holds(Box::new(subject)),
+        }
+    }
+
     fn operand(&self, tokens: &mut Tokens, depth: usize) -> Parsed<Expr> {
         let first = tokens.split_off_first().expect("the grammar puts an operand after each operator");
         let start = span(first).start;
@@ -187,7 +208,7 @@ impl<'a> Scope<'a> {
             return self.node(kind, Span { start, end });
         }
         let mut expr = self.node(self.primary(first, depth)?, span(first))?;
-        while let Some(suffix) = tokens.first().filter(|token| token.as_rule() != Rule::infix) {
+        while let Some(suffix) = tokens.first().filter(|token| matches!(token.as_rule(), Rule::field | Rule::index)) {
             let kind = match suffix.as_rule() {
                 Rule::field => ExprKind::Field(Box::new(expr), name(&part(suffix, Rule::field_name))),
                 _ => ExprKind::Index(Box::new(expr), Box::new(self.nested(&part(suffix, Rule::expression), depth)?)),
@@ -212,6 +233,11 @@ impl<'a> Scope<'a> {
                 Ok(position @ ..=MAX_ARGUMENT) => Ok(ExprKind::Argument(position)),
                 _ => Err(self.error(span(pair), format!("arguments are numbered from 0 to {MAX_ARGUMENT}"))),
             },
+            Rule::result => {
+                self.require_after(pair)?;
+                let position = pair.as_str()["ret".len()..].trim().parse();
+                position.map(ExprKind::Returned).map_err(|_| self.error(span(pair), "no function has so many results"))
+            }
             Rule::call => self.call(pair, depth),
             Rule::inside => context::inside(self, &part(pair, Rule::enclosed)).map(ExprKind::Context),
             Rule::quantified => self.quantified(pair, depth),
@@ -263,7 +289,7 @@ impl<'a> Scope<'a> {
             return Ok(constant.value.kind.clone());
         }
         let meaning = predefined(text).unwrap_or_else(|| ExprKind::Name(text.to_owned()));
-        if matches!(meaning, ExprKind::Returned) {
+        if matches!(meaning, ExprKind::Returned(_)) {
             self.require_after(pair)?;
         }
         Ok(meaning)
@@ -283,6 +309,11 @@ impl<'a> Scope<'a> {
 pub fn updating_operator(text: &str) -> BinaryOp {
     let (operator, _) = infix(text.trim_end_matches('='));
     operator
+}
+
+/// The operator that `token` stands for, and its precedence. `is` binds like `==`.
+fn infix_token(token: &Pair) -> (BinaryOp, Level) {
+    infix(if token.as_rule() == Rule::is_variant { "==" } else { token.as_str() })
 }
 
 fn infix(text: &str) -> (BinaryOp, Level) {

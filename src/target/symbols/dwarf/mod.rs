@@ -1,8 +1,8 @@
 //! Reads DWARF debug information. This file loads a module's compilation units, from whichever files hold them.
 //!
 //! - `die` reads one debugging information entry (DIE), and `index` finds entries by name.
-//! - `scope` finds functions by address and lists their variables, `types` describes types, and `lines` reads line
-//!   tables.
+//! - `scope` finds functions by address and lists their variables, `types` and `variants` describe types, and
+//!   `lines` reads line tables.
 //! - `location` finds where a variable is, with `expression`, which translates DWARF expressions.
 //! - `cfi` reads the call frame information, by which stacks are unwound.
 
@@ -14,6 +14,7 @@ mod lines;
 mod location;
 mod scope;
 mod types;
+mod variants;
 
 use std::cell::OnceCell;
 use std::collections::HashMap;

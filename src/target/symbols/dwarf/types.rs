@@ -37,7 +37,9 @@ impl DebugInfo {
         let (die, indexed) = id.parts();
         let named = self.die(die)?;
         let name = named.type_name(indexed.into(), 0)?;
-        let Some(die) = named.definition()? else { return Ok(Type { name, size: 0, shape: TypeShape::Unsupported }) };
+        let Some(die) = named.definition()? else {
+            return Ok(Type { name, size: 0, shape: TypeShape::Unsupported, variants: None });
+        };
         let size = die.size_of(indexed.into())?;
         let target = die.type_()?;
         let shape = match die.tag() {
@@ -62,7 +64,7 @@ impl DebugInfo {
             _ if die.is_record() && !die.flag(gimli::DW_AT_declaration) => die.record_shape()?,
             _ => TypeShape::Unsupported,
         };
-        Ok(Type { name, size, shape })
+        Ok(Type { name, size, shape, variants: die.variants()? })
     }
 }
 
@@ -180,7 +182,7 @@ impl<'a> Die<'a> {
     }
 
     fn record_shape(&self) -> Result<TypeShape> {
-        if self.children()?.iter().any(|child| child.tag() == gimli::DW_TAG_variant_part) {
+        if self.variant_part()?.is_none() && self.children()?.iter().any(|it| it.tag() == gimli::DW_TAG_variant_part) {
             return Ok(TypeShape::Unsupported);
         }
         let members = self.members(0)?;

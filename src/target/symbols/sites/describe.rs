@@ -34,7 +34,8 @@ pub fn bare_site(module: &Module, address: FileAddress, kind: SiteKind) -> Site 
         parameters: Vec::new(),
         hidden_argument: None,
         locals: Vec::new(),
-        returned: Some(Object { location, type_id: None }),
+        results: vec![(String::new(), Object { location, type_id: None })],
+        result_pointer: None,
         prologue_end: None,
         unit: None,
         obstacle: None,
@@ -108,7 +109,7 @@ pub fn describe_scope(module: &Module, site: &mut Site, scope: &Die, point: Prog
     site.described = true;
     site.unit = Some(scope.source_unit()?);
     site.parameters = parameters.iter().map(|it| named_object(it, point, &context)).collect::<Result<_>>()?;
-    site.returned = results.first().map(|result| result.object(Location::OptimisedOut)).transpose()?;
+    site.results = results.iter().map(unlocated_result).collect::<Result<_>>()?;
     // A function that has only just been entered has no locals yet, but has its statics.
     for variable in scope.variables(None)? {
         let (name, object) = named_object(&variable, point, &context)?;
@@ -148,6 +149,12 @@ fn named_object(variable: &Die, point: ProgramPoint, context: &ExpressionContext
         (Some(name), Some(pointer)) => Ok((name.to_owned(), pointer.object(location.dereferenced())?)),
         _ => Ok((name, variable.object(location)?)),
     }
+}
+
+/// The name and the type of `result`, which is an entry of [`Signature::results`].
+fn unlocated_result(result: &Die) -> Result<(String, Object)> {
+    let name = if result.tag() == gimli::DW_TAG_formal_parameter { result.name()? } else { None };
+    Ok((name.unwrap_or_default(), result.object(Location::OptimisedOut)?))
 }
 
 impl Site {

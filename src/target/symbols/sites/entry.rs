@@ -96,7 +96,7 @@ pub fn entry_site(module: &Module, address: FileAddress, declared: Option<&Die>)
         _ if is_clone || go.is_some_and(|function| function.is_assembly()) => {
             site = site.with_lost_parameters();
             if role != SymbolRole::Specialised && (go.is_some() || !is_result_used(module, address, RAX)?) {
-                site.returned = Some(Object { location: Location::OptimisedOut, type_id: None });
+                site.results = vec![(String::new(), Object { location: Location::OptimisedOut, type_id: None })];
             }
         }
         _ => {}
@@ -250,7 +250,7 @@ fn locate_values(module: &Module, site: &mut Site, function: &Die, trust: Trust,
             }
         }
     }
-    if let Some(returned) = &mut site.returned {
+    if let Some((_, returned)) = site.results.first_mut() {
         returned.location = result;
     }
     Ok(())

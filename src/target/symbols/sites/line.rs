@@ -140,7 +140,7 @@ pub fn find_line(module: &Module, file: &str, line: u32) -> Result<Vec<Site>> {
 }
 
 fn bare_line_site(module: &Module, address: FileAddress) -> Site {
-    Site { returned: None, ..bare_site(module, address, SiteKind::Line) }
+    Site { results: Vec::new(), ..bare_site(module, address, SiteKind::Line) }
 }
 
 /// Finds the instructions to probe for the source `line` within `scope`, a function or an inlined copy. `code` has the
@@ -153,7 +153,7 @@ fn line_sites(module: &Module, scope: &Die, line: u32, code: &LineCode) -> Resul
                 Some(end) => line_site(module, scope, line, LineStart::at(end, Vec::new()))?,
                 None => {
                     let site = entry_site(module, first.address, None)?;
-                    Site { kind: SiteKind::Line, order: (0, 1), returned: None, ..site }
+                    Site { kind: SiteKind::Line, order: (0, 1), results: Vec::new(), ..site }
                 }
             };
             return Ok(vec![site]);
@@ -202,7 +202,7 @@ fn line_site(module: &Module, scope: &Die, line: u32, start: LineStart) -> Resul
         describe_scope(module, &mut site, scope, point)?;
         site.locals = locals_at(module, scope, point, 0..=line)?;
     }
-    Ok(Site { returned: None, ..site })
+    Ok(Site { results: Vec::new(), ..site })
 }
 
 /// The probe points of a source line that GCC optimised. GCC marks the start of every statement with a row in the line
