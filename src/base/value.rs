@@ -53,6 +53,7 @@ pub enum Failure {
     OpaqueStack,
     BadTag,
     OtherVariant,
+    Absent,
 }
 
 /// The notation in which a property's `print` action writes a value. `Natural` is the default for the value's type,

@@ -77,6 +77,23 @@ pub enum Expr {
         condition: Box<Expr>,
         value: Box<Expr>,
     },
+    /// The value of `length`, the number of elements of `stride` bytes at `start`. It is undefined unless the last of
+    /// them can be read, so that a corrupt length or pointer is never taken for a true one.
+    Mapped {
+        start: Box<Expr>,
+        length: Box<Expr>,
+        stride: u64,
+    },
+    /// The number of bytes in a string.
+    TextLength(Box<Expr>),
+    /// The byte of a string at an index, from 0 to 255.
+    TextByte(Box<Expr>, Box<Expr>),
+    /// The second expression if the first is not zero, and else the third. The other is not evaluated.
+    If(Box<[Expr; 3]>),
+    /// Evaluates a word once, and then the second expression, in which [`Expr::It`] stands for that word. Unlike a
+    /// `Let`, it can be placed under any number of locals.
+    With(Box<Expr>, Box<Expr>),
+    It,
     /// A load of the word at this address in the monitor's own memory, such as an element of an array in a replayed
     /// trace. Unlike `Load`, it is not checked for faults.
     Stored(Box<Expr>),
@@ -118,6 +135,8 @@ pub enum Requirement {
     ValidTag,
     /// An enum is the variant whose payload is read.
     Variant,
+    /// An optional has the value that is read.
+    Present,
 }
 
 /// Whether the thread's stack has a call of a function, or the frame of a signal.
@@ -343,6 +362,10 @@ impl Expr {
         Expr::Binary(operator, Box::new(left), Box::new(right))
     }
 
+    pub fn choice(condition: Expr, then: Expr, otherwise: Expr) -> Expr {
+        Expr::If(Box::new([condition, then, otherwise]))
+    }
+
     pub fn viewed(self, view: View) -> Expr {
         Expr::View(view, Box::new(self))
     }
@@ -361,9 +384,14 @@ impl Expr {
                 vec![only]
             }
             Expr::View(_, only) | Expr::Noted(_, only) | Expr::Recorded(_, only) | Expr::Term(_, only) => vec![only],
+            Expr::TextLength(only) => vec![only],
+            Expr::If(parts) => parts.iter().collect(),
             Expr::StackSearch(it) => it.top.iter().chain(it.goroutine_top.iter().flatten()).collect(),
             Expr::Word(_, left, right)
             | Expr::Follow(left, right)
+            | Expr::With(left, right)
+            | Expr::TextByte(left, right)
+            | Expr::Mapped { start: left, length: right, .. }
             | Expr::Binary(_, left, right)
             | Expr::CountedString { address: left, length: right }
             | Expr::Provided { condition: left, value: right, .. }

@@ -113,6 +113,15 @@ pub fn as_recorded(property: Property, checksum: u32) -> Result<Property, Diagno
     }
 }
 
+/// Parses `text` as one expression, outside any property.
+pub fn expression(text: &str) -> Result<ir::Expr, Diagnostic> {
+    let source = source("an expression", text);
+    let mut buffer = String::new();
+    let mut tree = parse::parse_tree_as(parse::Rule::lone_expression, &source, &mut buffer)?;
+    let written = tree.next().expect("the grammar requires an expression");
+    lower::lone_expression(&source, &written)
+}
+
 fn read(file: &str) -> anyhow::Result<String> {
     match input::open(file) {
         Err(error) if error.kind() == ErrorKind::NotFound => Err(not_found(file)),

@@ -80,6 +80,7 @@ fn is_truth(spec: &Spec, expr: &Expr) -> bool {
     match &expr.kind {
         ExprKind::Call(callee, _) => is_truth(callee, &callee.body),
         ExprKind::Local(local) => spec.parameters[*local].kind.is_truth(),
+        ExprKind::If(parts) => parts[1..].iter().all(|branch| is_truth(spec, branch)),
         ExprKind::Index(sequence, _) => is_truth(spec, sequence),
         // `true` and `false` are lowered to integers, so only the source text tells them from `1` and `0`.
         ExprKind::Integer(_) => spec.source.excerpt(expr.span).starts_with(char::is_alphabetic),

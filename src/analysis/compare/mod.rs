@@ -132,7 +132,9 @@ fn require_integers(spec: &Spec, expr: &Expr) -> Result<(), Diagnostic> {
         ExprKind::Name(name) => Err(refuse(&format!("`{name}` is not a parameter of `{}`", spec.name.text))
             .suggest(name, spec.parameters.iter().map(|parameter| &parameter.name.text))
             .help("`compare` has no program to read variables from")),
-        ExprKind::Float(_) | ExprKind::Text(_) => Err(refuse("`compare` knows only integers and truth values")),
+        ExprKind::Float(_) | ExprKind::Text(_) | ExprKind::Cast(..) => {
+            Err(refuse("`compare` knows only integers and truth values"))
+        }
         ExprKind::Argument(_)
         | ExprKind::Thread
         | ExprKind::Context(_)

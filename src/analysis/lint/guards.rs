@@ -112,6 +112,7 @@ impl World for AnyEvent<'_> {
                 Some(unknown(translator, names.spelling(expr), Interval::TRUTH))
             }
             ExprKind::Integer(_) | ExprKind::Binary(..) => None,
+            ExprKind::If(_) if matches!(names.sort(expr), Sort::Integer(_)) => None,
             ExprKind::Unary(..) if !is_read(expr) => None,
             _ => Some(match translator.world.fixed_value(expr)? {
                 Some(value) => Integer::constant(value.into()),

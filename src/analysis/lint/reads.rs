@@ -69,7 +69,7 @@ pub struct Names<'a> {
 pub fn is_read(expr: &Expr) -> bool {
     use ExprKind::*;
     match &expr.kind {
-        Name(_) | Argument(_) | Returned(_) | Thread | Context(_) | Old(_) | Field(..) | Is(..) => true,
+        Name(_) | Argument(_) | Returned(_) | Thread | Context(_) | Old(_) | Field(..) | Is(..) | Cast(..) => true,
         Unary(operator, _) => matches!(operator, UnaryOp::Dereference | UnaryOp::AddressOf),
         Index(base, _) => !matches!(base.kind, Local(_) | Sequence(..)),
         _ => false,
@@ -88,6 +88,8 @@ pub fn spelling(expr: &Expr, name: &dyn Fn(&str) -> String) -> String {
         ExprKind::Is(_, variant) => format!("is {}", variant.text),
         ExprKind::Index(..) => "[]".to_owned(),
         ExprKind::Length(_) => "#".to_owned(),
+        ExprKind::If(_) => "if".to_owned(),
+        ExprKind::Cast(_, to) => format!("{to:?}"),
         ExprKind::Sequence(.., declared) => format!("seq {declared:?}"),
         ExprKind::Call(spec, _) => format!("spec {}", spec.name.text),
         ExprKind::Quantified(quantified) => format!("{:?}{}", quantified.quantifier, quantified.variables.len()),
@@ -173,6 +175,7 @@ impl Names<'_> {
             ExprKind::Quantified(quantified) if quantified.quantifier == Quantifier::Count => Sort::NATURAL,
             ExprKind::Context(Context::Inside(_) | Context::InHandler) => Sort::Integer(Interval::TRUTH),
             ExprKind::Context(_) => Sort::ANY_INTEGER,
+            ExprKind::If(parts) => self.sort(&parts[1]).join(self.sort(&parts[2])),
             ExprKind::Length(_) => Sort::NATURAL,
             ExprKind::Local(_) => Sort::ANY_INTEGER,
             ExprKind::Binary(..) | ExprKind::Unary(UnaryOp::Complement, _) | ExprKind::Thread => Sort::ANY_INTEGER,

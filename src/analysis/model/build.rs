@@ -140,7 +140,11 @@ impl Builder<'_> {
 
     fn require_integers(&self, expr: &Expr) -> Result<()> {
         match &expr.kind {
-            ExprKind::Float(_) | ExprKind::Text(_) | ExprKind::Sequence(..) | ExprKind::Length(_) => {
+            ExprKind::Float(_)
+            | ExprKind::Text(_)
+            | ExprKind::Sequence(..)
+            | ExprKind::Length(_)
+            | ExprKind::Cast(..) => {
                 bail!(self.error(expr.span, "a model has only integers"))
             }
             ExprKind::Call(spec, _) => self.require_integers(&spec.body)?,

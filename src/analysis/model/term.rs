@@ -62,6 +62,14 @@ impl Term {
         Self::combine(BinaryOp::NotEqual, self, Self::number(0))
     }
 
+    fn choice(condition: Self, then: Self, otherwise: Self) -> Self {
+        let mut conditions = condition.conditions;
+        conditions.extend(then.conditions_unless(&format!("!({})", condition.text)));
+        conditions.extend(otherwise.conditions_unless(&condition.text));
+        let text = format!("({} -> {} : {})", condition.text, then.text, otherwise.text);
+        Self { text, bounds: then.bounds.hull(otherwise.bounds), conditions }
+    }
+
     fn combine(operator: BinaryOp, left: Self, right: Self) -> Self {
         use BinaryOp::*;
         let (symbol, bounds) = symbol_and_bounds(operator, left.bounds, right.bounds);
@@ -138,6 +146,7 @@ impl Translator<'_> {
             ExprKind::Binary(operator, left, right) if !operator.is_text_search() => {
                 Term::combine(*operator, self.term(left)?, self.term(right)?)
             }
+            ExprKind::If(parts) => Term::choice(self.term(&parts[0])?, self.term(&parts[1])?, self.term(&parts[2])?),
             ExprKind::Quantified(quantified) => self.unroll(expr, quantified)?,
             ExprKind::Call(spec, arguments) => {
                 let mut locals = Vec::new();
@@ -221,13 +230,7 @@ impl Translator<'_> {
             if !matches!(quantified.quantifier, Quantifier::Sum | Quantifier::Product) {
                 term = term.truth();
             }
-            let mut conditions = range.conditions;
-            conditions.extend(term.conditions_unless(&format!("!({})", range.text)));
-            let part = Term {
-                text: format!("({} -> {} : {neutral})", range.text, term.text),
-                bounds: term.bounds.hull(Interval::point(neutral)),
-                conditions,
-            };
+            let part = Term::choice(range, term, Term::number(neutral));
             whole = self.checked(expr, Term::combine(operator, whole, part))?;
         }
         Ok(whole)

@@ -216,6 +216,12 @@ impl<W: World> Translator<W> {
         Ok(match &expr.kind {
             ExprKind::Integer(value) => Integer::constant((*value).into()),
             ExprKind::Local(local) if let Some(Value::Scalar(value)) = self.locals.get(*local) => value.clone(),
+            ExprKind::If(parts) => {
+                let holds = self.condition(&parts[0], reached)?;
+                let [when_true, when_false] = [holds, !holds].map(|taken| self.solver.circuit.and(reached, taken));
+                let (then, otherwise) = (self.value(&parts[1], when_true)?, self.value(&parts[2], when_false)?);
+                self.solver.choice(holds, &then, &otherwise)
+            }
             ExprKind::Length(sequence) => self.sequence(sequence, None, reached)?.length,
             ExprKind::Index(sequence, index) => {
                 let sequence = self.sequence(sequence, None, reached)?;

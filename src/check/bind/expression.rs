@@ -2,13 +2,18 @@
 
 use anyhow::{Result, bail};
 
-use super::object::{Object, Operand, Type, Typed};
+use super::object::{Object, Operand, Storage, Type, TypeRef, Typed, access, enums};
 use super::recorded::is_read;
-use super::{Binder, BoundParameter, Phase, Scope, context, enums, model, program};
+use super::{Binder, BoundParameter, Phase, Scope, context, model, program};
+use crate::base::diagnostic::Diagnostic;
 use crate::base::source::Span;
 use crate::engine::bound::{Expr, MAX_TEXT, View};
 use crate::lang::ir::{self, BinaryOp, ExprKind, UnaryOp};
 use crate::target::symbols::TypeShape;
+
+/// The most operators and operands in the address of an object. That of an element needs the address of its container
+/// twice, for the start and for the length, so it doubles at each level.
+const MAX_ADDRESS_NODES: usize = 20_000;
 
 impl<'a> Binder<'a> {
     /// Resolves the names in `expr`, and returns an expression that reads its value, with the type. A pointer to `char`
@@ -71,6 +76,11 @@ impl<'a> Binder<'a> {
         self.is_in_read |= is_read(expr);
         let operand = self.resolve(expr);
         self.is_in_read = outer;
+        if let Ok(Operand::Object(Object { storage: Storage::Memory(address), .. })) = &operand
+            && address.size() > MAX_ADDRESS_NODES
+        {
+            bail!(self.error(expr.span, "this looks into too many containers, one inside the other"));
+        }
         operand
     }
 
@@ -98,6 +108,11 @@ impl<'a> Binder<'a> {
                 (Expr::Text(text.clone()), Type::Text)
             }
             (ExprKind::Binary(operator, left, right), _) => self.binary(*operator, left, right)?,
+            (ExprKind::If(parts), _) => self.choice(parts)?,
+            (ExprKind::Cast(operand, to), Scope::Program(_) | Scope::Trace(_)) => {
+                let operand = self.operand(operand)?;
+                return access::cast(self, operand, to, expr.span);
+            }
             (ExprKind::Unary(UnaryOp::Not, operand), _) => {
                 (Expr::Not(Box::new(self.condition(operand)?)), Type::Integer)
             }
@@ -145,8 +160,11 @@ impl<'a> Binder<'a> {
             (ExprKind::Is(subject, variant), _) => enums::test(self, subject, variant)?,
             (ExprKind::Unary(UnaryOp::AddressOf, operand), _) => self.address_of(operand)?,
             (ExprKind::Unary(UnaryOp::Dereference, pointer), _) => {
-                let typed = self.scalar(pointer)?;
-                return self.pointee(typed, None, pointer.span).map(Operand::Object);
+                return match self.operand(pointer).and_then(|operand| self.base(operand, pointer))? {
+                    Operand::Object(object) => access::dereference(self, object, pointer.span),
+                    Operand::Value(address, kind) => self.pointee((address, kind), None, pointer.span),
+                }
+                .map(Operand::Object);
             }
             (ExprKind::Field(base, name), _) => return self.field(base, name),
             (ExprKind::Index(base, index), _) => return self.index(base, index),
@@ -194,11 +212,11 @@ impl<'a> Binder<'a> {
             return Ok(None);
         };
         match self.parameters[position].clone() {
-            BoundParameter { value: Some((input, kind)), .. } if self.phase != Phase::Entry => {
+            BoundParameter { value: Some((input, kind)), is_object: false, .. } if self.phase != Phase::Entry => {
                 Ok(Some(Operand::Value(Expr::Input(input), kind)))
             }
             // An event's parameter, such as the `n` of `p->size as n`, has no stored value to reuse if it is a struct
-            // or an array, or is used inside `old(...)`. So its defining expression is resolved again, with only the
+            // or a container, or is used inside `old(...)`. So its defining expression is resolved again, with only the
             // parameters listed before it in scope.
             BoundParameter { declaration: parameter, .. } => {
                 let later = self.parameters.split_off(position);
@@ -247,11 +265,10 @@ impl<'a> Binder<'a> {
             Operand::Object(object) => Operand::Object(self.referent(object, expr.span)?),
             value => value,
         };
-        if matches!(&operand, Operand::Object(object) if matches!(object.shape()?, Some(TypeShape::Record(_) | TypeShape::Array { .. })))
-        {
+        if matches!(&operand, Operand::Object(object) if object.is_aggregate()?) {
             return Ok(operand);
         }
-        let typed = self.read(operand, expr.span)?;
+        let typed = self.read_plain(operand, expr.span)?;
         let (value, kind) = self.noted(expr, typed);
         Ok(Operand::Value(value, kind))
     }
@@ -267,7 +284,7 @@ impl<'a> Binder<'a> {
             Operand::Object(object) => object,
             Operand::Value(value, kind) => self.pointee((value, kind), None, base.span)?,
         };
-        self.member(&record, name, base.span).map(Operand::Object)
+        access::field(self, record, name, base.span).map(Operand::Object)
     }
 
     fn index(&mut self, base: &'a ir::Expr, index: &'a ir::Expr) -> Result<Operand> {
@@ -277,18 +294,10 @@ impl<'a> Binder<'a> {
         self.declared = declared;
         let (position, _) = position?;
         let position = fold(&position).map_or(position, |value| Expr::Integer(value.into()));
-        if let Operand::Object(array) = &array
-            && let Some(element) = self.element(array, &position, base.span)?
-        {
-            return Ok(Operand::Object(element));
+        if let Some(element) = access::element(self, array.clone(), &position, base.span)? {
+            return Ok(element);
         }
-        if let Operand::Object(array) = &array
-            && let Some((start, length)) = self.slice(array, base.span)?
-        {
-            let index = Expr::Bounded { index: Box::new(position), length: Box::new(length) };
-            return self.pointee(start, Some(index), base.span).map(Operand::Object);
-        }
-        let (address, mut kind) = self.read(array, base.span)?;
+        let (address, mut kind) = self.read_plain(array, base.span)?;
         // The event parameter `arg 0[2] as owner : int` reads the third `int` behind the first argument, and must do so
         // with and without debug information. So if debug information says that the argument points to a struct, that
         // type is dropped, or the index would count whole structs.
@@ -316,6 +325,7 @@ impl<'a> Binder<'a> {
             (_, Type::Text) => {
                 bail!(self.error(expr.span, "a string is not a number").help("strings are joined only in `print`"))
             }
+            (_, kind @ (Type::Presence | Type::Interface)) => bail!(self.only_comparable(expr.span, &kind)),
             (_, Type::Float) if whole => {
                 bail!(self.error(expr.span, "this must be an integer, not a floating-point number"))
             }
@@ -325,7 +335,9 @@ impl<'a> Binder<'a> {
 
     /// Resolves `expr` as an operand that must be a string.
     fn string(&mut self, expr: &'a ir::Expr) -> Result<Expr> {
-        match self.text_or_scalar(expr)? {
+        let operand = self.operand(expr)?;
+        let typed = self.read_as_string(operand, expr.span)?;
+        match self.noted(expr, typed) {
             (value, Type::Text | Type::Dynamic) => Ok(value),
             _ => {
                 let error = self.error(expr.span, format!("`{}` is not a string", self.excerpt(expr.span)));
@@ -361,22 +373,60 @@ impl<'a> Binder<'a> {
         Ok((Expr::binary(operator, left, right), Type::Integer))
     }
 
-    /// Resolves the names in the two operands of a comparison, and checks that their types can be compared. If one is a
-    /// string, as in `name == "root"`, a `char` pointer or array on the other side is read as a string too.
-    fn compared(&mut self, operator: BinaryOp, left: &'a ir::Expr, right: &'a ir::Expr) -> Result<(Expr, Expr)> {
+    fn only_comparable(&self, span: Span, kind: &Type) -> Diagnostic {
+        let text = self.excerpt(span);
+        self.error(span, format!("`{text}` is {}, and not a number", kind.name())).help(match kind {
+            Type::Presence => format!("`{text} != NULL` tests it, and `*{text}` or `{text}[0]` is what it holds"),
+            _ => "it can be equal to `nil`, to a pointer or to another interface".to_owned(),
+        })
+    }
+
+    /// Resolves two expressions that must be of one kind. If one is a string, as in `name == "root"`, a `char` pointer
+    /// or array on the other side is read as a string too.
+    fn alike(&mut self, left: &'a ir::Expr, right: &'a ir::Expr) -> Result<[(Span, Typed); 2]> {
         let operands = [(left, self.operand(left)?), (right, self.operand(right)?)];
         let mut as_text = false;
         for (expr, operand) in &operands {
             as_text |= matches!(self.read(operand.clone(), expr.span)?, (_, Type::Text));
         }
         let [left, right] = operands.map(|(expr, operand)| {
-            let typed = if as_text { self.read_text(operand, expr.span) } else { self.read(operand, expr.span) };
+            let typed = if as_text { self.read_as_string(operand, expr.span) } else { self.read(operand, expr.span) };
             typed.map(|typed| (expr.span, self.noted(expr, typed)))
         });
-        let (left, right) = (left?, right?);
+        Ok([left?, right?])
+    }
+
+    fn choice(&mut self, [condition, then, otherwise]: &'a [ir::Expr; 3]) -> Result<Typed> {
+        let condition = self.condition(condition)?;
+        let [(_, (then, one)), (span, (otherwise, other))] = self.alike(then, otherwise)?;
+        let kind = match (one, other) {
+            (Type::Dynamic, _) | (_, Type::Dynamic) => Type::Dynamic,
+            (Type::Float, Type::Integer) | (Type::Integer, Type::Float) => Type::Float,
+            (Type::Pointer(one), Type::Pointer(other)) => {
+                let name = |pointee: &Option<TypeRef>| Some(pointee.as_ref()?.describe().ok()?.name.clone());
+                Type::Pointer(one.clone().filter(|_| name(&one) == name(&other)))
+            }
+            (kind @ (Type::Pointer(_) | Type::Opaque | Type::Interface), Type::Integer)
+            | (Type::Integer, kind @ (Type::Pointer(_) | Type::Opaque | Type::Interface)) => kind,
+            (one, other) if one.name() == other.name() => one,
+            (one, other) => {
+                bail!(self.error(span, format!("this is {}, but the other branch is {}", other.name(), one.name())))
+            }
+        };
+        Ok((Expr::choice(condition, then, otherwise), kind))
+    }
+
+    /// Resolves the names in the two operands of a comparison, and checks that their types can be compared.
+    fn compared(&mut self, operator: BinaryOp, left: &'a ir::Expr, right: &'a ir::Expr) -> Result<(Expr, Expr)> {
+        let [left, right] = self.alike(left, right)?;
+        let is_equality = matches!(operator, BinaryOp::Equal | BinaryOp::NotEqual);
         for [(span, (_, kind)), (_, (other, other_kind))] in [[&left, &right], [&right, &left]] {
             match (kind, other, other_kind) {
-                (Type::Opaque, ..) if !matches!(operator, BinaryOp::Equal | BinaryOp::NotEqual) => {
+                (Type::Presence | Type::Interface, Expr::Integer(0), _) if is_equality => {}
+                (Type::Interface, _, Type::Interface | Type::Pointer(_) | Type::Opaque | Type::Dynamic)
+                    if is_equality => {}
+                (Type::Presence | Type::Interface, ..) => bail!(self.only_comparable(*span, kind)),
+                (Type::Opaque, ..) if !is_equality => {
                     return Err(self.ask_for_type(*span, "ordered", "int"));
                 }
                 (Type::Opaque, Expr::Integer(..0), _) => {
@@ -450,6 +500,7 @@ fn is_leaf(expr: &ir::Expr) -> bool {
             | Is(..)
             | Thread
             | Context(_)
+            | Cast(..)
             | Old(_)
             | Field(..)
             | Index(..)

@@ -7,7 +7,6 @@
 //! [`time`] has the clock.
 
 mod context;
-mod enums;
 mod errno;
 mod expression;
 mod guesses;
@@ -25,9 +24,9 @@ pub mod trace;
 
 use std::rc::Rc;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
-use self::object::{Operand, Type};
+use self::object::{Operand, Type, access};
 pub use self::spec::compile_spec;
 use crate::base::Interner;
 use crate::base::diagnostic::Diagnostic;
@@ -67,9 +66,10 @@ enum Phase {
 #[derive(Clone)]
 struct BoundParameter<'a> {
     declaration: &'a ir::Parameter,
-    /// The index of the parameter's value in [`Binder::inputs`], and its type. It is `None` for a struct or an array,
-    /// whose expression is resolved again at each use.
+    /// The index of the parameter's value in [`Binder::inputs`], and its type. It is `None` for a struct or an array.
     value: Option<(usize, Type)>,
+    /// Whether the parameter's expression is resolved again at each use, because that may look into the object.
+    is_object: bool,
 }
 
 /// Resolves the names and types in one property's transitions for one event, and yields expressions that say where each
@@ -194,13 +194,22 @@ impl<'a> Binder<'a> {
                 _ => self.parameter(parameter)?,
             };
             let is_key = self.property.slice.iter().any(|key| key.text == parameter.name.text);
-            let value = match operand {
-                Operand::Object(object) if !is_key && object.is_aggregate()? => None,
-                operand => {
-                    let (value, kind) = self.read(operand, parameter.value.span)?;
-                    Some((self.inputs.insert_full(value).0, kind))
-                }
-            };
+            let span = parameter.value.span;
+            let is_object = matches!(&operand, Operand::Object(object) if access::is_more_than_value(object, span)?);
+            let value =
+                match operand {
+                    Operand::Object(object) if !is_key && !access::has_value(&object, span)? => None,
+                    operand => {
+                        let (value, kind) = self.read(operand, span)?;
+                        if matches!(kind, Type::Presence) {
+                            bail!(self.error(
+                                span,
+                                format!("`{}` cannot be a key, but what it holds can", self.excerpt(span))
+                            ));
+                        }
+                        Some((self.inputs.insert_full(value).0, kind))
+                    }
+                };
             let input = value.as_ref().map(|&(input, _)| input);
             self.fill_column(column, input);
             if let Some(input) = input {
@@ -211,7 +220,7 @@ impl<'a> Binder<'a> {
                     declared_text: parameter.declared == Some(TypeName::Str),
                 });
             }
-            self.parameters.push(BoundParameter { declaration: parameter, value });
+            self.parameters.push(BoundParameter { declaration: parameter, value, is_object });
         }
         self.phase = Phase::Statement;
         Ok(bound::BoundTransition {
@@ -312,11 +321,15 @@ impl<'a> Binder<'a> {
             | Expr::Term(_, inner)
             | Expr::View(_, inner)
             | Expr::Load(inner, _)
+            | Expr::With(inner, _)
+            | Expr::TextLength(inner)
+            | Expr::Length { length: inner, .. }
             | Expr::CString { address: inner, .. } => self.is_missing(inner),
             Expr::Provided { condition, value, .. } => self.is_missing(condition) || self.is_missing(value),
-            Expr::Word(_, left, right) | Expr::Binary(_, left, right) => {
-                self.is_missing(left) || self.is_missing(right)
-            }
+            Expr::Word(_, left, right)
+            | Expr::Binary(_, left, right)
+            | Expr::CountedString { address: left, length: right }
+            | Expr::Mapped { start: left, length: right, .. } => self.is_missing(left) || self.is_missing(right),
             Expr::Input(index) => self.is_missing(&self.inputs[*index]),
             Expr::Saved(index) => self.is_missing(&self.saved[*index]),
             _ => false,

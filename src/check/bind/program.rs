@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::guesses::meaning_of_unknown;
 use super::libraries::Libraries;
-use super::object::{Object, Operand, Storage, Type, TypeRef, size_of};
+use super::object::{Object, Operand, Storage, Type, TypeRef, fields, size_of};
 use super::{Binder, Phase, static_probe, system_call};
 use crate::base::address::{Address, FileAddress, LoadBias};
 use crate::base::diagnostic::Diagnostic;
@@ -291,6 +291,14 @@ impl<'a> Scope<'a> {
         Ok(())
     }
 
+    /// Fails if `length` is not a constant while an invariant is being checked at every write to its variables, since
+    /// `#x` puts no watchpoint on `x`.
+    pub(super) fn require_fixed_length(&self, length: &Expr, span: Span, binder: &Binder) -> Result<()> {
+        let error = || binder.error(span, "an invariant at every write cannot see this length change");
+        ensure!(!self.is_inferred || matches!(length, Expr::Integer(_)), error().help(NAME_THE_OPERATIONS));
+        Ok(())
+    }
+
     pub(super) fn has_parameter(&self, name: &str) -> bool {
         self.site.is_some_and(|site| site.parameters.iter().any(|(parameter, _)| parameter == name))
     }
@@ -360,13 +368,38 @@ impl<'a> Scope<'a> {
             .transpose()
     }
 
+    /// Finds the type that a cast names. A module that only declares it gives way to one that defines it.
+    pub(super) fn type_named(&self, name: &str, span: Span, binder: &Binder) -> Result<TypeRef> {
+        let mut declared = None;
+        for (loaded, near) in self.search_order() {
+            let Some(id) = loaded.module.type_named(name, near)? else { continue };
+            let found = TypeRef { module: loaded.module.clone(), id };
+            if !matches!(found.describe()?.shape, TypeShape::Unsupported) {
+                return Ok(found);
+            }
+            declared.get_or_insert(found);
+        }
+        let error = binder.error(span, format!("the program's debug information has no type `{name}`"));
+        Ok(declared.ok_or(error.help("it has only the types that code compiled with -g uses"))?)
+    }
+
+    /// In a method of C++: an object of the type of `*this`.
+    fn this(&self) -> Result<Option<Object>> {
+        let Some((_, this)) = self.variables().find(|(name, _)| name == "this") else { return Ok(None) };
+        let this = self.home.object(this);
+        Ok(match (this.shape()?, this.kind) {
+            (Some(TypeShape::Pointer(Some(class))), Some(kind)) => Some(Object::of_type(kind.sibling(class))),
+            _ => None,
+        })
+    }
+
     fn variables(&self) -> impl Iterator<Item = &(String, symbols::Object)> {
         self.site.into_iter().flat_map(|site| site.parameters.iter().chain(&site.locals).chain(&site.results))
     }
 
     /// Resolves `name` in the running program. In order of precedence, it can be a library that the property declares,
-    /// `old` or `new` (a watched variable's values), a local, a parameter, a built-in name, a global or an enum's
-    /// constant.
+    /// `old` or `new` (a watched variable's values), a local, a parameter, a member of `this`, a built-in name, a
+    /// global or an enum's constant.
     pub(super) fn name(&self, name: &str, span: Span, binder: &mut Binder) -> Result<Operand> {
         if let Some(members) = self.libraries.members(name) {
             return Ok(Operand::Value(Expr::Integer((!members.is_empty()).into()), Type::Integer));
@@ -391,6 +424,13 @@ impl<'a> Scope<'a> {
             }
             if let Some(position) = site.results.iter().position(|(known, _)| known == name) {
                 return self.returned(position, span, binder);
+            }
+            if let Some(this) = self.this()?.filter(|this| this.has_member(name).unwrap_or(false)) {
+                let pointer = self.name("this", span, binder)?;
+                let (address, _) = binder.read_plain(pointer, span)?;
+                let member = ir::Name { text: name.to_owned(), span };
+                let this = Object { storage: Storage::Memory(address), ..this };
+                return binder.member(&this, &member, span).map(Operand::Object);
             }
         }
         if name == "errno" && self.is_system_call && self.is_return {
@@ -437,6 +477,12 @@ impl<'a> Scope<'a> {
             }
         };
         let nearby = self.variables().map(|(known, _)| known.clone()).chain(binder.own_names());
+        let members = match self.this()?.filter(|_| sees_event).map(|this| this.shape()).transpose()?.flatten() {
+            Some(TypeShape::Record(members)) => members,
+            _ => Vec::new(),
+        };
+        let error = if members.is_empty() { error } else { error.help(format!("as for `this`, {}", fields(&members))) };
+        let nearby = nearby.chain(members.into_iter().map(|member| member.name));
         bail!(error.suggest(name, nearby.chain(self.home.module.global_names())))
     }
 

@@ -54,6 +54,7 @@ pub(super) fn is_read(expr: &ir::Expr) -> bool {
             | Float(_)
             | Text(_)
             | Binary(..)
+            | If(_)
             | Unary(UnaryOp::Not | UnaryOp::Negate | UnaryOp::Complement, _)
             | Local(_)
             | Length(_)

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 
-use super::object::{Operand, Type, TypeRef, Typed};
+use super::object::access::{self, Container, Follow};
+use super::object::{Operand, Type, TypeRef, Typed, standard};
 use super::{Binder, BoundParameter, Phase, Scope};
 use crate::base::source::Span;
 use crate::engine::CompiledSpec;
@@ -78,6 +79,15 @@ impl Locals {
     }
 }
 
+/// What an expression needs of a sequence.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Need {
+    Length,
+    Whole,
+    /// The elements of `seq(start, length)`, which has a length of its own.
+    Elements,
+}
+
 enum Argument {
     Scalar(Expr),
     Sequence(Sequence),
@@ -131,8 +141,12 @@ impl<'a> Binder<'a> {
                 self.apply(spec, arguments)?
             }
             (ExprKind::Quantified(quantified), _) => self.quantified(quantified, expr.span)?,
-            (ExprKind::Length(sequence), _) => (self.sequence(sequence)?.length, Type::Integer),
+            (ExprKind::Length(sequence), _) => (self.sequence(sequence, Need::Length)?.length, Type::Integer),
             (ExprKind::Index(..), Scope::Recording) => return Ok(None),
+            (ExprKind::Index(base, index), Scope::Trace(_)) if self.is_declared_text(base) => {
+                let (text, (index, _)) = (self.scalar_value(base)?, self.number(index, true)?);
+                (Expr::TextByte(Box::new(text), Box::new(index)), Type::Integer)
+            }
             (ExprKind::Index(base, index), scope) => {
                 let is_in_array = matches!(scope, Scope::Trace(_)) && index.mentions(&|_| true);
                 if !is_in_array && !matches!(base.kind, ExprKind::Local(_) | ExprKind::Sequence(..)) {
@@ -164,7 +178,7 @@ impl<'a> Binder<'a> {
             LocalType::Int => Argument::Scalar(self.number(given, true)?.0),
             LocalType::Bool => Argument::Scalar(self.condition(given)?),
             LocalType::Ints | LocalType::Bools => {
-                let sequence = self.sequence(given)?;
+                let sequence = self.sequence(given, Need::Whole)?;
                 if let Element::Described(element) = &sequence.element
                     && let element = element.describe()?
                     && !matches!(element.shape, TypeShape::Integer { .. } | TypeShape::Bool | TypeShape::Pointer(_))
@@ -257,7 +271,19 @@ impl<'a> Binder<'a> {
         Ok(Bound { side, divisor, constant, terms: terms.collect::<Result<_>>()? })
     }
 
-    fn sequence(&mut self, expr: &'a ir::Expr) -> Result<Sequence> {
+    fn is_declared_text(&self, expr: &ir::Expr) -> bool {
+        let is_meant = |bound: &BoundParameter| {
+            bound.declaration.declared == Some(TypeName::Str) && bound.declaration.name.text == self.excerpt(expr.span)
+        };
+        !self.locals.is_in_spec() && self.parameters.iter().any(is_meant)
+    }
+
+    fn is_variable(&self, expr: &ir::Expr) -> bool {
+        let is_meant = |variable: &ir::Variable| variable.name.text == self.excerpt(expr.span);
+        !self.locals.is_in_spec() && self.property.variables.iter().any(is_meant)
+    }
+
+    fn sequence(&mut self, expr: &'a ir::Expr, need: Need) -> Result<Sequence> {
         let (array, length, declared) = match &expr.kind {
             ExprKind::Local(local) => match &self.locals.named[*local] {
                 Local::Sequence(sequence) => return Ok(sequence.clone()),
@@ -266,7 +292,8 @@ impl<'a> Binder<'a> {
             ExprKind::Sequence(start, length, declared) => (&**start, Some(&**length), *declared),
             _ => (expr, None, None),
         };
-        let (start, capacity, element) = self.array(array, declared)?;
+        let (start, capacity, element) =
+            self.array(array, declared, if length.is_some() { Need::Elements } else { need })?;
         // In `seq(array, n + 1)`, a recording of the run stores only the final length, after it has been checked
         // against the array's capacity: a replay has no debug information with which to repeat the check. Setting
         // `is_in_read` keeps operands such as `n` from being recorded separately.
@@ -288,7 +315,18 @@ impl<'a> Binder<'a> {
 
     /// Binds `expr` as an array. Returns the address of its first element, its capacity if that is known, and the type
     /// of its elements.
-    fn array(&mut self, expr: &'a ir::Expr, declared: Option<TypeName>) -> Result<(Expr, Option<Expr>, Element)> {
+    fn array(
+        &mut self,
+        expr: &'a ir::Expr,
+        declared: Option<TypeName>,
+        need: Need,
+    ) -> Result<(Expr, Option<Expr>, Element)> {
+        let only_length = |length| Ok((Expr::Missing(expr.span), Some(length), Element::Stored));
+        let span = expr.span;
+        if need == Need::Length && (self.is_variable(expr) || self.is_declared_text(expr)) {
+            let operand = self.operand(expr)?;
+            return only_length(Expr::TextLength(Box::new(self.read(operand, span)?.0)));
+        }
         if let Scope::Trace(trace) = self.scope {
             self.require_in_trace(expr)?;
             let is_named = |bound: &BoundParameter| bound.declaration.name.text == self.excerpt(expr.span);
@@ -296,22 +334,49 @@ impl<'a> Binder<'a> {
             let header = trace.array(expr, self.excerpt(expr.span), position);
             return Ok((header.clone().plus(8), Some(Expr::Stored(Box::new(header))), Element::Stored));
         }
-        let (operand, capacity) = match self.operand(expr)? {
-            Operand::Object(object) => {
-                let object = self.referent(object, expr.span)?;
-                let capacity = match object.shape()? {
-                    Some(TypeShape::Array { length: Some(length @ 1..), .. }) => Some(Expr::Integer(length.into())),
-                    _ => None,
-                };
-                match self.slice(&object, expr.span)? {
-                    Some(((start, kind), length)) => (Operand::Value(start, kind), Some(length)),
-                    None => (Operand::Object(object), capacity),
+        let operand = self.operand(expr)?;
+        let follow = if need == Need::Elements { Follow::NoPointers } else { Follow::AllPointers };
+        let (start, capacity) = match access::container(self, operand.clone(), follow, span)? {
+            Some((array, Container::Array(length))) => {
+                let length = length.map(|length| Expr::Integer(length.into()));
+                if let (Some(length), Need::Length) = (&length, need) {
+                    return only_length(length.clone());
                 }
+                (self.read(Operand::Object(array), span)?, length)
             }
-            value => (value, None),
+            Some((object, Container::Counted(length) | Container::Sequence(standard::Sequence { length, .. })))
+                if need == Need::Length =>
+            {
+                self.require_fixed(&length, span)?;
+                return only_length(self.saved_if_at_entry(&object, length));
+            }
+            Some((_, Container::Counted(_))) => return Err(access::only_counted(self, span)),
+            Some((object, Container::Sequence(sequence))) => {
+                let start = access::first_element(self, &object, &sequence, span)?;
+                let length = Some(self.saved_if_at_entry(&object, sequence.length));
+                if sequence.element.is_none() && declared.is_none() {
+                    let byte = Element::Declared(TypeName::Sized { bytes: 1, signed: false });
+                    return Ok((self.through_recording(expr, start), length, byte));
+                }
+                ((start, Type::Pointer(sequence.element)), length)
+            }
+            None => (self.read(operand, span)?, None),
         };
-        let (start, kind) = self.read(operand, expr.span)?;
-        self.require_watched(&start, expr.span)?;
+        let (start, kind) = start;
+        // A C string has its own length, unless the rule gives it another.
+        let text = match &kind {
+            Type::Text if need == Need::Length => Some(start.clone()),
+            Type::Pointer(Some(element)) if capacity.is_none() && need != Need::Elements && element.is_char()? => {
+                Some(Expr::CString { address: Box::new(start.clone()), capacity: None })
+            }
+            _ => None,
+        };
+        let capacity = text.map(|text| Expr::TextLength(Box::new(text))).or(capacity);
+        if let (Some(length), Need::Length) = (&capacity, need) {
+            self.require_fixed(length, span)?;
+            return only_length(length.clone());
+        }
+        self.require_watched(&start, span)?;
         let text = self.excerpt(expr.span);
         let element = match (kind, declared) {
             _ if matches!(self.scope, Scope::Recording) => Element::Stored,
@@ -326,8 +391,15 @@ impl<'a> Binder<'a> {
         Ok((self.through_recording(expr, start), capacity.filter(|_| declared.is_none()), element))
     }
 
+    fn require_fixed(&self, length: &Expr, span: Span) -> Result<()> {
+        match self.scope {
+            Scope::Program(program) => program.require_fixed_length(length, span, self),
+            _ => Ok(()),
+        }
+    }
+
     fn sequence_element(&mut self, base: &'a ir::Expr, index: &'a ir::Expr, span: Span) -> Result<Operand> {
-        let Sequence { start, length, element, is_of_truths } = self.sequence(base)?;
+        let Sequence { start, length, element, is_of_truths } = self.sequence(base, Need::Whole)?;
         let index = Expr::Bounded { index: Box::new(self.number(index, true)?.0), length: Box::new(length) };
         let operand = match element {
             Element::Described(element) => {

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 
 use super::Binder;
-use super::object::{Object, Operand, Storage, Type};
+use super::object::{Object, Operand, Storage, Type, access};
 use crate::engine::bound::{BoundAction, Expr, StoreType};
 use crate::lang::ir;
 use crate::target::symbols::TypeShape;
@@ -31,7 +31,7 @@ fn address_to_write<'a>(binder: &mut Binder<'a>, place: &'a ir::Expr) -> Result<
 
 fn object_to_write<'a>(binder: &mut Binder<'a>, place: &'a ir::Expr) -> Result<Object> {
     if let Operand::Object(object) = binder.operand(place)?
-        && let object @ Object { storage: Storage::Memory(_), .. } = binder.referent(object, place.span)?
+        && let (object @ Object { storage: Storage::Memory(_), .. }, _) = access::unwrapped(binder, object, place.span)?
     {
         return Ok(object);
     }

@@ -171,8 +171,9 @@ fn fetch(
     let name = &column.name;
     let scalar = match (event.argument(column, position), event.thread()) {
         (Some(argument), _) if column.is_array => {
-            let elements =
-                argument.as_integers().with_context(|| format!("`{name}` must be an array of 64-bit integers"))?;
+            let elements = argument
+                .as_integers()
+                .with_context(|| format!("`{name}` must be an array of 64-bit integers, or be declared `: str`"))?;
             Scalar::Address(buffers.keep_array(elements))
         }
         (Some(argument), _) if column.is_text => match argument.as_text() {

@@ -18,7 +18,7 @@ use crate::check::trace::recording::{self, Mark, ProcessStart, RecordedProperty,
 use crate::check::trace::strace::{self, Event, Item, Lack, Needs};
 use crate::engine::bound::{Column, MAX_TEXT};
 use crate::engine::{Automaton, EventOrigin};
-use crate::lang::ir::{Context, Expr, ExprKind, Parameter, Property, Trigger, TypeName, UnaryOp};
+use crate::lang::ir::{CastType, Context, Expr, ExprKind, Parameter, Property, Trigger, TypeName, UnaryOp};
 
 /// Where a log has a value that a property reads.
 #[derive(Clone)]
@@ -176,6 +176,7 @@ fn source(expr: &Expr) -> Source {
         (ExprKind::Argument(position), _) | (ExprKind::Old(_), [Source::Argument(position)]) => {
             Source::Argument(*position)
         }
+        (ExprKind::Cast(_, CastType::Pointer { .. }), [Source::Argument(position)]) => Source::Argument(*position),
         (ExprKind::Returned(0), _) => Source::Result,
         (ExprKind::Thread, _) => Source::Thread,
         (ExprKind::Context(Context::Now), _) => Source::Now,

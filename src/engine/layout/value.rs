@@ -40,6 +40,8 @@ pub mod tag {
     pub const OPAQUE_STACK: i64 = 19;
     pub const BAD_TAG: i64 = 20;
     pub const OTHER_VARIANT: i64 = 21;
+    /// The error code for the value of an empty optional.
+    pub const ABSENT: i64 = 22;
 
     /// Extracts the error code from the tag of a value that failed to evaluate. The bits above may hold the source span
     /// of the subexpression that failed:

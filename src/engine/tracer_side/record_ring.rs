@@ -16,7 +16,7 @@ use crate::engine::layout::value::tag;
 use crate::engine::machine::Machine;
 
 /// Maps the error codes of generated code to the evaluation errors that a `--record` file can store.
-const FAILURES: [(i64, Failure); 14] = [
+const FAILURES: [(i64, Failure); 15] = [
     (tag::UNREADABLE, Failure::Unreadable),
     (tag::OVERFLOW, Failure::Overflow),
     (tag::DIVISION_BY_ZERO, Failure::DivisionByZero),
@@ -31,6 +31,7 @@ const FAILURES: [(i64, Failure); 14] = [
     (tag::OPAQUE_STACK, Failure::OpaqueStack),
     (tag::BAD_TAG, Failure::BadTag),
     (tag::OTHER_VARIANT, Failure::OtherVariant),
+    (tag::ABSENT, Failure::Absent),
 ];
 
 /// A decoded item from the ring buffer that feeds `--record`. Each event is a `Begin`, the values that it used, and an

@@ -60,6 +60,7 @@ pub fn failure_message(tag: i64, detail: u64) -> String {
         tag::TEXT_TOO_LONG => format!("a string is longer than {MAX_TEXT} bytes"),
         tag::UNWRITABLE => format!("cannot write memory at {detail:#x}"),
         tag::DOES_NOT_FIT => "the value does not fit the type of this place".into(),
+        tag::ABSENT => "an optional is empty".into(),
         tag::EMPTY_RANGE => "the range is empty".into(),
         tag::BAD_LENGTH => format!("the length {} is out of range", detail as i64),
         tag::BAD_TAG => "an enum's tag stands for none of its variants".into(),

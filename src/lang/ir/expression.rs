@@ -34,6 +34,9 @@ pub enum ExprKind {
     Unary(UnaryOp, Box<Expr>),
     /// An infix operator. `a < b < c` is lowered to `a < b and b < c`, and `a => b` to `not a or b`.
     Binary(BinaryOp, Box<Expr>, Box<Expr>),
+    /// `if c then a else b`, which evaluates only the branch that it takes. `abs(x)` is lowered to one.
+    If(Box<[Expr; 3]>),
+    Cast(Box<Expr>, CastType),
     /// `s.f` and `p->f` alike: a pointer is followed under either spelling.
     Field(Box<Expr>, Name),
     Index(Box<Expr>, Box<Expr>),
@@ -52,6 +55,17 @@ pub enum ExprKind {
     /// left to right, and one for a `bool` parameter becomes 0 or 1.
     Call(Arc<Spec>, Vec<Expr>),
     Quantified(Arc<Quantified>),
+}
+
+/// The type in a cast.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum CastType {
+    Integer(TypeName),
+    /// A pointer to the program's type of this name, with one level for each star.
+    Pointer {
+        pointee: String,
+        stars: usize,
+    },
 }
 
 /// A built-in function that asks about the thread or the time of an event.
@@ -128,6 +142,8 @@ impl Expr {
             ExprKind::Is(only, _) => ([Some(only), None], &[]),
             ExprKind::Quantified(quantified) => ([Some(&quantified.range), Some(&quantified.term)], &[]),
             ExprKind::Call(_, arguments) => ([None, None], arguments),
+            ExprKind::If(parts) => ([None, None], &parts[..]),
+            ExprKind::Cast(only, _) => ([Some(only), None], &[]),
             _ => ([None, None], &[]),
         };
         operands.into_iter().flatten().chain(arguments)
@@ -167,7 +183,8 @@ impl Expr {
                 own.quantifier == theirs.quantifier && own.variables.len() == theirs.variables.len()
             }
             (Thread, Thread) | (Old(_), Old(_)) | (Length(_), Length(_)) => true,
-            (Index(..), Index(..)) => true,
+            (Index(..), Index(..)) | (If(_), If(_)) => true,
+            (Cast(_, own), Cast(_, theirs)) => own == theirs,
             _ => false,
         };
         has_same_root && self.operands().zip(other.operands()).all(|(own, theirs)| own.is_same(theirs))
@@ -180,6 +197,8 @@ impl Expr {
         let kind = replace(self).unwrap_or_else(|| match &self.kind {
             Old(only) => Old(boxed(only)),
             Length(only) => Length(boxed(only)),
+            Cast(only, to) => Cast(boxed(only), to.clone()),
+            If(parts) => If(Box::new(parts.each_ref().map(|part| part.map(replace)))),
             Unary(operator, only) => Unary(*operator, boxed(only)),
             Field(only, field) => Field(boxed(only), field.clone()),
             Is(only, variant) => Is(boxed(only), variant.clone()),
@@ -222,6 +241,7 @@ impl Expr {
             ExprKind::Quantified(it) => matches!(it.quantifier, Quantifier::Forall | Quantifier::Exists),
             ExprKind::Call(spec, _) => spec.body.is_condition(),
             ExprKind::Is(..) => true,
+            ExprKind::If(parts) => parts[1..].iter().all(Expr::is_condition),
             _ => false,
         }
     }

@@ -105,7 +105,8 @@ fn collect_places(expr: &Expr, places: &mut Vec<(String, Span)>) {
     match (fixed_place(expr), &expr.kind) {
         (Some(place), _) if places.len() > MAX_EVENTS || places.iter().any(|(known, _)| *known == place) => {}
         (Some(place), _) => places.push((place, expr.span)),
-        // Writing to a variable changes neither its length nor its address, so `#x` and `&x` need no watchpoint on `x`.
+        // Writing to an array changes neither its length nor its address, so `#x` and `&x` need no watchpoint on `x`.
+        // The binder refuses a length that can change.
         (None, ExprKind::Length(operand) | ExprKind::Unary(UnaryOp::AddressOf, operand))
             if fixed_place(operand).is_some() => {}
         (None, _) => {

@@ -190,3 +190,8 @@ fn check_names<'a>(
     }
     Ok(())
 }
+
+/// Lowers an expression that stands outside any property, and so can use no constant and no spec.
+pub fn lone_expression(source: &Arc<Source>, written: &Pair) -> Parsed<super::ir::Expr> {
+    Scope::new(source, &Specs::default()).expression(written)
+}

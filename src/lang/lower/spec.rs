@@ -195,7 +195,8 @@ impl Scope<'_> {
             if let Some(&(_, search)) = BinaryOp::TEXT_SEARCHES.iter().find(|(name, _)| *name == text) {
                 return self.text_search(search, callee, arguments);
             }
-            let built_in = context::NAMES.into_iter().chain(BinaryOp::TEXT_SEARCHES.map(|(name, _)| name));
+            let built_in =
+                context::NAMES.into_iter().chain(BinaryOp::TEXT_SEARCHES.map(|(name, _)| name)).chain(["abs"]);
             return Err(self
                 .error(span(callee), format!("cannot call `{text}`: there is no spec of that name"))
                 .suggest(text, self.specs.names.iter().map(String::as_str).chain(built_in))
@@ -262,7 +263,8 @@ impl Scope<'_> {
     fn require_sequence(&self, expr: &Expr) -> Parsed<()> {
         use ExprKind::*;
         if self.is_sequence(expr)
-            || matches!(expr.kind, Name(_) | Returned(_) | Field(..) | Index(..) | Unary(UnaryOp::Dereference, _))
+            || matches!(expr.kind, Name(_) | Argument(_) | Returned(_) | Old(_))
+            || matches!(expr.kind, Field(..) | Index(..) | Unary(UnaryOp::Dereference, _))
         {
             return Ok(());
         }

@@ -139,6 +139,7 @@ fn describe(rule: Rule) -> &'static [&'static str] {
         failure | kw_failure => &["`failure`"],
         print | kw_print => &["`print`"],
         conditional | kw_if => &["`if`"],
+        kw_then => &["`then`"],
         kw_else | kw_else_if => &["`else`"],
         accepting => &["`accepting`"],
         non_accepting => &["`non-accepting`"],

@@ -129,12 +129,14 @@ struct Bracket {
 /// closed. Copies the text to `copy`. If `has_lengths` is set, each `#` where an operand is expected is the length
 /// operator and not a comment, and is copied as [`LENGTH`]. Returns the innermost bracket that is never closed.
 fn scan(source: &Arc<Source>, copy: &mut String, has_lengths: bool) -> Parsed<Option<Span>> {
-    const BEFORE_OPERAND: [&str; 7] = ["return", "and", "or", "not", "if", "requires", "ensures"];
+    const BEFORE_OPERAND: [&str; 8] = ["return", "and", "or", "not", "if", "then", "requires", "ensures"];
     const PATTERN_KEYWORDS: [&str; 2] = ["never", "must"];
     copy.clone_from(&source.text);
     let mut open: Vec<Bracket> = Vec::new();
     let mut start = 0;
     let mut previous = "";
+    // An operand follows the `else` of a conditional expression, unlike that of a rule or an action.
+    let mut open_thens = 0usize;
     // Whether the last bracket that was closed held a repetition's counts, as opposed to a list of functions.
     let mut closed_counts = false;
     while start < source.text.len() {
@@ -185,7 +187,10 @@ fn scan(source: &Arc<Source>, copy: &mut String, has_lengths: bool) -> Parsed<Op
         // A message can stand between the keyword of a pattern and its brace, which must still see that keyword.
         let is_message = token.starts_with('"') && PATTERN_KEYWORDS.contains(&previous);
         if !token.trim().is_empty() && !is_message {
-            previous = token;
+            open_thens += usize::from(token == "then");
+            let ends_then = token == "else" && open_thens > 0;
+            open_thens -= usize::from(ends_then);
+            previous = if ends_then { "then" } else { token };
         }
         start += token.len();
     }

@@ -124,9 +124,15 @@ fn expression(event: &BoundEvent, value: &Expr) -> String {
         | Expr::Recorded(_, inner)
         | Expr::Term(_, inner)
         | Expr::Length { length: inner, .. }
+        | Expr::Mapped { length: inner, .. }
         | Expr::Let { body: inner, .. }
         | Expr::Provided { value: inner, .. }
         | Expr::Bounded { index: inner, .. } => show(inner),
+        Expr::TextLength(text) => format!("the length of {}", show(text)),
+        Expr::TextByte(text, index) => format!("byte {} of {}", show(index), show(text)),
+        Expr::If(parts) => format!("(if {} then {} else {})", show(&parts[0]), show(&parts[1]), show(&parts[2])),
+        Expr::With(value, body) => format!("({}, where it is {})", show(body), show(value)),
+        Expr::It => "it".into(),
         Expr::Stored(address) => format!("[{}]", show(address)),
         Expr::Local(number) => format!("local {number}"),
         Expr::Quantified(quantified) => format!("{:?}({})", quantified.quantifier, show(&quantified.term)),

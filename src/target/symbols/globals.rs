@@ -1,13 +1,13 @@
-//! Finds global variables and enumerators by name.
+//! Finds global variables, enumerators and types by name.
 
 use anyhow::{Result, bail};
 
-use super::dwarf::{CONSTANTS, Die, ExpressionContext, Language, ProgramPoint, VARIABLES};
+use super::dwarf::{CONSTANTS, Die, ExpressionContext, Language, ProgramPoint, TYPES, VARIABLES};
 use super::elf::symbol_table::{Symbol, SymbolKind};
 use super::model::QueryError;
 use super::module::Module;
 use super::names::NamePattern;
-use super::{Location, Object, Term, UnitId};
+use super::{Location, Object, Term, TypeId, UnitId};
 use crate::base::address::FileAddress;
 
 /// Picks one of the DWARF entries that were `found` for the global or enumerator `name`, each with its location or
@@ -128,4 +128,40 @@ pub fn find_enumerator(module: &Module, name: &str, near: Option<UnitId>) -> Res
     let found = visible(module, &CONSTANTS, &pattern, near, is_named)?.into_iter();
     let values = found.filter_map(|die| die.constant().map(|value| (die, value))).collect();
     Ok(choose(name, values, near)?.map(|(_, value)| value))
+}
+
+/// Finds the type `name`, which may start with `struct`, `class`, `union` or `enum`. Namespaces, modules and packages can
+/// be left out where that leaves one type.
+pub fn find_type(module: &Module, name: &str, near: Option<UnitId>) -> Result<Option<TypeId>> {
+    let Some(info) = module.debug_info()? else { return Ok(None) };
+    let (tags, bare) = match name.split_once(' ') {
+        Some(("struct" | "class" | "union" | "enum", bare)) => (&TYPES[..4], bare),
+        _ => (&TYPES[..], name),
+    };
+    let pattern = NamePattern::new(bare);
+    let mut found = info.find(tags, pattern.key(), |die| die.is_named(&pattern))?;
+    if found.is_empty() {
+        let ends_with_name =
+            |full: String| full.strip_suffix(bare).is_some_and(|scope| scope.ends_with([':', '.', '/']));
+        found = info.find(tags, pattern.key(), |die| Ok(ends_with_name(die.qualified_name()?)))?;
+    }
+    if found.is_empty() {
+        let is_meant = |die: &Die| die.name().ok().flatten().is_some_and(|own| c_words(&own) == c_words(name));
+        found.extend(info.all(&[gimli::DW_TAG_base_type])?.find(is_meant));
+    }
+    // Each unit has its own copy of a type, so copies count as one if they have the same name and size.
+    let mut defined = Vec::new();
+    for die in &found {
+        if let Some(definition) = die.definition()?.filter(|it| !it.flag(gimli::DW_AT_declaration)) {
+            defined.push((die.clone(), (definition.qualified_name()?, definition.size_of(0)?)));
+        }
+    }
+    Ok(choose(name, defined, near)?.map(|(die, _)| die).or(found.pop()).map(|die| die.type_id()))
+}
+
+/// The words that make a difference in the name of a C integer type, so that `unsigned long` is GCC's `long unsigned int`.
+fn c_words(name: &str) -> Vec<&str> {
+    let mut words = Vec::from_iter(name.split(' ').filter(|word| *word != "int"));
+    words.sort_unstable();
+    words
 }

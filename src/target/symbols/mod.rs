@@ -29,12 +29,13 @@ mod static_probes;
 mod term;
 mod unwind;
 
+pub use dwarf::Language;
 pub use elf::debuginfod;
 pub use go::GoFrame;
 pub use model::{
     Convention, Definition, Extent, ExtentKind, FrameBase, FrameRule, Location, Member, Object, Operator,
     ProbeArgument, ReturnProbe, ReturnRole, Site, SiteKind, SourceFrame, SourceOrder, StackFrame, StaticProbe, Tag,
-    Term, Type, TypeId, TypeShape, UnitId, Variant, VariantMark, Variants, merged_code,
+    Term, Type, TypeArgument, TypeId, TypeShape, UnitId, Variant, VariantMark, Variants, merged_code,
 };
 pub use module::{
     GoroutineLayout, LinkedProgram, Module, ModuleCache, SystemCallSite, go_code_named, goroutine_layout,

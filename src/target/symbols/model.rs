@@ -5,6 +5,7 @@
 use std::fmt;
 use std::ops::{Range, RangeInclusive};
 
+use super::dwarf::Language;
 use crate::base::address::{Address, FileAddress, LoadBias};
 use crate::target::arch::Register;
 
@@ -66,6 +67,12 @@ pub struct Type {
     pub name: String,
     pub size: u64,
     pub shape: TypeShape,
+    pub language: Language,
+    /// The name by which a library's type is recognised, whatever typedefs stand for it: that of a struct with its
+    /// namespaces, that of a pointer of Rust's, and `string` or `[]` for any of Go's strings or slices. Else empty.
+    pub full_name: String,
+    /// The arguments of a template or a generic type, by the names of its parameters.
+    pub arguments: Vec<(String, TypeArgument)>,
     /// Set for an enum of Rust's. Its shape is an integer if no variant has data, and else a record without members.
     pub variants: Option<Variants>,
 }
@@ -105,6 +112,12 @@ pub enum VariantMark {
     Impossible,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub enum TypeArgument {
+    Type(TypeId),
+    Value(u64),
+}
+
 /// The kind of a type, and the types that it is made of.
 #[derive(Clone, Debug)]
 pub enum TypeShape {
@@ -125,11 +138,6 @@ pub enum TypeShape {
     },
     /// A struct, class or union, with the members of its bases and anonymous members flattened in.
     Record(Vec<Member>),
-    /// Go's `string` or Rust's `&str`. The fields are the offsets of its pointer and of its length.
-    Text {
-        pointer: u64,
-        length: u64,
-    },
     /// A type that a property's expressions cannot read, such as `long double` or a struct that is only declared.
     Unsupported,
 }

@@ -109,6 +109,10 @@ impl<'a> Uses<'a> {
                 self.texts.extend(Vec::from_iter(expr.operands().filter_map(|operand| self.name(operand))));
                 false
             }
+            ExprKind::If(parts) => {
+                self.use_as_number(&parts[0]);
+                false
+            }
             ExprKind::Unary(operator, _) => matches!(operator, UnaryOp::Not | UnaryOp::Negate | UnaryOp::Complement),
             ExprKind::Binary(..) | ExprKind::Call(..) | ExprKind::Quantified(_) => true,
             _ => false,

@@ -72,7 +72,7 @@ impl FastLoop {
         let steps = &quantified.steps[position + 1..];
         let body = || quantified.inside(position);
         let is_obstacle = |expr: &Expr| match expr {
-            Expr::Load(..) => runtime.placement == EnginePlacement::Tracer,
+            Expr::Load(..) | Expr::Mapped { .. } => runtime.placement == EnginePlacement::Tracer,
             Expr::Quantified(_) | Expr::Recorded(..) | Expr::Fetched { .. } => true,
             Expr::Follow(..) | Expr::StackSearch(_) => true,
             other => matches!(other, Expr::CString { .. } | Expr::CountedString { .. }),
@@ -162,6 +162,9 @@ impl FastLoop {
                 address
             });
             Prepared::Stream { first, stride, bytes, signed }
+        } else if let Expr::With(value, _) = expr {
+            // The body depends on the value, and so has nothing that could be computed before it.
+            return self.prepare(evaluator, value, ends, give_up);
         } else {
             for operand in expr.operands() {
                 self.prepare(evaluator, operand, ends, give_up);

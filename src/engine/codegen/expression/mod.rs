@@ -15,7 +15,7 @@ use self::arithmetic::{Arithmetic, Escape, Tagged, TaggedVariable, from_float};
 use self::fast_loop::FastLoop;
 use super::emit::{Block, Emit, Value, Variable};
 use super::runtime::Runtime;
-use super::runtime::text::{Texts, text_length};
+use super::runtime::text::{Texts, text_byte, text_length};
 use super::stacks::search::{self, Searches};
 use crate::base::interval::Interval;
 use crate::engine::bound::{Expr, FETCHED_TAG, MAX_LENGTH, MAX_TEXT, Requirement, TEXT_LENGTH_SHIFT, View, pack_text};
@@ -59,6 +59,8 @@ pub struct Evaluator<'a> {
     /// `Expr::Noted` has an index into them, and captures nothing if that is past the end.
     pub notes: &'a [TaggedVariable],
     pub locals: &'a [Tagged],
+    /// The word of the innermost `Expr::With`.
+    pub it: Option<Tagged>,
     /// Inside a quantifier such as `forall`: how many more iterations are allowed before evaluation fails as too long.
     pub budget: Option<Variable>,
     /// Inside a quantifier's optimised loop: the subexpressions that were hoisted out of it.
@@ -112,6 +114,7 @@ impl<'a> Evaluator<'a> {
             saved: &[],
             notes: &[],
             locals: &[],
+            it: None,
             budget: None,
             fast_loop: None,
         }
@@ -267,10 +270,31 @@ impl<'a> Evaluator<'a> {
                 let failure = match requirement {
                     Requirement::ValidTag => tag::BAD_TAG,
                     Requirement::Variant => tag::OTHER_VARIANT,
+                    Requirement::Present => tag::ABSENT,
                 };
                 escape.take_if(e, e.eq(word(condition), 0), failure, 0);
                 self.value(value, escape)
             }
+            Expr::Mapped { start, length, stride } => {
+                let length = self.whole(length, escape);
+                e.when(length.word, || {
+                    let last = e.sub(e.add(word(start), e.mul(length.word, *stride)), 1);
+                    self.reading(last, escape, || read(e, runtime, last, 1));
+                });
+                length
+            }
+            Expr::TextLength(text) => {
+                let length = text_length(e, self.string(text, escape));
+                Tagged::within(e, length, Interval { low: 0, high: MAX_TEXT.into() })
+            }
+            Expr::TextByte(text, index) => {
+                let (text, index) = (self.string(text, escape), word(index));
+                escape.take_if(e, e.eq(e.flag(e.below(index, text_length(e, text))), 0), tag::OUT_OF_RANGE, index);
+                Tagged::within(e, text_byte(e, text, index), Interval::of_bits(8, false))
+            }
+            Expr::If(parts) => self.choice(parts, escape),
+            Expr::With(value, body) => Evaluator { it: Some(self.whole(value, escape)), ..*self }.value(body, escape),
+            Expr::It => self.it.unwrap_or_else(|| Tagged::unsigned(e, 0)),
             Expr::Stored(address) => Tagged::unsigned(e, e.load(word(address), WORD)),
             Expr::Local(number) => self.locals[*number],
             Expr::Let { values, body } => {
@@ -316,6 +340,33 @@ impl<'a> Evaluator<'a> {
                 Tagged::unsigned(e, 0)
             }
         }
+    }
+
+    fn choice(&self, [condition, then, otherwise]: &[Expr; 3], escape: Escape) -> Tagged {
+        let e = self.e;
+        let result = TaggedVariable::unevaluated(e);
+        let branch = |expr| {
+            let value = self.value(expr, escape);
+            result.set(e, value.word, value.tag);
+            value
+        };
+        let (is_false, done) = (e.block(), e.block());
+        self.require(condition, true, is_false, escape);
+        let then = branch(then);
+        e.jump(done);
+        e.place(is_false);
+        let otherwise = branch(otherwise);
+        e.place(done);
+        Tagged { interval: then.interval.hull(otherwise.interval), ..result.get(e, then.kinds | otherwise.kinds) }
+    }
+
+    /// Evaluates `expr` to a packed string. For a number, the generated code jumps to the error exit `escape`.
+    fn string(&self, expr: &Expr, escape: Escape) -> Value {
+        let value = self.value(expr, escape);
+        if value.kinds != Kinds::TEXT {
+            escape.take_if(self.e, self.e.ne(value.tag, tag::TEXT), tag::NOT_A_STRING, 0);
+        }
+        value.word
     }
 
     /// Emits `read`, which reads the target's memory at `address`. If that memory is unreadable, the generated code

@@ -124,7 +124,7 @@ impl Quantification<'_> {
         let e = evaluator.e;
         let is_outside = evaluator.library.runtime.placement == EnginePlacement::Tracer;
         let is_slow = |expr: &Expr| match expr {
-            Expr::Load(..) | Expr::CString { .. } | Expr::CountedString { .. } => is_outside,
+            Expr::Load(..) | Expr::Mapped { .. } | Expr::CString { .. } | Expr::CountedString { .. } => is_outside,
             other => matches!(other, Expr::Recorded(..) | Expr::Fetched { .. }),
         };
         let is_slow = self.quantified.inside(position).any(|expr| expr.contains(&is_slow));

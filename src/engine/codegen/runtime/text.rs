@@ -15,6 +15,9 @@ use crate::engine::layout::table::HASH_MULTIPLIER;
 use crate::engine::layout::upcall::{COUNTED, EnginePlacement, Upcall};
 use crate::engine::machine::Machine;
 use crate::lang::ir::BinaryOp;
+use crate::target::arch::PAGE_SIZE;
+
+const PAGE_BITS: u32 = PAGE_SIZE.ilog2();
 
 /// The addresses of the generated functions that work on strings.
 #[derive(Clone, Copy, Debug)]
@@ -42,14 +45,14 @@ fn pack(e: &Emit, address: Value, length: Value) -> Value {
 
 /// The byte of `text` at `index`. Another thread can unmap a string of the target at any time, so every such read may
 /// fault.
-fn byte(e: &Emit, text: Value, index: Value) -> Value {
+pub fn text_byte(e: &Emit, text: Value, index: Value) -> Value {
     e.load_program(e.add(text_address(e, text), index), 1)
 }
 
 impl Texts {
     pub fn install(image: &mut Image, machine: &dyn Machine, runtime: &Runtime) -> Result<Texts> {
         let transfer = image.helper(machine, 3, |e, given| {
-            e.count_up(given[2], |index| e.store(e.add(given[0], index), BYTE, byte(e, given[1], index)));
+            e.count_up(given[2], |index| e.store(e.add(given[0], index), BYTE, text_byte(e, given[1], index)));
             given[0]
         })?;
         Ok(Texts {
@@ -118,17 +121,27 @@ fn emit_measure(e: &Emit, runtime: &Runtime, address: Value, limit: Value) -> Va
         return runtime.upcall(e, Upcall::ReadText, address, limit);
     }
     let most = e.min(e.and(limit, COUNTED - 1), MAX_TEXT + 1);
-    e.count_up(most, |index| {
+    let byte = |index| {
         let byte = e.load_program(e.add(address, index), 1);
         e.rarely(runtime.faulted(e), || e.leave(0));
-        e.when(e.eq(e.or(byte, e.and(limit, COUNTED)), 0), || e.leave(pack(e, address, index)));
+        byte
+    };
+    // A string of known length only has to be readable, which one byte of each page shows.
+    e.when(e.and(limit, COUNTED), || {
+        e.when(most, || {
+            e.count_up(e.add(e.shr(most, PAGE_BITS), 2), |page| {
+                _ = byte(e.min(e.shl(page, PAGE_BITS), e.sub(most, 1)))
+            });
+        });
+        e.leave(pack(e, address, most));
     });
+    e.count_up(most, |index| e.when(e.eq(byte(index), 0), || e.leave(pack(e, address, index))));
     pack(e, address, most)
 }
 
 fn emit_compare(e: &Emit, left: Value, right: Value) -> Value {
     e.count_up(e.min(text_length(e, left), text_length(e, right)), |index| {
-        let difference = e.sub(byte(e, left, index), byte(e, right, index));
+        let difference = e.sub(text_byte(e, left, index), text_byte(e, right, index));
         e.when(difference, || e.leave(difference));
     });
     e.sub(text_length(e, left), text_length(e, right))
@@ -140,7 +153,9 @@ fn emit_find(e: &Emit, text: Value, part: Value) -> Value {
     e.when(e.above(length, text_length(e, text)), || e.leave(0));
     e.count_up(e.add(e.sub(text_length(e, text), length), 1), |start| {
         let differs = e.block();
-        e.count_up(length, |index| e.jump_if(e.ne(byte(e, text, e.add(start, index)), byte(e, part, index)), differs));
+        e.count_up(length, |index| {
+            e.jump_if(e.ne(text_byte(e, text, e.add(start, index)), text_byte(e, part, index)), differs)
+        });
         e.leave(1);
         e.place(differs);
     });
@@ -150,7 +165,7 @@ fn emit_find(e: &Emit, text: Value, part: Value) -> Value {
 fn emit_hash(e: &Emit, text: Value) -> Value {
     let hash = e.variable(text_length(e, text));
     e.count_up(text_length(e, text), |index| {
-        e.set(hash, e.mul(e.xor(e.rotate(hash, 29), byte(e, text, index)), HASH_MULTIPLIER));
+        e.set(hash, e.mul(e.xor(e.rotate(hash, 29), text_byte(e, text, index)), HASH_MULTIPLIER));
     });
     e.word(hash)
 }
@@ -166,7 +181,7 @@ fn emit_copy(e: &Emit, runtime: &Runtime, transfer: u64, shard: Value, text: Val
 pub fn emit_log_text(e: &Emit, runtime: &Runtime, text: Value) -> Value {
     let word = e.variable(0);
     e.count_up(text_length(e, text), |index| {
-        e.set(word, e.or(word, e.shl(byte(e, text, index), e.shl(e.and(index, 7), 3))));
+        e.set(word, e.or(word, e.shl(text_byte(e, text, index), e.shl(e.and(index, 7), 3))));
         e.when(e.or(e.eq(e.and(index, 7), 7), e.eq(e.add(index, 1), text_length(e, text))), || {
             runtime.log(e, word);
             e.set(word, 0);

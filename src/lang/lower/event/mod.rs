@@ -8,10 +8,10 @@ pub mod restrict;
 use syscalls::Sysno;
 
 use super::check_names;
-use super::expression::Scope;
+use super::expression::{Scope, cast};
 use crate::base::source::Span;
 use crate::lang::MAX_PARAMETERS;
-use crate::lang::ir::{EventDeclaration, ExprKind, Function, Name, Parameter, Trigger, TypeName, wildcard};
+use crate::lang::ir::{EventDeclaration, Expr, ExprKind, Function, Name, Parameter, Trigger, TypeName, wildcard};
 use crate::lang::parse::literal;
 use crate::lang::parse::{Pair, Parsed, Rule, child, children, name, part, span};
 
@@ -175,7 +175,13 @@ impl Scope<'_> {
             }
         };
         let declared = child(pair, Rule::type_name).map(|written| self.type_name(span(&written))).transpose()?;
-        Ok(Parameter { name, value, declared })
+        Ok(match cast::pointer_type(pair) {
+            None => Parameter { name, value, declared },
+            Some(pointer) => {
+                let value = Expr { span: value.span, kind: ExprKind::Cast(Box::new(value), pointer) };
+                Parameter { name, value, declared: Some(TypeName::Ptr) }
+            }
+        })
     }
 
     pub fn type_name(&self, written: Span) -> Parsed<TypeName> {
@@ -184,7 +190,7 @@ impl Scope<'_> {
             let names = TYPES.map(|(name, _)| name);
             self.error(written, format!("there is no type `{text}`"))
                 .suggest(text, names)
-                .help(format!("the types are {}", names.join(", ")))
+                .help(format!("the types are {}, and pointers such as `struct job *`", names.join(", ")))
         })
     }
 }

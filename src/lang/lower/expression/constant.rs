@@ -52,7 +52,9 @@ pub fn require(scope: Scope, expr: &Expr, message: &str) -> Parsed<()> {
     match &expr.kind {
         ExprKind::Integer(_) | ExprKind::Float(_) | ExprKind::Text(_) => Ok(()),
         ExprKind::Name(text) if variables().any(|name| name == text) => Ok(()),
-        ExprKind::Unary(UnaryOp::Not | UnaryOp::Negate | UnaryOp::Complement, _) | ExprKind::Binary(..) => {
+        ExprKind::Unary(UnaryOp::Not | UnaryOp::Negate | UnaryOp::Complement, _)
+        | ExprKind::Binary(..)
+        | ExprKind::If(_) => {
             for operand in expr.operands() {
                 require(scope, operand, message)?;
             }
@@ -70,12 +72,14 @@ pub fn integer_value(expr: &Expr) -> Option<i128> {
     match &expr.kind {
         ExprKind::Integer(value) => Some((*value).into()),
         ExprKind::Unary(UnaryOp::Negate, operand) => integer_value(operand)?.checked_neg(),
+        ExprKind::If(parts) => integer_value(&parts[if integer_value(&parts[0])? == 0 { 2 } else { 1 }]),
         ExprKind::Binary(operator, left, right) => {
             let (left, right) = (integer_value(left)?, integer_value(right)?);
             match operator {
                 BinaryOp::Add => left.checked_add(right),
                 BinaryOp::Subtract => left.checked_sub(right),
                 BinaryOp::Multiply => left.checked_mul(right),
+                BinaryOp::Less => Some((left < right).into()),
                 BinaryOp::Divide => left.checked_div(right),
                 BinaryOp::ShiftLeft => left.checked_mul(2i128.checked_pow(right.try_into().ok()?)?),
                 _ => None,

@@ -1,5 +1,6 @@
 //! Builds expressions from the grammar's flat lists of operands and operators, by precedence climbing.
 
+pub mod cast;
 pub mod constant;
 pub mod context;
 
@@ -122,7 +123,7 @@ impl<'a> Scope<'a> {
         self.above(Level::Whole, &mut tokens.as_slice(), depth + 1)
     }
 
-    fn node(&self, kind: ExprKind, span: Span) -> Parsed<Expr> {
+    pub(super) fn node(&self, kind: ExprKind, span: Span) -> Parsed<Expr> {
         let expr = Expr { kind, span };
         self.check_operands(&expr)?;
         if height(&expr) > MAX_HEIGHT { Err(self.too_deep(span)) } else { Ok(expr) }
@@ -207,6 +208,11 @@ impl<'a> Scope<'a> {
             };
             return self.node(kind, Span { start, end });
         }
+        if first.as_rule() == Rule::cast {
+            let operand = self.above(Level::Prefix, tokens, depth + 1)?;
+            let end = operand.span.end;
+            return self.node(ExprKind::Cast(Box::new(operand), cast::written_type(self, first)?), Span { start, end });
+        }
         let mut expr = self.node(self.primary(first, depth)?, span(first))?;
         while let Some(suffix) = tokens.first().filter(|token| matches!(token.as_rule(), Rule::field | Rule::index)) {
             let kind = match suffix.as_rule() {
@@ -239,6 +245,11 @@ impl<'a> Scope<'a> {
                 position.map(ExprKind::Returned).map_err(|_| self.error(span(pair), "no function has so many results"))
             }
             Rule::call => self.call(pair, depth),
+            Rule::selection => {
+                let parts = children(pair, Rule::expression).map(|each| self.nested(&each, depth));
+                let parts = parts.collect::<Parsed<Vec<_>>>()?.try_into();
+                Ok(ExprKind::If(parts.expect("the grammar gives it three expressions")))
+            }
             Rule::inside => context::inside(self, &part(pair, Rule::enclosed)).map(ExprKind::Context),
             Rule::quantified => self.quantified(pair, depth),
             Rule::group => Ok(self.nested(&self.sole(pair)?, depth)?.kind),
@@ -266,11 +277,24 @@ impl<'a> Scope<'a> {
                 Ok(ExprKind::Old(Box::new(self.nested(&self.sole(&part(pair, Rule::group))?, depth)?)))
             }
             text @ ("str" | "hex") => Err(self.error(span(&callee), format!("`{text}()` only makes text for `print`"))),
+            "abs" if !self.specs.declares("abs") => {
+                self.absolute(self.nested(&self.sole(&part(pair, Rule::group))?, depth)?, span(pair))
+            }
             _ => {
                 let arguments = children(&part(pair, Rule::group), Rule::expression);
                 self.application(&callee, arguments.map(|each| self.nested(&each, depth)).collect::<Parsed<_>>()?)
             }
         }
+    }
+
+    /// Lowers `abs(value)` to `if value < 0 then -value else value`.
+    fn absolute(&self, value: Expr, span: Span) -> Parsed<ExprKind> {
+        // The value is copied twice, so nested calls triple the tree at each level.
+        self.charge(2 * value.size(), span)?;
+        self.charge_copy(&value)?;
+        let zero = Expr { kind: ExprKind::Integer(0), span: value.span };
+        let negated = self.node(ExprKind::Unary(UnaryOp::Negate, Box::new(value.clone())), span)?;
+        Ok(ExprKind::If(Box::new([self.binary(BinaryOp::Less, value.clone(), zero)?, negated, value])))
     }
 
     fn word(&self, pair: &Pair) -> Parsed<ExprKind> {

@@ -19,6 +19,15 @@ pub const FUNCTIONS: [gimli::DwTag; 1] = [gimli::DW_TAG_subprogram];
 pub const VARIABLES: [gimli::DwTag; 2] = [gimli::DW_TAG_variable, gimli::DW_TAG_member];
 /// The tags of the entries that can define a named constant.
 pub const CONSTANTS: [gimli::DwTag; 2] = [gimli::DW_TAG_enumerator, gimli::DW_TAG_constant];
+/// The tags of the entries that can define a named type.
+pub const TYPES: [gimli::DwTag; 6] = [
+    gimli::DW_TAG_structure_type,
+    gimli::DW_TAG_class_type,
+    gimli::DW_TAG_union_type,
+    gimli::DW_TAG_enumeration_type,
+    gimli::DW_TAG_typedef,
+    gimli::DW_TAG_base_type,
+];
 
 const NO_PARENT: u32 = u32::MAX;
 
@@ -89,7 +98,12 @@ impl DebugInfo {
                 | gimli::DW_TAG_class_type
                 | gimli::DW_TAG_union_type
                 | gimli::DW_TAG_enumeration_type
+                | gimli::DW_TAG_base_type
                 | gimli::DW_TAG_enumerator => true,
+                // The typedefs inside C++ classes are many, and are left out to keep the index small.
+                gimli::DW_TAG_typedef => {
+                    nodes.get(parent as usize).is_none_or(|node| node.tag == gimli::DW_TAG_namespace)
+                }
                 gimli::DW_TAG_variable | gimli::DW_TAG_constant => nodes.get(parent as usize).is_none_or(|node| {
                     !matches!(node.tag, gimli::DW_TAG_subprogram | gimli::DW_TAG_inlined_subroutine)
                 }),

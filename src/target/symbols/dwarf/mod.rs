@@ -31,7 +31,7 @@ use gimli::{
 
 pub use self::die::{DEEPEST, Die, DieId};
 pub use self::expression::ExpressionContext;
-pub use self::index::{CONSTANTS, FUNCTIONS, IndexedEntry, VARIABLES};
+pub use self::index::{CONSTANTS, FUNCTIONS, IndexedEntry, TYPES, VARIABLES};
 pub use self::lines::{Row, SourcePosition};
 pub use self::location::ProgramPoint;
 pub use self::scope::Signature;
@@ -48,7 +48,7 @@ struct Sections {
     locations: [Reader; 2],
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Language {
     /// C or C++, and any language that has no variant of its own.
     C,

@@ -5,7 +5,7 @@ use gimli::{AttributeValue, DwTag, Operation};
 
 use super::{DEEPEST, DebugInfo, Die, DieId, Language};
 use crate::target::symbols::names::key;
-use crate::target::symbols::{Member, Type, TypeId, TypeShape};
+use crate::target::symbols::{Member, Type, TypeArgument, TypeId, TypeShape};
 
 const RECORDS: [DwTag; 3] = [gimli::DW_TAG_structure_type, gimli::DW_TAG_class_type, gimli::DW_TAG_union_type];
 /// The attribute with which Go marks an embedded field, whose own fields can be named as if they were the outer
@@ -13,33 +13,44 @@ const RECORDS: [DwTag; 3] = [gimli::DW_TAG_structure_type, gimli::DW_TAG_class_t
 const GO_EMBEDDED_FIELD: gimli::DwAt = gimli::DwAt(0x2903);
 /// The attribute that holds the `reflect.Kind` of a Go type.
 const GO_KIND: gimli::DwAt = gimli::DwAt(0x2900);
+const GO_KIND_SLICE: u64 = 23;
 const GO_KIND_STRING: u64 = 24;
+const ONE_STAR: usize = 1 << 62;
 
 impl TypeId {
     /// Packs the id of the type `die`. A row of a multidimensional array has no entry of its own, so its id is that of
-    /// the array, with the number of dimensions that have been `indexed`.
+    /// the array, with the number of dimensions that have been `indexed`. Nor need the pointer type of a cast have one,
+    /// so its id is that of the pointee, with a number of `stars`.
     ///
     /// ```text
-    /// 63      56 55          32 31                       0
-    /// | indexed | unit's index | entry's offset in unit  |
+    /// 63   62 61     56 55          32 31                       0
+    /// | stars | indexed | unit's index | entry's offset in unit  |
     /// ```
     fn new(die: DieId, indexed: u8) -> TypeId {
-        TypeId(usize::from(indexed) << 56 | (die.unit as usize) << 32 | die.offset as usize)
+        TypeId(usize::from(indexed.min(63)) << 56 | (die.unit as usize) << 32 | die.offset as usize)
     }
 
     pub(in crate::target::symbols) fn parts(self) -> (DieId, u8) {
-        (DieId { unit: (self.0 >> 32) as u32 & 0xff_ffff, offset: self.0 as u32 }, (self.0 >> 56) as u8)
+        (DieId { unit: (self.0 >> 32) as u32 & 0xff_ffff, offset: self.0 as u32 }, (self.0 >> 56) as u8 & 63)
+    }
+
+    /// The type of a pointer to this type. `None` beyond three levels.
+    pub fn pointer(self) -> Option<TypeId> {
+        self.0.checked_add(ONE_STAR).map(TypeId)
     }
 }
 
 impl DebugInfo {
     pub fn describe(&self, id: TypeId) -> Result<Type> {
+        if let Some(pointee) = id.0.checked_sub(ONE_STAR).map(TypeId) {
+            let Type { name, language, .. } = self.describe(pointee)?;
+            return Ok(Type::new(format!("{name} *"), 8, TypeShape::Pointer(Some(pointee)), language));
+        }
         let (die, indexed) = id.parts();
         let named = self.die(die)?;
         let name = named.type_name(indexed.into(), 0)?;
-        let Some(die) = named.definition()? else {
-            return Ok(Type { name, size: 0, shape: TypeShape::Unsupported, variants: None });
-        };
+        let language = named.unit.language;
+        let Some(die) = named.definition()? else { return Ok(Type::new(name, 0, TypeShape::Unsupported, language)) };
         let size = die.size_of(indexed.into())?;
         let target = die.type_()?;
         let shape = match die.tag() {
@@ -64,7 +75,14 @@ impl DebugInfo {
             _ if die.is_record() && !die.flag(gimli::DW_AT_declaration) => die.record_shape()?,
             _ => TypeShape::Unsupported,
         };
-        Ok(Type { name, size, shape, variants: die.variants()? })
+        let (full_name, arguments) = (die.full_name()?, die.type_arguments()?);
+        Ok(Type { name, size, shape, language, full_name, arguments, variants: die.variants()? })
+    }
+}
+
+impl Type {
+    fn new(name: String, size: u64, shape: TypeShape, language: Language) -> Type {
+        Type { name, size, shape, language, full_name: String::new(), arguments: Vec::new(), variants: None }
     }
 }
 
@@ -185,19 +203,32 @@ impl<'a> Die<'a> {
         if self.variant_part()?.is_none() && self.children()?.iter().any(|it| it.tag() == gimli::DW_TAG_variant_part) {
             return Ok(TypeShape::Unsupported);
         }
-        let members = self.members(0)?;
-        let is_text = match (self.unit.language, members.as_slice()) {
-            (Language::Go, [pointer, length]) => {
-                pointer.name == "str" && length.name == "len" && self.number(GO_KIND) == Some(GO_KIND_STRING)
-            }
-            (Language::Rust, [_, _]) => matches!(self.name()?.as_deref(), Some("&str" | "&mut str")),
-            _ => false,
-        };
-        Ok(if is_text {
-            TypeShape::Text { pointer: members[0].offset, length: members[1].offset }
-        } else {
-            TypeShape::Record(members)
+        Ok(TypeShape::Record(self.members(0)?))
+    }
+
+    /// See [`Type::full_name`].
+    fn full_name(&self) -> Result<String> {
+        Ok(match (self.unit.language, self.number(GO_KIND)) {
+            (Language::Go, Some(GO_KIND_STRING)) => "string".to_owned(),
+            (Language::Go, Some(GO_KIND_SLICE)) => "[]".to_owned(),
+            (Language::Go, _) if self.is_record() => self.name()?.unwrap_or_default(),
+            (Language::Rust, _) if self.tag() == gimli::DW_TAG_pointer_type => self.name()?.unwrap_or_default(),
+            _ if self.is_record() && !self.unit.is_plain_c => self.qualified_name()?,
+            _ => String::new(),
         })
+    }
+
+    fn type_arguments(&self) -> Result<Vec<(String, TypeArgument)>> {
+        let mut arguments = Vec::new();
+        for child in self.children()? {
+            let argument = match child.tag() {
+                gimli::DW_TAG_template_type_parameter => child.type_()?.map(|it| TypeArgument::Type(it.type_id())),
+                gimli::DW_TAG_template_value_parameter => child.constant().map(|it| TypeArgument::Value(it as u64)),
+                _ => continue,
+            };
+            arguments.extend(child.name()?.zip(argument));
+        }
+        Ok(arguments)
     }
 
     /// Whether this child of a struct takes up room in it: it is a base class, or a data member that is not static.

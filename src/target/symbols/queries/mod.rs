@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow};
 use self::catalogue::{Catalogue, catalogue};
 use super::dwarf::{CONSTANTS, FUNCTIONS, VARIABLES};
 use super::elf::symbol_table::SymbolKind;
-use super::globals::{find_enumerator, find_global};
+use super::globals::{find_enumerator, find_global, find_type};
 use super::model::QueryError;
 use super::module::Module;
 use super::names::demangle;
@@ -73,6 +73,11 @@ impl Module {
     /// The value of an enumerator, or of one of Go's integer constants.
     pub fn enumerator(&self, name: &str, near: Option<UnitId>) -> Result<Option<i128>> {
         self.explained(find_enumerator(self, name, near))
+    }
+
+    /// Finds a type by the name that a cast gives it. Those of the compilation unit `near` are preferred.
+    pub fn type_named(&self, name: &str, near: Option<UnitId>) -> Result<Option<TypeId>> {
+        self.explained(find_type(self, name, near))
     }
 
     /// The type that `id` stands for. `id` must come from this module.

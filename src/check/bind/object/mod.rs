@@ -1,16 +1,24 @@
 //! The program's objects, and how to read values out of them.
+//!
+//! This file has the types of C. [`standard`] describes those of the standard libraries, [`access`] reads through them,
+//! and [`enums`] has Rust's enums.
+
+pub mod access;
+pub mod enums;
+pub mod standard;
 
 use std::rc::Rc;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
-use super::{Binder, Phase, Scope, enums};
+use self::standard::size_of_type;
+use super::{Binder, Phase, Scope};
 use crate::base::address::LoadBias;
 use crate::base::source::Span;
-use crate::engine::bound::{Expr, View};
+use crate::engine::bound::{Expr, Requirement, View};
 use crate::lang::ir::{BinaryOp, Name, TypeName};
 use crate::target::probe::frame;
-use crate::target::symbols::{self, Location, Module, Operator, Term, TypeId, TypeShape};
+use crate::target::symbols::{self, Location, Member, Module, Operator, Term, TypeId, TypeShape};
 
 /// The static type of an expression in a property, as far as it is known before the program runs.
 #[derive(Clone)]
@@ -22,6 +30,10 @@ pub enum Type {
     /// A machine word of unknown type, as when there is no debug information. It can be printed, be compared for
     /// equality, or be the key that selects an automaton's instance, but arithmetic on it is refused.
     Opaque,
+    /// Whether an optional or a slice of Go's holds something. It can only be tested, or be compared with `NULL`.
+    Presence,
+    /// An interface of Go's, which can be a key, or be compared with `nil`, a pointer or another interface.
+    Interface,
     /// The type is known only at run time, as for a variable of the property or a value from a trace file.
     Dynamic,
 }
@@ -42,7 +54,7 @@ impl TypeRef {
     }
 
     /// A reference to the type `id` in the debug information of the same executable or library as `self`.
-    fn sibling(&self, id: TypeId) -> TypeRef {
+    pub fn sibling(&self, id: TypeId) -> TypeRef {
         TypeRef { module: self.module.clone(), id }
     }
 
@@ -98,6 +110,19 @@ impl Storage {
                 Storage::Pieces(pieces.iter().map(|(size, place)| (*size, Storage::of(place, bias))).collect())
             }
             Location::OptimisedOut => Storage::Missing,
+        }
+    }
+
+    /// This storage, of which every read is undefined unless `condition` holds.
+    pub fn provided(&self, requirement: Requirement, condition: &Expr) -> Storage {
+        let guarded = |word: &Expr| word.clone().provided(requirement, condition.clone());
+        match self {
+            Storage::Memory(address) => Storage::Memory(guarded(address)),
+            Storage::Word(word) => Storage::Word(guarded(word)),
+            Storage::Pieces(pieces) => Storage::Pieces(
+                pieces.iter().map(|(size, piece)| (*size, piece.provided(requirement, condition))).collect(),
+            ),
+            Storage::Missing => Storage::Missing,
         }
     }
 
@@ -160,12 +185,16 @@ impl Object {
         Object { storage, offset: 0, bits: None, kind, at_entry: false, sole_field: None }
     }
 
+    /// An object that is nowhere, for asking what one of the type `kind` would be like.
+    pub fn of_type(kind: TypeRef) -> Object {
+        Object::new(Storage::Missing, Some(kind))
+    }
+
     pub fn shape(&self) -> Result<Option<TypeShape>> {
         self.kind.as_ref().map(|kind| Ok(kind.describe()?.shape.clone())).transpose()
     }
 
-    /// Whether this variable of the program is a struct, an array or anything else without a single scalar value. If an
-    /// event's parameter names one, there is no value to store for violation reports.
+    /// Whether this is a struct, an array or anything else that is no number and no pointer.
     pub fn is_aggregate(&self) -> Result<bool> {
         Ok(matches!(
             self.shape()?,
@@ -183,6 +212,45 @@ impl Object {
             at_entry: self.at_entry,
             sole_field: None,
         }
+    }
+
+    /// The members that a rule means by `name`. There are several if bases hide each other's.
+    pub fn members_named(&self, name: &str) -> Result<Vec<Object>> {
+        let Some(described) = self.kind.as_ref().map(TypeRef::describe).transpose()? else { return Ok(Vec::new()) };
+        let TypeShape::Record(members) = &described.shape else { return Ok(Vec::new()) };
+        let named = members.iter().filter(|member| enums::names_field(name, &member.name));
+        Ok(named
+            .map(|member| Object { bits: member.bits.clone(), ..self.part(member.offset, member.type_id) })
+            .collect())
+    }
+
+    pub fn has_member(&self, name: &str) -> Result<bool> {
+        Ok(!self.members_named(name)?.is_empty())
+    }
+
+    /// The value of the object as it is now, or `None` unless it is a number or a pointer.
+    pub fn scalar(&self, span: Span) -> Result<Option<Typed>> {
+        let Some(kind) = &self.kind else {
+            return Ok(Some((self.word(0, 8, span).viewed(View::Address), Type::Opaque)));
+        };
+        let described = kind.describe()?;
+        let whole = |view| self.word(0, described.size, span).viewed(view);
+        Ok(Some(match (&described.shape, &self.bits, described.size) {
+            (TypeShape::Integer { .. } | TypeShape::Bool, Some(bits), _) if bits.end <= 64 => {
+                let word = self.word(0, bits.end.div_ceil(8).into(), span);
+                let signed = matches!(described.shape, TypeShape::Integer { signed: true });
+                let shifted = Expr::word(Operator::ShiftRight, word, Expr::Integer(bits.start.into()));
+                (shifted.viewed(integer(bits.len() as u64, signed)), Type::Integer)
+            }
+            (TypeShape::Integer { signed }, None, size @ 1..=8) => (whole(integer(8 * size, *signed)), Type::Integer),
+            (TypeShape::Bool, None, size @ 1..=8) => (whole(integer(8 * size, false)), Type::Integer),
+            (TypeShape::Float, _, 4) => (whole(View::Float), Type::Float),
+            (TypeShape::Float, _, 8) => (whole(View::Double), Type::Float),
+            (TypeShape::Pointer(pointee), ..) => {
+                (self.word(0, 8, span).viewed(View::Address), Type::Pointer(pointee.map(|id| kind.sibling(id))))
+            }
+            _ => return Ok(None),
+        }))
     }
 
     pub fn word(&self, offset: u64, size: u64, span: Span) -> Expr {
@@ -244,51 +312,48 @@ impl Binder<'_> {
 
     /// The value of `operand`. As in C, an array stands for the address of its first element.
     pub(super) fn read(&mut self, operand: Operand, span: Span) -> Result<Typed> {
+        if matches!(&operand, Operand::Object(object) if access::is_borrowed_text(object, span)?)
+            && let Some(text) = access::text_behind(self, operand.clone(), span)?
+        {
+            return Ok(text);
+        }
+        self.read_plain(operand, span)
+    }
+
+    /// Like [`Binder::read`], but a pointer is always its address, even if Rust takes it for the string that it borrows.
+    pub(super) fn read_plain(&mut self, operand: Operand, span: Span) -> Result<Typed> {
         let object = match operand {
             Operand::Value(value, kind) => return Ok((value, kind)),
-            Operand::Object(object) => self.referent(object, span)?,
+            Operand::Object(object) => match access::unwrapped(self, object, span)? {
+                (object, Some(contents)) => return access::value_of(self, &object, contents, span),
+                (object, None) => object,
+            },
         };
-        let Some(kind) = &object.kind else {
-            return Ok((self.saved_if_at_entry(&object, object.word(0, 8, span).viewed(View::Address)), Type::Opaque));
-        };
+        if let Some((value, kind)) = object.scalar(span)? {
+            return Ok((self.saved_if_at_entry(&object, value), kind));
+        }
+        let kind = object.kind.as_ref().context("an object without a type is a word")?;
         let described = kind.describe()?;
-        let whole = |view| object.word(0, described.size, span).viewed(view);
-        let (value, result) = match (&described.shape, &object.bits, described.size) {
-            (TypeShape::Integer { .. } | TypeShape::Bool, Some(bits), _) if bits.end <= 64 => {
-                let word = object.word(0, bits.end.div_ceil(8).into(), span);
-                let signed = matches!(described.shape, TypeShape::Integer { signed: true });
-                let shifted = Expr::word(Operator::ShiftRight, word, Expr::Integer(bits.start.into()));
-                (shifted.viewed(integer(bits.len() as u64, signed)), Type::Integer)
-            }
-            (TypeShape::Integer { signed }, None, size @ 1..=8) => (whole(integer(8 * size, *signed)), Type::Integer),
-            (TypeShape::Bool, None, size @ 1..=8) => (whole(integer(8 * size, false)), Type::Integer),
-            (TypeShape::Float, _, 4) => (whole(View::Float), Type::Float),
-            (TypeShape::Float, _, 8) => (whole(View::Double), Type::Float),
-            (TypeShape::Pointer(pointee), ..) => {
-                (object.word(0, 8, span).viewed(View::Address), Type::Pointer(pointee.map(|id| kind.sibling(id))))
-            }
-            (TypeShape::Array { element, .. }, ..) => {
+        let text = self.excerpt(span);
+        let help = match (&described.shape, &described.variants) {
+            (TypeShape::Array { element, .. }, _) => {
                 return Ok((self.address(&object, span)?, Type::Pointer(Some(kind.sibling(*element)))));
             }
-            (TypeShape::Text { pointer, length }, ..) => {
-                let address =
-                    Box::new(self.saved_if_at_entry(&object, object.word(*pointer, 8, span).viewed(View::Address)));
-                let length = Box::new(self.saved_if_at_entry(&object, object.word(*length, 8, span)));
-                return Ok((Expr::CountedString { address, length }, Type::Text));
+            (_, Some(variants)) => enums::how_to_read(text, variants),
+            (TypeShape::Record(members), _) => {
+                format!("take its address with `&`, or name a field; {}", fields(members))
             }
-            (shape, ..) => {
-                let error = self.error(
-                    span,
-                    format!("`{}` has the type `{}`, which is not a value", self.excerpt(span), described.name),
-                );
-                bail!(match shape {
-                    _ if let Some(all) = &described.variants => error.help(enums::how_to_read(self.excerpt(span), all)),
-                    TypeShape::Record(_) => error.help("name one of its fields, or take its address with `&`"),
-                    _ => error.help("expressions use integers of up to 64 bits, float, double, pointers and strings"),
-                })
-            }
+            _ => "expressions use integers of up to 64 bits, float, double, pointers and strings".to_owned(),
         };
-        Ok((self.saved_if_at_entry(&object, value), result))
+        bail!(self.error(span, format!("`{text}` has the type `{}`, which is not a value", described.name)).help(help))
+    }
+
+    /// Like [`Binder::read_text`], but a pointer to a string of a standard type is read as that string too.
+    pub(super) fn read_as_string(&mut self, operand: Operand, span: Span) -> Result<Typed> {
+        match access::text_behind(self, operand.clone(), span)? {
+            Some(text) => Ok(text),
+            None => self.read_text(operand, span),
+        }
     }
 
     /// Like [`Binder::read`], but an array of `char` or a pointer to `char` is read as a string.
@@ -319,19 +384,23 @@ impl Binder<'_> {
                     if matches!(declared, TypeName::Ptr | TypeName::Str) { word.viewed(View::Address) } else { word };
                 (self.saved_if_at_entry(&object, word), Type::Opaque)
             }
-            operand if declared == TypeName::Str => self.read_text(operand, span)?,
+            operand if declared == TypeName::Str => self.read_as_string(operand, span)?,
+            operand if declared == TypeName::Ptr => self.read_plain(operand, span)?,
             operand => self.read(operand, span)?,
         };
         let is_not_zero = |value| Expr::binary(BinaryOp::NotEqual, value, Expr::Integer(0));
         Ok(match (declared, kind) {
             (TypeName::Str, Type::Text) => (value, Type::Text),
+            (TypeName::Bool, Type::Presence | Type::Interface) => (is_not_zero(value), Type::Integer),
+            (TypeName::Ptr, Type::Interface) => (value, Type::Pointer(None)),
             (TypeName::Float | TypeName::Double, Type::Float) => (value, Type::Float),
             (TypeName::Float | TypeName::Double, Type::Integer) => {
                 (Expr::binary(BinaryOp::Add, value, Expr::Float(0)), Type::Float)
             }
             (TypeName::Float, Type::Opaque) => (value.viewed(View::Float), Type::Float),
             (TypeName::Double, Type::Opaque) => (value.viewed(View::Double), Type::Float),
-            (TypeName::Float | TypeName::Double, kind) | (_, kind @ (Type::Float | Type::Text)) => {
+            (TypeName::Float | TypeName::Double, kind)
+            | (_, kind @ (Type::Float | Type::Text | Type::Presence | Type::Interface)) => {
                 bail!(self.error(
                     span,
                     format!("`{}` is {}, so it cannot have the declared type", self.excerpt(span), kind.name())
@@ -358,14 +427,15 @@ impl Binder<'_> {
         let pointee = match kind {
             Type::Pointer(pointee) => pointee,
             Type::Opaque | Type::Dynamic => None,
+            Type::Interface => {
+                let text = self.excerpt(span);
+                let error = self.error(span, format!("`{text}` is an interface, which has no fields"));
+                bail!(error.help(format!("give it the type that it holds, as in `{text} : *main.Conn`")))
+            }
             kind => bail!(self.error(span, format!("`{}` is {}, not a pointer", self.excerpt(span), kind.name()))),
         };
         self.require_watched(&address, span)?;
-        let size = pointee
-            .as_ref()
-            .map(TypeRef::describe)
-            .transpose()?
-            .map_or(size_of(self.declared), |described| described.size);
+        let size = pointee.as_ref().map_or(Ok(size_of(self.declared)), size_of_type)?;
         let address = match index {
             None => address,
             Some(Expr::Integer(index)) => address.plus((index as u64).wrapping_mul(size)),
@@ -387,7 +457,7 @@ impl Binder<'_> {
         };
         let element_type = kind.sibling(element);
         if let Some(index) = constant(index).filter(|&index| index < length) {
-            return Ok(Some(array.part(index.wrapping_mul(element_type.describe()?.size), element)));
+            return Ok(Some(array.part(index.wrapping_mul(size_of_type(&element_type)?), element)));
         }
         let first = (self.address(array, span)?, Type::Pointer(Some(element_type)));
         self.pointee(
@@ -396,21 +466,6 @@ impl Binder<'_> {
             span,
         )
         .map(Some)
-    }
-
-    /// The pointer and the length of a slice of Go's or Rust's, or `None` if the object is anything else.
-    pub(super) fn slice(&mut self, object: &Object, span: Span) -> Result<Option<(Typed, Expr)>> {
-        let Some(described) = object.kind.as_ref().map(TypeRef::describe).transpose()? else { return Ok(None) };
-        let TypeShape::Record(members) = &described.shape else { return Ok(None) };
-        let names: Vec<&str> = members.iter().map(|member| member.name.as_str()).collect();
-        if !matches!(names[..], ["array", "len", "cap"] | ["data_ptr", "length"]) {
-            return Ok(None);
-        }
-        let [pointer, length] = [&members[0], &members[1]]
-            .map(|member| self.read(Operand::Object(object.part(member.offset, member.type_id)), span));
-        let pointer = pointer?;
-        let (length, _) = length?;
-        Ok(Some((pointer, length)))
     }
 
     pub(super) fn member(&self, record: &Object, name: &Name, span: Span) -> Result<Object> {
@@ -423,16 +478,33 @@ impl Binder<'_> {
         else {
             let error = self.error(span, format!("`{}` has no fields that are known", self.excerpt(span)));
             bail!(match described {
+                Some(described) if described.size == 0 => error.help(format!(
+                    "the debug information only declares its type, `{}`; with Clang, compile with -fstandalone-debug",
+                    described.name
+                )),
                 Some(described) => error.help(format!("its type is `{}`", described.name)),
-                None =>
-                    error.help("fields need a struct that the program's debug information describes; compile with -g"),
+                None => error
+                    .help("give it a type, as in `((struct job *)arg)->id`, and compile with -g if that is missing"),
             })
         };
-        let Some(member) = members.iter().find(|member| enums::names_field(&name.text, &member.name)) else {
+        let Some(member) = record.members_named(&name.text)?.into_iter().next() else {
             let error = self.error(name.span, format!("`{type_name}` has no field `{}`", name.text));
-            bail!(error.suggest(&name.text, members.iter().map(|member| &member.name)))
+            bail!(error.suggest(&name.text, members.iter().map(|member| &member.name)).help(fields(members)))
         };
-        Ok(Object { bits: member.bits.clone(), ..record.part(member.offset, member.type_id) })
+        Ok(member)
+    }
+}
+
+/// The most fields that an error lists.
+const MOST_FIELDS_LISTED: usize = 40;
+
+/// Says which fields a struct with `members` has.
+pub fn fields(members: &[Member]) -> String {
+    let names = Vec::from_iter(members.iter().take(MOST_FIELDS_LISTED).map(|member| member.name.as_str()));
+    match members.len() - names.len() {
+        _ if names.is_empty() => "it has no fields".to_owned(),
+        0 => format!("it has `{}`", names.join("`, `")),
+        more => format!("it has `{}`, and {more} more that `monitor list` shows", names.join("`, `")),
     }
 }
 
@@ -448,6 +520,8 @@ impl Type {
             Type::Text => "a string",
             Type::Pointer(_) => "a pointer",
             Type::Opaque => "a word with no type",
+            Type::Presence => "something that may be empty",
+            Type::Interface => "an interface",
             Type::Dynamic => "a variable",
         }
     }

@@ -2,15 +2,12 @@
 
 use anyhow::{Result, bail};
 
-use super::Binder;
-use super::object::{Object, Operand, Storage, Type, TypeRef, Typed};
+use super::{Object, Operand, Type, TypeRef, Typed, access};
 use crate::base::source::Span;
+use crate::check::bind::Binder;
 use crate::engine::bound::{Expr, Requirement, View};
 use crate::lang::ir::{self, BinaryOp, ExprKind, Name};
 use crate::target::symbols::{Member, Tag, TypeShape, Variant, VariantMark, Variants};
-
-/// The most references that are followed to reach an enum, of which `&&Box<Option<T>>` has three.
-const MOST_REFERENCES: usize = 4;
 
 /// An object of the program whose type is an enum of Rust's.
 struct Enum {
@@ -112,16 +109,19 @@ fn any(conditions: impl IntoIterator<Item = Expr>) -> Expr {
 
 /// Resolves `subject is name`. References to the enum are followed, as Rust's `match` follows them.
 pub fn test<'a>(binder: &mut Binder<'a>, subject: &'a ir::Expr, name: &Name) -> Result<Typed> {
-    let mut operand = unread(binder, subject)?;
-    for _ in 0..=MOST_REFERENCES {
-        if let Operand::Object(object) = &operand
-            && let Some(found) = Enum::of(object)?
-        {
-            let holds = found.holds(found.variant(binder, name)?, subject.span);
-            return Ok((binder.saved_if_at_entry(object, holds), Type::Integer));
+    let operand = match unread(binder, subject)? {
+        Operand::Value(address, kind @ Type::Pointer(Some(_))) => {
+            Operand::Object(binder.pointee((address, kind), None, subject.span)?)
         }
-        let Ok(pointer @ (_, Type::Pointer(Some(_)))) = binder.read(operand.clone(), subject.span) else { break };
-        operand = Operand::Object(binder.pointee(pointer, None, subject.span)?);
+        operand => operand,
+    };
+    if let Operand::Object(object) = &operand {
+        for layer in access::layers(binder, object.clone(), subject.span)? {
+            if let Some(found) = Enum::of(&layer)? {
+                let holds = found.holds(found.variant(binder, name)?, subject.span);
+                return Ok((binder.saved_if_at_entry(&layer, holds), Type::Integer));
+            }
+        }
     }
     let error = binder.error(subject.span, format!("`{}` is not an enum of Rust's", binder.excerpt(subject.span)));
     bail!(error.help(match operand {
@@ -159,25 +159,12 @@ pub fn payload(binder: &Binder, object: &Object, name: &Name, span: Span) -> Res
             bail!(error.help(format!("test for it with `{} is {}`", binder.excerpt(span), name.text)))
         }
     };
-    let storage = only_if(&object.storage, &found.holds(variant, span));
+    let storage = object.storage.provided(Requirement::Variant, &found.holds(variant, span));
     let sole_field = described.and_then(|described| match &described.shape {
         TypeShape::Record(members) if members.len() == 1 => Some(members[0].name.clone()),
         _ => None,
     });
     Ok(Some(Object { storage, sole_field, ..object.part(offset, type_id) }))
-}
-
-/// `storage`, of which every read is undefined unless `is_variant` holds.
-fn only_if(storage: &Storage, is_variant: &Expr) -> Storage {
-    let guarded = |word: &Expr| word.clone().provided(Requirement::Variant, is_variant.clone());
-    match storage {
-        Storage::Memory(address) => Storage::Memory(guarded(address)),
-        Storage::Word(word) => Storage::Word(guarded(word)),
-        Storage::Pieces(pieces) => {
-            Storage::Pieces(pieces.iter().map(|(size, piece)| (*size, only_if(piece, is_variant))).collect())
-        }
-        Storage::Missing => Storage::Missing,
-    }
 }
 
 /// Whether `written` names the field that DWARF calls `name`. The fields of a tuple are `__0` and so on there.

@@ -1,0 +1,191 @@
+//! What the types of the standard libraries of C++, Rust and Go hold. [`table`] describes each type, by [`formula`]s.
+
+mod formula;
+mod table;
+
+use anyhow::Result;
+
+use self::formula::Formulas;
+use self::table::{Form, Row};
+use super::{Object, Storage, Type, TypeRef, Typed};
+use crate::base::source::Span;
+use crate::engine::bound::{Expr, MAX_LENGTH};
+use crate::target::symbols::{self, Language, TypeShape};
+
+/// The most standard types that are looked through to reach a value. An `Arc<Mutex<Vec<T>>>` has eight.
+pub const MOST_LAYERS: usize = 32;
+
+/// What an object of a standard type holds. The expressions read the object as it is at the event, so the caller must
+/// save them if it is gone by then.
+pub enum Contents {
+    Sequence(Sequence),
+    /// The number of elements of a container that does not keep them side by side.
+    Counted(Expr),
+    Pointer(Typed),
+    Optional {
+        is_present: Expr,
+        value: Object,
+    },
+    /// The member that stands for the whole.
+    Wrapper(Object),
+    /// See [`Form::Interface`].
+    Interface(Expr),
+    /// The type has the name of a standard one, but none of the layouts that are described.
+    Unknown,
+}
+
+pub struct Sequence {
+    pub start: Expr,
+    /// `None` for the bytes of a string.
+    pub element: Option<TypeRef>,
+    /// The number of elements, which is undefined if the object is corrupt.
+    pub length: Expr,
+    /// See [`Row::is_view`].
+    pub is_view: bool,
+}
+
+impl Sequence {
+    pub fn is_text(&self) -> bool {
+        self.element.is_none()
+    }
+}
+
+/// What `object` holds, or `None` unless its type is a standard one.
+pub fn contents(object: &Object, span: Span) -> Result<Option<Contents>> {
+    contents_within(object, span, MOST_LAYERS)
+}
+
+fn contents_within(object: &Object, span: Span, depth: usize) -> Result<Option<Contents>> {
+    let (Some(kind), Some(depth)) = (&object.kind, depth.checked_sub(1)) else { return Ok(None) };
+    let described = kind.describe()?;
+    let rows = rows_for(&described);
+    if rows.is_empty() {
+        return Ok(None);
+    }
+    let fitting = rows.into_iter().find_map(|row| apply(row, row.is_text, &Formulas { object, span, depth }));
+    Ok(Some(fitting.unwrap_or(Contents::Unknown)))
+}
+
+/// The size of a type in bytes, which is zero for one that is only declared and is not in the table.
+pub fn size_of_type(kind: &TypeRef) -> Result<u64> {
+    let described = kind.describe()?;
+    Ok(rows_for(&described).iter().find_map(|row| row.fixed_size).unwrap_or(described.size))
+}
+
+fn rows_for(described: &symbols::Type) -> Vec<&'static Row> {
+    if described.full_name.is_empty() || matches!(described.shape, TypeShape::Pointer(_)) {
+        return Vec::new();
+    }
+    let full = format!("{}<", described.full_name);
+    let (path, arguments) = full.split_at(full.find('<').unwrap_or_default());
+    let is_inline = |namespace: &&str| namespace.starts_with("__") && !path.ends_with(*namespace);
+    let short = Vec::from_iter(path.split("::").filter(|part| !is_inline(part))).join("::") + arguments;
+    let is_declared_only = matches!(described.shape, TypeShape::Unsupported);
+    let is_named = |row: &&Row| row.names.iter().any(|name| full.starts_with(name) || short.starts_with(name));
+    table::rows(described.language)
+        .filter(is_named)
+        .filter(|row| is_declared_only || row.fixed_size.is_none())
+        .collect()
+}
+
+/// The contents of the object of `formulas` according to `row`, or `None` if that does not fit it.
+fn apply(row: &Row, is_text: bool, formulas: &Formulas) -> Option<Contents> {
+    let object = formulas.object;
+    if row.first.is_some_and(|first| formulas.place(first).is_none_or(|first| first.offset != object.offset)) {
+        return None;
+    }
+    // A formula may read several members, so the object's address is computed once for them all.
+    let address = if let Storage::Memory(address) = &object.storage { Some(address) } else { None };
+    let address = address.filter(|address| address.size() > 3);
+    let shared =
+        Object { storage: address.map_or(object.storage.clone(), |_| Storage::Memory(Expr::It)), ..object.clone() };
+    let about = Formulas { object: &shared, ..*formulas };
+    let whole = |value: Expr| match address {
+        Some(address) => Expr::With(Box::new(address.clone()), Box::new(value)),
+        None => value,
+    };
+    Some(match row.form {
+        Form::Sequence { start, length, capacity } => {
+            let capacity = if let Some(capacity) = capacity { Some(about.integer(capacity)?) } else { None };
+            let (start, element) = elements(row, is_text, about.value(start)?)?;
+            let stride = element.as_ref().map_or(Ok(1), size_of_type).ok()?;
+            let length = checked(&start, about.integer(length)?, capacity, stride);
+            Contents::Sequence(Sequence { start: whole(start), element, length: whole(length), is_view: row.is_view })
+        }
+        Form::Counted(length) => Contents::Counted(whole(at_most(about.integer(length)?, MAX_LENGTH))),
+        Form::Pointer(address) => match about.value(address)? {
+            (address, kind @ Type::Pointer(_)) => Contents::Pointer((whole(address), kind)),
+            _ => return None,
+        },
+        Form::Optional { is_present, value } => {
+            Contents::Optional { is_present: whole(about.integer(is_present)?), value: formulas.place(value)? }
+        }
+        Form::Wrapper(member) if is_text => {
+            let bytes = formulas.place(member)?;
+            let formulas = Formulas { object: &bytes, depth: formulas.depth.checked_sub(1)?, ..*formulas };
+            let described = bytes.kind.as_ref()?.describe().ok()?;
+            return rows_for(&described).into_iter().find_map(|row| apply(row, true, &formulas));
+        }
+        Form::Wrapper(member) => Contents::Wrapper(formulas.place(member)?),
+        Form::Interface(word) => Contents::Interface(whole(about.value(word)?.0)),
+    })
+}
+
+/// The address and the type of a sequence's elements, from the value of its formula `start`.
+fn elements(row: &Row, is_text: bool, (start, kind): Typed) -> Option<(Expr, Option<TypeRef>)> {
+    match kind {
+        Type::Pointer(Some(element)) => {
+            let is_byte = element.is_char().ok()?;
+            Some((start, Some(element).filter(|_| !(is_text && is_byte))))
+        }
+        Type::Pointer(None) if is_text => Some((start, None)),
+        Type::Integer if row.fixed_size.is_some() => Some((start, None)),
+        _ => None,
+    }
+}
+
+fn at_most(length: Expr, most: u64) -> Expr {
+    Expr::Length { length: Box::new(length), most: Box::new(Expr::Integer(most.into())) }
+}
+
+/// `length`, or undefined if it is beyond the capacity or the readable memory. An optimiser often keeps only the length
+/// of a sequence, which is then taken on trust.
+fn checked(start: &Expr, length: Expr, capacity: Option<Expr>, stride: u64) -> Expr {
+    let is_known = |value: &Expr| !value.contains(&|part| matches!(part, Expr::Missing(_)));
+    // Elements that take no room need neither a capacity nor memory.
+    let Some(most) = MAX_LENGTH.checked_div(stride) else { return at_most(length, MAX_LENGTH) };
+    let mut length = at_most(length, most);
+    if let Some(capacity) = capacity.filter(is_known) {
+        length = Expr::Length { length: Box::new(length), most: Box::new(capacity) };
+    }
+    match is_known(start) {
+        true => Expr::Mapped { start: Box::new(start.clone()), length: Box::new(length), stride },
+        false => length,
+    }
+}
+
+/// Whether `kind` is a type of `language`.
+pub fn is_of(kind: &TypeRef, language: Language) -> Result<bool> {
+    Ok(kind.describe()?.language == language)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::table::{Form, rows};
+    use super::{Language, formula};
+
+    /// A formula with a slip in it would fit no type, and the tests on real programs reach only some of the rows.
+    #[test]
+    fn every_formula_parses() {
+        for row in [Language::C, Language::Rust, Language::Go].into_iter().flat_map(rows) {
+            let formulas = match row.form {
+                Form::Sequence { start, length, capacity } => vec![start, length, capacity.unwrap_or(length)],
+                Form::Optional { is_present, value } => vec![is_present, value],
+                Form::Counted(only) | Form::Pointer(only) | Form::Wrapper(only) | Form::Interface(only) => vec![only],
+            };
+            for text in formulas.into_iter().chain(row.first) {
+                assert!(formula::parsed(text).is_some(), "{text}");
+            }
+        }
+    }
+}
