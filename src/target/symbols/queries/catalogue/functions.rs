@@ -7,11 +7,10 @@ use memchr::memmem;
 
 use super::types::Types;
 use super::{Declared, Inlining, ListedFunction, ListedSignature, ListedValue, Search, usual_name};
-use crate::base::address::FileAddress;
 use crate::target::symbols::Reach;
 use crate::target::symbols::dwarf::{Die, DieId, IndexedEntry, Language, Signature};
 use crate::target::symbols::elf::symbol_table::{Symbol, SymbolKind};
-use crate::target::symbols::names::{NamePattern, SymbolRole, demangle, key, role_of, split_suffix};
+use crate::target::symbols::names::{NamePattern, SymbolRole, demangle, key, role_of, without_suffix};
 use crate::target::symbols::sites::{DICTIONARY, RUNTIME_STUBS, is_own_copy, resumes_coroutine, starts_calls};
 
 /// The parameters that a compiler adds: Go to a generic function, and GCC to some variants of a constructor.
@@ -22,26 +21,23 @@ struct Functions<'a, 'b> {
     types: &'b mut Types<'a>,
     /// The functions of each name, one for each signature.
     by_name: BTreeMap<String, Vec<ListedFunction>>,
-    /// The symbols of the functions that the DWARF has given. Many compilation units can describe the same one.
-    described_symbols: HashSet<String>,
-    /// The entries of the functions that the DWARF has given, and for which it has no symbol.
-    described_entries: HashSet<FileAddress>,
+    /// The mangled symbols of the functions that have been dealt with. Many compilation units can have the same one.
+    seen: HashSet<String>,
 }
 
 pub fn list<'a>(search: &'a Search, entries: &[IndexedEntry], types: &mut Types<'a>) -> Result<Vec<ListedFunction>> {
-    let mut functions = Functions {
-        search,
-        types,
-        by_name: BTreeMap::new(),
-        described_symbols: HashSet::new(),
-        described_entries: HashSet::new(),
-    };
+    let mut functions = Functions { search, types, by_name: BTreeMap::new(), seen: HashSet::new() };
     functions.add_described(entries)?;
     functions.add_symbols()?;
     functions.add_go_functions()?;
     functions.add_inlined(entries)?;
     functions.add_go_inlined();
     Ok(functions.by_name.into_values().flatten().collect())
+}
+
+/// Whether `symbol` is one of C++ or Rust, and so tells its function from those with other parameters.
+fn is_mangled(symbol: &str) -> bool {
+    symbol.starts_with("_Z") || symbol.starts_with("_R")
 }
 
 impl Functions<'_, '_> {
@@ -52,18 +48,17 @@ impl Functions<'_, '_> {
             if matches!(function.unit.language, Language::Go | Language::Assembly) {
                 continue;
             }
-            let symbol = function.linkage_name()?;
-            if symbol.as_ref().is_some_and(|symbol| self.described_symbols.contains(symbol)) {
+            let Some(address) = function.entry_address()? else { continue };
+            // GCC's DWARF has no symbol for a function that is local to its file.
+            let in_table = || module.table().functions_at(address).next().map(|symbol| without_suffix(symbol.name()).into());
+            let symbol = function.linkage_name()?.or_else(in_table).filter(|symbol| is_mangled(symbol));
+            if symbol.as_ref().is_some_and(|symbol| self.seen.contains(symbol)) {
                 continue;
             }
-            let Some(address) = function.entry_address()? else { continue };
             let Some(name) = self.name_of(&function)? else { continue };
             if starts_calls(module, address) && !resumes_coroutine(&function)? {
                 self.add(name, Some(&function), Inlining::Never)?;
-                match symbol {
-                    Some(symbol) => self.described_symbols.insert(symbol),
-                    None => self.described_entries.insert(address),
-                };
+                self.seen.extend(symbol);
             }
         }
         Ok(())
@@ -84,10 +79,9 @@ impl Functions<'_, '_> {
         };
         let table = if filter.reach == Reach::All { module.table() } else { module.dynamic_table() };
         for symbol in table.symbols.iter().filter(is_candidate) {
-            let (base, _) = split_suffix(symbol.name());
-            let is_described = self.described_symbols.contains(base)
-                || base.starts_with("_Z") && self.described_entries.contains(&symbol.address);
-            if is_described || base.is_empty() || filter.select_symbol(base).is_none() {
+            let base = without_suffix(symbol.name());
+            let is_new = !is_mangled(base) || self.seen.insert(base.to_owned());
+            if !is_new || base.is_empty() || filter.select_symbol(base).is_none() {
                 continue;
             }
             // The DWARF at the symbol of an indirect function describes its resolver.
