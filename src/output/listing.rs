@@ -96,5 +96,6 @@ fn global(global: &ListedGlobal) -> String {
 fn type_lines(type_: &ListedType) -> impl Iterator<Item = String> {
     let fields = type_.fields.iter().map(|field| format!("  {}", value(field)));
     let constants = type_.constants.iter().map(|constant| format!("  {} = {}", constant.name, constant.value));
-    [type_.name.clone()].into_iter().chain(fields).chain(constants)
+    let title = type_.typedef_of.as_ref().map_or(type_.name.clone(), |target| format!("{} = {target}", type_.name));
+    [title].into_iter().chain(fields).chain(constants)
 }

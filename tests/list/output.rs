@@ -24,7 +24,7 @@ fn a_c_program_shows_its_functions_probes_globals_and_fields() {
         "Types of ",
         "  enum priority\n    NORMAL = 0\n    URGENT = 5\n",
         "  struct tray\n    level: int\n    weights: double[4]\n    stamp: struct stamp *\n    extra.count: long int\n",
-        "  tray_handle\n    level: int\n",
+        "  tray_handle = struct tray *\n    level: int\n",
     ]);
 }
 

@@ -59,7 +59,11 @@ fn rules(module: &Value, libraries: &[Value], anywhere: &str) -> Vec<String> {
         };
         let mut values = Vec::from_iter(names(function, "parameters"));
         for parameter in items(function, "parameters") {
-            if let Some([type_]) = types.remove(pointee(text(parameter, "type"))).as_deref() {
+            let type_name = text(parameter, "type");
+            let is_pointer = |type_: &Value| type_["typedef_of"].as_str().is_some_and(|it| it.ends_with('*'));
+            if let Some([type_]) = types.remove(pointee(type_name)).as_deref()
+                && !(is_pointer(type_) && type_name.ends_with('*'))
+            {
                 values.extend(names(type_, "fields").map(|field| format!("{}.{field}", text(parameter, "name"))));
                 values.extend(names(type_, "constants"));
             }

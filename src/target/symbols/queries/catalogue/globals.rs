@@ -29,7 +29,8 @@ pub fn list(search: &Search, entries: &[IndexedEntry], types: &mut Types) -> Res
     for (name, namesakes) in described {
         // The name means the variable of the event's own compilation unit, and else the one with external linkage.
         let external = namesakes.iter().filter(|variable| variable.is_external).count();
-        for variable in &namesakes {
+        // The linker gives a variable that it has discarded the address zero. It still makes its name ambiguous.
+        for variable in namesakes.iter().filter(|it| it.location != Location::Memory(Term::Address(FileAddress::ZERO))) {
             let Variable { die, is_external, .. } = variable;
             let is_everywhere = namesakes.len() == 1 || *is_external && external == 1;
             let is_neighbour = |other: &&Variable| other.die.source_unit().ok() == die.source_unit().ok();
@@ -65,8 +66,7 @@ fn described<'a>(search: &Search, entries: &[IndexedEntry<'a>]) -> Result<BTreeM
             continue;
         }
         let location = die.location(ProgramPoint::first(FileAddress::ZERO), &context)?;
-        // The linker gives a variable that it has discarded the address zero.
-        if [Location::OptimisedOut, Location::Memory(Term::Address(FileAddress::ZERO))].contains(&location) {
+        if location == Location::OptimisedOut {
             continue;
         }
         let full = die.source_name()?;
@@ -102,7 +102,7 @@ fn undescribed(
     let table = if filter.reach == Reach::All { module.table() } else { module.dynamic_table() };
     let mut addresses = BTreeMap::<_, HashSet<_>>::new();
     for symbol in &table.symbols {
-        let is_readable = symbol.kind == SymbolKind::Data
+        let is_readable = symbol.kind == SymbolKind::Data && symbol.address != FileAddress::ZERO
             || symbol.kind == SymbolKind::ThreadLocal && module.elf.thread_block.is_some();
         // The static variables of a function have a suffix, and the linker's marks have no size.
         let is_variable = is_readable

@@ -94,6 +94,8 @@ pub struct ListedGlobal {
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct ListedType {
     pub name: String,
+    /// The type that the name stands for, if it is a typedef of C.
+    pub typedef_of: Option<String>,
     pub fields: Vec<ListedValue>,
     /// The names of an enumeration's values.
     pub constants: Vec<ListedConstant>,

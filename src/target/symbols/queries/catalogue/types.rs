@@ -78,6 +78,7 @@ impl<'a> Types<'a> {
     fn add(&mut self, mut id: TypeId) -> Result<()> {
         // A typedef of a pointer, such as zlib's `gzFile`, is the only name that the user has seen.
         let mut typedef = None;
+let mut typedef_of = None;
         for _ in 0..DEEPEST {
             let die = self.die(id)?;
             let Some(bare) = die.unqualified()? else { break };
@@ -88,8 +89,8 @@ impl<'a> Types<'a> {
             {
                 break;
             }
-            if die.tag() == gimli::DW_TAG_typedef && die.unit.is_plain_c {
-                typedef.get_or_insert(name.clone());
+            if typedef.is_none() && die.unit.is_plain_c && spelling(&bare)? != name && !name.ends_with('*') {
+                (typedef, typedef_of) = (Some(name.clone()), Some(spelling(&bare)?));
             }
             let (fields, constants) = match &self.module.describe(id)?.shape {
                 TypeShape::Pointer(Some(inner))
@@ -110,7 +111,7 @@ impl<'a> Types<'a> {
                 _ => break,
             };
             if !fields.is_empty() || !constants.is_empty() {
-                self.listed.insert(ListedType { name: typedef.unwrap_or(name), fields, constants });
+                self.listed.insert(ListedType { name: typedef.unwrap_or(name), typedef_of, fields, constants });
             }
             break;
         }
