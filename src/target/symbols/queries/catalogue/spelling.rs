@@ -36,9 +36,16 @@ fn spell(type_: &Die, depth: usize) -> Result<String> {
     Ok(match (type_.name()?, type_.tag()) {
         // A generic function of Go has a typedef for each type that depends on its type arguments.
         (Some(name), _) if name.starts_with(".param") => of(target.as_ref())?,
+        // A class's own typedef, such as `reference` or `size_type`, says less than what it stands for.
+        (_, gimli::DW_TAG_typedef) if type_.parent()?.is_some_and(|parent| parent.is_record()) => of(target.as_ref())?,
         (Some(name), _) if type_.unit.is_plain_c && !keyword.is_empty() => format!("{keyword} {name}"),
         (Some(_), _) => type_.qualified_name()?,
-        (None, _) if !keyword.is_empty() => format!("unnamed {keyword}"),
+        (None, _) if !keyword.is_empty() => match (type_.declared_in()?, type_.name_position()?.line) {
+            (Some(file), Some(line)) => {
+                format!("unnamed {keyword} at {}:{line}", file.rsplit('/').next().unwrap_or(file))
+            }
+            _ => format!("unnamed {keyword}"),
+        },
         (None, gimli::DW_TAG_pointer_type) if target_is(gimli::DW_TAG_subroutine_type) => of(target.as_ref())?,
         (None, gimli::DW_TAG_pointer_type) if type_.unit.language == Language::Rust => {
             format!("*const {}", of(target.as_ref())?)
