@@ -8,7 +8,7 @@ use super::bind::program::LoadedModule;
 use super::sites::{merged_with_another, sites_of};
 use crate::base::diagnostic::Diagnostic;
 use crate::lang::ir::{EventDeclaration, Property};
-use crate::target::symbols::{FunctionBody, ModuleCache, SiteKind, function_body};
+use crate::target::symbols::{FunctionBody, ModuleCache, SiteKind, function_body, merged_code};
 
 /// The body, in each module that has one, of the function that `call` names. It is looked up as for an event. A function
 /// whose calls no stack could show is an error.
@@ -22,7 +22,8 @@ pub fn bodies_of(
     let mut bodies = Vec::new();
     for (loaded, definition) in sites_of(cache, libraries, property, call)? {
         let refuse = |why: String| Diagnostic::new(&property.source, call.span, why);
-        if let Some(why) = merged_with_another(&call.trigger, &definition) {
+        let partly_merged = || definition.folded_functions.iter().next().map(|(own, other)| merged_code(own, other));
+        if let Some(why) = merged_with_another(&call.trigger, &definition).or_else(partly_merged) {
             bail!(refuse(why).help("build with -fno-ipa-icf and -Wl,--icf=none"));
         }
         if let Some(resolver) = definition.sites.iter().find(|site| site.kind == SiteKind::Resolver) {

@@ -34,7 +34,8 @@ pub fn list(
     let function = Function { name: pattern.to_owned(), library: None, has_wildcards: true };
     let Some(wildcard) = function.wildcard() else { return Ok(Vec::new()) };
     let matches = &|name: &str| wildcard.matches(name.as_bytes());
-    let filter = |reach| NameFilter { text: pattern, word: wildcard.longest_word(), matches, reach };
+    let filter =
+        |reach| NameFilter { text: pattern, word: wildcard.longest_word(), matches, reach, is_shortened: true };
     let mut exports = Vec::new();
     for loaded in modules {
         exports.push(HashSet::from_iter(loaded.module.functions_matching(&filter(Reach::Exported))?));

@@ -10,8 +10,8 @@ use crate::check::bind::program::LoadedModule;
 use crate::engine::bound::{self, BoundAction, Expr, Piece};
 use crate::lang::ir::wildcard::Wildcard;
 use crate::lang::ir::{EventDeclaration, Function, Property, Trigger};
-use crate::target::symbols::ModuleCache;
 use crate::target::symbols::{Definition, Module, NameFilter, Reach, Site, SiteKind, merged_code};
+use crate::target::symbols::{Meaning, ModuleCache, VirtualMethod, share_parameter_names};
 
 /// The executable or libraries that contain an event's function or source line, each with the code addresses to probe
 /// there.
@@ -27,15 +27,16 @@ pub fn sites_of(
 ) -> Result<Definitions> {
     match &event.trigger {
         Trigger::Call(function) | Trigger::Return(function) => {
-            let mut search = FunctionSearch { cache, libraries, function };
+            let mut search =
+                FunctionSearch { cache, libraries, property, event, function, virtual_methods: Vec::new() };
             let is_declared = function.library.as_ref().is_some_and(|name| libraries.members(name).is_some());
             let uses_exports = property.linkage.uses_exports || is_declared;
             if let Some(wildcard) = function.wildcard() {
-                search.by_wildcard(&wildcard, uses_exports)
-            } else if uses_exports {
-                search.by_exports()
+                let found = search.by_wildcard(&wildcard, uses_exports, false)?;
+                let may_be_short = found.is_empty() && function.name.contains("::");
+                if may_be_short { search.by_wildcard(&wildcard, uses_exports, true) } else { Ok(found) }
             } else {
-                search.by_source_name(property, event)
+                search.by_name(uses_exports)
             }
         }
         Trigger::Line { file, line } => line_sites(libraries.modules, file, *line),
@@ -57,7 +58,11 @@ fn is_library(loaded: &LoadedModule, name: &str) -> bool {
 struct FunctionSearch<'a> {
     cache: &'a mut ModuleCache,
     libraries: &'a Libraries<'a>,
+    property: &'a Property,
+    event: &'a EventDeclaration,
     function: &'a Function,
+    /// The virtual methods among the functions that have been found.
+    virtual_methods: Vec<VirtualMethod>,
 }
 
 impl<'a> FunctionSearch<'a> {
@@ -76,15 +81,21 @@ impl<'a> FunctionSearch<'a> {
         (modules.first().filter(|first| is_allowed(0, first)), others.map(|(_, loaded)| loaded).collect())
     }
 
-    /// The function's definitions in `modules`. `view` chooses whether a module's debug information is read.
+    /// The definitions of the function `name` in `modules`. `view` chooses whether a module's debug information is read.
     fn find_in(
         &mut self,
+        name: &str,
         modules: impl IntoIterator<Item = &'a LoadedModule>,
         view: fn(&Module) -> &Module,
     ) -> Result<Definitions> {
         let mut found = Vec::new();
         for loaded in modules {
-            let definition = self.cache.definition(view(&loaded.module), &self.function.name)?;
+            let definition = self.cache.definition(view(&loaded.module), name)?;
+            for method in &definition.virtual_methods {
+                if !self.virtual_methods.contains(method) {
+                    self.virtual_methods.push(method.clone());
+                }
+            }
             if !definition.sites.is_empty() {
                 found.push((loaded.clone(), definition));
             }
@@ -92,12 +103,74 @@ impl<'a> FunctionSearch<'a> {
         Ok(found)
     }
 
+    /// Finds the functions that a name without wildcards covers. It is taken as it stands if that finds any.
+    fn by_name(&mut self, uses_exports: bool) -> Result<Definitions> {
+        let search = if uses_exports { Self::by_exports } else { Self::by_source_name };
+        let mut found = search(self, &self.function.name)?;
+        if found.is_empty() && self.virtual_methods.is_empty() {
+            for name in self.full_names(uses_exports)? {
+                found.extend(search(self, &name)?);
+            }
+        }
+        if !uses_exports && !self.virtual_methods.is_empty() {
+            // These come first, because the sites of the method's own body are among them, with more names.
+            found.splice(..0, self.overrides()?);
+        }
+        Ok(by_module(self.libraries.modules, &found))
+    }
+
+    /// The names that the function's stands for, if it is shortened or spells its parameters loosely. The executable's
+    /// functions are preferred.
+    fn full_names(&mut self, uses_exports: bool) -> Result<Vec<String>> {
+        let (name, (executable, libraries)) = (&self.function.name, self.candidates());
+        if !name.contains("::") && !name.contains(')') {
+            return Ok(Vec::new());
+        }
+        let mut modules = Vec::from_iter(executable.map(|loaded| &*loaded.module));
+        let mut meaning = self.cache.meaning(&modules, name)?;
+        if !matches!(&meaning, Meaning::Functions(names) | Meaning::Ambiguous(names) if !names.is_empty()) {
+            let libraries = libraries.iter().filter(|loaded| !loaded.is_system_library()).map(|loaded| &*loaded.module);
+            modules.extend(libraries.map(|module| if uses_exports { module.undescribed() } else { module }));
+            meaning = self.cache.meaning(&modules, name)?;
+        }
+        let (message, names) = match meaning {
+            Meaning::Functions(names) => return Ok(names),
+            Meaning::NoSuchOverload(_) if self.event.optional => return Ok(Vec::new()),
+            Meaning::NoSuchOverload(names) => (format!("the program has no overload `{name}`"), names),
+            Meaning::Ambiguous(names) => (format!("`{name}` is ambiguous"), names),
+        };
+        bail!(Diagnostic::new(&self.property.source, self.event.span, message).help(choice_of(&names)))
+    }
+
+    /// Finds the virtual methods and their overrides in every module.
+    fn overrides(&mut self) -> Result<Definitions> {
+        let (executable, libraries) = self.candidates();
+        let is_searched = |loaded: &&LoadedModule| self.is_executable(loaded) || !loaded.is_system_library();
+        let homes = Vec::from_iter(executable.into_iter().chain(libraries).filter(is_searched));
+        let all = Vec::from_iter(self.libraries.modules.iter().filter(is_searched).map(|loaded| &*loaded.module));
+        let mut found = Vec::new();
+        for method in &self.virtual_methods {
+            let mut family = Vec::new();
+            for &loaded in &homes {
+                family.push((loaded.clone(), self.cache.overrides(&loaded.module, method, &all)?));
+            }
+            let sites = family.iter_mut().flat_map(|(_, definition)| &mut Rc::make_mut(definition).sites);
+            share_parameter_names(sites, Some(&format!("{}::{}", method.class, method.name)));
+            found.extend(family);
+        }
+        Ok(found)
+    }
+
+    fn is_executable(&self, loaded: &LoadedModule) -> bool {
+        self.libraries.modules.first().is_some_and(|first| Rc::ptr_eq(&first.module, &loaded.module))
+    }
+
     /// Finds the matching functions in every module.
-    fn by_wildcard(&mut self, wildcard: &Wildcard, uses_exports: bool) -> Result<Definitions> {
+    fn by_wildcard(&mut self, wildcard: &Wildcard, uses_exports: bool, is_shortened: bool) -> Result<Definitions> {
         let (text, (executable, libraries)) = (&self.function.name, self.candidates());
         let mut found = Vec::new();
         for loaded in executable.into_iter().chain(libraries) {
-            let is_executable = executable.is_some_and(|executable| std::ptr::eq(executable, loaded));
+            let is_executable = self.is_executable(loaded);
             let is_private = !is_executable && self.function.library.is_none() && loaded.is_private_to_system(text);
             let (module, reach) = match (uses_exports, is_private) {
                 (true, _) if is_executable => (loaded.module.undescribed(), Reach::External),
@@ -106,7 +179,7 @@ impl<'a> FunctionSearch<'a> {
                 (false, false) => (&*loaded.module, Reach::All),
             };
             let matches = &|name: &str| wildcard.matches(name.as_bytes());
-            let filter = NameFilter { text, word: wildcard.longest_word(), matches, reach };
+            let filter = NameFilter { text, word: wildcard.longest_word(), matches, reach, is_shortened };
             let definition = self.cache.definition_of_all(module, &filter)?;
             if !definition.sites.is_empty() {
                 found.push((loaded.clone(), definition));
@@ -117,8 +190,8 @@ impl<'a> FunctionSearch<'a> {
 
     /// Finds the function in every module that exports it. If no library does, finds the copy that was linked into the
     /// executable.
-    fn by_exports(&mut self) -> Result<Definitions> {
-        let (name, (executable, mut libraries)) = (&self.function.name, self.candidates());
+    fn by_exports(&mut self, name: &str) -> Result<Definitions> {
+        let (executable, mut libraries) = self.candidates();
         libraries.retain(|loaded| loaded.module.exports(name));
         let executable = executable.filter(|loaded| {
             let is_linked_in = || loaded.module.has_external_symbol(name) || name.contains("::");
@@ -126,30 +199,30 @@ impl<'a> FunctionSearch<'a> {
         });
         // Debug information is read only for the executable, where it shows the places at which the function was
         // inlined. Reading the C library's debug information as well would double the start-up time.
-        let mut found = self.find_in(executable, |module| module)?;
+        let mut found = self.find_in(name, executable, |module| module)?;
         for (loaded, definition) in &mut found {
             for namesake in loaded.module.static_symbols(name) {
                 Rc::make_mut(definition).sites.retain(|site| site.address != namesake);
             }
         }
-        found.extend(self.find_in(libraries, Module::undescribed)?);
+        found.extend(self.find_in(name, libraries, Module::undescribed)?);
         Ok(found)
     }
 
     /// Finds the function in the executable. Failing that, finds it in the libraries that export it, and failing that,
     /// among the libraries' internal functions.
-    fn by_source_name(&mut self, property: &Property, event: &EventDeclaration) -> Result<Definitions> {
-        let (name, (executable, libraries)) = (&self.function.name, self.candidates());
+    fn by_source_name(&mut self, name: &str) -> Result<Definitions> {
+        let (executable, libraries) = self.candidates();
         let exporters = libraries.iter().copied().filter(|loaded| loaded.module.exports(name));
-        let mut found = self.find_in(executable, |module| module)?;
+        let mut found = self.find_in(name, executable, |module| module)?;
         let Some((program, own)) = found.first() else {
-            let exported = self.find_in(exporters, |module| module)?;
+            let exported = self.find_in(name, exporters, |module| module)?;
             if !exported.is_empty() {
                 return Ok(exported);
             }
             let is_qualified = self.function.library.is_some();
             let others = libraries.iter().copied().filter(|loaded| is_qualified || !loaded.is_private_to_system(name));
-            return self.find_in(others, |module| module);
+            return self.find_in(name, others, |module| module);
         };
         // If the executable exports the function, the dynamic linker sends the libraries' calls to that copy too. So
         // their functions of the same name need not be considered.
@@ -159,7 +232,7 @@ impl<'a> FunctionSearch<'a> {
         // A qualified name such as `Queue::push` means the same function wherever it is compiled, so the libraries'
         // copies are probed too and are no ambiguity.
         if name.contains("::") {
-            found.extend(self.find_in(exporters, |module| module)?);
+            found.extend(self.find_in(name, exporters, |module| module)?);
             return Ok(found);
         }
         if let Some(rival) = exporters.into_iter().find(|loaded| !is_unused(self.libraries.modules, loaded, name)) {
@@ -167,9 +240,35 @@ impl<'a> FunctionSearch<'a> {
             let message =
                 format!("`{name}` is ambiguous: {program} has one function of that name, and {rival} another");
             let help = format!("write `\"{program}\":{name}` or `\"{rival}\":{name}`");
-            bail!(Diagnostic::new(&property.source, event.span, message).help(help));
+            bail!(Diagnostic::new(&self.property.source, self.event.span, message).help(help));
         }
         Ok(found)
+    }
+}
+
+/// Joins what `found` has for each of `modules` into one definition, and leaves out the modules without sites.
+fn by_module(modules: &[LoadedModule], found: &Definitions) -> Definitions {
+    let joined = |loaded: &LoadedModule| {
+        let mut own = found.iter().filter(|(home, _)| home.span() == loaded.span()).map(|(_, it)| it.clone());
+        let mut all = own.next()?;
+        for more in own {
+            Rc::make_mut(&mut all).merge(Rc::unwrap_or_clone(more));
+            Rc::make_mut(&mut all).remove_repeated_sites();
+        }
+        (!all.sites.is_empty()).then(|| (loaded.clone(), all))
+    };
+    modules.iter().filter_map(joined).collect()
+}
+
+/// The advice to write one of the function `names`.
+fn choice_of(names: &[String]) -> String {
+    const MOST_SHOWN: usize = 12;
+    let written =
+        |name: &String| if name.contains(['(', ' ', ',']) { format!("`\"{name}\"`") } else { format!("`{name}`") };
+    let shown = Vec::from_iter(names.iter().take(MOST_SHOWN).map(written)).join(" or ");
+    match names.len().checked_sub(MOST_SHOWN) {
+        None | Some(0) => format!("write {shown}"),
+        Some(more) => format!("write {shown}, or one of {more} more that `monitor list` shows"),
     }
 }
 

@@ -77,3 +77,22 @@ fn a_quiet_run_says_nothing_of_the_events_that_a_wrapper_lacks() {
     assert_eq!(ended.expect(0, &[]).errors, "");
     check(&folder, "never { lgoin() }", "-q -- sh -c './prog; true'").expect(125, &["lgoin"]);
 }
+
+#[test]
+fn a_name_that_fits_no_overload_or_several_functions_is_refused_with_the_choices() {
+    let folder = Folder::new();
+    folder.write(
+        "main.cpp",
+        "namespace a { struct Key {}; namespace io { void reset() {} } }
+        namespace b { struct Key {}; namespace io { void reset() {} } }
+        struct Map { void find(a::Key) {} void find(b::Key) {} void find(int) const {} };
+        int main() { Map map; map.find(a::Key()); map.find(b::Key()); map.find(1); }",
+    );
+    folder.shell("g++ -g main.cpp -o prog");
+    let choices = ["`\"Map::find(a::Key)\"` or `\"Map::find(b::Key)\"`", "`\"Map::find(int) const\"`"];
+    check(&folder, "never { \"Map::find(long)\"() }", "./prog").expect(125, &["no overload", choices[0], choices[1]]);
+    check(&folder, "never { \"Map::find(Key)\"() }", "./prog").expect(125, &["is ambiguous", choices[0]]);
+    check(&folder, "never { io::reset() }", "./prog").expect(125, &["`a::io::reset` or `b::io::reset`"]);
+    folder.run("lint case.prop --program prog").expect(1, &[]);
+    check(&folder, "never { optional \"Map::find(long)\"() | a::io::reset() }", "./prog").expect(0, &["satisfied"]);
+}

@@ -300,7 +300,7 @@ impl<'a> Scope<'a> {
     }
 
     pub(super) fn has_parameter(&self, name: &str) -> bool {
-        self.site.is_some_and(|site| site.parameters.iter().any(|(parameter, _)| parameter == name))
+        self.site.is_some_and(|site| site.parameter(name).is_some())
     }
 
     fn parameter(&self, object: &symbols::Object) -> Operand {
@@ -419,7 +419,7 @@ impl<'a> Scope<'a> {
             {
                 return Ok(Operand::Object(self.home.object(local)));
             }
-            if let Some((_, parameter)) = site.parameters.iter().find(named) {
+            if let Some(parameter) = site.parameter(name) {
                 return Ok(self.parameter(parameter));
             }
             if let Some(position) = site.results.iter().position(|(known, _)| known == name) {

@@ -35,14 +35,14 @@ pub use go::GoFrame;
 pub use model::{
     Convention, Definition, Extent, ExtentKind, FrameBase, FrameRule, Location, Member, Object, Operator,
     ProbeArgument, ReturnProbe, ReturnRole, Site, SiteKind, SourceFrame, SourceOrder, StackFrame, StaticProbe, Tag,
-    Term, Type, TypeArgument, TypeId, TypeShape, UnitId, Variant, VariantMark, Variants, merged_code,
+    Term, Type, TypeArgument, TypeId, TypeShape, UnitId, Variant, VariantMark, Variants, VirtualMethod, merged_code,
 };
 pub use module::{
     GoroutineLayout, LinkedProgram, Module, ModuleCache, SystemCallSite, go_code_named, goroutine_layout,
 };
 pub use queries::catalogue::{Catalogue, Declared, Inlining, ListedFunction, ListedGlobal, ListedType, ListedValue};
+pub use sites::{Candidate, Meaning, NameFilter, Reach, meaning, share_parameter_names};
 pub use sites::{FunctionBody, bottom_frames, call_before, function_body, tail_jumps_around};
-pub use sites::{NameFilter, Reach};
 #[cfg(feature = "internals")]
 pub use unwind::{Knowledge, infer_frame_rules};
 pub use unwind::{MOST_FRAMES, unwind, unwind_table};

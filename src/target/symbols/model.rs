@@ -2,12 +2,14 @@
 //!
 //! Every address here, apart from the pc of a stack frame, is the one in the ELF file.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::{Range, RangeInclusive};
 
 use super::dwarf::Language;
 use crate::base::address::{Address, FileAddress, LoadBias};
 use crate::target::arch::Register;
+use crate::target::symbols::names::ParameterList;
 
 /// An expression tree for a 64-bit value, such as a variable's address. It is evaluated on the registers and memory as
 /// they are just before a probed instruction runs.
@@ -194,6 +196,8 @@ pub struct Site {
     /// The function's parameters, each with its name, location and type, in source order with `this` or `self` first.
     /// Empty unless `described` is set.
     pub parameters: Vec<(String, Object)>,
+    /// The names that the other implementations of the method have for its parameters, each with its position.
+    pub parameter_aliases: Vec<(String, usize)>,
     /// A generic Go function takes a hidden argument, its dictionary of type arguments. This is its position among the
     /// integer arguments, so that it can be skipped to find the source's `n`th argument. It is set only if no debug
     /// information lists the parameters.
@@ -291,6 +295,12 @@ pub struct ProbeArgument {
 }
 
 impl Site {
+    pub fn parameter(&self, name: &str) -> Option<&Object> {
+        let aliased = self.parameter_aliases.iter().find(|(alias, _)| alias == name).map(|&(_, position)| position);
+        let position = aliased.or_else(|| self.parameters.iter().position(|(own, _)| own == name))?;
+        self.parameters.get(position).map(|(_, object)| object)
+    }
+
     /// The location that the calling convention gives to the source's `n`th integer or pointer argument, from zero.
     pub fn integer_argument(&self, n: usize) -> Location {
         let is_behind_hidden = self.hidden_argument.is_some_and(|hidden| hidden <= n);
@@ -325,6 +335,25 @@ pub struct Definition {
     /// The names of the identical functions that the compiler or linker merged with this one (identical code folding).
     /// Their calls hit the same probes, and cannot be told from this function's.
     pub folded_with: Vec<String>,
+    /// The functions among the sites that were merged so, each with one such name.
+    pub folded_functions: BTreeMap<String, String>,
+    /// The starts of the parts that were split off the functions, such as `f.cold`.
+    pub split_parts: Vec<FileAddress>,
+    /// Those of the functions that are virtual, and whose overrides are yet to be found. A pure one has no sites.
+    pub virtual_methods: Vec<VirtualMethod>,
+}
+
+/// A virtual method of a C++ class, in terms that hold in every module.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct VirtualMethod {
+    pub class: String,
+    pub name: String,
+    /// Its parameters, as its symbol and its DWARF spell them.
+    pub(super) spellings: Vec<ParameterList>,
+    /// Its index among the functions in a vtable.
+    pub(super) slot: Option<u64>,
+    /// Whether it is known to be virtual. Without DWARF, that may show only in its overrides.
+    pub(super) is_certain: bool,
 }
 
 /// The bounds of one contiguous piece of machine code, as given by a symbol, an unwind table's frame description entry

@@ -5,11 +5,11 @@ use std::ops::Range;
 use anyhow::{Result, bail};
 use gimli::{AttributeValue, DebuggingInformationEntry, DwAt, DwTag, UnitOffset};
 
-use super::{DebugInfo, Language, Row, Unit};
+use super::{DebugInfo, Language, Row, Typedefs, Unit};
 use crate::base::address::FileAddress;
 use crate::target::symbols::UnitId;
 use crate::target::symbols::elf::Reader;
-use crate::target::symbols::names::{NamePattern, demangle};
+use crate::target::symbols::names::{NamePattern, demangle, parameters_of};
 
 /// The most references between DWARF entries that are followed in a row. Damaged DWARF can have cycles.
 pub const DEEPEST: usize = 100;
@@ -228,9 +228,20 @@ impl<'a> Die<'a> {
         // The DWARF of a `#[no_mangle]` Rust function puts it in its module's namespace, but gives it no linkage name.
         // Its symbol is its bare name, so that must match too.
         let is_bare = symbol.is_none() && self.unit.language == Language::Rust && self.flag(gimli::DW_AT_external);
-        Ok(symbol.filter(is_mangled).is_some_and(|symbol| pattern.matches_symbol(symbol.as_bytes()))
-            || is_bare && self.name()?.as_deref() == Some(pattern.text)
-            || pattern.matches(&self.qualified_name()?))
+        let symbol = symbol.filter(is_mangled);
+        if symbol.as_ref().is_some_and(|symbol| pattern.matches_symbol(symbol.as_bytes())) {
+            return Ok(true);
+        }
+        let is_named =
+            is_bare && self.name()?.as_deref() == Some(pattern.text) || pattern.matches(&self.qualified_name()?);
+        if !is_named || pattern.parameters().is_none() {
+            return Ok(is_named);
+        }
+        let list = match symbol {
+            Some(symbol) => parameters_of(&symbol),
+            None => self.is_fully_described()?.then(|| self.parameter_list(Typedefs::Resolved)).transpose()?,
+        };
+        Ok(pattern.matches_parameters(|| list))
     }
 
     /// The address ranges of the entry's code, in DWARF's order, without those that the linker discarded.

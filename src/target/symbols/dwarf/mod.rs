@@ -3,6 +3,7 @@
 //! - `die` reads one debugging information entry (DIE), and `index` finds entries by name.
 //! - `scope` finds functions by address and lists their variables, `types` and `variants` describe types, and
 //!   `lines` reads line tables.
+//! - `overloads` spells the parameters of a C++ function.
 //! - `location` finds where a variable is, with `expression`, which translates DWARF expressions.
 //! - `cfi` reads the call frame information, by which stacks are unwound.
 
@@ -12,6 +13,7 @@ mod expression;
 mod index;
 mod lines;
 mod location;
+mod overloads;
 mod scope;
 mod types;
 mod variants;
@@ -34,7 +36,9 @@ pub use self::expression::ExpressionContext;
 pub use self::index::{CONSTANTS, FUNCTIONS, IndexedEntry, TYPES, VARIABLES};
 pub use self::lines::{Row, SourcePosition};
 pub use self::location::ProgramPoint;
+pub use self::overloads::Typedefs;
 pub use self::scope::Signature;
+pub use self::types::RECORDS;
 use super::elf::separate::{Locator, Supplement, path_of};
 use super::elf::{Elf, Reader, owned};
 use crate::base::address::FileAddress;

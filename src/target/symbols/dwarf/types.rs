@@ -7,7 +7,7 @@ use super::{DEEPEST, DebugInfo, Die, DieId, Language};
 use crate::target::symbols::names::key;
 use crate::target::symbols::{Member, Type, TypeArgument, TypeId, TypeShape};
 
-const RECORDS: [DwTag; 3] = [gimli::DW_TAG_structure_type, gimli::DW_TAG_class_type, gimli::DW_TAG_union_type];
+pub const RECORDS: [DwTag; 3] = [gimli::DW_TAG_structure_type, gimli::DW_TAG_class_type, gimli::DW_TAG_union_type];
 /// The attribute with which Go marks an embedded field, whose own fields can be named as if they were the outer
 /// struct's.
 const GO_EMBEDDED_FIELD: gimli::DwAt = gimli::DwAt(0x2903);

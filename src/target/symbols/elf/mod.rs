@@ -3,6 +3,7 @@
 //! `symbol_table` reads its symbols, `stapsdt` its static probes, and `separate` finds the files that hold its debug
 //! information. `debuginfod` downloads such files.
 
+pub mod class_tables;
 pub mod debuginfod;
 pub mod separate;
 pub mod stapsdt;
@@ -19,6 +20,8 @@ use memmap2::Mmap;
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{Architecture, FileKind, LittleEndian, Object, ObjectKind, ObjectSection, SectionKind, elf};
 
+use self::class_tables::ClassTables;
+use self::symbol_table::SymbolTable;
 use crate::base::address::{Address, FileAddress, LoadBias};
 use crate::target::arch::PAGE_SIZE;
 
@@ -100,6 +103,7 @@ pub struct Elf {
     /// The offsets in the file of the dynamic segment.
     dynamic: Range<usize>,
     relocations: OnceCell<Vec<(FileAddress, u64)>>,
+    class_tables: OnceCell<Rc<ClassTables>>,
 }
 
 impl Elf {
@@ -152,7 +156,16 @@ impl Elf {
         let entry = FileAddress::new(file.entry());
         let fixed = file.kind() == ObjectKind::Executable;
         let sections = sections.collect();
-        let mut elf = Elf { data, entry, segments, sections, thread_block, dynamic, relocations: OnceCell::new() };
+        let mut elf = Elf {
+            data,
+            entry,
+            segments,
+            sections,
+            thread_block,
+            dynamic,
+            relocations: OnceCell::new(),
+            class_tables: OnceCell::new(),
+        };
         let position_independent = elf.dynamic(elf::DT_FLAGS_1).is_some_and(|flags| flags & elf::DF_1_PIE.0 != 0);
         if !(fixed || position_independent || interpreted && elf.soname().is_none()) {
             elf.thread_block = None;
@@ -228,6 +241,11 @@ impl Elf {
             relocations.sort_unstable();
             relocations
         })
+    }
+
+    /// The C++ classes of the file, whose symbols are `table`.
+    pub fn class_tables(&self, table: &SymbolTable) -> &ClassTables {
+        self.class_tables.get_or_init(|| Rc::new(ClassTables::read(self, table)))
     }
 
     /// The word at `address` once relocations are applied, without a load bias. In a position-independent file, lld

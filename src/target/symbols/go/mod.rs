@@ -1,9 +1,11 @@
 //! Reads the table of functions that every Go program carries, stripped or not (`runtime.pclntab`, Go 1.18 and later).
 //!
 //! `moduledata` finds the table, `frames` reads its stack maps, and `data` reads the type descriptors of Go's runtime.
+//! `method_sets` finds in those the methods of types and interfaces.
 
 mod data;
 mod frames;
+mod method_sets;
 mod moduledata;
 
 use std::cell::OnceCell;
@@ -13,6 +15,7 @@ use gimli::{EndianSlice, LittleEndian, Reader as _};
 
 use self::data::GoData;
 pub use self::frames::GoFrame;
+pub use self::method_sets::{Interface, Method, MethodSets, NamedType};
 use super::SourceFrame;
 use super::elf::{Elf, Reader, c_string, number};
 use crate::base::address::FileAddress;

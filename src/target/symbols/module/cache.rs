@@ -1,6 +1,7 @@
 //! Keeps every module that has been opened, so that processes share what was learnt about it.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -10,7 +11,7 @@ use anyhow::{Result, ensure};
 
 use super::Module;
 use crate::target::symbols::model::{QueryError, merged_code};
-use crate::target::symbols::{Definition, NameFilter, Reach, Site};
+use crate::target::symbols::{Candidate, Definition, Meaning, NameFilter, Reach, Site, VirtualMethod, meaning};
 
 /// The most functions that one name with wildcards may match in a module. Each has its own search and its own code.
 const MAX_MATCHES: usize = 5000;
@@ -21,7 +22,9 @@ pub struct ModuleCache {
     files: HashMap<[u64; 5], Rc<Module>>,
     vdso: Option<Rc<Module>>,
     definitions: HashMap<(*const Module, String), Rc<Definition>>,
-    wildcards: HashMap<(*const Module, String, Reach), Rc<Definition>>,
+    candidates: HashMap<(*const Module, String), Vec<Candidate>>,
+    overrides: HashMap<(*const Module, VirtualMethod), Rc<Definition>>,
+    wildcards: HashMap<(*const Module, String, Reach, bool), Rc<Definition>>,
 }
 
 impl ModuleCache {
@@ -60,10 +63,30 @@ impl ModuleCache {
         Ok(self.definitions[&key].clone())
     }
 
+    /// What `name` means in `modules`, none of which has a function of just that name.
+    pub fn meaning(&mut self, modules: &[&Module], name: &str) -> Result<Meaning> {
+        let key = |module: &Module| (std::ptr::from_ref(module), name.to_owned());
+        for module in modules {
+            if let Entry::Vacant(unknown) = self.candidates.entry(key(module)) {
+                unknown.insert(module.candidates(name)?);
+            }
+        }
+        Ok(meaning(name, &Vec::from_iter(modules.iter().flat_map(|module| &self.candidates[&key(module)]))))
+    }
+
+    /// `Module::overrides` with a cache. The libraries that have the bases of a module's classes are loaded before it is
+    /// searched, so `others` that come later would not change the result.
+    pub fn overrides(&mut self, module: &Module, method: &VirtualMethod, others: &[&Module]) -> Result<Rc<Definition>> {
+        Ok(match self.overrides.entry((std::ptr::from_ref(module), method.clone())) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(unknown) => unknown.insert(Rc::new(module.overrides(method, others)?)).clone(),
+        })
+    }
+
     /// The instructions to probe for calls of all the functions in `module` that `filter` matches. An instruction that
     /// several of those names lead to is listed once.
     pub fn definition_of_all(&mut self, module: &Module, filter: &NameFilter) -> Result<Rc<Definition>> {
-        let key = (std::ptr::from_ref(module), filter.text.to_owned(), filter.reach);
+        let key = (std::ptr::from_ref(module), filter.text.to_owned(), filter.reach, filter.is_shortened);
         if let Some(known) = self.wildcards.get(&key) {
             return Ok(known.clone());
         }
@@ -86,9 +109,9 @@ impl ModuleCache {
             let sites = one.sites.iter().cloned();
             all.sites.extend(sites.map(|site| Site { obstacle: obstacle.clone().or(site.obstacle), ..site }));
             all.exported |= one.exported;
+            all.split_parts.extend(&one.split_parts);
         }
-        let mut seen = HashSet::new();
-        all.sites.retain(|site| seen.insert(site.identity()));
+        all.remove_repeated_sites();
         Ok(self.wildcards.entry(key).or_insert(Rc::new(all)).clone())
     }
 }

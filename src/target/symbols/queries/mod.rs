@@ -14,10 +14,13 @@ use super::globals::{find_enumerator, find_global, find_type};
 use super::model::QueryError;
 use super::module::Module;
 use super::names::demangle;
-use super::sites::{NameFilter, add_return_probes, entry_site, find_function, find_line, matching_names};
+use super::sites::{
+    Candidate, NameFilter, add_return_probes, candidates, entry_site, find_function, find_line, matching_names,
+    overrides,
+};
 use super::static_probes::{find_static_probe, static_probe_names};
 use super::unwind::unwind_rules;
-use super::{Definition, Object, Site, SourceFrame, Type, TypeId, UnitId};
+use super::{Definition, Object, Site, SourceFrame, Type, TypeId, UnitId, VirtualMethod};
 use crate::base::address::FileAddress;
 
 impl Module {
@@ -31,6 +34,17 @@ impl Module {
     /// sites of all of one property's events in this module, and `returning` those of its `after` events.
     pub fn add_return_probes(&self, sites: &mut [Site], all: &[&Site], returning: &[&Site]) -> Result<()> {
         self.explained(add_return_probes(self, sites, all, returning))
+    }
+
+    /// The functions whose names end in `name`, whatever their parameters.
+    pub fn candidates(&self, name: &str) -> Result<Vec<Candidate>> {
+        self.explained(candidates(self, name))
+    }
+
+    /// Finds the sites of the virtual `method` and of its overrides. `others` are the modules that may describe a base
+    /// class which this one does not.
+    pub fn overrides(&self, method: &VirtualMethod, others: &[&Module]) -> Result<Definition> {
+        self.explained(overrides(self, method, others))
     }
 
     /// The names, as [`Module::function`] takes them, of the functions that `filter` matches.

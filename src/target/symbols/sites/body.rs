@@ -8,7 +8,7 @@ use crate::target::arch::branches::JumpTable;
 use crate::target::arch::register::RSP;
 use crate::target::arch::{ControlFlow, Instruction};
 use crate::target::symbols::module::Module;
-use crate::target::symbols::names::{NamePattern, SymbolRole, role_of};
+use crate::target::symbols::names::NamePattern;
 use crate::target::symbols::unwind::unwind_rules;
 use crate::target::symbols::{Definition, ExtentKind, Site, SiteKind};
 
@@ -33,12 +33,7 @@ pub fn function_body(module: &Module, name: &str, definition: &Definition) -> Fu
     let patterns = BTreeSet::from_iter(definition.sites.iter().map(|site| site.function.as_str()).chain([name]));
     let patterns = Vec::from_iter(patterns.into_iter().map(NamePattern::new));
     let mut pending = Vec::from_iter(entries.iter().map(|site| site.address));
-    let pieces = module.table().symbols.iter().filter(|symbol| {
-        symbol.is_function()
-            && matches!(role_of(symbol.name()), SymbolRole::Part | SymbolRole::Cold)
-            && patterns.iter().any(|pattern| pattern.matches_symbol(symbol.raw_name()))
-    });
-    pending.extend(pieces.map(|symbol| symbol.address).filter(|&address| module.go_function(address).is_none()));
+    pending.extend(&definition.split_parts);
 
     let mut body = FunctionBody::default();
     let mut exits = Vec::new();

@@ -32,6 +32,7 @@ pub fn bare_site(module: &Module, address: FileAddress, kind: SiteKind) -> Site 
         convention,
         described: false,
         parameters: Vec::new(),
+        parameter_aliases: Vec::new(),
         hidden_argument: None,
         locals: Vec::new(),
         results: vec![(String::new(), Object { location, type_id: None })],

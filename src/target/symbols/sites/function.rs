@@ -11,7 +11,6 @@ use super::go::{add_go_sites, is_go_wrapper_copy};
 use super::inlined::inlined_sites;
 use super::lost_calls::obstruct_lost_recursion;
 use super::merged::merged_copies;
-use super::short_names::complete_rust_path;
 use super::variants::{Thunk, entry_forwards, resumes_coroutine};
 use crate::base::address::FileAddress;
 use crate::target::symbols::dwarf::{Die, FUNCTIONS};
@@ -20,21 +19,17 @@ use crate::target::symbols::module::Module;
 use crate::target::symbols::names::{NamePattern, SymbolRole, demangle, role_of};
 use crate::target::symbols::{Convention, Definition, Site, SiteKind};
 
-/// Finds the instructions to probe for every function that `name` matches, and for the identical functions that the
-/// compiler merged with those.
-pub fn find_function(module: &Module, name: &str) -> Result<Definition> {
-    let dies = function_dies(module, name)?;
-    let mut definition = definition_of(module, name, &dies)?;
-    if definition.sites.is_empty()
-        && let Some(path) = complete_rust_path(module, name)?
-    {
-        definition = definition_of(module, &path, &function_dies(module, &path)?)?;
-    }
+/// Finds the instructions to probe for every function that `pattern` matches, and for the identical functions that the
+/// compiler merged with those. `dies` are the DWARF entries of the former.
+pub fn sites_of_functions(module: &Module, pattern: &NamePattern, dies: &[Die]) -> Result<Definition> {
+    let mut definition = definition_of(module, pattern, dies)?;
     for function in dies.iter().filter(|die| defines_function(die) && !die.has(gimli::DW_AT_abstract_origin)) {
         for folded in early_folded(module, function)?.iter().filter(|folded| dies.iter().all(|die| die.id != folded.id))
         {
             let name = folded.source_name()?;
-            definition.sites.extend(definition_of(module, &name, &function_dies(module, &name)?)?.sites);
+            let other = NamePattern::new(&name);
+            definition.sites.extend(definition_of(module, &other, &function_dies(module, &other)?)?.sites);
+            definition.folded_functions.extend([function.source_name()?, name.clone()].map(|it| (it, name.clone())));
             definition.folded_with.push(name);
         }
     }
@@ -44,34 +39,50 @@ pub fn find_function(module: &Module, name: &str) -> Result<Definition> {
     Ok(definition)
 }
 
-/// The DWARF entries of the functions that `name` matches: declarations, definitions and inlined copies.
-fn function_dies<'a>(module: &'a Module, name: &str) -> Result<Vec<Die<'a>>> {
-    let (Some(info), pattern) = (module.debug_info()?, NamePattern::new(name)) else { return Ok(Vec::new()) };
-    info.find(&FUNCTIONS, pattern.key(), |die| die.is_named(&pattern))
+/// The DWARF entries of the functions that `pattern` matches: declarations, definitions and inlined copies.
+pub fn function_dies<'a>(module: &'a Module, pattern: &NamePattern) -> Result<Vec<Die<'a>>> {
+    let Some(info) = module.debug_info()? else { return Ok(Vec::new()) };
+    info.find(&FUNCTIONS, pattern.key(), |die| die.is_named(pattern))
 }
 
-/// Finds the instructions to probe for the functions that `name` matches: their entries, their inlined copies, their
+/// Finds the instructions to probe for the functions that `pattern` matches: their entries, their inlined copies, their
 /// thunks and their `ifunc` resolvers. `dies` are their DWARF entries.
-fn definition_of(module: &Module, name: &str, dies: &[Die]) -> Result<Definition> {
-    let pattern = NamePattern::new(name);
+fn definition_of(module: &Module, pattern: &NamePattern, dies: &[Die]) -> Result<Definition> {
+    let name = pattern.text;
     let is_named = |symbol: &&Symbol| symbol.is_function() && pattern.matches_symbol(symbol.raw_name());
     let symbols: Vec<_> =
         module.table().symbols.iter().filter(is_named).filter(|it| module.go_function(it.address).is_none()).collect();
 
     let (entries, resolvers) = entry_addresses(module, &symbols, dies)?;
-    let mut definition = Definition { exported: module.exports(name), ..Definition::default() };
+    let parts = symbols.iter().filter(|symbol| matches!(role_of(symbol.name()), SymbolRole::Part | SymbolRole::Cold));
+    let mut definition = Definition {
+        exported: module.exports(&pattern.respelt(name, None)),
+        split_parts: parts.map(|symbol| symbol.address).collect(),
+        ..Definition::default()
+    };
     let resolver =
         |&address: &FileAddress| Site { function: name.to_owned(), ..bare_site(module, address, SiteKind::Resolver) };
     definition.sites.extend(resolvers.iter().map(resolver));
     for entry in entries.into_iter().filter(|&entry| !entry_forwards(module, entry)) {
         let mut site = entry_site(module, entry, codeless_definition(module, entry, dies)?)?;
-        if site.convention == Convention::SystemV && !pattern.matches(&site.function) && !name.starts_with("_Z") {
+        if pattern.is_list_of_symbols() {
+            // Where identical functions were merged, the code may be described as any of them.
+            let is_described =
+                module.function_starting_at(entry)?.is_some_and(|own| dies.iter().any(|it| it.id == own.id));
+            if let Some(symbol) = symbols.iter().find(|symbol| symbol.address == entry && !is_described) {
+                site.function = demangle(symbol.name()).into_owned();
+            }
+        } else if site.convention == Convention::SystemV && !pattern.matches(&site.function) && !name.starts_with("_Z")
+        {
             // The function was found through an alias, as `malloc` finds `__libc_malloc`, so keep the name that was
             // asked for.
             site.function = name.to_owned();
         }
+        for other in folded_with(module, entry, pattern, dies)? {
+            definition.folded_functions.insert(site.function.clone(), other.clone());
+            definition.folded_with.push(other);
+        }
         definition.sites.push(site);
-        definition.folded_with.extend(folded_with(module, entry, &pattern, dies)?);
     }
     let mut copies = BTreeMap::<_, Vec<_>>::new();
     for copy in dies.iter().filter(|die| die.tag() == gimli::DW_TAG_inlined_subroutine) {
@@ -79,11 +90,11 @@ fn definition_of(module: &Module, name: &str, dies: &[Die]) -> Result<Definition
             copies.entry((copy.outermost()?.id, copy.origin()?.id)).or_default().push(copy.clone());
         }
     }
-    definition.sites.extend(thunk_sites(module, &pattern, dies)?);
+    definition.sites.extend(thunk_sites(module, pattern, dies)?);
     for copies in copies.values() {
         definition.sites.extend(inlined_sites(module, copies)?);
     }
-    add_go_sites(module, &pattern, &mut definition.sites)?;
+    add_go_sites(module, pattern, &mut definition.sites)?;
     definition.sites.extend(merged_copies(module, dies)?);
     obstruct_lost_recursion(module, dies, &mut definition.sites)?;
     Ok(definition)

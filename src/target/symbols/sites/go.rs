@@ -5,6 +5,7 @@
 //! reach a method whose receiver must be adapted. Only some calls pass a wrapper, so the site is in the body.
 
 use anyhow::{Result, ensure};
+use memchr::memmem;
 
 use super::describe::bare_site;
 use super::entry::entry_site;
@@ -43,7 +44,11 @@ impl GoFunction<'_> {
     /// generic function does to the body that all instances share. The wrapper for a `go` or `defer` statement does not
     /// count: it has that statement's source position, and can be named like a closure.
     pub fn is_wrapper(&self) -> bool {
-        self.has_wrapper_id() && (self.raw_name().contains(&b'[') || self.is_generated())
+        if self.has_wrapper_id() {
+            return self.raw_name().contains(&b'[') || self.is_generated();
+        }
+        // The wrapper that only jumps to an embedded field's method never has a frame, so it is not marked as one.
+        memmem::find(self.raw_name(), b".(*").is_some() && self.is_generated()
     }
 
     fn is_generated(&self) -> bool {

@@ -4,8 +4,8 @@
 //! Optimisers clone, split, inline, merge and drop code. Where no such sites exist, a site gets an *obstacle*, which
 //! tells the user why the check cannot go on there.
 //!
-//! - `function` and `line` are the two searches. For the first, `short_names` completes a Rust path, and `wildcards`
-//!   lists the names that a pattern stands for.
+//! - `function` and `line` are the two searches. For the first, `coverage` decides which functions a name covers,
+//!   and `wildcards` lists the names that a pattern stands for.
 //! - `entry` describes a function's first instruction, `inlined` the start and end of an inlined copy, and `describe` fills in
 //!   what DWARF says about either.
 //! - `go` and `go_inlined` handle Go, and `variants` the several bodies of a C++ function.
@@ -13,6 +13,7 @@
 //! - `body` finds all the code in which a function's calls run, for a search of the stack.
 
 mod body;
+mod coverage;
 mod describe;
 mod entry;
 mod folding;
@@ -24,14 +25,14 @@ mod line;
 mod lost_calls;
 mod merged;
 mod retry;
-mod short_names;
 mod variants;
 mod wildcards;
 
 pub use body::{FunctionBody, bottom_frames, call_before, function_body, tail_jumps_around};
+pub use coverage::{Candidate, Meaning, candidates, find_function, meaning, overrides, share_parameter_names};
 pub use describe::bare_site;
 pub use entry::entry_site;
-pub use function::{find_function, is_own_copy, starts_calls};
+pub use function::{is_own_copy, starts_calls};
 pub use go::DICTIONARY;
 pub use inlined::add_return_probes;
 pub use line::find_line;

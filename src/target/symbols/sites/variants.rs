@@ -57,21 +57,26 @@ impl Thunk {
     /// Corrects the first parameter at `site`, the probe point at this C++ thunk's entry, from the base-class pointer
     /// that the thunk is passed to the adjusted `this` that the function sees.
     pub fn adjust_this(&self, site: &mut Site) {
-        if site.parameters.is_empty() {
-            site.parameters
-                .push((String::new(), Object { location: site.convention.integer_argument(0), type_id: None }));
-        }
-        let (_, Object { location: this, .. }) = &mut site.parameters[0];
-        let Location::Value(passed) = this.clone() else {
-            *this = Location::OptimisedOut;
-            return;
-        };
-        let mut adjusted = passed.offset_by(self.offset);
-        if let Some(slot) = self.slot {
-            adjusted = adjusted.clone().combine(Operator::Add, adjusted.loaded().offset_by(slot).loaded());
-        }
-        *this = Location::Value(adjusted);
+        move_this(site, self.offset, self.slot);
     }
+}
+
+/// Adds `offset` to the first parameter at `site`. If there is a `slot`, then also adds the word at that offset in the
+/// vtable of the object that this leads to.
+pub fn move_this(site: &mut Site, offset: i64, slot: Option<i64>) {
+    if site.parameters.is_empty() {
+        site.parameters.push((String::new(), Object { location: site.convention.integer_argument(0), type_id: None }));
+    }
+    let (_, Object { location: this, .. }) = &mut site.parameters[0];
+    let Location::Memory(passed) = this.clone().dereferenced() else {
+        *this = Location::OptimisedOut;
+        return;
+    };
+    let mut adjusted = passed.offset_by(offset);
+    if let Some(slot) = slot {
+        adjusted = adjusted.clone().combine(Operator::Add, adjusted.loaded().offset_by(slot).loaded());
+    }
+    *this = Location::Value(adjusted);
 }
 
 /// Whether two mangled C++ symbols are different Itanium ABI variants of one constructor or destructor, such as the

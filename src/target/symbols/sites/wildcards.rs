@@ -8,7 +8,7 @@ use memchr::memmem;
 use crate::target::symbols::dwarf::Language;
 use crate::target::symbols::elf::symbol_table::Symbol;
 use crate::target::symbols::module::Module;
-use crate::target::symbols::names::{demangle, plain_names, without_go_arguments, without_suffix};
+use crate::target::symbols::names::{demangle, go_spellings, plain_go_name, plain_names, without_suffix};
 
 /// The words of a C++ name for which its symbol may have only a code, such as `St` for `std`.
 const ENCODED_WORDS: &str = "std operator new delete allocator basic_string basic_istream basic_ostream basic_iostream";
@@ -32,6 +32,8 @@ pub struct NameFilter<'a> {
     pub word: &'a str,
     pub matches: &'a dyn Fn(&str) -> bool,
     pub reach: Reach,
+    /// Whether the name may leave out the leading namespaces of C++, as it always may the start of a Rust path.
+    pub is_shortened: bool,
 }
 
 /// Which of a module's functions a wildcard can match.
@@ -52,8 +54,8 @@ impl NameFilter<'_> {
 
     /// The name to search for if the filter matches `name`, the full name of a C, C++ or Rust function.
     pub(in crate::target::symbols) fn select(&self, name: &str, is_rust: bool) -> Option<String> {
-        // A Rust path can leave out its crate and modules, but a single word is never a Rust path.
-        let may_be_short = is_rust && self.text.contains("::");
+        // A single word is never completed.
+        let may_be_short = (is_rust || self.is_shortened) && self.text.contains("::");
         let is_match = |plain: &String| {
             let mut ends = plain.match_indices("::").map(|(at, _)| &plain[at + 2..]);
             (self.matches)(plain) || may_be_short && ends.any(self.matches)
@@ -74,11 +76,8 @@ impl NameFilter<'_> {
         self.select(&demangle(symbol), rustc_demangle::try_demangle(without_suffix(symbol)).is_ok_and(is_rust))
     }
 
-    /// A Go name can leave out the start of its import path.
     pub(in crate::target::symbols) fn select_go(&self, symbol: &[u8]) -> Option<String> {
-        let name = without_go_arguments(&String::from_utf8_lossy(symbol)).replace("%2e", ".");
-        let mut ends = name.match_indices('/').map(|(at, _)| &name[at + 1..]);
-        ((self.matches)(&name) || ends.any(self.matches)).then_some(name)
+        Some(plain_go_name(symbol)).filter(|name| go_spellings(name).any(self.matches))
     }
 }
 

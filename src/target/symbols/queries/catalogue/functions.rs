@@ -50,7 +50,8 @@ impl Functions<'_, '_> {
             }
             let Some(address) = function.entry_address()? else { continue };
             // GCC's DWARF has no symbol for a function that is local to its file.
-            let in_table = || module.table().functions_at(address).next().map(|symbol| without_suffix(symbol.name()).into());
+            let in_table =
+                || module.table().functions_at(address).next().map(|symbol| without_suffix(symbol.name()).into());
             let symbol = function.linkage_name()?.or_else(in_table).filter(|symbol| is_mangled(symbol));
             if symbol.as_ref().is_some_and(|symbol| self.seen.contains(symbol)) {
                 continue;

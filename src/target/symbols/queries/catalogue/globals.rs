@@ -30,7 +30,8 @@ pub fn list(search: &Search, entries: &[IndexedEntry], types: &mut Types) -> Res
         // The name means the variable of the event's own compilation unit, and else the one with external linkage.
         let external = namesakes.iter().filter(|variable| variable.is_external).count();
         // The linker gives a variable that it has discarded the address zero. It still makes its name ambiguous.
-        for variable in namesakes.iter().filter(|it| it.location != Location::Memory(Term::Address(FileAddress::ZERO))) {
+        for variable in namesakes.iter().filter(|it| it.location != Location::Memory(Term::Address(FileAddress::ZERO)))
+        {
             let Variable { die, is_external, .. } = variable;
             let is_everywhere = namesakes.len() == 1 || *is_external && external == 1;
             let is_neighbour = |other: &&Variable| other.die.source_unit().ok() == die.source_unit().ok();

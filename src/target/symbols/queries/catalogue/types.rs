@@ -78,7 +78,7 @@ impl<'a> Types<'a> {
     fn add(&mut self, mut id: TypeId) -> Result<()> {
         // A typedef of a pointer, such as zlib's `gzFile`, is the only name that the user has seen.
         let mut typedef = None;
-let mut typedef_of = None;
+        let mut typedef_of = None;
         for _ in 0..DEEPEST {
             let die = self.die(id)?;
             let Some(bare) = die.unqualified()? else { break };

@@ -1,9 +1,21 @@
-//! Matches the names that programmers write against those that compilers emit.
+//! Matches the names that programmers write against those that compilers emit. `signature` does so for C++ types and
+//! parameter lists.
+
+mod signature;
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use cpp_demangle::DemangleOptions;
 use memchr::memmem;
+
+use self::signature::split_parameters;
+pub use self::signature::{ParameterList, TypeName};
+
+/// What precedes a method's name to leave out its overrides or implementations.
+const ONLY: &str = "only ";
+/// What follows the name of a Rust `async fn` to mean its body.
+pub const ASYNC_BODY: &str = "::async";
 
 /// What a compiler's suffix on a function symbol, such as `.isra.0` or `.cold`, says about the code: that it is a
 /// clone, a split-off part, and so on. If a symbol has several suffixes, the variant that is declared last here wins.
@@ -73,6 +85,23 @@ pub fn demangle(symbol: &str) -> Cow<'_, str> {
     cpp.flatten().map_or(symbol.into(), Cow::Owned)
 }
 
+/// The parameters of a C++ function, as its mangled `symbol` has them: `(int, char const*) const`.
+pub fn parameters_of(symbol: &str) -> Option<String> {
+    let symbol = cpp_demangle::Symbol::new(Some(without_suffix(symbol)).filter(|it| it.starts_with("_Z"))?).ok()?;
+    let text = symbol.demangle_with_options(&DemangleOptions::new().no_return_type()).ok()?;
+    split_parameters(&text).1.map(str::to_owned)
+}
+
+/// The name of a C++ type, from its mangled form such as `N3net4ConnE`.
+pub fn demangle_type(mangled: &str) -> Option<String> {
+    cpp_demangle::Symbol::new(mangled).ok()?.demangle().ok()
+}
+
+/// Whether `word` is one of the inline namespaces of the C++ libraries, which programmers leave out.
+fn is_inline_namespace(word: &str) -> bool {
+    matches!(word, "__cxx11" | "__1" | "_V2")
+}
+
 /// Whether `byte` can be part of an identifier.
 pub fn is_word(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'$' || !byte.is_ascii()
@@ -107,6 +136,22 @@ pub fn without_go_arguments(name: &str) -> String {
         !is_inside
     };
     name.chars().filter(is_outside).collect()
+}
+
+/// A Go symbol as a property writes it: without type arguments, and with the dots of its import path unescaped.
+pub fn plain_go_name(symbol: &[u8]) -> String {
+    without_go_arguments(&String::from_utf8_lossy(symbol)).replace("%2e", ".")
+}
+
+/// The ways to write the plain Go `name`, which can leave out the start of its import path.
+pub fn go_spellings(name: &str) -> impl Iterator<Item = &str> {
+    [name].into_iter().chain(name.match_indices('/').map(|(at, _)| &name[at + 1..]))
+}
+
+/// Splits a qualified name at its last `::`, as into a class and a method.
+pub fn split_scope(name: &str) -> Option<(&str, &str)> {
+    let last = split_outside(name, "::").pop()?;
+    Some((name.strip_suffix(last)?.strip_suffix("::")?, last))
 }
 
 /// Splits `text` at each `separator` that is outside all brackets.
@@ -165,13 +210,15 @@ impl PathSegment {
             Some((before, tag)) => [before, tag.split_once(']').map_or("", |(_, after)| after)].concat(),
             None => text.to_owned(),
         };
+        // A symbol has the parameters of the function around a local class, and DWARF does not.
+        let (text, _) = split_parameters(&text);
         // Split off the template arguments at the first `<`, except that the `<` of `operator<<`, or of Rust's `<T as
         // Trait>`, does not start any.
         let own = ["operator<=>", "operator<<", "operator<"].iter().find(|name| text.starts_with(**name));
         let from = own.map_or(0, |name| name.len());
         match text[from..].find('<').map(|open| from + open).filter(|&open| open > 0) {
             Some(open) => PathSegment { base: canonical(&text[..open]), arguments: Some(canonical(&text[open..])) },
-            None => PathSegment { base: canonical(&text), arguments: None },
+            None => PathSegment { base: canonical(text), arguments: None },
         }
     }
 
@@ -181,9 +228,8 @@ impl PathSegment {
         self.base == other.base && (self.arguments.is_none() || self.arguments == other.arguments)
     }
 
-    /// Whether this is one of the inline namespaces of the C++ libraries, which programmers leave out.
     fn is_optional(&self) -> bool {
-        matches!(self.base.as_str(), "__cxx11" | "__1" | "_V2")
+        is_inline_namespace(&self.base)
     }
 }
 
@@ -224,7 +270,13 @@ pub fn plain_names(name: &str) -> Vec<String> {
 
 /// The name of a function or variable as a property writes it, prepared for matching against many symbols.
 pub struct NamePattern<'a> {
+    /// The name, without `only` before it or parameters after it.
     pub text: &'a str,
+    pub excludes_implementations: bool,
+    /// The parameters that pick a C++ overload, as written and as parsed.
+    parameters: Option<(&'a str, ParameterList)>,
+    /// If set, the pattern matches just these symbols, which are without suffixes or, in Go, plain names.
+    symbols: Option<BTreeSet<String>>,
     path: Vec<PathSegment>,
     key: Vec<u8>,
     /// A substring search for the identifier that every matching symbol must contain, even when mangled. It rules out
@@ -234,6 +286,10 @@ pub struct NamePattern<'a> {
 
 impl<'a> NamePattern<'a> {
     pub fn new(text: &'a str) -> NamePattern<'a> {
+        let (text, excludes_implementations) =
+            text.strip_prefix(ONLY).map_or((text, false), |rest| (rest.trim(), true));
+        let (text, list) = split_parameters(text);
+        let parameters = list.map(|list| (list, ParameterList::parse(list)));
         let path = paths(text).swap_remove(0);
         let last =
             split_outside(text, "::").into_iter().rfind(|part| !part.starts_with('<')).unwrap_or(text).as_bytes();
@@ -241,17 +297,43 @@ impl<'a> NamePattern<'a> {
         let key = if is_go { go_key(text.as_bytes()) } else { key(last) };
         // The symbol of a C++ operator has a code in place of the word `operator`, so any mangled symbol may match.
         let finder = memmem::Finder::new(if key == b"operator" { b"_Z".as_slice() } else { key }).into_owned();
-        NamePattern { text, path, key: key.to_vec(), finder }
+        NamePattern { text, excludes_implementations, parameters, symbols: None, path, key: key.to_vec(), finder }
+    }
+
+    /// Makes the pattern match just `symbols`, such as the implementations of the method that it names.
+    pub fn among(self, symbols: BTreeSet<String>) -> NamePattern<'a> {
+        NamePattern { symbols: Some(symbols), ..self }
+    }
+
+    pub fn is_list_of_symbols(&self) -> bool {
+        self.symbols.is_some()
     }
 
     pub fn key(&self) -> &[u8] {
         &self.key
     }
 
-    /// Whether the pattern matches a demangled C, C++ or Rust name. Template arguments that it leaves out match any.
+    pub fn parameters(&self) -> Option<&ParameterList> {
+        self.parameters.as_ref().map(|(_, list)| list)
+    }
+
+    /// The pattern as a property would write it, with another `name` and, if they are given, other `parameters`.
+    pub fn respelt(&self, name: &str, parameters: Option<&str>) -> String {
+        let own = self.parameters.as_ref().map(|(text, _)| *text);
+        let only = if self.excludes_implementations { ONLY } else { "" };
+        [only, name, parameters.or(own).unwrap_or_default()].concat()
+    }
+
+    /// The paths by which the pattern may know `name`.
+    fn paths_of(&self, name: &str) -> impl Iterator<Item = Vec<PathSegment>> + use<> {
+        paths(name).into_iter().take(if self.excludes_implementations { 1 } else { usize::MAX })
+    }
+
+    /// Whether the pattern matches a demangled C, C++ or Rust name, whatever its parameters. Template arguments that it
+    /// leaves out match any.
     pub fn matches(&self, name: &str) -> bool {
         name == self.text
-            || paths(name).iter().any(|path| {
+            || self.paths_of(name).any(|path| {
                 let mut wanted = self.path.iter().peekable();
                 let all =
                     path.iter().all(|part| wanted.next_if(|next| next.covers(part)).is_some() || part.is_optional());
@@ -259,37 +341,51 @@ impl<'a> NamePattern<'a> {
             })
     }
 
+    /// Whether the pattern has no parameters, or just those that `actual` gives.
+    pub fn matches_parameters(&self, actual: impl FnOnce() -> Option<String>) -> bool {
+        self.parameters().is_none_or(|own| actual().is_some_and(|text| *own == ParameterList::parse(&text)))
+    }
+
+    /// A quick test that rules out most symbols.
+    pub fn may_match(&self, symbol: &[u8]) -> bool {
+        self.finder.find(symbol).is_some()
+    }
+
     pub fn matches_symbol(&self, symbol: &[u8]) -> bool {
-        let matches = |symbol| without_suffix(symbol) == self.text || self.matches(&demangle(symbol));
-        self.finder.find(symbol).is_some() && str::from_utf8(symbol).is_ok_and(matches)
+        let matches = |symbol| match &self.symbols {
+            Some(symbols) => symbols.contains(without_suffix(symbol)),
+            None => {
+                (without_suffix(symbol) == self.text || self.matches(&demangle(symbol)))
+                    && self.matches_parameters(|| parameters_of(symbol))
+            }
+        };
+        self.may_match(symbol) && str::from_utf8(symbol).is_ok_and(matches)
     }
 
-    /// Completes a shortened Rust path. For each path of the mangled `symbol` that ends in this pattern, returns the
-    /// crate and modules that the pattern leaves out: `bank` for the pattern `Account::deposit` and the function
-    /// `bank::Account::deposit`.
-    pub fn rust_prefixes(&self, symbol: &[u8]) -> Vec<String> {
-        let text = self.finder.find(symbol).and_then(|_| str::from_utf8(symbol).ok());
-        let Some(name) = text.and_then(|text| rustc_demangle::try_demangle(without_suffix(text)).ok()) else {
-            return Vec::new();
+    /// For each path of the demangled `name` that ends in this pattern, what the pattern leaves out: `bank` for the
+    /// pattern `Account::deposit` and the function `bank::Account::deposit`.
+    pub fn prefixes(&self, name: &str) -> Vec<String> {
+        let own = Vec::from_iter(self.path.iter().filter(|segment| !segment.is_optional()));
+        let prefix = |mut path: Vec<PathSegment>| {
+            path.retain(|segment| !segment.is_optional());
+            let (before, end) = path.split_at(path.len().checked_sub(own.len())?);
+            let is_match = own.iter().zip(end).all(|(wanted, segment)| wanted.covers(segment));
+            is_match.then(|| Vec::from_iter(before.iter().map(|segment| segment.base.as_str())).join("::"))
         };
-        let prefix = |path: Vec<PathSegment>| {
-            let (before, end) = path.split_at(path.len().checked_sub(self.path.len())?);
-            let names: Vec<_> = before.iter().map(|segment| segment.base.as_str()).collect();
-            let is_match = self.path.iter().zip(end).all(|(wanted, segment)| wanted.covers(segment));
-            (is_match && !names.is_empty()).then(|| names.join("::"))
-        };
-        paths(&format!("{name:#}")).into_iter().filter_map(prefix).collect()
+        self.paths_of(name).filter_map(prefix).collect()
     }
 
-    /// Whether the pattern matches the Go symbol `name`. The pattern may give a package's whole import path, or only
-    /// its last part. Type arguments are ignored, because the instances of a generic function share code.
+    /// Whether the pattern matches the Go symbol `name`. Type arguments are ignored, because the instances of a generic
+    /// function share code.
     pub fn matches_go(&self, name: &[u8]) -> bool {
-        if go_key(name) != self.key {
+        if go_key(name) != self.key || self.parameters.is_some() {
             return false;
         }
-        let name = without_go_arguments(&String::from_utf8_lossy(name)).replace("%2e", ".");
-        let rest = name.strip_suffix(&without_go_arguments(self.text));
-        rest.is_some_and(|rest| rest.is_empty() || rest.ends_with('/'))
+        let name = plain_go_name(name);
+        match &self.symbols {
+            Some(symbols) => symbols.contains(&name),
+            None => go_spellings(&name).any(|spelling| spelling == without_go_arguments(self.text)),
+        }
     }
 }
 
