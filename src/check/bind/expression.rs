@@ -202,8 +202,13 @@ impl<'a> Binder<'a> {
         }
         // While an event's parameters are being defined, as in `event f(b as a, a as b)`, a name means the monitored
         // function's own parameter if it has one. So that example swaps the two: the `a` of `a as b` is not the alias
-        // just defined.
+        // just defined. But a parameter that is only given a type, as in `f(job : struct job *, job->id as id)`, has it.
+        let is_retyped = |bound: &BoundParameter| match &bound.declaration.value.kind {
+            ExprKind::Cast(own, _) => bound.declaration.name.text == name && self.excerpt(own.span) == name,
+            _ => false,
+        };
         if self.phase == Phase::Parameter
+            && !self.parameters.iter().any(is_retyped)
             && matches!(self.scope, Scope::Program(program) if program.has_parameter(name))
         {
             return Ok(None);
@@ -228,6 +233,11 @@ impl<'a> Binder<'a> {
                 operand.map(Some)
             }
         }
+    }
+
+    fn has_own_name(&self, name: &str) -> bool {
+        let parameters = self.parameters.iter().map(|bound| &bound.declaration.name);
+        parameters.chain(self.property.variables.iter().map(|variable| &variable.name)).any(|own| own.text == name)
     }
 
     /// The names of the event's parameters and the property's variables, as candidates for a "did you mean" suggestion.
@@ -274,6 +284,12 @@ impl<'a> Binder<'a> {
     }
 
     fn field(&mut self, base: &'a ir::Expr, name: &ir::Name) -> Result<Operand> {
+        if let (ExprKind::Name(package), Scope::Program(program)) = (&base.kind, self.scope)
+            && !self.has_own_name(package)
+            && let Some(found) = program.in_go_package(package, &name.text)?
+        {
+            return Ok(found);
+        }
         let record = match self.operand(base)? {
             Operand::Object(payload) if enums::is_sole_field(&payload, name)? => {
                 return Ok(Operand::Object(Object { sole_field: None, ..payload }));

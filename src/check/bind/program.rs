@@ -368,6 +368,20 @@ impl<'a> Scope<'a> {
             .transpose()
     }
 
+    /// Resolves `package.name` if it is a global or a constant of a Go program, such as `io.EOF`. A variable that is called
+    /// `package` hides it.
+    pub(super) fn in_go_package(&self, package: &str, name: &str) -> Result<Option<Operand>> {
+        let is_hidden = self.variables().any(|(known, _)| known == package);
+        if !self.home.module.is_go() || is_hidden || self.global(package)?.is_some() {
+            return Ok(None);
+        }
+        let whole = format!("{package}.{name}");
+        Ok(match self.global(&whole)? {
+            Some(global) => Some(Operand::Object(global)),
+            None => self.enumerator(&whole)?.map(|value| Operand::Value(Expr::Integer(value), Type::Integer)),
+        })
+    }
+
     /// Finds the type that a cast names. A module that only declares it gives way to one that defines it.
     pub(super) fn type_named(&self, name: &str, span: Span, binder: &Binder) -> Result<TypeRef> {
         let mut declared = None;

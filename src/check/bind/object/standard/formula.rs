@@ -177,8 +177,6 @@ fn binary(operator: BinaryOp, (left, left_kind): Typed, (right, _): Typed) -> Op
         BinaryOp::Subtract => Operator::Subtract,
         BinaryOp::Multiply => Operator::Multiply,
         BinaryOp::BitAnd => Operator::And,
-        BinaryOp::BitXor => Operator::Xor,
-        BinaryOp::ShiftLeft => Operator::ShiftLeft,
         BinaryOp::ShiftRight => Operator::ShiftRight,
         _ => return Some(Expr::binary(operator, left, right)),
     };

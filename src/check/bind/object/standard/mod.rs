@@ -10,7 +10,8 @@ use self::table::{Form, Row};
 use super::{Object, Storage, Type, TypeRef, Typed};
 use crate::base::source::Span;
 use crate::engine::bound::{Expr, MAX_LENGTH};
-use crate::target::symbols::{self, Language, TypeShape};
+use crate::lang::ir::BinaryOp;
+use crate::target::symbols::{self, Language, Operator, TypeShape};
 
 /// The most standard types that are looked through to reach a value. An `Arc<Mutex<Vec<T>>>` has eight.
 pub const MOST_LAYERS: usize = 32;
@@ -28,7 +29,7 @@ pub enum Contents {
     },
     /// The member that stands for the whole.
     Wrapper(Object),
-    /// See [`Form::Interface`].
+    /// An interface of Go's, as its [`identity`].
     Interface(Expr),
     /// The type has the name of a standard one, but none of the layouts that are described.
     Unknown,
@@ -127,8 +128,31 @@ fn apply(row: &Row, is_text: bool, formulas: &Formulas) -> Option<Contents> {
             return rows_for(&described).into_iter().find_map(|row| apply(row, true, &formulas));
         }
         Form::Wrapper(member) => Contents::Wrapper(formulas.place(member)?),
-        Form::Interface(word) => Contents::Interface(whole(about.value(word)?.0)),
+        Form::Interface { header, descriptor, kind, size } => {
+            let [header, descriptor, data, kind, size] =
+                [header, descriptor, "data", kind, size].map(|formula| about.value(formula).map(|(value, _)| value));
+            Contents::Interface(whole(Expr::choice(
+                header?,
+                identity(descriptor?, data?, kind?, size?),
+                Expr::Integer(0),
+            )))
+        }
     })
+}
+
+/// One word for what an interface of Go's holds, which is never zero.
+///
+/// A pointer is itself, so that the interface is the same key as a method's receiver. For anything else, `data` is the
+/// address of a copy, which values of different types can share, so the type's `descriptor` is mixed in. All values of a
+/// type without any bytes are equal, wherever they are.
+fn identity(descriptor: Expr, data: Expr, kind: Expr, size: Expr) -> Expr {
+    const KIND_MASK: i128 = 31;
+    const KIND_POINTER: i128 = 22;
+    let kind = Expr::word(Operator::And, kind, Expr::Integer(KIND_MASK));
+    let is_pointer = Expr::binary(BinaryOp::Equal, kind, Expr::Integer(KIND_POINTER));
+    let of_type = Expr::word(Operator::ShiftLeft, descriptor, Expr::Integer(32));
+    let mixed = Expr::word(Operator::Xor, of_type, Expr::choice(size, data.clone(), Expr::Integer(0)));
+    Expr::choice(Expr::binary(BinaryOp::And, data.clone(), is_pointer), data, mixed)
 }
 
 /// The address and the type of a sequence's elements, from the value of its formula `start`.
@@ -181,7 +205,8 @@ mod tests {
             let formulas = match row.form {
                 Form::Sequence { start, length, capacity } => vec![start, length, capacity.unwrap_or(length)],
                 Form::Optional { is_present, value } => vec![is_present, value],
-                Form::Counted(only) | Form::Pointer(only) | Form::Wrapper(only) | Form::Interface(only) => vec![only],
+                Form::Counted(only) | Form::Pointer(only) | Form::Wrapper(only) => vec![only],
+                Form::Interface { header, descriptor, kind, size } => vec![header, descriptor, kind, size],
             };
             for text in formulas.into_iter().chain(row.first) {
                 assert!(formula::parsed(text).is_some(), "{text}");

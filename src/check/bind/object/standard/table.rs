@@ -26,8 +26,14 @@ pub enum Form {
     },
     /// Something that stands for one of its members, as an atomic does.
     Wrapper(&'static str),
-    /// An interface of Go's, as a word that is zero for `nil`, and is the same for two that hold the same object.
-    Interface(&'static str),
+    /// An interface of Go's. It is `nil` if its `header` is. The `descriptor` of the type that it holds has that type's
+    /// `kind` and `size`.
+    Interface {
+        header: &'static str,
+        descriptor: &'static str,
+        kind: &'static str,
+        size: &'static str,
+    },
 }
 
 pub struct Row {
@@ -74,6 +80,10 @@ const fn pointer(names: &'static [&'static str], address: &'static str) -> Row {
 
 const fn wrapper(names: &'static [&'static str], member: &'static str) -> Row {
     row(names, Form::Wrapper(member))
+}
+
+const fn interface(names: &'static [&'static str], [header, descriptor, kind, size]: [&'static str; 4]) -> Row {
+    row(names, Form::Interface { header, descriptor, kind, size })
 }
 
 const STRING: &[&str] = &["std::basic_string<"];
@@ -255,41 +265,17 @@ const RUST: &[Row] = &[
     counted(&["std::collections::hash::set::HashSet<"], "base.map.table.table.items"),
 ];
 
-/// An interface that holds a pointer (the kind 22) is that pointer, so that it is the same key as a method's receiver.
-/// Anything else is told apart by its type too, since values of different types can share an address.
+const IFACE: &[&str] = &["runtime.iface<"];
+const EFACE: &[&str] = &["runtime.eface<"];
+
 const GO: &[Row] = &[
     text(view(&["string<"], ["str", "len"])),
     Row { is_view: true, ..owner(&["[]"], ["array", "len", "cap"]) },
-    row(
-        &["runtime.iface<"],
-        Form::Interface(
-            "if tab == 0 then 0 else if data != 0 and tab.Type.Kind_ & 31 == 22 then data else data ^ tab.Type << 32",
-        ),
-    ),
-    row(
-        &["runtime.iface<"],
-        Form::Interface(
-            "if tab == 0 then 0 else if data != 0 and tab._type.Kind_ & 31 == 22 then data else data ^ tab._type << 32",
-        ),
-    ),
-    row(
-        &["runtime.iface<"],
-        Form::Interface(
-            "if tab == 0 then 0 else if data != 0 and tab._type.kind & 31 == 22 then data else data ^ tab._type << 32",
-        ),
-    ),
-    row(
-        &["runtime.eface<"],
-        Form::Interface(
-            "if _type == 0 then 0 else if data != 0 and _type.Kind_ & 31 == 22 then data else data ^ _type << 32",
-        ),
-    ),
-    row(
-        &["runtime.eface<"],
-        Form::Interface(
-            "if _type == 0 then 0 else if data != 0 and _type.kind & 31 == 22 then data else data ^ _type << 32",
-        ),
-    ),
+    interface(IFACE, ["tab", "tab.Type", "tab.Type.Kind_", "tab.Type.Size_"]),
+    interface(IFACE, ["tab", "tab._type", "tab._type.Kind_", "tab._type.Size_"]),
+    interface(IFACE, ["tab", "tab._type", "tab._type.kind", "tab._type.size"]),
+    interface(EFACE, ["_type", "_type", "_type.Kind_", "_type.Size_"]),
+    interface(EFACE, ["_type", "_type", "_type.kind", "_type.size"]),
     counted(&["map<"], "used"),
     counted(&["hash<"], "count"),
     counted(&["hchan<"], "qcount"),

@@ -1,0 +1,52 @@
+//! Casts, and the strings of C.
+
+use crate::{assert_refused, assert_undefined, assert_values, built};
+
+#[test]
+fn a_cast_gives_a_pointer_a_type_of_the_program() {
+    let folder = built("callbacks.c", "gcc -g -O2");
+    assert_values(
+        &folder,
+        "look(job, jobs, counts, longs, small, arg 0 as typed : const struct job *)",
+        &[
+            ("((struct job *)job)->next->id", "2"),
+            ("((job*) job)->owner", "ada"),
+            ("typed->next->owner", "grace"),
+            ("((struct job **)jobs)[1]->id", "2"),
+            ("((tally_t *)counts)->total", "77"),
+            ("*(unsigned long *)counts + *(long *)longs", "72"),
+            ("((struct job *)((void **)jobs)[0])->id", "1"),
+            ("(long)small", "-3"),
+            ("(int)small - 1", "-4"),
+            ("(u8)(small)", "253"),
+            ("(char *)typed->owner == \"ada\"", "1"),
+        ],
+    );
+    assert_refused(
+        &folder,
+        &[
+            ("on look(job) [((struct jab *)job)->id] { }", &["has no type `struct jab`"]),
+            ("on look(job) [job->id] { }", &["has no fields", "((struct job *)arg)->id"]),
+            ("on look(job : struct job *) [job->ib] { }", &["did you mean `id`", "`id`, `owner`, `next`, `tag`"]),
+        ],
+    );
+}
+
+#[test]
+fn a_c_string_has_a_length_and_an_array_keeps_its_own() {
+    let folder = built("callbacks.c", "gcc -g -O2");
+    assert_values(
+        &folder,
+        "look(job : struct job *, job->owner as owner : str)",
+        &[("#job->owner", "3"), ("#job->tag", "8"), ("#owner", "3"), ("owner[#owner - 2]", "100")],
+    );
+    assert_undefined(
+        &folder,
+        "look(none, first.owner as owner : str)",
+        &[("#none", "cannot read memory at 0x0"), ("owner[3]", "the index 3 is out of range")],
+    );
+    assert_refused(
+        &folder,
+        &[("invariant short { return #first.owner < 9 and tally.total }", &["this length change"])],
+    );
+}
