@@ -45,8 +45,4 @@ fn a_c_string_has_a_length_and_an_array_keeps_its_own() {
         "look(none, first.owner as owner : str)",
         &[("#none", "cannot read memory at 0x0"), ("owner[3]", "the index 3 is out of range")],
     );
-    assert_refused(
-        &folder,
-        &[("invariant short { return #first.owner < 9 and tally.total }", &["this length change"])],
-    );
 }

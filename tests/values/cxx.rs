@@ -89,6 +89,7 @@ fn libstdcxx_is_read_as_gcc_describes_it() {
             ("on look(all) [all.owned->w] { }", &["`Point` has no field `w`", "`x`, `y`, `z`"]),
             ("on after consume(values) [values[0]] { }", &["old(values[0])"]),
             ("slice on k\non look(all.nought as k) { }", &["cannot be a key"]),
+            ("invariant few { return #registry < level }", &["cannot see this length change"]),
             ("on Tank::fill() [levle] { }", &["did you mean `level`", "`level`, `name`"]),
             (&format!("on look(all) [all.node{}.__ptr_] {{ }}", ".children[0]".repeat(40)), &["too many containers"]),
         ],

@@ -35,7 +35,7 @@ fn the_built_in_types_are_read() {
             &folder,
             &[
                 ("on main.look(all) [all.boxed == 5] { }", &["is an interface"]),
-                ("on main.look(all) [all.boxed.id] { }", &["is an interface", ": *main.Conn"]),
+                ("on main.look(all) [all.boxed.id] { }", &["is an interface", "(main.Conn *)all.boxed"]),
             ],
         );
     }

@@ -162,7 +162,13 @@ pub fn field(binder: &mut Binder, object: Object, name: &Name, span: Span) -> Re
             owner = position;
         }
     }
-    binder.member(&layers.swap_remove(owner), name, span)
+    let owner = layers.swap_remove(owner);
+    if !owner.has_member(&name.text)? && matches!(standard::contents(&owner, span)?, Some(Contents::Interface(_))) {
+        let text = binder.excerpt(span);
+        let error = binder.error(span, format!("`{text}` is an interface, which has no fields"));
+        bail!(error.help(format!("give it the type that it holds, as in `((main.Conn *){text}).{}`", name.text)));
+    }
+    binder.member(&owner, name, span)
 }
 
 /// Resolves `*object`, where that is not a plain pointer.

@@ -427,11 +427,6 @@ impl Binder<'_> {
         let pointee = match kind {
             Type::Pointer(pointee) => pointee,
             Type::Opaque | Type::Dynamic => None,
-            Type::Interface => {
-                let text = self.excerpt(span);
-                let error = self.error(span, format!("`{text}` is an interface, which has no fields"));
-                bail!(error.help(format!("give it the type that it holds, as in `{text} : *main.Conn`")))
-            }
             kind => bail!(self.error(span, format!("`{}` is {}, not a pointer", self.excerpt(span), kind.name()))),
         };
         self.require_watched(&address, span)?;
