@@ -8,6 +8,8 @@ const COPIES: usize = 80;
 const PROPERTY: &str =
     "state start { transition { event deposit(account, amount) { return amount == 2 } success hit } }
     state hit non-accepting";
+/// A pure virtual method, which has an override in each copy of the unit.
+const VIRTUAL_METHOD: &str = "on std::_Sp_counted_base::_M_dispose() { }";
 
 /// Builds the program `large`, and returns its size in MiB.
 pub fn build_large(experiment: &Experiment) -> Result<u64> {
@@ -30,6 +32,8 @@ pub fn run(experiment: &Experiment) -> Result<()> {
     let title = format!("Start-up and first backtrace in {mebibytes} MiB of C++");
     let mut table = Table::new(title, "s");
     table.row("monitor", || time(experiment.check("first.prop", &[]).status(66)));
+    let also_virtual = ["-e", VIRTUAL_METHOD];
+    table.row("monitor, also with a virtual method", || time(experiment.check("first.prop", &also_virtual).status(66)));
     table.peer("GDB", || time(experiment.command("gdb", &gdb)));
     table.ratio("monitor", "GDB", Some(AtMost(0.5)));
     experiment.measure(table)

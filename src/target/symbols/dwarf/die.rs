@@ -5,7 +5,7 @@ use std::ops::Range;
 use anyhow::{Result, bail};
 use gimli::{AttributeValue, DebuggingInformationEntry, DwAt, DwTag, UnitOffset};
 
-use super::{DebugInfo, Language, Row, Typedefs, Unit};
+use super::{DebugInfo, Language, Row, Typedefs, Unit, parameter_list};
 use crate::base::address::FileAddress;
 use crate::target::symbols::UnitId;
 use crate::target::symbols::elf::Reader;
@@ -239,7 +239,7 @@ impl<'a> Die<'a> {
         }
         let list = match symbol {
             Some(symbol) => parameters_of(&symbol),
-            None => self.is_fully_described()?.then(|| self.parameter_list(Typedefs::Resolved)).transpose()?,
+            None => self.is_fully_described()?.then(|| parameter_list(self, Typedefs::Resolved)).transpose()?,
         };
         Ok(pattern.matches_parameters(|| list))
     }

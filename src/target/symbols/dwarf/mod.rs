@@ -36,7 +36,7 @@ pub use self::expression::ExpressionContext;
 pub use self::index::{CONSTANTS, FUNCTIONS, IndexedEntry, TYPES, VARIABLES};
 pub use self::lines::{Row, SourcePosition};
 pub use self::location::ProgramPoint;
-pub use self::overloads::Typedefs;
+pub use self::overloads::{Typedefs, parameter_list};
 pub use self::scope::Signature;
 pub use self::types::RECORDS;
 use super::elf::separate::{Locator, Supplement, path_of};

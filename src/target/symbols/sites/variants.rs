@@ -92,11 +92,13 @@ fn are_variants(one: &str, other: &str) -> bool {
 }
 
 /// Whether a call from the C++ symbol `caller` to `callee` can be the rest of the same source-level call: from a thunk
-/// to its function, or from one variant of a constructor or destructor to another.
+/// to its function or to another thunk for it, or from one variant of a constructor or destructor to another.
 fn continues_in(caller: &str, callee: &str) -> bool {
     let (base, role) = split_suffix(callee);
     match Thunk::parse(caller) {
         _ if role >= SymbolRole::Other => false,
+        // GCC makes one thunk that adjusts `this`, and another that adjusts a covariant result.
+        Some(thunk) if let Some(next) = Thunk::parse(base) => without_suffix(&thunk.target) == next.target,
         Some(thunk) => without_suffix(&thunk.target) == base || are_variants(&thunk.target, callee),
         None => are_variants(caller, callee),
     }

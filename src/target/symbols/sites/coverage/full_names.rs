@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use anyhow::Result;
 
 use super::async_bodies::{async_bodies, async_name};
-use crate::target::symbols::dwarf::{Die, FUNCTIONS, Language, Typedefs};
+use crate::target::symbols::dwarf::{Die, FUNCTIONS, Language, Typedefs, parameter_list};
 use crate::target::symbols::module::Module;
 use crate::target::symbols::names::{ASYNC_BODY, NamePattern, ParameterList, demangle, parameters_of, without_suffix};
 
@@ -64,9 +64,9 @@ pub fn candidates(module: &Module, name: &str) -> Result<Vec<Candidate>> {
             _ => None,
         };
         if let Some(new) = new.as_mut().filter(|_| !is_rust && pattern.parameters().is_some()) {
-            new.declared = Some(die.parameter_list(Typedefs::Kept)?);
+            new.declared = Some(parameter_list(die, Typedefs::Kept)?);
             if new.parameters.is_none() {
-                new.parameters = Some(die.parameter_list(Typedefs::Resolved)?);
+                new.parameters = Some(parameter_list(die, Typedefs::Resolved)?);
                 new.has_symbol = false;
             }
         }

@@ -96,7 +96,7 @@ impl<'a> Hierarchy<'a> {
             let agreed = relations.first().filter(|first| relations.iter().all(|other| other == *first));
             return Ok(agreed.cloned().unwrap_or(Relation::Unknown));
         }
-        for module in modules {
+        for module in modules.into_iter().filter(|module| may_have_classes(module)) {
             let Some(info) = module.debug_info()? else { continue };
             let is_definition =
                 |die: &Die| Ok(die.has(gimli::DW_AT_byte_size) && TypeName::parse(&die.qualified_name()?) == *name);
@@ -106,6 +106,11 @@ impl<'a> Hierarchy<'a> {
         }
         Ok(Relation::Unknown)
     }
+}
+
+/// Whether `module` has or uses any C++. This spares reading, or downloading, the debug information of the others.
+pub fn may_have_classes(module: &Module) -> bool {
+    module.table().symbols.iter().any(|symbol| symbol.raw_name().starts_with(b"_Z"))
 }
 
 pub fn class_tables(module: &Module) -> &ClassTables {

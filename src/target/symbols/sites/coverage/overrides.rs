@@ -8,14 +8,15 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use anyhow::Result;
 
-use super::hierarchy::{Hierarchy, Relation, class_tables, first_constant};
+use super::hierarchy::{Hierarchy, Relation, class_tables, first_constant, may_have_classes};
 use crate::base::address::FileAddress;
-use crate::target::symbols::dwarf::{Die, DieId, FUNCTIONS, Typedefs};
+use crate::target::symbols::dwarf::{Die, DieId, FUNCTIONS, Typedefs, parameter_list};
 use crate::target::symbols::elf::class_tables::BaseOffset;
 use crate::target::symbols::elf::symbol_table::Symbol;
 use crate::target::symbols::module::Module;
 use crate::target::symbols::names::{
-    NamePattern, ParameterList, SymbolRole, TypeName, demangle, parameters_of, role_of, split_scope, without_suffix,
+    NamePattern, ParameterList, SymbolRole, TypeName, demangle, demangle_type, parameters_of, role_of, split_scope,
+    without_suffix,
 };
 use crate::target::symbols::sites::entry::entry_site;
 use crate::target::symbols::sites::function::sites_of_functions;
@@ -56,7 +57,7 @@ fn is_virtual(declaration: &Die) -> bool {
 /// an anonymous namespace, and a module without DWARF has nothing else, so an override may be known by either.
 fn spellings(declaration: &Die) -> Result<Vec<ParameterList>> {
     let mangled = declaration.linkage_name()?.and_then(|symbol| parameters_of(&symbol));
-    let texts = mangled.into_iter().chain([declaration.parameter_list(Typedefs::Resolved)?]);
+    let texts = mangled.into_iter().chain([parameter_list(declaration, Typedefs::Resolved)?]);
     Ok(texts.map(|text| ParameterList::parse(&text)).collect())
 }
 
@@ -91,7 +92,7 @@ pub fn virtual_methods(module: &Module, pattern: &NamePattern, dies: &[Die]) -> 
         let class = class.qualified_name()?;
         let slot = first_constant(declaration, gimli::DW_AT_vtable_elem_location)?;
         let method = VirtualMethod { class, name, spellings: spellings(declaration)?, slot, is_certain: true };
-        methods.entry((method.class.clone(), declaration.parameter_list(Typedefs::Resolved)?)).or_insert(method);
+        methods.entry((method.class.clone(), parameter_list(declaration, Typedefs::Resolved)?)).or_insert(method);
     }
     if dies.first().map_or(Ok(false), Die::is_fully_described)? {
         return Ok(methods.into_values().collect());
@@ -101,10 +102,9 @@ pub fn virtual_methods(module: &Module, pattern: &NamePattern, dies: &[Die]) -> 
         let (Some((class, name)), Some(list)) = (split_scope(&full_name), parameters_of(symbol.name())) else {
             continue;
         };
-        let tables = class_tables(module);
-        let slot = tables.slots_of(symbol.address).max();
-        // No vtable has the method if every class that the program creates overrides it.
-        if slot.is_some() || tables.classes.contains_key(&TypeName::parse(class)) {
+        let slot = class_tables(module).slots_of(symbol.address).max();
+        // No vtable here has the method if the class's own is in another module, or if all classes override it.
+        if slot.is_some() || may_be_polymorphic(module, &TypeName::parse(class)) {
             let method = VirtualMethod {
                 class: class.to_owned(),
                 name: name.to_owned(),
@@ -118,9 +118,23 @@ pub fn virtual_methods(module: &Module, pattern: &NamePattern, dies: &[Die]) -> 
     Ok(methods.into_values().collect())
 }
 
+/// Whether `module` defines or imports a vtable or a `type_info` for `class`.
+fn may_be_polymorphic(module: &Module, class: &TypeName) -> bool {
+    let is_for_class = |symbol: &Symbol| {
+        let mangled = ["_ZTV", "_ZTI"].iter().find_map(|prefix| symbol.name().strip_prefix(prefix));
+        let name = mangled.filter(|it| it.contains(class.identifier())).and_then(demangle_type);
+        name.is_some_and(|name| TypeName::parse(&name) == *class)
+    };
+    let mut symbols = module.table().symbols.iter().filter(|symbol| symbol.raw_name().starts_with(b"_ZT"));
+    class_tables(module).classes.contains_key(class) || symbols.any(is_for_class)
+}
+
 /// Finds the instructions to probe for `method` and for its overrides in `module`. `others` are the modules that may
 /// describe a class which `module` does not.
 pub fn overrides(module: &Module, method: &VirtualMethod, others: &[&Module]) -> Result<Definition> {
+    if !may_have_classes(module) {
+        return Ok(Definition::default());
+    }
     let base = TypeName::parse(&method.class);
     let hierarchy = Hierarchy::new(&base, [module].into_iter().chain(others.iter().copied()).collect());
     let pattern = NamePattern::new(&method.name);
@@ -266,8 +280,8 @@ impl Search<'_> {
     /// The sites of the overrides that only a vtable shows, because their symbols were stripped.
     fn nameless_sites(&mut self) -> Result<Vec<Site>> {
         let (module, mut sites) = (self.module, Vec::new());
-        let is_stripped = module.table().symbols.len() == module.dynamic_table().symbols.len();
-        let Some(slot) = self.method.slot.filter(|_| is_stripped) else { return Ok(sites) };
+        let may_be_stripped = module.debug_info()?.is_none();
+        let Some(slot) = self.method.slot.filter(|_| may_be_stripped) else { return Ok(sites) };
         let tables = class_tables(module);
         let mut classes = Vec::from_iter(tables.classes.values().flatten());
         classes.sort_by_key(|class| &class.name);

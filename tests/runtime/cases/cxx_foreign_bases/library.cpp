@@ -1,0 +1,3 @@
+#include "shape.h"
+
+void Shape::draw() {}
