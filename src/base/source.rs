@@ -15,13 +15,15 @@ pub struct Source {
     pub text: String,
     /// The name of each included file, with the offset in `text` at which it starts.
     pub included: Vec<(usize, String)>,
+    /// Whether `included` is known to be complete, so that no file is read for an `include` line.
+    pub is_whole: bool,
 }
 
 impl Source {
     /// Takes the text of a file as any editor saves it: a byte-order mark is dropped, and every line ends in `\n`.
     pub fn new(name: &str, text: &str) -> Source {
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-        Source { name: name.to_owned(), text, included: Vec::new() }
+        Source { name: name.to_owned(), text, included: Vec::new(), is_whole: false }
     }
 
     /// Appends the text of the included file `other`, and returns the offset at which it starts.

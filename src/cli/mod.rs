@@ -30,8 +30,10 @@ use self::outputs::{forgiving_reader, spare};
 use self::reports::ReportFiles;
 use crate::base::input;
 use crate::base::report::Verdict;
+use crate::check::ensure_distinct_names;
 use crate::check::replay::{self, ReplayOptions};
 use crate::check::trace::Notation;
+use crate::check::trace::recording;
 use crate::lang::stock;
 use crate::live::gdb;
 use crate::output::report::{self, Progress, Terminal};
@@ -132,17 +134,23 @@ fn write_stdout(bytes: &[u8]) -> Result<()> {
 }
 
 fn check_trace(checks: &Checks, notation: Notation, trace: &Path) -> Result<i32> {
-    ensure!(checks.has_properties(), ask_for_property());
-    let properties = properties::load(&checks.properties, &checks.texts)?;
+    let mut properties = properties::load(&checks.properties, &checks.texts)?;
     // A replay has no program, so `%p` is our own pid, which keeps the reports of parallel replays apart.
     let paths = checks.report_paths(Pid::this().as_raw());
     spare(properties::paths(&checks.properties, &properties).chain([trace]), &paths.each_ref())?;
     let name = input::name(trace);
     let input = input::open(trace).with_context(|| format!("cannot read the trace {name}"))?;
+    let mut input: Box<dyn io::Read> = Box::new(Progress::new(input));
+    if !checks.has_properties() {
+        let (recorded, whole) = recording::recorded_properties(input, &name)?;
+        ensure!(!recorded.is_empty(), ask_for_property());
+        ensure_distinct_names(&recorded)?;
+        (properties, input) = (recorded, Box::new(whole));
+    }
     let file = ReportFiles::create(&paths, &name, &properties)?;
     let options =
         ReplayOptions { memory_limit: checks.max_memory << 20, history: checks.history, sink: Rc::new(Terminal) };
-    let report = replay::replay(properties, Progress::new(input), &name, notation, options)?;
+    let report = replay::replay(properties, input, &name, notation, options)?;
     report::show_summary(&report);
     file.write(&report)?;
     Ok(if report.has(Verdict::Violated) {

@@ -82,6 +82,20 @@ impl Input {
         Input { source: source(file_name, text), default_name: default_name.to_owned() }
     }
 
+    /// A file whose text is given together with the names and texts of all that it includes, so that no file is read.
+    /// Each of the `included` files comes after those that it includes itself.
+    pub fn whole<'a>(
+        (file_name, text): (&str, &str),
+        default_name: &str,
+        included: impl Iterator<Item = (&'a str, &'a str)>,
+    ) -> Input {
+        let mut source = Source { is_whole: true, ..Source::new(file_name, text) };
+        for (name, text) in included {
+            source.include(&Source::new(name, text));
+        }
+        Input { source: Arc::new(source), default_name: default_name.to_owned() }
+    }
+
     /// The name that messages give the file.
     pub fn name(&self) -> &str {
         &self.source.name
@@ -99,17 +113,6 @@ impl Input {
     /// A text that means the same in any folder.
     pub fn portable_text(&self) -> Result<String, Diagnostic> {
         parse::include::with_absolute_paths(&self.source)
-    }
-}
-
-/// The version of `property` with which to replay a recording, given the `checksum` that the recording has for its
-/// text. If an earlier release recorded a built-in property, that release's text is used, as the current text reads
-/// other events and values.
-pub fn as_recorded(property: Property, checksum: u32) -> Result<Property, Diagnostic> {
-    let is_stock = stock::find(&property.name).is_some_and(|stock| stock.text == property.source.own_text());
-    match stock::earlier_text(&property.name, checksum) {
-        Some(text) if is_stock => Ok(parse(&property.source.name, &property.name, text)?.pop().unwrap_or(property)),
-        _ => Ok(property),
     }
 }
 

@@ -1,5 +1,7 @@
 //! The properties of `properties/`, embedded in the binary.
 
+use super::ir::Property;
+
 /// The name by which `--prop` selects the built-in check of a Go program's goroutines. That check has no property text.
 pub const CHOREOGRAPHY: &str = "choreography";
 
@@ -18,18 +20,20 @@ macro_rules! embed {
     };
 }
 
-/// The names and texts of the built-in properties as earlier releases had them, for replaying old recordings. The texts
+/// The names and texts of the built-in properties as version 0.1.0 had them, whose recordings hold no texts. These
 /// must not change, because recordings identify them by their checksums.
 const EARLIER: &[(&str, &str)] =
     &embed!("properties/recorded": "heap", "mutex", "files", "file-leaks", "fds", "glib-iter");
 
 pub fn all() -> impl Iterator<Item = Stock> {
-    embed!("properties": "heap", "mutex", "files", "file-leaks", "fds", "glib-iter").into_iter().map(with_summary)
+    embed!("properties": "heap", "mutex", "files", "file-leaks", "fds", "glib-iter", "signal-safety")
+        .into_iter()
+        .map(with_summary)
 }
 
 /// The lists of the C library's events, which have no rules and can only be included.
 pub fn lists() -> impl Iterator<Item = Stock> {
-    embed!("properties": "libc/libraries", "libc/memory", "libc/locks").into_iter().map(with_summary)
+    embed!("properties": "libc/libraries", "libc/memory", "libc/operators", "libc/locks", "libc/stdio", "libc/descriptors").into_iter().map(with_summary)
 }
 
 fn with_summary((name, text): (&'static str, &'static str)) -> Stock {
@@ -44,6 +48,11 @@ pub fn find_includable(name: &str) -> Option<Stock> {
 
 pub fn find(name: &str) -> Option<Stock> {
     all().find(|stock| stock.name == name)
+}
+
+/// Whether `property` is the built-in one of its name.
+pub fn is_stock(property: &Property) -> bool {
+    find(&property.name).is_some_and(|stock| stock.text == property.source.own_text())
 }
 
 /// The text that an earlier release had for the built-in property `name`, if the CRC-32 of that text is `checksum`.

@@ -41,7 +41,7 @@ impl Recording {
         }))
     }
 
-    /// Writes the first line, which names the properties and their events, and says whether the run has
+    /// Writes the first line, which has the properties, their texts and their events, and says whether the run has
     /// `suppressions`.
     pub(super) fn start(&self, automata: &[Rc<Automaton>], suppressions: bool) -> Result<()> {
         let properties = automata.iter().map(|automaton| RecordedProperty {
@@ -53,6 +53,7 @@ impl Recording {
             version: recording::VERSION,
             properties: properties.collect(),
             suppressions,
+            texts: recording::texts(automata.iter().map(|automaton| &automaton.property)),
         }));
         self.take_failure()
     }

@@ -17,8 +17,17 @@ fn every_state_is_reachable_and_a_key_can_start_again() {
         let [property] = &lang::load(stock.name).unwrap()[..] else { panic!("{} is not one property", stock.name) };
         assert_eq!(property.name, stock.name);
         assert!(!property.reachable_from(0).contains(&false), "{}", stock.name);
-        assert!(property.states.iter().any(|state| state.is_final || state.is_fresh), "{}", stock.name);
+        let can_restart = property.states.iter().any(|state| state.is_final || state.is_fresh);
+        assert!(can_restart || property.slice.is_empty(), "{}", stock.name);
     }
+}
+
+#[test]
+fn every_list_is_embedded_and_all_can_be_included_together() {
+    let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/properties/libc")).unwrap();
+    assert_eq!(files.count(), stock::lists().count());
+    let includes = String::from_iter(stock::lists().map(|list| format!("include \"{}\"\n", list.name)));
+    lang::parse("all.prop", "all", &(includes + "on allocated(block) | fd_opened(fd) fail")).unwrap();
 }
 
 #[test]

@@ -1,4 +1,8 @@
-//! How names bind in real programs, and the stock properties on recordings of earlier releases.
+//! The stock properties against their peers and on recordings, and how names bind in real programs.
 
+mod families;
 mod names;
 mod recordings;
+mod signals;
+
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stock/fixtures");

@@ -58,6 +58,45 @@ fn a_declared_library_picks_modules_and_is_a_value() {
 }
 
 #[test]
+fn a_library_is_also_known_by_its_file_and_by_wildcard_and_strong_symbols() {
+    let folder = built();
+    folder
+        .write("weak.c", "__attribute__((weak)) void spare(void) {}")
+        .shell("gcc -g main.c weak.c -L. -ltidy -Wl,-rpath,\"$PWD\" -o prog");
+    let holds = |test: &str| {
+        let text = format!("library tidier defines tidy  library it defines {test}  never {{ login() [it] }}");
+        let ended = check(&folder, &text, "./prog");
+        assert!([0, 66].contains(&ended.status), "{test}: {}", ended.errors);
+        ended.status == 66
+    };
+    assert!(holds("\"disc*d\" and file(\"libtidy.*\") and library(tidier)"));
+    assert!(holds("file(\"weak.c\") and spare and strong(\"resu*\")"));
+    assert!(!holds("strong(spare) or library(tidier) and main or file(\"absent*\") or !(not absent)"));
+    check(&folder, "library it defines library(it) never { tidy() }", "./prog").expect(125, &["declared above"]);
+}
+
+#[test]
+fn functions_in_a_list_share_their_parameters_and_a_use_can_add_its_own() {
+    let folder = built();
+    let listed = "on {step, \"prog\":discard, resu*,}(arg 0 as n : int) { print(\"n is \" + str(n)) }";
+    check(&folder, listed, "./prog").expect(0, &["n is 2\nn is 3\nn is 4\n", "3 events"]);
+    check(&folder, "never { \"prog\":{discard, step}(){2} {login}(user) }", "./prog").expect(66, &[]);
+    check(&folder, "on {login, lgoin}() { }", "./prog").expect(125, &["no function `lgoin`"]);
+    check(&folder, "event e() = login() on {step, e}() fail", "./prog").expect(125, &["this is a named event"]);
+    let added = "event e(n) = step(arg 0 as n : int, 9 as twice) on e(k, 2 * k as twice) fail \"twice is {twice}\"";
+    check(&folder, added, "./prog").expect(66, &["twice is 6"]);
+}
+
+#[test]
+fn an_optional_function_that_is_missing_is_never_open() {
+    let folder = built();
+    check(&folder, "never { login() [inside(absent)] }", "./prog").expect(125, &["absent"]);
+    check(&folder, "never { login() [inside(optional absent)] }", "./prog").expect(0, &["satisfied"]);
+    folder.run("lint case.prop --program prog").expect(0, &[]);
+    check(&folder, "never { login() [inside(optional main)] }", "./prog").expect(66, &[]);
+}
+
+#[test]
 fn an_edited_copy_of_a_stock_property_binds_as_the_original() {
     let folder = Folder::new();
     folder.write("main.c", "#include <unistd.h>\nstatic void bind(void) {}\nint main(void) { bind(); close(0); }");

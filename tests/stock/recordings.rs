@@ -7,7 +7,9 @@ use std::fs;
 
 use harness::Folder;
 
-const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stock/fixtures");
+use crate::FIXTURES;
+
+const RELEASED: [&str; 6] = ["heap", "mutex", "files", "file-leaks", "fds", "glib-iter"];
 
 #[derive(serde::Deserialize)]
 struct Expected {
@@ -15,13 +17,13 @@ struct Expected {
     status: i32,
     /// The verdict of every property.
     verdict: String,
-    /// The event count of each property, in the order of `monitor stock`.
+    /// The event count of each property, in the order of [`RELEASED`].
     events: Vec<u64>,
 }
 
-/// The options that check every stock property.
+/// The options that check the stock properties that version 0.1.0 had.
 fn options() -> String {
-    propmon::internals::lang::stock::all().map(|stock| format!("--prop {} ", stock.name)).collect()
+    RELEASED.map(|name| format!("--prop {name} ")).concat()
 }
 
 fn verdicts(folder: &Folder) -> Vec<(String, u64)> {
@@ -55,4 +57,38 @@ fn a_recording_of_today_s_replays_as_it_ran() {
     assert!(live.iter().all(|(verdict, _)| verdict == "violated"), "{live:?}");
     folder.run(&format!("replay --report report.json {} run.jsonl", options())).expect(1, &[]);
     assert_eq!(verdicts(&folder), live);
+    folder.run("replay --report report.json run.jsonl").expect(1, &[]);
+    assert_eq!(verdicts(&folder), live);
+
+    // This stands for a release whose `heap` had another text, and so did a list that it includes.
+    folder.shell(
+        "sed -i '1s/invalid realloc of block/former words for/; 1s/library allocator defines/& nothing and/' run.jsonl",
+    );
+    folder.run("replay --prop heap run.jsonl").expect(1, &["former words for"]);
+}
+
+#[test]
+fn a_recording_holds_its_properties_with_what_they_include() {
+    let folder = Folder::with(&[
+        ("main.c", "void take(int n) {} int main(void) { take(1); take(5); }"),
+        ("limits.prop", "const MOST = 3"),
+        ("events.prop", "include \"limits.prop\" event took(n) = take(n)"),
+        ("one.prop", "include \"events.prop\" on took(n) [n > MOST] fail \"{n} is over {MOST}\""),
+        ("two.prop", "property a { on take(n) [n < 0] fail } property b { contract take(n) { requires n > 0 } }"),
+    ]);
+    folder.shell("gcc -g main.c -o prog");
+    let options = "--prop one.prop --prop two.prop -e 'on take(n) [n == 7] fail' --on-violation continue";
+    folder.monitor(&format!("{options} --record run.jsonl ./prog")).expect(66, &[]);
+    let live = verdicts(&folder);
+    folder.shell("rm one.prop two.prop events.prop; echo 'const MOST = 9' > limits.prop");
+    folder.run("replay --report report.json run.jsonl").expect(1, &["5 is over 3", "one.prop:1"]);
+    assert_eq!(verdicts(&folder), live);
+    folder.run(&format!("replay '{FIXTURES}/correct-v1.jsonl'")).expect(2, &["give a rule with -e"]);
+}
+
+#[test]
+fn a_file_that_has_a_stock_name_is_not_taken_for_the_stock_property() {
+    let folder = Folder::with(&[("heap.prop", "on malloc() fail \"mine\"")]);
+    folder.monitor("--prop heap.prop --record run.jsonl -- ls").expect(66, &["mine"]);
+    folder.run("replay --prop heap run.jsonl").expect(2, &["was not recorded"]).lacks("mine");
 }

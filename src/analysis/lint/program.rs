@@ -91,7 +91,7 @@ impl<'a> PropertyCheck<'a> {
     fn enclosing(&mut self, library: &mut ModuleCache, call: &EventDeclaration) -> Result<()> {
         let diagnostic = match bodies_of(library, self.libraries, self.property, call) {
             Err(error) => error.downcast()?,
-            Ok(bodies) if bodies.is_empty() && !self.libraries.is_linked_statically() => {
+            Ok(bodies) if bodies.is_empty() && !call.optional && !self.libraries.is_linked_statically() => {
                 not_found_warning(self.property, call, self.libraries.modules)
             }
             Ok(bodies) if bodies.iter().any(|(_, body)| !body.hidden.is_empty()) => {

@@ -173,7 +173,7 @@ impl Names<'_> {
             }
             _ if expr.is_condition() => Sort::Integer(Interval::TRUTH),
             ExprKind::Quantified(quantified) if quantified.quantifier == Quantifier::Count => Sort::NATURAL,
-            ExprKind::Context(Context::Inside(_) | Context::InHandler) => Sort::Integer(Interval::TRUTH),
+            ExprKind::Context(Context::Inside { .. } | Context::InHandler) => Sort::Integer(Interval::TRUTH),
             ExprKind::Context(_) => Sort::ANY_INTEGER,
             ExprKind::If(parts) => self.sort(&parts[1]).join(self.sort(&parts[2])),
             ExprKind::Length(_) => Sort::NATURAL,

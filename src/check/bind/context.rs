@@ -35,7 +35,7 @@ impl Scope<'_> {
         let search =
             |sought| StackSearch { sought, top: stack_top(&binder.origin), is_in_own_copy: false, goroutine_top: None };
         match asked {
-            Context::Inside(function) => {
+            Context::Inside { function, .. } => {
                 let is_inlined = self.site.is_some_and(|site| site.kind == SiteKind::Inlined);
                 let found = Expr::StackSearch(Box::new(StackSearch {
                     is_in_own_copy: is_inlined && self.function == Some(function.name.as_str()),

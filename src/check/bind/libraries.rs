@@ -1,7 +1,9 @@
 //! The modules of a process, and which of them are the libraries that a property declares.
 
 use super::program::LoadedModule;
-use crate::lang::ir::{BinaryOp, Expr, ExprKind, Linkage};
+use crate::lang::ir::wildcard::Wildcard;
+use crate::lang::ir::{Linkage, ModuleTest};
+use crate::target::symbols::Module;
 
 /// The executable and shared libraries of a process, matched against one property's declarations of the form `library
 /// NAME defines SYMBOLS`.
@@ -15,10 +17,13 @@ pub struct Libraries<'a> {
 
 impl<'a> Libraries<'a> {
     pub fn new(linkage: &'a Linkage, modules: &'a [LoadedModule]) -> Libraries<'a> {
-        let members = linkage.libraries.iter().map(|library| {
-            (0..modules.len()).filter(|&position| fits(&library.symbols, &modules[position], position == 0)).collect()
-        });
-        Libraries { modules, linkage, members: members.collect() }
+        let mut members = Vec::new();
+        for library in &linkage.libraries {
+            let is_member = |&position: &usize| passes(&library.test, &modules[position].module, position, &members);
+            let own = (0..modules.len()).filter(is_member).collect();
+            members.push(own);
+        }
+        Libraries { modules, linkage, members }
     }
 
     /// The indices in `modules` of those that match the property's declaration of the library `name`, or `None` if it
@@ -51,17 +56,27 @@ impl<'a> Libraries<'a> {
     }
 }
 
-/// Whether `loaded` satisfies `symbols`, a library's declaration: symbol names joined by `and`, `or` and `not`.
-fn fits(symbols: &Expr, loaded: &LoadedModule, is_executable: bool) -> bool {
-    let mut operands = symbols.operands().map(|operand| fits(operand, loaded, is_executable));
-    match &symbols.kind {
-        // A statically linked library's symbols are not among the executable's dynamic exports, so any symbol with
-        // external linkage counts there.
-        ExprKind::Name(name) if is_executable => loaded.module.has_external_symbol(name),
-        ExprKind::Name(name) => loaded.module.has_global_symbol(name),
-        ExprKind::Binary(BinaryOp::And, ..) => operands.all(|holds| holds),
-        ExprKind::Binary(BinaryOp::Or, ..) => operands.any(|holds| holds),
-        // The only other operator that the parser allows in a library's declaration is `not`.
-        _ => !operands.any(|holds| holds),
+/// Whether `module`, which has this `position` in its process, passes `test`. `earlier` has the members of the libraries
+/// that are declared before it.
+fn passes(test: &ModuleTest, module: &Module, position: usize, earlier: &[Vec<usize>]) -> bool {
+    let passes = |test| passes(test, module, position, earlier);
+    match test {
+        ModuleTest::Defines(name) | ModuleTest::DefinesStrongly(name) => {
+            let (wildcard, may_be_weak) = (Wildcard::new(name), matches!(test, ModuleTest::Defines(_)));
+            module.definitions(&|name| wildcard.matches(name)).any(|symbol| {
+                // A statically linked library's symbols are not among the executable's dynamic exports, so any symbol
+                // with external linkage counts there.
+                let is_visible = if position == 0 { !symbol.is_static } else { !symbol.local };
+                is_visible && (may_be_weak || !symbol.is_weak)
+            })
+        }
+        ModuleTest::HasFile(name) => {
+            let wildcard = Wildcard::new(name);
+            module.has_file(&|name| wildcard.matches(name))
+        }
+        ModuleTest::IsLibrary(index) => earlier[*index].contains(&position),
+        ModuleTest::Not(operand) => !passes(operand),
+        ModuleTest::All(operands) => operands.iter().all(passes),
+        ModuleTest::Any(operands) => operands.iter().any(passes),
     }
 }

@@ -118,6 +118,7 @@ fn header(automata: &[Rc<Automaton>]) -> RecordingHeader {
         version: recording::VERSION,
         properties: automata.iter().map(recorded).collect(),
         suppressions: false,
+        texts: Vec::new(),
     }
 }
 

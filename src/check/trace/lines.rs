@@ -3,7 +3,7 @@
 use anyhow::{Context, ensure};
 use std::io::{ErrorKind, Read};
 
-const MAX_LINE_BYTES: usize = 16 << 20;
+pub const MAX_LINE_BYTES: usize = 16 << 20;
 const FIRST_BUFFER_BYTES: usize = 128 << 10;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 

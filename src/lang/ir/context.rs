@@ -5,7 +5,7 @@ use crate::base::source::Span;
 
 impl Context {
     pub fn is_about_thread(&self) -> bool {
-        matches!(self, Context::Inside(_) | Context::InHandler | Context::Goroutine)
+        matches!(self, Context::Inside { .. } | Context::InHandler | Context::Goroutine)
     }
 }
 
@@ -34,10 +34,13 @@ impl Property {
     }
 
     /// The calls that the property asks about with `inside`. A program must have their functions, as it must those of
-    /// the events.
+    /// the events, unless they are optional.
     pub fn enclosing_calls(&self) -> Vec<EventDeclaration> {
         let call = |(context, span): (&Context, Span)| match context {
-            Context::Inside(function) => Some(EventDeclaration::new(Trigger::Call(function.clone()), span)),
+            Context::Inside { function, optional } => Some(EventDeclaration {
+                optional: *optional,
+                ..EventDeclaration::new(Trigger::Call(function.clone()), span)
+            }),
             _ => None,
         };
         self.contexts().into_iter().filter_map(call).collect()

@@ -71,8 +71,9 @@ pub enum CastType {
 /// A built-in function that asks about the thread or the time of an event.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Context {
-    /// `inside(f)`: whether the thread has an open call of the function, other than the event's own.
-    Inside(Function),
+    /// `inside(f)`: whether the thread has an open call of the function, other than the event's own. With
+    /// `optional`, the program need not have the function.
+    Inside { function: Function, optional: bool },
     /// `in_handler()`: whether the thread is running a signal handler.
     InHandler,
     /// `goroutine()`: a value that identifies the goroutine.

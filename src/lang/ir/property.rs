@@ -83,8 +83,22 @@ pub struct Linkage {
 #[derive(Clone, Debug)]
 pub struct Library {
     pub name: Name,
-    /// Names of symbols, joined by `and`, `or` and `not`.
-    pub symbols: Expr,
+    pub test: ModuleTest,
+}
+
+/// What a module must have to be a declared library. The names may have wildcards.
+#[derive(Clone, Debug)]
+pub enum ModuleTest {
+    Defines(String),
+    /// It defines such a symbol, and not as a weak one.
+    DefinesStrongly(String),
+    /// It is a file of this name, or its symbol table says that it was linked from one.
+    HasFile(String),
+    /// It is the library with this index, which is declared earlier.
+    IsLibrary(usize),
+    Not(Box<ModuleTest>),
+    All(Vec<ModuleTest>),
+    Any(Vec<ModuleTest>),
 }
 
 /// A variable of a property, of which each instance of the automaton has its own copy. `initial` uses only literals and

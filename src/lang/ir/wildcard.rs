@@ -40,7 +40,11 @@ pub struct Wildcard<'a> {
     patterns: Vec<Vec<&'a str>>,
 }
 
-impl Wildcard<'_> {
+impl<'a> Wildcard<'a> {
+    pub fn new(pattern: &'a str) -> Self {
+        Wildcard { patterns: vec![literal_parts(pattern)] }
+    }
+
     pub fn matches(&self, name: &[u8]) -> bool {
         self.patterns.iter().all(|parts| matches(parts, name))
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::{Pair, Parsed, Rule, literal, parse_scanned, parse_tree, part, span};
 use crate::base::diagnostic::{Diagnostic, one_line_message};
 use crate::base::input;
-use crate::base::source::Source;
+use crate::base::source::{Source, Span};
 use crate::lang::stock;
 
 const MAX_FILES: usize = 64;
@@ -33,10 +33,15 @@ fn is_brought_in(item: &Pair) -> bool {
 /// Parses `root` and the files that it includes, and gives the result to `lower`.
 pub fn with_includes<T>(root: &Arc<Source>, lower: impl FnOnce(File) -> Parsed<T>) -> Parsed<T> {
     let mut text = String::new();
-    let items: Vec<Pair> = parse_tree(root, &mut text)?.collect();
-    let mut reader = Reader { whole: Source::clone(root), texts: Vec::new(), open: Vec::new(), seen: HashSet::new() };
-    reader.open.extend(Path::new(&root.name).canonicalize());
-    reader.follow(root, &items)?;
+    let own = Arc::new(Source::new(&root.name, root.own_text()));
+    let items: Vec<Pair> = parse_tree(&own, &mut text)?.collect();
+    let mut reader = Reader { whole: Source::clone(&own), texts: Vec::new(), open: Vec::new(), seen: HashSet::new() };
+    if root.is_whole {
+        reader.take_from(root)?;
+    } else {
+        reader.open.extend(Path::new(&root.name).canonicalize());
+        reader.follow(root, &items)?;
+    }
     let source = Arc::new(reader.whole);
     let mut included = Vec::new();
     for text in &reader.texts {
@@ -116,7 +121,7 @@ impl Reader {
                 continue;
             }
             if self.seen.len() > MAX_FILES {
-                return Err(error(format!("a property can include {MAX_FILES} files at most")));
+                return Err(error(too_many_files()));
             }
             let other = Arc::new(read(&included).map_err(|cause| error(one_line_message(&cause)))?);
             let mut text = String::new();
@@ -128,14 +133,38 @@ impl Reader {
             self.open.push(identity);
             self.follow(&other, &items)?;
             self.open.pop();
-            let start = self.whole.include(&other);
-            if self.whole.text.len() as u64 > input::MAX_TEXT_BYTES {
-                return Err(error("a property and the files that it includes can have 1 MiB at most".into()));
-            }
-            self.texts.push(" ".repeat(start) + &text);
+            self.append(&other, &text).map_err(error)?;
         }
         Ok(())
     }
+
+    /// Takes the included files that `root` already holds.
+    fn take_from(&mut self, root: &Arc<Source>) -> Parsed<()> {
+        for (name, text) in root.files().skip(1) {
+            let other = Arc::new(Source::new(name, text));
+            let mut text = String::new();
+            parse_tree(&other, &mut text).map(drop)?;
+            self.append(&other, &text).map_err(|message| Diagnostic::new(root, Span::default(), message))?;
+        }
+        Ok(())
+    }
+
+    /// Adds the file `other`, whose text is `scanned` for the parser.
+    fn append(&mut self, other: &Source, scanned: &str) -> Result<(), String> {
+        if self.texts.len() == MAX_FILES {
+            return Err(too_many_files());
+        }
+        let start = self.whole.include(other);
+        if self.whole.text.len() as u64 > input::MAX_TEXT_BYTES {
+            return Err("a property and the files that it includes can have 1 MiB at most".into());
+        }
+        self.texts.push(" ".repeat(start) + scanned);
+        Ok(())
+    }
+}
+
+fn too_many_files() -> String {
+    format!("a property can include {MAX_FILES} files at most")
 }
 
 fn read(included: &Included) -> anyhow::Result<Source> {

@@ -77,10 +77,10 @@ fn has_only_comments(start: Rule, source: &Arc<Source>) -> bool {
         && Grammar::parse(start, &source.text).is_ok_and(|file| !file.flatten().any(is_about_data))
 }
 
-/// Parses `text` as the name of a function in parentheses, and returns the node of the name.
+/// Parses `text` as the name of a function in parentheses, and returns the node of the whole.
 pub fn parse_function(text: &str) -> Option<Pair<'_>> {
     let enclosed = Grammar::parse(Rule::enclosed, text).ok()?.next()?;
-    child(&enclosed, Rule::function).filter(|_| enclosed.as_str() == text)
+    (enclosed.as_str() == text).then_some(enclosed)
 }
 
 pub fn span(pair: &Pair) -> Span {

@@ -22,7 +22,6 @@ use crate::check::verdicts::rules::{self, Coverage, End, NotFound};
 use crate::check::verdicts::{Conclusion, EventLocation, Instances, TracePosition, Verdicts};
 use crate::engine::bound;
 use crate::engine::{Automaton, Engine, EventOrigin, Local, LocalFrame, Parked, Sweep, Upcall};
-use crate::lang;
 use crate::lang::ir::Property;
 use crate::target::probe::Step;
 
@@ -89,10 +88,8 @@ pub(super) struct Replay {
 pub fn replay(properties: Vec<Property>, input: impl Read, name: &str, options: ReplayOptions) -> Result<Report> {
     let (header, mut reader) = Reader::open(input).with_context(|| format!("{name}:1"))?;
     let mut automata = Vec::new();
-    for mut property in properties {
-        if let Some(recorded) = header.properties.iter().find(|recorded| recorded.name == property.name) {
-            property = lang::as_recorded(property, recorded.checksum)?;
-        }
+    for property in properties {
+        let property = recording::as_recorded(property, &header)?;
         automata.push(bind::automaton(property, EventOrigin::Trace, options.history)?);
     }
     let mut replay = None;

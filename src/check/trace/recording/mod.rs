@@ -3,11 +3,13 @@
 
 mod datum;
 mod read;
+mod text;
 mod write;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::read::{Line, Reader, RecordedEvent, sniff};
+pub use self::text::{RecordedText, as_recorded, recorded_properties, texts};
 pub use self::write::{EventForm, write_line};
 pub use crate::check::verdicts::rules::ProcessEnd;
 use crate::lang::ir::{Property, Trigger};
@@ -22,6 +24,9 @@ pub struct RecordingHeader {
     /// Whether the run had suppressions, so that its instances stayed in their states after violations.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub suppressions: bool,
+    /// The files that the properties come from. Version 0.1.0 did not record them.
+    #[serde(default)]
+    pub texts: Vec<RecordedText>,
 }
 
 /// A property that the recorded run has checked.

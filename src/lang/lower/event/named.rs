@@ -87,10 +87,17 @@ pub fn alternatives(scope: Scope, pair: &Pair) -> Parsed<Vec<Alternative>> {
             .help(format!("for the function of that name, write it in quotes: `\"{text}\"`")));
     }
     let mention = scope.source.trim(span(&part(pair, Rule::function)));
-    let names = given_names(scope, named, pair)?;
+    let listed = Vec::from_iter(children(&part(pair, Rule::parameters), Rule::parameter));
+    let (positional, further) = listed.split_at(listed.len().min(named.parameters.len()));
+    let names = given_names(scope, named, positional)?;
+    let further_names = further.iter().map(|it| further_name(scope, named, it)).collect::<Parsed<Vec<_>>>()?;
     let mut alternatives = Vec::new();
     for alternative in &named.alternatives {
-        let mut alternative = renamed(scope, named, alternative, &names)?;
+        let mut alternative = renamed(scope, named, alternative, &names, &further_names)?;
+        let own_scope = Scope { variables: &[], after: alternative.event.trigger.is_return(), ..scope };
+        let parameters = &mut alternative.event.parameters;
+        parameters.extend(further.iter().map(|it| own_scope.parameter(it)).collect::<Parsed<Vec<_>>>()?);
+        check_names(scope.source, parameters.iter().map(|each| &each.name), "parameter", MAX_PARAMETERS)?;
         alternative.event.mention = mention;
         alternative.event.rule = mention.start;
         alternative.event.optional |= child(pair, Rule::optional).is_some();
@@ -99,22 +106,31 @@ pub fn alternatives(scope: Scope, pair: &Pair) -> Parsed<Vec<Alternative>> {
     Ok(alternatives)
 }
 
-/// The names that the use at `pair` gives to the parameters of `named`, by their names in its definition.
-fn given_names<'a>(scope: Scope, named: &'a NamedEvent, pair: &Pair) -> Parsed<HashMap<&'a str, Name>> {
+/// The help text that shows the parameters of `named`.
+fn definition(scope: Scope, named: &NamedEvent) -> String {
+    let list = Vec::from_iter(named.parameters.iter().map(|each| each.text.as_str())).join(", ");
+    format!("it is defined as `{}({list})` at {}", named.name.text, scope.source.location(named.name.span))
+}
+
+/// The name of a `parameter` that a use lists beyond those of `named`, which must have the form `EXPR as name`.
+fn further_name(scope: Scope, named: &NamedEvent, parameter: &Pair) -> Parsed<Name> {
+    child(parameter, Rule::name).map(|given| name(&given)).ok_or_else(|| {
+        let written = scope.source.trim(span(parameter));
+        scope.error(written, "the named event has no more parameters").help(definition(scope, named))
+    })
+}
+
+/// The names that the parse nodes `listed` give to the parameters of `named`, by their names in its definition.
+fn given_names<'a>(scope: Scope, named: &'a NamedEvent, listed: &[Pair]) -> Parsed<HashMap<&'a str, Name>> {
     let mut names = Vec::new();
-    for (position, parameter) in children(&part(pair, Rule::parameters), Rule::parameter).enumerate() {
-        let written = scope.source.trim(span(&parameter));
-        let defined = || {
-            let list = Vec::from_iter(named.parameters.iter().map(|each| each.text.as_str())).join(", ");
-            format!("it is defined as `{}({list})` at {}", named.name.text, scope.source.location(named.name.span))
-        };
-        let Some(formal) = named.parameters.get(position) else {
-            return Err(scope.error(written, "the named event has no more parameters").help(defined()));
-        };
+    for (formal, parameter) in named.parameters.iter().zip(listed) {
+        let written = scope.source.trim(span(parameter));
         let text = scope.source.excerpt(written);
-        let is_name = child(&part(&parameter, Rule::expression), Rule::path).is_some_and(|path| path.as_str() == text);
+        let is_name = child(&part(parameter, Rule::expression), Rule::path).is_some_and(|path| path.as_str() == text);
         if !is_name {
-            return Err(scope.error(written, "a named event takes plain names, by position").help(defined()));
+            return Err(scope
+                .error(written, "a named event takes plain names, by position")
+                .help(definition(scope, named)));
         }
         if text != PLACEHOLDER {
             names.push((formal.text.as_str(), Name { text: text.to_owned(), span: written }));
@@ -125,16 +141,17 @@ fn given_names<'a>(scope: Scope, named: &'a NamedEvent, pair: &Pair) -> Parsed<H
 }
 
 /// `alternative` with the `given` names for its parameters. Its other parameters are its own affair, so one that would
-/// be taken for a key, a variable or the like gets a prime, which nobody can write.
+/// be taken for a key, a variable, one of the `further` parameters or the like gets a prime, which nobody can write.
 fn renamed(
     scope: Scope,
     named: &NamedEvent,
     alternative: &Alternative,
     given: &HashMap<&str, Name>,
+    further: &[Name],
 ) -> Parsed<Alternative> {
     let variables = || scope.variables.iter().map(|variable| &variable.name);
     let constants = scope.constants.iter().map(|constant| &constant.name);
-    let taken = given.values().chain(scope.keys).chain(variables()).chain(constants);
+    let taken = given.values().chain(further).chain(scope.keys).chain(variables()).chain(constants);
     let mut renaming = Renaming { scope, named, names: HashMap::new() };
     let mut parameters = Vec::new();
     for parameter in &alternative.event.parameters {

@@ -33,8 +33,11 @@ pub fn call(scope: &Scope, call: &Pair) -> Parsed<Option<Context>> {
 /// Builds `inside(f)` from its parentheses. The grammar may have read `f` as an expression, since `inside` can also
 /// be a spec, so the text is parsed again.
 pub fn inside(scope: &Scope, group: &Pair) -> Parsed<Context> {
-    let function = parse_function(group.as_str()).and_then(|function| scope.function(&function).ok());
-    function
-        .map(Context::Inside)
+    let build = |enclosed: Pair| {
+        let function = scope.function(&part(&enclosed, Rule::function)).ok()?;
+        Some(Context::Inside { function, optional: child(&enclosed, Rule::optional).is_some() })
+    };
+    parse_function(group.as_str())
+        .and_then(build)
         .ok_or_else(|| scope.error(span(group), "`inside` takes the name of a function").help("write `inside(parse)`"))
 }

@@ -33,6 +33,7 @@ pub struct Symbol {
     pub local: bool,
     /// Whether the symbol is private to a source file. A hidden symbol that the linker has made `local` is not.
     pub is_static: bool,
+    pub is_weak: bool,
 }
 
 impl Symbol {
@@ -61,6 +62,13 @@ pub fn dynamic_symbols(elf: &Elf) -> Vec<Symbol> {
 /// The symbols of `.symtab`, the full table that `strip` removes.
 pub fn static_symbols(elf: &Elf) -> Vec<Symbol> {
     elf.object().map(|file| read(elf, file.symbols())).unwrap_or_default()
+}
+
+/// Whether `.symtab` names a source or object file that `is_wanted`. Which files it names is up to the linker.
+pub fn names_file(elf: &Elf, is_wanted: &dyn Fn(&[u8]) -> bool) -> bool {
+    let Some(file) = elf.object() else { return false };
+    let mut files = file.symbols().filter(|symbol| symbol.elf_symbol().st_type() == elf::STT_FILE);
+    files.any(|symbol| symbol.name_bytes().is_ok_and(is_wanted))
 }
 
 /// The function that a call leads to.
@@ -130,9 +138,9 @@ fn read(file: &Elf, symbols: object::read::elf::ElfSymbolIterator64<object::Litt
         let name = &name[..memchr::memchr(b'@', name).unwrap_or(name.len())];
 
         let size = symbol.size();
-        let local = symbol.is_local();
+        let (local, is_weak) = (symbol.is_local(), symbol.is_weak());
         let is_static = local && is_in_source_file && symbol.elf_symbol().st_visibility() == elf::STV_DEFAULT;
-        (!name.is_empty()).then(|| Symbol { name: file.window(name), address, size, kind, local, is_static })
+        (!name.is_empty()).then(|| Symbol { name: file.window(name), address, size, kind, local, is_static, is_weak })
     };
     symbols.filter_map(convert).collect()
 }

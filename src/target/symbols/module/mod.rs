@@ -372,6 +372,21 @@ impl Module {
         self.table().named(name).any(|symbol| symbol.kind != SymbolKind::Imported && !symbol.is_static)
     }
 
+    /// The symbols that the module defines under a name that `is_wanted`, without demangling.
+    pub fn definitions<'a>(
+        &'a self,
+        is_wanted: &'a dyn Fn(&[u8]) -> bool,
+    ) -> impl Iterator<Item = &'a symbol_table::Symbol> {
+        self.table().symbols.iter().filter(|symbol| symbol.kind != SymbolKind::Imported && is_wanted(symbol.raw_name()))
+    }
+
+    /// Whether the module's file name or soname `is_wanted`, or the name of a file that it says it was linked from.
+    pub fn has_file(&self, is_wanted: &dyn Fn(&[u8]) -> bool) -> bool {
+        let file_name = self.path().file_name().map(|name| name.as_encoded_bytes());
+        file_name.into_iter().chain(self.soname().map(str::as_bytes)).any(is_wanted)
+            || symbol_table::names_file(&self.elf, is_wanted)
+    }
+
     /// The addresses of the `static` symbols called `name`, compared without demangling. Several source files may each
     /// have one.
     pub fn static_symbols(&self, name: &str) -> impl Iterator<Item = FileAddress> {

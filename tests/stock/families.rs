@@ -1,0 +1,64 @@
+//! `heap` tells malloc, new and new[] apart as AddressSanitizer does.
+
+use harness::{Folder, VIOLATED};
+
+use crate::FIXTURES;
+
+const COMPILERS: [&str; 4] = [
+    "g++ -O2",
+    "g++ -O0 -static",
+    "clang++ -O2 -fsized-deallocation -stdlib=libc++",
+    "clang++ -O2 -fsized-deallocation -stdlib=libc++ -static",
+];
+
+#[test]
+fn each_pair_of_allocation_and_release_gets_the_sanitizer_s_verdict() {
+    let folder = Folder::new();
+    folder.shell(&format!(
+        "g++ -std=c++17 -w -fsanitize=address '{FIXTURES}/families.cpp' -o peer
+         ASAN_OPTIONS=exitcode=66:symbolize=0:detect_leaks=0 ./peer > expected 2> /dev/null"
+    ));
+    let expected = folder.read("expected");
+    assert!(expected.starts_with("..xxxxxxxxxxxxx\n"), "{expected}");
+    for compiler in COMPILERS {
+        folder.shell(&format!("{compiler} -std=c++17 -w '{FIXTURES}/families.cpp' -o prog"));
+        let ended = folder.monitor("--prop heap --on-violation abort ./prog");
+        assert_eq!(ended.expect(VIOLATED, &[]).output, expected, "{compiler}");
+    }
+}
+
+#[test]
+fn a_mismatch_is_one_violation_though_the_operators_call_each_other() {
+    let folder = Folder::new();
+    folder.write(
+        "main.cpp",
+        "#include <cstdlib>
+         int main() {
+           delete[] (long *)malloc(8);
+           delete[] new long;
+           delete new long[1];
+           free(new long[1]);
+           free(realloc(new long, 999));
+           delete[] new long[1];
+         }",
+    );
+    folder.shell("g++ -g -w main.cpp -o prog");
+    folder.monitor("--prop heap --on-violation continue ./prog").expect(VIOLATED, &["comes from new[]"]);
+    let line = |violation: &serde_json::Value| {
+        let frames = violation["backtrace"].as_array().unwrap();
+        frames.iter().find(|frame| frame["function"] == "main").unwrap()["line"].as_u64().unwrap()
+    };
+    assert_eq!(Vec::from_iter(folder.violations().iter().map(line)), [3, 4, 5, 6, 7]);
+}
+
+#[test]
+fn replaced_operators_raise_no_alarm_where_they_are_inlined() {
+    let folder = Folder::new();
+    for compiler in COMPILERS {
+        for replaced in ["NEW_INLINED", "DELETE_INLINED", "ONLY_NEW", "ONLY_ARRAYS", "ONLY_ALIGNED"] {
+            folder.shell(&format!("{compiler} -std=c++17 -g -w -D{replaced} '{FIXTURES}/replaced.cpp' -o prog"));
+            let ended = folder.monitor("--prop heap ./prog");
+            assert_eq!(folder.verdict(), "satisfied", "{compiler} -D{replaced}: {}", ended.errors);
+        }
+    }
+}
