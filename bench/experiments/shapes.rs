@@ -45,6 +45,12 @@ pub fn returns(experiment: &Experiment) -> Result<()> {
     table.row("monitor, the call", || added("account.prop", MANY));
     table.row("monitor, the return", || added("after.prop", MANY));
     table.row("monitor, both", || added("both.prop", 2 * MANY));
+    accounts::build(experiment, "inlined", &["-DINLINED"])?;
+    table.row("monitor, the return of an inlined call", || {
+        let checked = with_calls(experiment.check("after.prop", &["./inlined"]), MANY)?.figure("nanoseconds")?;
+        experiment.expect_events(MANY)?;
+        Ok(checked - with_calls(experiment.command("./inlined", &[]), MANY)?.figure("nanoseconds")?)
+    });
     table.ratio("monitor, both", "monitor, the call", Some(AtMost(2.5)));
     experiment.measure(table)
 }

@@ -3,6 +3,7 @@
  *
  * -DBY_HAND     checks account.prop itself, with a hash table of balances under one lock
  * -DUNLOCKED    leaves that lock out
+ * -DINLINED     inlines deposit and withdraw
  * -DCROWD=N     first opens N accounts, and then picks them at random
  * -DGAP=N       waits for N nanoseconds between calls
  * -DWORK=N      does N multiplications between calls, and counts the calls in a variable */
@@ -57,7 +58,11 @@ static void check(const struct account *account, long change)
 #endif
 
 /* The first instruction of each has the five bytes that a fast tracepoint of GDB's needs. */
+#ifdef INLINED
+#define PROBED static inline __attribute__((always_inline))
+#else
 #define PROBED __attribute__((noipa))
+#endif
 #define ROOM_FOR_A_JUMP() __asm__ volatile(".byte 0x0f, 0x1f, 0x44, 0x00, 0x00" ::: "memory")
 
 PROBED void deposit(struct account *account, long amount)

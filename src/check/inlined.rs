@@ -6,7 +6,7 @@ use super::bind::libraries::Libraries;
 use super::bind::program::LoadedModule;
 use super::sites::sites_of;
 use crate::base::Interner;
-use crate::lang::ir::{Property, Trigger};
+use crate::lang::ir::{Action, Expr, ExprKind, Property, Trigger};
 use crate::target::symbols::{ModuleCache, Site, SiteKind};
 
 /// Returns `sites`, at which `trigger` happens in the module `home`. If that is a return, the inlined calls among them
@@ -45,5 +45,16 @@ pub fn with_inlined_returns<'a>(
             site.obstacle = site.obstacle.take().or_else(|| site.stale_return.clone());
         }
     }
-    Ok(sites)
+    let transitions = property.transitions().filter(|transition| transition.event.trigger == *trigger);
+    let mut expressions = transitions.flat_map(|transition| {
+        let parameters = transition.event.parameters.iter().map(|parameter| &parameter.value);
+        parameters.chain(&transition.guard).chain(transition.actions().into_iter().flat_map(Action::expressions))
+    });
+    // Go's results can also be read by their names.
+    let is_result = |part: &Expr| match &part.kind {
+        ExprKind::Name(name) => sites.iter().flat_map(|site| &site.results).any(|(result, _)| result == name),
+        kind => matches!(kind, ExprKind::Returned(_)),
+    };
+    let reads_result = expressions.any(|expression| expression.any(&is_result));
+    Ok(if reads_result { sites.iter().flat_map(Site::by_results).collect() } else { sites })
 }

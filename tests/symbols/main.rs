@@ -4,6 +4,7 @@ mod build;
 mod calls;
 mod debuginfod;
 mod files;
+mod inlined_returns;
 mod prologues;
 mod stepper;
 mod system_calls;

@@ -198,6 +198,11 @@ impl Stepper {
                     (0..length.unwrap() as usize).map(|at| self.show_bytes(*element, &bytes[at * size..])).collect(),
                 ))
             }
+            TypeShape::Record(members) if matches!(type_.name.as_str(), "string" | "&str") => {
+                (scalar(members[0].offset, 8).zip(scalar(members[1].offset, 8)))
+                    .and_then(|(pointer, length)| self.read(pointer, length.min(100)))
+                    .map(|text| format!("'{}'", String::from_utf8_lossy(&text)))
+            }
             TypeShape::Record(members) => {
                 let show = |member: &propmon::internals::target::symbols::Member| match &member.bits {
                     Some(bits) => {
@@ -208,9 +213,6 @@ impl Stepper {
                 };
                 Some(list(members.iter().map(show).collect()))
             }
-            TypeShape::Text { pointer, length } => (scalar(*pointer, 8).zip(scalar(*length, 8)))
-                .and_then(|(pointer, length)| self.read(pointer, length.min(100)))
-                .map(|text| format!("'{}'", String::from_utf8_lossy(&text))),
             TypeShape::Pointer(None) | TypeShape::Unsupported => Some("_".into()),
         };
         shown.unwrap_or("?".into())

@@ -540,6 +540,9 @@ impl<'a> Scope<'a> {
             let pointer = Object::new(Storage::of(pointer, self.home.bias), None).word(0, 8, span);
             object.storage = Storage::Memory(Expr::Saved(binder.saved.insert_full(pointer).0));
         }
+        if result.type_id.is_none() && site.kind == SiteKind::Inlined {
+            return Ok(Operand::Value(Expr::Missing(span), Type::Integer));
+        }
         if result.type_id.is_none() && matches!(binder.declared, Some(TypeName::Float | TypeName::Double)) {
             object.storage = Storage::of(&site.convention.float_result(), LoadBias::ZERO);
         }

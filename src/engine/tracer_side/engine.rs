@@ -13,8 +13,8 @@ use crate::base::Interner;
 use crate::engine::automaton::{Automaton, EventOrigin};
 use crate::engine::bound::{BoundEvent, Expr};
 use crate::engine::codegen::calls::{
-    CACHE_SIZE, CONTEXTS_SIZE, Calls, InlinedProbe, emit_after_system_call, emit_system_call, plan_words,
-    with_callee_saved,
+    CACHE_SIZE, CONTEXTS_SIZE, Calls, InlinedProbe, emit_after_system_call, emit_after_tail_call, emit_system_call,
+    plan_words, with_callee_saved,
 };
 use crate::engine::codegen::emit::Value;
 use crate::engine::codegen::expression::{Evaluator, Library};
@@ -45,6 +45,9 @@ pub struct EventId {
 pub enum InlinedStep {
     Entry,
     Exit,
+    /// At an exit whose event another record of the same call fires.
+    SilentExit,
+    TailCall,
     /// At an exit that cannot be trusted, it calls the tracer with this number of an internal probe.
     Doubt(u64),
     Bypass,
@@ -116,7 +119,7 @@ pub struct Engine {
     /// probed `ret`, so its trampoline must save them all.
     return_needs: Step,
     /// Numbers the inlined calls whose returns are events, by the parameters of [`Engine::inlined_call`].
-    inlined_calls: Interner<(u64, SourceOrder, EventId)>,
+    inlined_calls: Interner<(Vec<u64>, SourceOrder, EventId)>,
     pub(super) arena_size: u64,
     pub(super) memory_limit: u64,
     /// Words that have been drained from the ring buffer of `print` output, and are kept until the rest of their line
@@ -266,6 +269,7 @@ impl Engine {
             BuiltinStep::Entry { is_go: false, .. }
                 | BuiltinStep::Jump { is_go: false, .. }
                 | BuiltinStep::Return { is_go: false }
+                | BuiltinStep::Inlined(.., InlinedStep::TailCall)
         );
         if identifies_calls && self.runtime.placement == EnginePlacement::Target {
             step = with_callee_saved(&mut self.image, machine, step)?;
@@ -333,9 +337,10 @@ impl Engine {
         Ok(step.also(self.return_needs))
     }
 
-    /// The number for the inlined call that starts at `address`, has this `order` there, and fires `event` at its return.
-    pub fn inlined_call(&mut self, address: u64, order: SourceOrder, event: EventId) -> u32 {
-        self.inlined_calls.insert_full((address, order, event)).0 as u32 + 1
+    /// The number for the inlined call that has this `order`, starts at the first of `addresses`, and fires `event` at the
+    /// others.
+    pub fn inlined_call(&mut self, addresses: Vec<u64>, order: SourceOrder, event: EventId) -> u32 {
+        self.inlined_calls.insert_full((addresses, order, event)).0 as u32 + 1
     }
 
     /// The generated handler for one `probe` of an inlined call that fires `event` when it returns.
@@ -347,12 +352,19 @@ impl Engine {
         probe: InlinedProbe,
         which: InlinedStep,
     ) -> Result<Step> {
-        let (plan, bound) = (self.plan(machine, &[event])?, self.event(event));
+        let (mut plan, bound) = (self.plan(machine, &[event])?, self.event(event));
         let builtin = BuiltinStep::Inlined(event, probe, which);
+        if which == InlinedStep::TailCall && !self.builtins.contains_key(&builtin) {
+            let step = self.image.helper(machine, 0, |e, _| emit_after_tail_call(e, probe.origin, plan))?;
+            let words = plan_words(&[(step, bound.saved.len())]);
+            plan = self.image.reserve(machine, 8 * words.len() as u64)?;
+            machine.write_words(plan, &words)?;
+        }
         let step = self.builtin(machine, builtin, convention, &bound.texts, |calls, evaluator| match which {
             InlinedStep::Entry => calls.emit_inlined_entry(evaluator, probe, plan, &Vec::from_iter(&bound.saved)),
-            InlinedStep::Exit => calls.emit_inlined_exit(probe, None),
-            InlinedStep::Doubt(number) => calls.emit_inlined_exit(probe, Some(number)),
+            InlinedStep::Exit | InlinedStep::SilentExit => calls.emit_inlined_exit(probe, which == InlinedStep::Exit),
+            InlinedStep::TailCall => calls.emit_inlined_tail_call(probe, plan),
+            InlinedStep::Doubt(number) => calls.emit_inlined_doubt(probe, number),
             InlinedStep::Bypass => calls.emit_inlined_bypass(probe),
         })?;
         Ok(if which == InlinedStep::Exit { step.also(self.step(machine, event)?) } else { step })

@@ -80,6 +80,10 @@ impl EventSource for Returns {
 
     fn finish(&mut self, plan: &mut Plan) -> Result<()> {
         self.inlined.finish(plan)?;
+        for (caller, user) in std::mem::take(&mut self.inlined.tail_callers) {
+            self.users.insert(user);
+            self.add_tail_callee(plan, caller, Convention::SystemV)?;
+        }
         if self.users.is_empty() {
             return Ok(());
         }

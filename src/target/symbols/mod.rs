@@ -33,7 +33,7 @@ pub use dwarf::Language;
 pub use elf::debuginfod;
 pub use go::GoFrame;
 pub use model::{
-    Convention, Definition, Extent, ExtentKind, FrameBase, FrameRule, Location, Member, Object, Operator,
+    Convention, Definition, Ending, Extent, ExtentKind, FrameBase, FrameRule, Location, Member, Object, Operator,
     ProbeArgument, ReturnProbe, ReturnRole, Site, SiteKind, SourceFrame, SourceOrder, StackFrame, StaticProbe, Tag,
     Term, Type, TypeArgument, TypeId, TypeShape, UnitId, Variant, VariantMark, Variants, VirtualMethod, merged_code,
 };

@@ -247,12 +247,11 @@ pub struct ReturnProbe<A = FileAddress> {
 #[derive(Clone, Debug)]
 pub enum ReturnRole<A> {
     Entry,
-    /// The call returns here, if it is open.
+    /// The call leaves its copy here, if it is open.
     Exit {
         /// Whether it returns right after its entry, and not when control next comes to this address.
         is_immediate: bool,
-        /// Set if the call may not be over here after all. Monitoring then stops with this message.
-        doubt: Option<String>,
+        ending: Ending<A>,
     },
     /// The call is not open here, and control may go on to an exit. A branch does so only if it `leads_to` this address.
     Bypass {
@@ -260,19 +259,38 @@ pub enum ReturnRole<A> {
     },
 }
 
+/// What becomes of an inlined call at one of its exits.
+#[derive(Clone, Debug)]
+pub enum Ending<A = FileAddress> {
+    /// It returns. The list has its results, as far as they are known.
+    Return(Vec<Object>),
+    /// It goes on in another function, to which the function that starts at `caller` jumps.
+    TailCall { caller: A },
+    /// It may not be over after all. Monitoring stops with this message.
+    Doubt(String),
+    /// Another site of [`Site::by_results`] has this exit.
+    Elsewhere,
+}
+
 impl ReturnProbe {
     pub fn in_process(&self, bias: LoadBias) -> ReturnProbe<Address> {
         let at = |address| bias.to_process(address);
+        let ending_at = |ending| match ending {
+            Ending::Return(results) => Ending::Return(results),
+            Ending::TailCall { caller } => Ending::TailCall { caller: at(caller) },
+            Ending::Doubt(why) => Ending::Doubt(why),
+            Ending::Elsewhere => Ending::Elsewhere,
+        };
         let role = match self.role.clone() {
             ReturnRole::Entry => ReturnRole::Entry,
-            ReturnRole::Exit { is_immediate, doubt } => ReturnRole::Exit { is_immediate, doubt },
+            ReturnRole::Exit { is_immediate, ending } => ReturnRole::Exit { is_immediate, ending: ending_at(ending) },
             ReturnRole::Bypass { leads_to } => ReturnRole::Bypass { leads_to: leads_to.map(at) },
         };
         ReturnProbe { address: at(self.address), role, frame: self.frame, shown_at: at(self.shown_at) }
     }
 
     pub fn doubt(&self) -> Option<&String> {
-        if let ReturnRole::Exit { doubt, .. } = &self.role { doubt.as_ref() } else { None }
+        if let ReturnRole::Exit { ending: Ending::Doubt(why), .. } = &self.role { Some(why) } else { None }
     }
 }
 

@@ -10,13 +10,12 @@
 use super::system::at_site;
 use super::{Calls, LockedKey, record, record_size};
 use crate::engine::bound::Expr;
-use crate::engine::codegen::emit::Value;
+use crate::engine::codegen::emit::{Emit, Value};
 use crate::engine::codegen::expression::Evaluator;
 use crate::engine::codegen::runtime::hash_table::hash_words;
 use crate::engine::layout::field::Field;
 use crate::engine::layout::upcall::Upcall;
 use crate::target::arch::Register;
-use crate::target::arch::register::GO_GOROUTINE;
 use crate::target::probe::frame;
 use crate::target::symbols::Convention;
 
@@ -48,17 +47,16 @@ impl Calls<'_> {
         let runtime = self.library.runtime;
         runtime.begin(e);
         let (register, offset) = probe.frame;
-        let address = e.add(e.frame_word(frame::register(register)), e.relocated(offset.cast_unsigned()));
+        let slot = e.add(e.frame_word(frame::register(register)), e.relocated(offset.wrapping_sub(8).cast_unsigned()));
+        let (depth, goroutine) = self.key_at(slot);
+        // The shard is that of the caller's own record, which this one joins after a tail call.
+        let shard = runtime.lock(e, self.shards, e.add(depth, hash_words(e, [goroutine])));
         // No record of a function has such a key: a goroutine's stack is smaller than 4 GiB, and no address is negative.
         let call = e.relocated(probe.call.into());
         let (depth, owner) = match self.convention {
-            Convention::SystemV => (address, e.sub(e.word(0), e.shl(call, 1))),
-            Convention::Go => {
-                let goroutine = e.frame_word(frame::register(GO_GOROUTINE));
-                (e.add(e.sub(self.stack_bound(goroutine, 1), address), e.shl(call, 32)), goroutine)
-            }
+            Convention::SystemV => (depth, e.sub(e.word(0), e.shl(call, 1))),
+            Convention::Go => (e.add(depth, e.shl(call, 32)), goroutine),
         };
-        let shard = runtime.lock(e, self.shards, e.add(depth, hash_words(e, [owner])));
         let hash = self.hash(depth, owner);
         let locked =
             LockedKey { shard, depth, goroutine: owner, hash, taken: self.take_out(shard, depth, owner, hash) };
@@ -88,34 +86,75 @@ impl Calls<'_> {
         e.word(0)
     }
 
-    /// Emits the step at an exit of an inlined call. If the call is open, the step fires its event or, if there is a
-    /// `doubt`, calls the tracer with that number of an internal probe.
-    pub fn emit_inlined_exit(&self, probe: InlinedProbe, doubt: Option<u64>) -> Value {
+    /// Emits the code at an exit of an inlined call. If the call is open, `end` gets its record and its goroutine, and
+    /// returns whether it has taken the record over.
+    fn at_inlined_exit(&self, probe: InlinedProbe, end: impl FnOnce(Value, Value) -> bool) {
         let e = self.e;
-        let runtime = self.library.runtime;
-        let is_doubtful = e.variable(0);
         self.with_inlined_record(probe, |locked| {
             let record = locked.taken;
             let kept = e.variable(record);
             e.when(record, || {
                 let state = e.load(record, STATE);
                 e.store(record, STATE, CLOSED);
-                e.rarely(e.eq(state, CLOSED), || _ = runtime.upcall(e, Upcall::AmbiguousReturn, 0, 0));
-                e.when(e.below(state, BYPASSING), || match doubt {
-                    Some(_) => e.set(is_doubtful, 1),
-                    None => self.finish(record, locked.goroutine),
-                });
-                e.when(e.eq(state, OPEN), || {
-                    self.free(locked.shard, record);
-                    e.set(kept, 0);
+                e.rarely(e.eq(state, CLOSED), || _ = self.library.runtime.upcall(e, Upcall::AmbiguousReturn, 0, 0));
+                e.when(e.below(state, BYPASSING), || {
+                    if end(record, locked.goroutine) {
+                        e.set(kept, 0);
+                    } else {
+                        e.when(e.eq(state, OPEN), || {
+                            self.free(locked.shard, record);
+                            e.set(kept, 0);
+                        });
+                    }
                 });
             });
             e.word(kept)
         });
+    }
+
+    /// Emits the step that ends an inlined call if it is open. The step fires the event if the exit `is_observed`.
+    pub fn emit_inlined_exit(&self, probe: InlinedProbe, is_observed: bool) -> Value {
+        self.at_inlined_exit(probe, |record, goroutine| {
+            if is_observed {
+                self.finish(record, goroutine);
+            }
+            false
+        });
+        self.e.word(0)
+    }
+
+    /// Emits the step that calls the tracer with this `number` of an internal probe if an inlined call is open.
+    pub fn emit_inlined_doubt(&self, probe: InlinedProbe, number: u64) -> Value {
+        let e = self.e;
+        let was_open = e.variable(0);
+        self.at_inlined_exit(probe, |_, _| {
+            e.set(was_open, 1);
+            false
+        });
         // The tracer may put this upcall off until after a fork, for which it takes all locks. So none is held here.
-        if let Some(number) = doubt {
-            e.when(e.word(is_doubtful), || _ = runtime.upcall(e, Upcall::InternalProbe, number, 1));
-        }
+        e.when(e.word(was_open), || _ = self.library.runtime.upcall(e, Upcall::InternalProbe, number, 1));
+        e.word(0)
+    }
+
+    /// Emits the step before the tail call in which an inlined call ends. It makes the record one of a call that has the
+    /// caller's frame, so that the next `ret` there runs `plan`.
+    pub fn emit_inlined_tail_call(&self, probe: InlinedProbe, plan: u64) -> Value {
+        let e = self.e;
+        let moved = e.variable(0);
+        self.at_inlined_exit(probe, |record, _| {
+            e.set(moved, record);
+            true
+        });
+        e.when(e.word(moved), || {
+            let (record, locked) = (e.word(moved), self.take_running());
+            e.store(record, record::IDENTITY, 0);
+            e.when(locked.taken, || e.store(record, record::IDENTITY, e.load(locked.taken, record::IDENTITY)));
+            e.store(record, record::RETURN_ADDRESS, self.return_address());
+            e.store(record, record::OUTER, locked.taken);
+            e.store(record, record::PLAN, e.relocated(plan));
+            self.fill_key(&locked, record);
+            self.put(&locked, record, e.word(0));
+        });
         e.word(0)
     }
 
@@ -128,4 +167,10 @@ impl Calls<'_> {
         });
         e.word(0)
     }
+}
+
+/// Emits the step for the `ret` at which an inlined call returns after a tail call. It runs the one step of `plan`, and
+/// gives it the `origin` of the jump, where the stack was as it is at the `ret`.
+pub fn emit_after_tail_call(e: &Emit, origin: u64, plan: u64) -> Value {
+    at_site(e, origin, |_| _ = e.call(e.load(e.relocated(plan), super::plan::STEPS), &[]))
 }

@@ -13,7 +13,7 @@ mod inlined;
 mod suspended;
 mod system;
 
-pub use self::inlined::InlinedProbe;
+pub use self::inlined::{InlinedProbe, emit_after_tail_call};
 pub use self::suspended::{CONTEXTS_SIZE, with_callee_saved};
 pub use self::system::{emit_after_system_call, emit_system_call};
 use super::emit::{Emit, Value};
@@ -261,6 +261,18 @@ impl Calls<'_> {
         e.word(taken)
     }
 
+    /// The two halves of the key of the call whose return address is at `slot`.
+    fn key_at(&self, slot: Value) -> (Value, Value) {
+        let e = self.e;
+        match self.convention {
+            Convention::SystemV => (slot, e.word(0)),
+            Convention::Go => {
+                let goroutine = e.frame_word(frame::register(register::GO_GOROUTINE));
+                (e.sub(self.stack_bound(goroutine, 1), slot), goroutine)
+            }
+        }
+    }
+
     /// Looks up the call in progress at the current stack address. This locks that address's shard of the hash table,
     /// and removes the call's record from the table or from its cache. `put` unlocks the shard.
     fn take(&self) -> LockedKey {
@@ -268,13 +280,7 @@ impl Calls<'_> {
         let runtime = self.library.runtime;
         runtime.begin(e);
         let stack_pointer = e.frame_word(frame::register(probe::STACK_POINTER));
-        let (depth, goroutine) = match self.convention {
-            Convention::SystemV => (stack_pointer, e.word(0)),
-            Convention::Go => {
-                let goroutine = e.frame_word(frame::register(register::GO_GOROUTINE));
-                (e.sub(self.stack_bound(goroutine, 1), stack_pointer), goroutine)
-            }
-        };
+        let (depth, goroutine) = self.key_at(stack_pointer);
         let shard = runtime.lock(e, self.shards, e.add(depth, hash_words(e, [goroutine])));
         let hash = self.hash(depth, goroutine);
         let taken = e.variable(self.take_out(shard, depth, goroutine, hash));
@@ -403,11 +409,15 @@ impl Calls<'_> {
         }
     }
 
+    fn fill_key(&self, locked: &LockedKey, record: Value) {
+        self.e.store(record, entry::HASH, locked.hash);
+        self.e.store(record, record::DEPTH, locked.depth);
+        self.e.store(record, record::OWNER, locked.goroutine);
+    }
+
     fn fill_key_and_values(&self, locked: &LockedKey, record: Value, evaluator: Evaluator, saved: &[&Expr]) {
         let e = self.e;
-        e.store(record, entry::HASH, locked.hash);
-        e.store(record, record::DEPTH, locked.depth);
-        e.store(record, record::OWNER, locked.goroutine);
+        self.fill_key(locked, record);
         for (index, expr) in saved.iter().enumerate() {
             let value = evaluator.attempt(expr).value;
             let field = record::SAVED.nth(2 * index);

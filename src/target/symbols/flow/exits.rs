@@ -123,7 +123,10 @@ impl CallFlow<'_> {
     /// instructions, and the nodes `wanted`, are taken in only where no effect of the caller comes first.
     pub fn span(&self, wanted: &BTreeSet<usize>) -> Span {
         let is_needed = |node| {
-            self.nested.contains(&node) || self.is_own(node) && (self.is_observable(node) || self.is_store(node))
+            let is_tail_call = |next| self.is_own(next) && self.flow().jumps_out(next);
+            self.nested.contains(&node)
+                || self.is_own(node) && (self.is_observable(node) || self.is_store(node))
+                || self.flow().successors(node).any(is_tail_call)
         };
         let needed = self.leading_to(&self.reach(|_| true), is_needed);
         let is_harmless = |node| self.is_own(node) || !self.flow().has_effect(node) && !self.is_store(node);
@@ -140,6 +143,20 @@ impl CallFlow<'_> {
             exits.insert(self.entry);
         }
         Span { inside, exits }
+    }
+
+    /// The nodes that follow one another from `exit` on, with no choice of path and nothing that a return must precede,
+    /// and then the first node that is not so.
+    pub fn quiet_path(&self, exit: usize) -> impl Iterator<Item = usize> {
+        const LONGEST: usize = 16;
+        let is_quiet = |node| {
+            !self.is_limit(node)
+                && !self.entries.contains(&node)
+                && !self.flow().has_effect(node)
+                && !self.is_store(node)
+        };
+        let next = move |&node: &usize| self.flow().successors(node).next().filter(|_| is_quiet(node));
+        std::iter::successors(Some(exit), next).take(LONGEST)
     }
 
     /// The edges by which control can come to `span` or to one of its exits while the call is not open.

@@ -246,7 +246,7 @@ impl Region<'_> {
         let (kept, _) = self.partition_by_loop();
         let kept = self.flow.region_of(kept);
         let mut nodes = Vec::new();
-        for start in kept.starts(variables)? {
+        for start in kept.starts(&variables)? {
             // If the inlined function or the source line begins with a loop, then every instruction at which control
             // enters that loop is a place to probe.
             match kept.own_loop(start).map(|index| &self.flow.loops().all[index].body) {
@@ -263,10 +263,33 @@ impl Region<'_> {
         moved.retain(|&node| matches!(self.flow.operation(node), Operation::Branch | Operation::Call));
         let mut miscount =
             if moved.is_empty() { kept.miscount(&nodes) } else { Some(Miscount { cause: Cause::Moved, nodes: moved }) };
+        if miscount.is_none() && kept.may_be_rounds(&nodes, &variables)? {
+            miscount = Some(Miscount { cause: Cause::Duplicated, nodes: Vec::new() });
+        }
         if miscount.is_none() && nodes.iter().any(|&node| self.probe_points(node).is_none()) {
             miscount = Some(Miscount { cause: Cause::Unmarked, nodes: Vec::new() });
         }
         Ok(Entries { nodes, miscount })
+    }
+
+    /// Whether two of the `entries` may be rounds of a loop inside this inlined call or source line, which the compiler
+    /// unrolled completely. The signs are that only its own code lies between them, that its own branch can skip the
+    /// second, and that its inputs are the same at both.
+    fn may_be_rounds(&self, entries: &[usize], variables: impl Fn(FileAddress) -> Result<Variables>) -> Result<bool> {
+        let flow = self.flow;
+        for &first in entries.iter().filter(|_| entries.len() > 1) {
+            let stretch = flow.after(first, |node| entries.contains(&node) || !self.holds(node));
+            let Some(&second) = stretch.iter().find(|&&node| node != first && entries.contains(&node)) else {
+                continue;
+            };
+            let leaves = |&node: &usize| !self.holds(node) && !self.execution_after(node).contains(&second);
+            if stretch.iter().any(leaves)
+                && variables(flow.address(first))?.given == variables(flow.address(second))?.given
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// The instructions at which this inlined call or source line begins to execute. There are several if it was

@@ -6,6 +6,7 @@
 
 use super::FlowGraph;
 use super::region::Region;
+use crate::base::address::FileAddress;
 use crate::target::arch::{
     AccessFinder, Assignment, AssignmentKind, EffectiveAddress, Instruction, Operand, Operation,
 };
@@ -86,6 +87,15 @@ impl Region<'_> {
 }
 
 impl FlowGraph<'_> {
+    /// If the first effect from `address` on is an atomic instruction in the same basic block, the address that it works
+    /// on, in terms of the registers as they are at `address`.
+    pub fn atomic_operand(&self, address: FileAddress) -> Option<Term> {
+        let mut nodes = Vec::from_iter(self.lead_in(address));
+        let atomic = nodes.pop().map(|node| self.instruction(node)).filter(|it| it.is_atomic())?;
+        let operand = address_term(atomic.destination_address()?);
+        nodes.into_iter().rev().try_fold(operand, |term, node| term_before(self.instruction(node), &term))
+    }
+
     /// The points in this function at which GCC's line table says that the source statement of the instruction `node`
     /// begins (its `is_stmt` rows). There are several if the statement was duplicated.
     fn statement_marks(&self, node: usize) -> Vec<ProgramPoint> {

@@ -136,7 +136,7 @@ fn undescribed_copy(module: &Module, copy: &InlinedCopy, region: &Region) -> Vec
     let site = |&node: &usize| {
         let site = bare_site(module, region.flow.address(node), SiteKind::Inlined).with_lost_parameters();
         let (nesting, inlined_code) = (copy.nesting.clone(), copy.code.clone());
-        entry.complete(Site { function: copy.name.clone(), nesting, inlined_code, ..site })
+        entry.complete(Site { function: copy.name.clone(), nesting, inlined_code, ..site }, region.flow)
     };
     entry.nodes.iter().map(site).collect()
 }

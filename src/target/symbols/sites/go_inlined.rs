@@ -9,9 +9,9 @@ use std::ops::Range;
 use crate::base::address::FileAddress;
 use crate::target::arch;
 use crate::target::arch::{ControlFlow, Instruction, Operation};
-use crate::target::symbols::Site;
 use crate::target::symbols::flow::{Dominators, FlowGraph, Region, WaysIn};
 use crate::target::symbols::module::Module;
+use crate::target::symbols::{Location, Site};
 
 /// The instructions at which one inlined call of a Go function begins, with what a probe needs to tell a new call from
 /// an iteration of a loop in the callee.
@@ -38,9 +38,24 @@ impl CopyEntry {
     /// Tells `site`, the probe at the start of this inlined Go call, which branches only repeat a loop in the callee
     /// and must not count as calls. If iterations cannot be told from calls, it also gives the probe an error message
     /// that says so.
-    pub fn complete(&self, site: Site) -> Site {
+    pub fn complete(&self, mut site: Site, flow: &FlowGraph) -> Site {
+        recover_receiver(&mut site, flow);
         let why = || format!("an inlined call of `{}` cannot be told from a round of its loop", site.function);
         Site { loops_from: self.loops_from.clone(), obstacle: self.is_ambiguous.then(why), ..site }
+    }
+}
+
+/// The methods that begin with an atomic instruction on the first word of their receiver.
+const ATOMIC_METHODS: [&str; 2] = ["sync.(*Mutex).Lock", "sync.(*Mutex).Unlock"];
+
+/// Locates the receiver of a mutex's method at `site`. Go's DWARF has no location for it if it is a global or a field, as
+/// nearly all mutexes are.
+fn recover_receiver(site: &mut Site, flow: &FlowGraph) {
+    if ATOMIC_METHODS.contains(&site.function.as_str())
+        && let Some((_, receiver)) = site.parameters.first_mut()
+        && let Some(address) = flow.atomic_operand(site.address)
+    {
+        receiver.location = Location::Value(address);
     }
 }
 

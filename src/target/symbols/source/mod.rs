@@ -1,9 +1,11 @@
 //! Reads a function's body from its source file, as a list of tokens.
 //!
 //! Some optimisations leave no trace in the code or in the debug information, so only the source shows that a call has
-//! gone. C, C++ and Rust are alike enough for one tokeniser, and nothing is parsed. `outline` follows C's macros.
+//! gone. C, C++ and Rust are alike enough for one tokeniser, and nothing is parsed. `outline` follows C's macros,
+//! and `statement` finds the variables that get the result of a call, in Go too.
 
 mod outline;
+mod statement;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -16,6 +18,7 @@ use anyhow::Result;
 use crate::base::input::is_newer;
 
 pub use self::outline::{Mention, Outline};
+pub use self::statement::{Assignment, may_change};
 use super::dwarf::Die;
 use super::elf::separate::Locator;
 use super::names::is_word;
@@ -55,6 +58,24 @@ impl SourceFiles {
         let Some(&start) = source.line_starts.get((line as usize).saturating_sub(1)) else { return Ok(Vec::new()) };
         let name = name.split('<').next().unwrap_or_default();
         Ok(body(Tokens { rest: &source.text[start..], line: line as u32, column: 1 }, name))
+    }
+
+    /// The tokens of the file `path` from the start of `line` to the brace that closes the block around it, and whether
+    /// that brace was found. There are none if the source is gone or has changed.
+    pub fn rest_of_block(&self, path: &str, line: u64) -> (Vec<Token>, bool) {
+        const MOST_TOKENS: usize = 5000;
+        let source = self.source(path);
+        let text = source.as_ref().and_then(|it| it.text.get(*it.line_starts.get((line as usize).checked_sub(1)?)?..));
+        let mut tokens = Vec::new();
+        let mut braces = 0;
+        for token in (Tokens { rest: text.unwrap_or_default(), line: line as u32, column: 1 }).take(MOST_TOKENS) {
+            braces += i32::from(token.text == "{") - i32::from(token.text == "}");
+            tokens.push(token);
+            if braces < 0 {
+                break;
+            }
+        }
+        (tokens, braces < 0)
     }
 
     fn source(&self, path: &str) -> Option<Rc<Source>> {

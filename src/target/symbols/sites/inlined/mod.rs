@@ -1,9 +1,11 @@
 //! Finds the sites of the inlined copies of a function.
 //!
 //! Optimising GCC marks where each copy is entered. For other compilers, and for copies whose mark is gone, the entries
-//! are inferred from the control-flow graph. `returns` finds where the calls end, with the help of `callee`.
+//! are inferred from the control-flow graph. `returns` finds where the calls end, with the help of `callee`, and
+//! `result` what they return.
 
 mod callee;
+mod result;
 mod returns;
 
 use std::collections::BTreeSet;
@@ -130,8 +132,9 @@ fn marked_sites(
 fn inferred_sites(module: &Module, copy: &Die, region: &Region, marked: &Marked) -> Result<Vec<Site>> {
     if copy.unit.language == Language::Go {
         let entry = go_copy_entry(module, &copy.name()?.unwrap_or_default(), region);
-        let site =
-            |&node| Ok(entry.complete(best_site(module, copy, region, node, &entry.nodes, entry.is_loop_head())?));
+        let site = |&node| {
+            Ok(entry.complete(best_site(module, copy, region, node, &entry.nodes, entry.is_loop_head())?, region.flow))
+        };
         return entry.nodes.iter().map(site).collect();
     }
     let flow = region.flow;

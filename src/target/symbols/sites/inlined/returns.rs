@@ -9,6 +9,7 @@ use std::ops::Range;
 use anyhow::Result;
 
 use super::callee::Callee;
+use super::result::Receivers;
 use crate::base::address::FileAddress;
 use crate::target::arch::register::RSP;
 use crate::target::arch::{ControlFlow, Instruction};
@@ -16,14 +17,17 @@ use crate::target::symbols::dwarf::Die;
 use crate::target::symbols::flow::{CallFlow, FlowGraph, Span};
 use crate::target::symbols::module::Module;
 use crate::target::symbols::sites::go_inlined::is_go_panic;
-use crate::target::symbols::{Convention, Location, ReturnProbe, ReturnRole, Site, SiteKind};
+use crate::target::symbols::{Convention, Ending, Location, Object, ReturnProbe, ReturnRole, Site, SiteKind};
+
+/// How many results a Go function may have for all that is known, if it is only ever inlined and names none.
+const UNLISTED_RESULTS: usize = 8;
 
 /// One function that has inlined copies, with the sites of a property in it.
 struct Caller<'a> {
     module: &'a Module,
     flow: &'a FlowGraph<'a>,
     name: String,
-    /// The DWARF entries of all its inlined copies. Go's are not needed, since Go never merges the code of two calls.
+    /// The DWARF entries of all its inlined copies.
     copies: Vec<Die<'a>>,
     /// Each site with its node.
     events: Vec<(usize, &'a Site)>,
@@ -51,13 +55,7 @@ pub fn add_return_probes(
             module,
             flow: &flow,
             name: module.source_frames(address).pop().and_then(|frame| frame.function).unwrap_or_default(),
-            copies: flow
-                .function
-                .iter()
-                .filter(|_| !is_go)
-                .map(Die::inlined_copies)
-                .next()
-                .unwrap_or(Ok(Vec::new()))?,
+            copies: flow.function.as_ref().map(Die::inlined_copies).transpose()?.unwrap_or_default(),
             events,
             lowest_taken_slot: flow.lowest_taken_slot(is_go).unwrap_or(i64::MAX),
             open: BTreeMap::new(),
@@ -106,6 +104,39 @@ fn is_same_copy(site: &Site, call: &Site) -> bool {
     site.kind == SiteKind::Inlined && site.nesting == call.nesting
 }
 
+/// The span of `call`. Where that does no harm, it goes on to the first node at which `results_at` can locate a result.
+fn span_to_results(call: &CallFlow, results_at: &dyn Fn(usize) -> Result<Vec<Object>>) -> Result<Span> {
+    let span = call.span(&BTreeSet::new());
+    let mut wanted = BTreeSet::new();
+    for &exit in &span.exits {
+        let path = Vec::from_iter(call.quiet_path(exit));
+        for (length, &node) in path.iter().enumerate() {
+            if results_at(node)?.iter().any(|result| result.location.is_complete()) {
+                wanted.extend(&path[..length]);
+                break;
+            }
+        }
+    }
+    Ok(if wanted.is_empty() { span } else { call.span(&wanted) })
+}
+
+/// A copy of `site` that lists its function's results. Go's DWARF leaves the unnamed ones out of an inlined call, so they
+/// are taken from the function's own entry, if that is among `all`.
+fn with_results(site: &Site, all: &[&Site]) -> Site {
+    let mut site = site.clone();
+    if site.convention == Convention::Go {
+        let lost = |type_id| Object { location: Location::OptimisedOut, type_id };
+        match all.iter().find(|other| other.kind == SiteKind::Entry && other.function == site.function) {
+            Some(entry) => {
+                site.results = entry.results.iter().map(|(name, it)| (name.clone(), lost(it.type_id))).collect()
+            }
+            None if site.results.is_empty() => site.results = vec![(String::new(), lost(None)); UNLISTED_RESULTS],
+            None => {}
+        }
+    }
+    site
+}
+
 impl<'a> Caller<'a> {
     fn nodes(&self, is_wanted: impl Fn(&Site) -> bool) -> BTreeSet<usize> {
         self.events.iter().filter(|(_, site)| is_wanted(site)).map(|(node, _)| *node).collect()
@@ -118,6 +149,7 @@ impl<'a> Caller<'a> {
         let code = flow.region(&first.inlined_code);
         let siblings = flow.region(&self.sibling_code(copy, first)?);
         let callee = Callee::new(self.module, copy, first, &siblings, all)?;
+        let receivers = copy.map(|copy| Receivers::of(self.module, copy)).transpose()?.flatten();
         let entries = self.nodes(|site| is_same_copy(site, first));
         let sibling_entries = self.nodes(|site| site.function == first.function && site.kind == SiteKind::Inlined);
         let sibling_entries = &(&sibling_entries - &entries) - &self.nodes(|site| is_nested(site, first));
@@ -145,8 +177,19 @@ impl<'a> Caller<'a> {
                 nested: &nested,
                 lowest_addressable: if points_into_frame { i64::MIN } else { self.lowest_taken_slot },
             };
-            let span = call.span(&BTreeSet::new());
-            found.push(self.complete(site, &call, &span, &callee));
+            let results_at =
+                |node| receivers.as_ref().map_or(Ok(Vec::new()), |it| it.results_at(flow, site.address, node));
+            let span = span_to_results(&call, &results_at)?;
+            let mut endings = Vec::new();
+            for &exit in &span.exits {
+                endings.push(match self.unusual_ending(site, &call, &span, &callee, exit) {
+                    Some(ending) => ending,
+                    None => Ending::Return(results_at(exit)?),
+                });
+            }
+            let ends = span.exits.iter().zip(&endings);
+            open.extend(ends.filter(|(_, ending)| matches!(ending, Ending::TailCall { .. })).map(|(exit, _)| exit));
+            found.push(self.complete(with_results(site, all), &call, &span, &callee, endings));
             open.extend(span.inside);
         }
         let is_tied = |other: &Site| {
@@ -167,6 +210,8 @@ impl<'a> Caller<'a> {
 
     /// The code of the other copies of the function of which `copy`, which starts at `site`, is one.
     fn sibling_code(&self, copy: Option<&Die>, site: &Site) -> Result<Vec<Range<FileAddress>>> {
+        // Go never merges the code of two calls.
+        let copy = copy.filter(|_| site.convention == Convention::SystemV);
         let Some(origin) = copy.map(Die::origin).transpose()? else { return Ok(Vec::new()) };
         let mut ranges = Vec::new();
         for other in self.copies.iter().filter(|other| !site.nesting.contains(&other.id.offset.into())) {
@@ -191,10 +236,41 @@ impl<'a> Caller<'a> {
         format!("an inlined call of `{callee}` {what} in `{caller}`, so its return cannot be seen; mark it `noinline`")
     }
 
-    /// Gives `site` the probes for the `span` of its `call`, and the reasons for which they may not do.
-    fn complete(&self, site: &Site, call: &CallFlow, span: &Span, callee: &Callee) -> Site {
-        let mut site = site.clone();
-        match self.probes(&site, call, span, callee) {
+    /// What becomes of the `call` that starts at `site` when it comes to `exit`, unless it simply returns there.
+    fn unusual_ending(
+        &self,
+        site: &Site,
+        call: &CallFlow,
+        span: &Span,
+        callee: &Callee,
+        exit: usize,
+    ) -> Option<Ending> {
+        let flow = self.flow;
+        let instruction = flow.instruction(exit);
+        let is_merged = |(node, has_joined)| {
+            site.convention == Convention::SystemV
+                && (flow.position(node).line == 0 || has_joined && callee.lacks_call(call, node))
+        };
+        let doubt = if flow.jumps_out(exit) && call.is_own(exit) {
+            // Any other jump may also stay in the function.
+            let is_plain = instruction.is_direct_jump() || instruction.relative_address().is_some();
+            let is_followed = is_plain && site.convention == Convention::SystemV && !call.unrelated.contains(&exit);
+            match flow.entry.filter(|_| is_followed && self.module.frame_is_empty(flow.address(exit)) == Some(true)) {
+                Some(entry) => return Some(Ending::TailCall { caller: flow.address(entry) }),
+                None => "ends in a jump that cannot be followed",
+            }
+        } else if call.goes_on_after(span, exit) || is_system_call(instruction) {
+            "is interleaved with other code"
+        } else {
+            call.next_calls(span, exit).into_iter().any(is_merged).then_some("may share its end with other code")?
+        };
+        Some(Ending::Doubt(self.explain(site, doubt)))
+    }
+
+    /// Gives `site` the probes for the `span` of its `call`, and the reasons for which they may not do. `endings` has an
+    /// item for each exit.
+    fn complete(&self, mut site: Site, call: &CallFlow, span: &Span, callee: &Callee, endings: Vec<Ending>) -> Site {
+        match self.probes(&site, call, span, endings) {
             Some(probes) => site.return_probes = probes,
             None => site.obstacle = Some(self.explain(&site, "has no frame that can be found")),
         }
@@ -210,7 +286,7 @@ impl<'a> Caller<'a> {
     }
 
     /// The probes for the `span` of the `call` that starts at `site`. `None` if one of them cannot find the frame.
-    fn probes(&self, site: &Site, call: &CallFlow, span: &Span, callee: &Callee) -> Option<Vec<ReturnProbe>> {
+    fn probes(&self, site: &Site, call: &CallFlow, span: &Span, endings: Vec<Ending>) -> Option<Vec<ReturnProbe>> {
         let flow = self.flow;
         let at_entry = self.module.frame_rules(site.address)?;
         let probe = |node, role| {
@@ -221,21 +297,8 @@ impl<'a> Caller<'a> {
             Some(ReturnProbe { address: flow.address(node), role, frame: rules.cfa.as_register_offset()?, shown_at })
         };
         let mut probes = vec![probe(call.entry, ReturnRole::Entry)?];
-        for &exit in &span.exits {
-            let is_merged = |(node, has_joined)| {
-                site.convention == Convention::SystemV
-                    && (flow.position(node).line == 0 || has_joined && callee.lacks_call(call, node))
-            };
-            let doubt = if flow.jumps_out(exit) && call.is_own(exit) {
-                Some("ends in a tail call")
-            } else if call.goes_on_after(span, exit) || is_system_call(flow.instruction(exit)) {
-                Some("is interleaved with other code")
-            } else {
-                call.next_calls(span, exit).into_iter().any(is_merged).then_some("may share its end with other code")
-            };
-            let doubt = doubt.map(|what| self.explain(site, what));
-            let role = ReturnRole::Exit { is_immediate: span.inside.is_empty(), doubt };
-            probes.push(probe(exit, role)?);
+        for (&exit, ending) in span.exits.iter().zip(endings) {
+            probes.push(probe(exit, ReturnRole::Exit { is_immediate: span.inside.is_empty(), ending })?);
         }
         for (from, to) in call.bypasses(span) {
             let is_branch = flow.instruction(from).control_flow() == ControlFlow::ConditionalJump;
