@@ -98,7 +98,7 @@ pub fn call_steps(
         Ok(())
     })?;
     let load = needs.save_destination(out, destination)?;
-    out.assemble(|a| needs.save_rest(a))?;
+    out.assemble(|a| needs.save_rest(a, directory))?;
     for step in steps {
         out.call(Address::new(step.address))?;
     }
@@ -239,14 +239,20 @@ impl StepNeeds {
 
     /// Emits the code that saves the thread pointer and the XMM registers, if a probe's checks need them. If any XMM
     /// register is saved, the code also saves MXCSR and sets it to its default.
-    fn save_rest(&self, a: &mut CodeAssembler) -> Result<(), IcedError> {
-        if self.thread_pointer {
-            if has_rdfsbase() {
-                a.rdfsbase(rax)?;
-            } else {
-                // By the ABI, the first word that the thread pointer points to is that pointer.
-                a.mov(rax, qword_ptr(0).fs())?;
-            }
+    fn save_rest(&self, a: &mut CodeAssembler, directory: StackDirectory) -> Result<(), IcedError> {
+        if self.thread_pointer && has_rdfsbase() {
+            // Reading the pointer is slow. A thread that had to look for its frame has found one that has it already.
+            let mut is_saved = a.create_label();
+            a.mov(rax, directory.address_of(directory::SOLE))?;
+            a.cmp(qword_ptr(rax), 0)?;
+            a.je(is_saved)?;
+            a.rdfsbase(rax)?;
+            a.mov(rsp + frame::THREAD_POINTER, rax)?;
+            a.set_label(&mut is_saved)?;
+            a.zero_bytes()?;
+        } else if self.thread_pointer {
+            // By the ABI, the first word that the thread pointer points to is that pointer.
+            a.mov(rax, qword_ptr(0).fs())?;
             a.mov(rsp + frame::THREAD_POINTER, rax)?;
         }
         if self.vectors != 0 {
