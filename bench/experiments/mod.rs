@@ -20,6 +20,7 @@ mod startup;
 mod stats;
 mod system_calls;
 mod time;
+mod values;
 mod verify;
 mod view;
 mod wget;
@@ -42,6 +43,7 @@ pub const EXPERIMENTS: &[(&str, Procedure)] = &[
     ("print", shapes::print),
     ("syscall", system_calls::run),
     ("forall", forall::run),
+    ("values", values::run),
     ("inside", inside::run),
     ("gap", gap::run),
     ("stack", stack::run),

@@ -1,6 +1,6 @@
 //! Casts, and the strings of C.
 
-use crate::{assert_refused, assert_undefined, assert_values, built};
+use crate::{assert_refused, assert_undefined, assert_values, built, check};
 
 #[test]
 fn a_cast_gives_a_pointer_a_type_of_the_program() {
@@ -45,4 +45,17 @@ fn a_c_string_has_a_length_and_an_array_keeps_its_own() {
         "look(none, first.owner as owner : str)",
         &[("#none", "cannot read memory at 0x0"), ("owner[3]", "the index 3 is out of range")],
     );
+}
+
+#[test]
+fn strings_are_measured_compared_searched_and_kept_as_the_c_library_does() {
+    let property = r#"slice on one
+        initialization { kept = "" }
+        on look(one : str, two : str, length, order, starts, ends, holds) [
+          #one == length and (one > two) - (one < two) == order and (kept == "" or kept == one)
+          and starts_with(one, two) == starts and ends_with(one, two) == ends and contains(one, two) == holds
+        ] { kept = one } else fail"#;
+    let folder = built("pairs.c", "gcc -g -O2");
+    check(&folder, "", property).expect(0, &[]);
+    assert_eq!(folder.verdict_and_events(), ("satisfied".to_owned(), 20_000));
 }

@@ -11,7 +11,11 @@ const VALUES: &[(&str, &str)] = &[
     ("#all.empty + #all.brief + #all.zero", "6"),
     ("all.zero == \"a\"", "0"),
     ("#all.lengthy", "100001"),
-    ("all.lengthy[100000]", "255"),
+    ("all.lengthy[99998]", "255"),
+    (
+        "all.lengthy != \"\", \"xy\" > all.lengthy, starts_with(all.lengthy, \"xx\"), ends_with(all.lengthy, \"xy\")",
+        "1 1 1 1",
+    ),
     ("all.view", "bcd"),
     ("all.path", "/tmp/a"),
     ("all.points[#all.points - 1].y", "5"),

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail};
 
+use super::object::text_part::TextPart;
 use super::object::{Object, Operand, Storage, Type, TypeRef, Typed, access, enums};
 use super::recorded::is_read;
 use super::{Binder, BoundParameter, Phase, Scope, context, model, program};
@@ -350,10 +351,10 @@ impl<'a> Binder<'a> {
     }
 
     /// Resolves `expr` as an operand that must be a string.
-    fn string(&mut self, expr: &'a ir::Expr) -> Result<Expr> {
+    fn string(&mut self, expr: &'a ir::Expr, part: TextPart) -> Result<Expr> {
         let operand = self.operand(expr)?;
-        let typed = self.read_as_string(operand, expr.span)?;
-        match self.noted(expr, typed) {
+        let (value, kind) = self.read_as_string(operand, expr.span)?;
+        match self.noted(expr, (part.of(value), kind)) {
             (value, Type::Text | Type::Dynamic) => Ok(value),
             _ => {
                 let error = self.error(expr.span, format!("`{}` is not a string", self.excerpt(expr.span)));
@@ -380,7 +381,9 @@ impl<'a> Binder<'a> {
         let (left, right) = match operator {
             And | Or => (self.condition(left)?, self.condition(right)?),
             Equal | NotEqual | Less | LessOrEqual | Greater | GreaterOrEqual => self.compared(operator, left, right)?,
-            StartsWith | EndsWith | Contains => (self.string(left)?, self.string(right)?),
+            StartsWith | EndsWith | Contains => {
+                (self.string(left, TextPart::needed(operator, right))?, self.string(right, TextPart::Whole)?)
+            }
             _ => {
                 let whole = !matches!(operator, Add | Subtract | Multiply | Divide);
                 return Ok(arithmetic(operator, self.number(left, whole)?, self.number(right, whole)?));
@@ -399,7 +402,7 @@ impl<'a> Binder<'a> {
 
     /// Resolves two expressions that must be of one kind. If one is a string, as in `name == "root"`, a `char` pointer
     /// or array on the other side is read as a string too.
-    fn alike(&mut self, left: &'a ir::Expr, right: &'a ir::Expr) -> Result<[(Span, Typed); 2]> {
+    fn alike(&mut self, left: &'a ir::Expr, right: &'a ir::Expr, part: TextPart) -> Result<[(Span, Typed); 2]> {
         let operands = [(left, self.operand(left)?), (right, self.operand(right)?)];
         let mut as_text = false;
         for (expr, operand) in &operands {
@@ -407,14 +410,14 @@ impl<'a> Binder<'a> {
         }
         let [left, right] = operands.map(|(expr, operand)| {
             let typed = if as_text { self.read_as_string(operand, expr.span) } else { self.read(operand, expr.span) };
-            typed.map(|typed| (expr.span, self.noted(expr, typed)))
+            typed.map(|(value, kind)| (expr.span, self.noted(expr, (part.of(value), kind))))
         });
         Ok([left?, right?])
     }
 
     fn choice(&mut self, [condition, then, otherwise]: &'a [ir::Expr; 3]) -> Result<Typed> {
         let condition = self.condition(condition)?;
-        let [(_, (then, one)), (span, (otherwise, other))] = self.alike(then, otherwise)?;
+        let [(_, (then, one)), (span, (otherwise, other))] = self.alike(then, otherwise, TextPart::Whole)?;
         let kind = match (one, other) {
             (Type::Dynamic, _) | (_, Type::Dynamic) => Type::Dynamic,
             (Type::Float, Type::Integer) | (Type::Integer, Type::Float) => Type::Float,
@@ -434,7 +437,8 @@ impl<'a> Binder<'a> {
 
     /// Resolves the names in the two operands of a comparison, and checks that their types can be compared.
     fn compared(&mut self, operator: BinaryOp, left: &'a ir::Expr, right: &'a ir::Expr) -> Result<(Expr, Expr)> {
-        let [left, right] = self.alike(left, right)?;
+        let literal = if matches!(left.kind, ExprKind::Text(_)) { left } else { right };
+        let [left, right] = self.alike(left, right, TextPart::needed(operator, literal))?;
         let is_equality = matches!(operator, BinaryOp::Equal | BinaryOp::NotEqual);
         for [(span, (_, kind)), (_, (other, other_kind))] in [[&left, &right], [&right, &left]] {
             match (kind, other, other_kind) {

@@ -19,7 +19,7 @@ pub fn explain(source: &Arc<Source>, at: usize, rules: &[Rule]) -> Diagnostic {
         }
     }
     if expected.contains(&"an expression") {
-        expected.retain(|&words| words != "`(`");
+        expected.retain(|words| !["`(`", "`if`"].contains(words));
     }
     let keywords = Vec::from_iter(expected.iter().filter_map(|words| words.strip_prefix('`')?.strip_suffix('`')));
     // Almost anything can follow a rule, and the whole list would hide the few words that continue it.

@@ -1,11 +1,12 @@
 //! The program's objects, and how to read values out of them.
 //!
 //! This file has the types of C. [`standard`] describes those of the standard libraries, [`access`] reads through them,
-//! and [`enums`] has Rust's enums.
+//! [`text_part`] cuts long strings short, and [`enums`] has Rust's enums.
 
 pub mod access;
 pub mod enums;
 pub mod standard;
+pub mod text_part;
 
 use std::rc::Rc;
 

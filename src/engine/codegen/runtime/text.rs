@@ -8,15 +8,17 @@ use anyhow::Result;
 use super::Runtime;
 use super::hash_table::free_block;
 use crate::engine::bound::{MAX_TEXT, TEXT_LENGTH_SHIFT};
-use crate::engine::codegen::emit::{Emit, Operand, Value};
+use crate::engine::codegen::emit::{Block, Emit, Operand, Value};
 use crate::engine::codegen::image::Image;
-use crate::engine::layout::field::BYTE;
+use crate::engine::layout::field::{BYTE, WORD};
 use crate::engine::layout::table::HASH_MULTIPLIER;
 use crate::engine::layout::upcall::{COUNTED, EnginePlacement, Upcall};
 use crate::engine::machine::Machine;
 use crate::lang::ir::BinaryOp;
 use crate::target::arch::PAGE_SIZE;
 
+/// A word whose bytes are all 1.
+const EACH_BYTE: u64 = u64::MAX / 0xff;
 const PAGE_BITS: u32 = PAGE_SIZE.ilog2();
 
 /// The addresses of the generated functions that work on strings.
@@ -49,11 +51,36 @@ pub fn text_byte(e: &Emit, text: Value, index: Value) -> Value {
     e.load_program(e.add(text_address(e, text), index), 1)
 }
 
+/// The eight bytes of `text` from `index`.
+fn text_word(e: &Emit, text: Value, index: Value) -> Value {
+    e.load_program(e.add(text_address(e, text), index), 8)
+}
+
+/// Emits a loop over the indices below `end`, eight at a time for as long as `word` deals with them, and then one at a
+/// time with `byte`. `word` jumps to the block that it is given in order to leave its eight, and the rest, to `byte`.
+fn by_words(e: &Emit, end: Value, word: impl FnOnce(Value, Block), byte: impl FnOnce(Value)) {
+    let index = e.variable(0);
+    e.repeat(|rest| {
+        e.jump_if(e.above(e.add(index, 8), end), rest);
+        word(e.word(index), rest);
+        e.set(index, e.add(index, 8));
+    });
+    let first = e.word(index);
+    e.count_up(e.sub(end, first), |offset| byte(e.add(first, offset)));
+}
+
+/// A value that is not zero if any byte of `word` is.
+fn has_zero_byte(e: &Emit, word: Value) -> Value {
+    e.and(e.and(e.sub(word, EACH_BYTE), e.xor(word, u64::MAX)), EACH_BYTE << 7)
+}
+
 impl Texts {
     pub fn install(image: &mut Image, machine: &dyn Machine, runtime: &Runtime) -> Result<Texts> {
         let transfer = image.helper(machine, 3, |e, given| {
-            e.count_up(given[2], |index| e.store(e.add(given[0], index), BYTE, text_byte(e, given[1], index)));
-            given[0]
+            let [to, text, length] = [given[0], given[1], given[2]];
+            let copy_word = |index, _| e.store(e.add(to, index), WORD, text_word(e, text, index));
+            by_words(e, length, copy_word, |index| e.store(e.add(to, index), BYTE, text_byte(e, text, index)));
+            to
         })?;
         Ok(Texts {
             measure: image.helper(machine, 2, |e, given| emit_measure(e, runtime, given[0], given[1]))?,
@@ -85,9 +112,9 @@ impl Texts {
         let searched = match search {
             BinaryOp::StartsWith => pack(e, start, length),
             BinaryOp::EndsWith => pack(e, e.add(start, e.sub(text_length(e, text), length)), length),
-            _ => text,
+            _ => return e.call(self.find, &[text, part]),
         };
-        e.call(self.find, &[searched, part])
+        e.flag(e.eq(self.compare(e, searched, part), 0))
     }
 
     pub fn hash(&self, e: &Emit, text: Value) -> Value {
@@ -135,12 +162,25 @@ fn emit_measure(e: &Emit, runtime: &Runtime, address: Value, limit: Value) -> Va
         });
         e.leave(pack(e, address, most));
     });
-    e.count_up(most, |index| e.when(e.eq(byte(index), 0), || e.leave(pack(e, address, index))));
+    // A word that starts at a readable byte is readable too, unless it runs into the next page.
+    let index = e.variable(0);
+    e.repeat(|done| {
+        e.jump_unless(e.below(index, most), done);
+        let (at, step) = (e.add(address, index), e.variable(1));
+        e.when(e.below(e.and(at, PAGE_SIZE - 1), PAGE_SIZE - 7), || {
+            let word = e.load_program(at, 8);
+            e.rarely(runtime.faulted(e), || e.leave(0));
+            e.set(step, e.select(has_zero_byte(e, word), 1, 8));
+        });
+        e.when(e.eq(byte(e.word(index)), 0), || e.leave(pack(e, address, e.word(index))));
+        e.set(index, e.add(index, step));
+    });
     pack(e, address, most)
 }
 
 fn emit_compare(e: &Emit, left: Value, right: Value) -> Value {
-    e.count_up(e.min(text_length(e, left), text_length(e, right)), |index| {
+    let skip_equal = |index, rest| e.jump_if(e.ne(text_word(e, left, index), text_word(e, right, index)), rest);
+    by_words(e, e.min(text_length(e, left), text_length(e, right)), skip_equal, |index| {
         let difference = e.sub(text_byte(e, left, index), text_byte(e, right, index));
         e.when(difference, || e.leave(difference));
     });
@@ -151,22 +191,32 @@ fn emit_compare(e: &Emit, left: Value, right: Value) -> Value {
 fn emit_find(e: &Emit, text: Value, part: Value) -> Value {
     let length = text_length(e, part);
     e.when(e.above(length, text_length(e, text)), || e.leave(0));
-    e.count_up(e.add(e.sub(text_length(e, text), length), 1), |start| {
+    e.when(e.eq(length, 0), || e.leave(1));
+    let try_at = |start| {
         let differs = e.block();
         e.count_up(length, |index| {
-            e.jump_if(e.ne(text_byte(e, text, e.add(start, index)), text_byte(e, part, index)), differs)
+            e.jump_if(e.ne(text_byte(e, text, e.add(start, index)), text_byte(e, part, index)), differs);
         });
         e.leave(1);
         e.place(differs);
-    });
+    };
+    // Eight places are passed over at once unless one of them has both the first and the last byte of `part`.
+    let last = e.sub(length, 1);
+    let [firsts, lasts] = [e.word(0), last].map(|index| e.mul(text_byte(e, part, index), EACH_BYTE));
+    let try_eight = |start, _| {
+        let differences =
+            e.or(e.xor(text_word(e, text, start), firsts), e.xor(text_word(e, text, e.add(start, last)), lasts));
+        e.when(has_zero_byte(e, differences), || e.count_up(8, |offset| try_at(e.add(start, offset))));
+    };
+    by_words(e, e.sub(text_length(e, text), last), try_eight, try_at);
     e.word(0)
 }
 
 fn emit_hash(e: &Emit, text: Value) -> Value {
     let hash = e.variable(text_length(e, text));
-    e.count_up(text_length(e, text), |index| {
-        e.set(hash, e.mul(e.xor(e.rotate(hash, 29), text_byte(e, text, index)), HASH_MULTIPLIER));
-    });
+    let mix = |part| e.set(hash, e.mul(e.xor(e.rotate(hash, 29), part), HASH_MULTIPLIER));
+    let mix_word = |index, _| mix(text_word(e, text, index));
+    by_words(e, text_length(e, text), mix_word, |index| mix(text_byte(e, text, index)));
     e.word(hash)
 }
 

@@ -250,6 +250,7 @@ const RUST: &[Row] = &[
         &[
             "core::num::nonzero::NonZero<",
             "core::num::niche_types::",
+            "core::num::nonzero::private::",
             "core::num::wrapping::Wrapping<",
             "core::mem::maybe_dangling::MaybeDangling<",
             "core::sync::atomic::private::Align",
