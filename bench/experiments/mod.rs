@@ -10,6 +10,7 @@ mod forall;
 mod gap;
 mod go;
 mod inside;
+mod leaks;
 mod list;
 mod programs;
 mod record;
@@ -55,6 +56,7 @@ pub const EXPERIMENTS: &[(&str, Procedure)] = &[
     ("startup", startup::run),
     ("list", list::run),
     ("attach", attach::run),
+    ("leaks", leaks::run),
     ("stats", stats::run),
     ("replay", replay::run),
     ("record", record::run),

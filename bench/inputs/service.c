@@ -6,11 +6,11 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "clock.h"
+#include "pauses.h"
 
 enum { THREADS = 100 };
 
-static atomic_long served, longest, beats;
+static atomic_long served;
 
 __attribute__((noipa)) void deposit(void *account, long amount)
 {
@@ -27,17 +27,6 @@ static void *serve(void *account)
     return NULL;
 }
 
-static void *beat(void *unused)
-{
-    for (double last = nanoseconds_on(CLOCK_MONOTONIC), now;; last = now, beats++) {
-        usleep(200);
-        now = nanoseconds_on(CLOCK_MONOTONIC);
-        if (now - last > longest)
-            longest = now - last;
-    }
-    return unused;
-}
-
 int main(void)
 {
     /* Under Yama, this lets the benchmark's other children attach. */
@@ -46,10 +35,7 @@ int main(void)
     for (int i = 1; i < THREADS; i++)
         pthread_create(&threads[i], NULL, i == 1 ? beat : serve, &threads[i]);
     while (getchar() != EOF) {
-        /* A pause is known only at the beat after it. */
-        for (long until = beats + 2; beats < until;)
-            usleep(200);
-        printf("milliseconds: %f\n", atomic_exchange(&longest, 0) / 1e6);
+        printf("milliseconds: %f\n", take_longest_pause());
         printf("served: %ld\n", atomic_exchange(&served, 0));
         fflush(stdout);
     }

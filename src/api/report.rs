@@ -187,6 +187,11 @@ impl Violation {
         self.violation.count
     }
 
+    /// For objects that nothing can reach, such as leaked blocks, the sum of the sizes of all [`count`](Self::count).
+    pub fn lost_bytes(&self) -> Option<u64> {
+        self.violation.lost.map(|lost| lost.bytes)
+    }
+
     /// The kind of the violation, such as a broken invariant, or an exit in a non-accepting state.
     pub fn kind(&self) -> ViolationKind {
         self.violation.kind

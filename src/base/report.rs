@@ -132,6 +132,8 @@ pub struct Violation {
     /// How often it happened. In a live run, violations with the same property, state and stacks are listed once, with
     /// the details of the first.
     pub count: u64,
+    /// For instances that are pending because nothing can reach their objects, what has been lost with all of them.
+    pub lost: Option<Lost>,
     /// The keys that identify the violating instance of the automaton: the names after `slice on`, with their values. A
     /// property that is sliced on `queue` has one instance for each queue.
     pub binding: Vec<(String, Value)>,
@@ -171,6 +173,7 @@ impl Violation {
             state,
             message: None,
             count: 1,
+            lost: None,
             binding: Vec::new(),
             variables: Vec::new(),
             cause: None,
@@ -188,6 +191,13 @@ impl Violation {
         }
     }
 
+    /// Adds what has been lost with further copies of this violation.
+    pub(crate) fn add_lost(&mut self, more: Option<Lost>) {
+        if let (Some(lost), Some(more)) = (&mut self.lost, more) {
+            *lost = Lost { bytes: lost.bytes.saturating_add(more.bytes), indirect: lost.indirect + more.indirect };
+        }
+    }
+
     /// The moves whose stacks are part of this violation, for grouping and for suppressions. An earlier instance with the
     /// same keys may belong to unrelated code. So may all earlier moves if there are no keys, as with a contract. A
     /// move that broke the property is either another violation, or has the stack that the backtrace has.
@@ -195,6 +205,15 @@ impl Violation {
         let is_related = self.kind == ViolationKind::Pending || !self.binding.is_empty();
         self.history.iter().filter(move |step| is_related && !step.is_former && !step.is_violation)
     }
+}
+
+/// The totals for objects that nothing can reach.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Lost {
+    /// The sum of their sizes, which is zero if the property gives none.
+    pub bytes: u64,
+    /// How many of them another lost object points to. Those may be lost only because that one is.
+    pub indirect: u64,
 }
 
 /// The expression in the property that caused a violation: a transition's guard, or an expression that could not be

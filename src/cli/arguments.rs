@@ -179,6 +179,9 @@ pub struct Run {
     /// Detach after this long
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     pub duration: Option<Duration>,
+    /// The longest that a search of the heap may hold a program that goes on running
+    #[arg(long, value_name = "MS", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
+    pub max_pause: u32,
     /// With --pid: no object was in use before the attach
     #[arg(long, requires = "pid")]
     pub assume_fresh: bool,

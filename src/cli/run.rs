@@ -57,6 +57,7 @@ pub fn check(run: Run) -> Result<i32> {
             Engine::Trap => probe::ProbeEngine::Trap,
         },
         duration: run.duration,
+        max_pause: std::time::Duration::from_millis(run.max_pause.into()),
         assume_fresh: run.assume_fresh,
         verbose: run.verbose,
         stats: run.stats,

@@ -31,6 +31,6 @@ pub use self::local::{Calculator, CompiledSpec, Formula, Local, LocalFrame, Park
 pub use self::machine::{Machine, WORTH_HUGE_PAGES};
 pub use self::tracer_side::{
     Clock, Condition, Copies, DEFAULT_MEMORY_LIMIT, Engine, EventId, InlinedStep, Instance, LoadedRow,
-    MAY_SYSCALL_OFFSET, MarkStep, Monitor, OVERWRITTEN, ReportOptions, RingItem, Roles, SHARED_SIZE, Signature, Stacks,
-    TakenFrame, ThreadingMode, Timeouts, directory_at, stack_directory,
+    MAY_SYSCALL_OFFSET, MarkStep, Monitor, OVERWRITTEN, Object, Objects, ReportOptions, RingItem, Roles, SHARED_SIZE,
+    Signature, Stacks, TakenFrame, ThreadingMode, Timeouts, directory_at, stack_directory,
 };

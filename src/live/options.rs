@@ -40,6 +40,8 @@ pub struct Options {
     pub engine: probe::ProbeEngine,
     /// How long to check before detaching.
     pub duration: Option<Duration>,
+    /// The longest that a search of the heap may hold a program that goes on running.
+    pub max_pause: Duration,
     /// Whether to assume that the objects of an attached process had no event before the attach. If not, an apparent
     /// violation that earlier events could explain is only inconclusive.
     pub assume_fresh: bool,

@@ -195,6 +195,12 @@ impl Track {
         self.recording.mark(Mark::FirstStay { process, property, time });
     }
 
+    /// Notes the keys of the objects of a `property` that a search has found `lost`, or lost only `indirect`ly.
+    pub fn note_search(&self, property: &Property, lost: Vec<u64>, indirect: Vec<u64>) {
+        let (process, property) = (self.process.as_raw(), property.name_in_recording());
+        self.recording.mark(Mark::Search { process, property, lost, indirect });
+    }
+
     pub fn note_exec(&mut self) {
         self.fate.get_or_insert(ProcessEnd::Exec);
         self.status = None;

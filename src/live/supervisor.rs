@@ -180,7 +180,7 @@ impl Supervisor {
         let view = options.view.and_then(|keyboard| LiveView::open(front, keyboard, &automata));
         let checks = Checks::new(automata, &options, view.is_some());
         let run = Dispatcher::new(options, front.clone(), tracer, checks, Observers { view, meter: None });
-        Ok(Supervisor { events: EventLoop { waiter, run }, early_session, unattached: 0 })
+        Ok(Supervisor { events: EventLoop::new(waiter, run), early_session, unattached: 0 })
     }
 
     /// Checks the program until it ends, or until the run is ended early, as by a timeout, a signal or a violation.
@@ -235,7 +235,7 @@ impl Supervisor {
     fn handle(&mut self, incident: Incident) -> Result<()> {
         let events = &mut self.events;
         events.halt(incident.space)?;
-        let incident = debug::examine(&mut events.run, incident)?;
+        let incident = debug::examine(events, incident)?;
         let has_other_incident = |run: &Dispatcher| debug::has_other_incident(run, incident.space, &[]);
         if incident.cause == Cause::Actions
             && events.run.ending.is_none()
@@ -255,7 +255,7 @@ impl Supervisor {
             Response::Proceed => events.proceed(incident.space)?,
             Response::OpenDebugger => self.open_debugger(incident)?,
             Response::ReleaseForLeakCheck => events.release_for_leak_check(incident)?,
-            Response::EndProcess(status) => abort(run, incident, status)?,
+            Response::EndProcess(status) => abort(events, incident, status)?,
             Response::EndRun => run.end(if run.tracer.root.is_launched() { Ending::Kill } else { Ending::Detach }),
         }
         Ok(())
@@ -290,7 +290,7 @@ impl Supervisor {
             Some(Ending::Detach) | None => {
                 doubt_survivors(&mut self.events.run);
                 let searched = debug::search_goroutines_before_end(&mut self.events);
-                searched.and(self.events.release_all())
+                searched.and(self.events.release_and_search())
             }
         };
         if ended.is_err() {
@@ -345,14 +345,15 @@ impl Supervisor {
 }
 
 /// Makes the halted process of a violation exit with `status`, and resumes any other process that shares its memory.
-fn abort(run: &mut Dispatcher, incident: Incident, status: i32) -> Result<()> {
-    if let Some(pid) = run.tracer.threads.get(incident.tid).map(|thread| thread.process) {
-        let Checks { choreography, reporter, .. } = &run.checks;
+fn abort(events: &mut EventLoop, incident: Incident, status: i32) -> Result<()> {
+    if let Some(pid) = events.run.tracer.threads.get(incident.tid).map(|thread| thread.process) {
+        let Checks { choreography, reporter, .. } = &events.run.checks;
         // Without a last search, the choreography would be called satisfied on the strength of an old one.
         if choreography.is_some() && reporter.summary(CheckId::Choreography).verdict != Verdict::Violated {
             let search = Incident { cause: Cause::GoroutineSearch(SearchOccasion::Running), ..incident };
-            debug::examine(run, search)?;
+            debug::examine(events, search)?;
         }
+        let run = &mut events.run;
         let threads = &run.tracer.threads;
         run.incidents.retain(|other| threads.get(other.tid).is_none_or(|thread| thread.process != pid));
         if !run.tracer.process(incident.space)?.abort(pid, status)? {
@@ -361,6 +362,7 @@ fn abort(run: &mut Dispatcher, incident: Incident, status: i32) -> Result<()> {
     } else {
         report::remark(format!("thread {} has gone, so the status {status} could not be given", incident.tid));
     }
+    let run = &mut events.run;
     if debug::has_other_incident(run, incident.space, &[]) {
         return Ok(());
     }

@@ -44,7 +44,12 @@ fn add(diagram: &mut Diagram, property: &Property) -> usize {
     let first = diagram.add_node("", Outline::Point) + 1;
     diagram.link(first - 1, first);
     for (index, state) in property.states.iter().enumerate() {
-        let name = format!("{}{}", state.name.text, if state.is_final { " (final)" } else { "" });
+        let name = match state.while_reachable {
+            Some(condition) => {
+                format!("{} (while {} is reachable)", state.name.text, property.slice[condition.key].text)
+            }
+            None => format!("{}{}", state.name.text, if state.is_final { " (final)" } else { "" }),
+        };
         diagram.add_node(name, if state.accepting { Outline::Double } else { Outline::Single });
         for transition in &state.transitions {
             for (branch, held) in [(&transition.success, true), (&transition.failure, false)] {

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::guards::BranchId;
 use super::{Finding, FindingKind};
 use crate::base::diagnostic::Diagnostic;
-use crate::lang::ir::{Action, Dispatch, Name, Property};
+use crate::lang::ir::{Action, Dispatch, Name, Property, State};
 
 pub fn unbound_slice_names(property: &Property) -> Vec<Finding> {
     let parameters = property.transitions().flat_map(|transition| &transition.event.parameters);
@@ -42,7 +42,7 @@ pub fn reachability(property: &Property, dead: &HashSet<BranchId>) -> Vec<Findin
     // A property without `slice on` has one instance of its automaton, which exists from the start, so its initial
     // state counts as entered.
     entered[0] |= property.slice.is_empty();
-    let can_fail = property.states.iter().zip(entered).any(|(state, is_entered)| is_entered && !state.accepting);
+    let can_fail = property.states.iter().zip(entered).any(|(state, is_entered)| is_entered && can_be_pending(state));
     // A property that prints or controls the debugger is useful even if it cannot fail. An invariant that always holds
     // gets its own warning from the `guards` module.
     let has_effect = |action: &&Action| !matches!(action, Action::Assign { .. } | Action::If { .. });
@@ -50,6 +50,10 @@ pub fn reachability(property: &Property, dead: &HashSet<BranchId>) -> Vec<Findin
         findings.push(never_violated(property));
     }
     findings
+}
+
+fn can_be_pending(state: &State) -> bool {
+    !state.accepting || state.while_reachable.is_some()
 }
 
 fn unreachable_state(property: &Property, state: usize) -> Finding {
@@ -73,7 +77,7 @@ fn unreachable_state(property: &Property, state: usize) -> Finding {
 fn never_violated(property: &Property) -> Finding {
     let cause = if property.is_generated {
         "no sequence of events breaks it"
-    } else if property.states.iter().all(|state| state.accepting) {
+    } else if property.states.iter().all(|state| !can_be_pending(state)) {
         "all its states are accepting; mark the ones that are wrong, or unfinished, `non-accepting`"
     } else {
         "no instance can enter a non-accepting state"

@@ -4,7 +4,7 @@ use super::reads::{Names, Sort, Types};
 use super::{Finding, FindingKind};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::interval::Interval;
-use crate::lang::ir::{Action, Property, Variable};
+use crate::lang::ir::{Action, ObjectSize, Property, Variable};
 
 /// The number of rounds of the interval analysis after which a variable's bound that still moves is widened to the
 /// limit of the integers, so that the analysis ends.
@@ -19,7 +19,10 @@ pub fn unused(property: &Property) -> Vec<Finding> {
         expressions.iter().any(|expr| expr.names(&|name| name == wanted))
             || property.states.iter().flat_map(|state| &state.message).any(|message| message.shows(wanted))
     };
-    let unused = property.variables.iter().enumerate().filter(|(_, variable)| !is_read(&variable.name.text));
+    let conditions = || property.states.iter().flat_map(|state| &state.while_reachable);
+    let is_size = |number| conditions().any(|condition| condition.size == ObjectSize::Variable(number));
+    let variables = property.variables.iter().enumerate();
+    let unused = variables.filter(|&(number, variable)| !is_read(&variable.name.text) && !is_size(number));
     let finding = |(number, variable): (usize, &Variable)| {
         let is_assigned =
             actions.iter().any(|action| matches!(action, Action::Assign { variable, .. } if *variable == number));

@@ -68,6 +68,9 @@ impl Branching {
                 );
             }
         }
+        if let Some(Property { name, .. }) = properties.iter().find(|property| property.asks_reachability()) {
+            bail!("`{name}` uses `while reachable`, but a model has no memory to search; check it on a program");
+        }
         let rewinder = Rewinder::new(&steps.local, &mut steps.engine)?;
         let mut branching = Self {
             steps,

@@ -231,6 +231,7 @@ impl TraceChecker {
                 verdicts.require_lines(instances.automaton, &hint);
             }
             verdicts.require_events(instances.automaton, Coverage::Trace { hint: &hint });
+            verdicts.leave_unsearched(instances.automaton, instances, end);
             verdicts.end_replayed(instances, end, position)?;
         }
         verdicts.close();

@@ -1,9 +1,11 @@
 //! In a live run, one fault can be hit a million times. Its violations form a *group*, which is listed once, with a
 //! count. A violation that a suppression matches is only counted.
 
+use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use super::Verdicts;
+use crate::base::Interner;
 use crate::base::report::{StackFrame, Verdict, Violation, ViolationKind};
 use crate::check::suppressions::{Suppressions, line_for};
 
@@ -107,6 +109,23 @@ impl GroupKey {
     }
 }
 
+/// Orders `violations`, whose frames must have been named, by the bytes that their groups have lost, and then by the
+/// groups' counts.
+pub fn largest_groups_first(violations: Vec<Violation>) -> Vec<Violation> {
+    let mut keys = Interner::default();
+    let mut groups = Vec::<Vec<Violation>>::new();
+    for violation in violations {
+        let (group, _) = keys.insert_full(GroupKey::of(&violation));
+        groups.resize_with(keys.len(), Vec::new);
+        groups[group].push(violation);
+    }
+    groups.sort_by_cached_key(|group| {
+        let bytes = group.iter().filter_map(|it| Some(it.lost?.bytes)).fold(0, u64::saturating_add);
+        Reverse((bytes, group.iter().map(|it| it.count).sum::<u64>()))
+    });
+    groups.into_iter().flatten().collect()
+}
+
 impl Verdicts {
     /// Sets the `suppressions` of a live run. With `prints_lines`, each listed violation gets the line that would
     /// suppress it.
@@ -122,6 +141,7 @@ impl Verdicts {
         let group = if self.suppressions.suppresses(violation) {
             Group::Suppressed
         } else if let Some(&index) = self.groups.get(&key) {
+            self.report.violations[index].add_lost(violation.lost);
             Group::Listed(index)
         } else if self.room(automaton) == 0 {
             Group::Unlisted

@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use super::rules::{self, FindingFacts, FindingRule};
 use crate::base::report::Violation;
 use crate::base::source::{Source, Span};
-use crate::engine::{DISCARD_INSTANCE, Engine, Machine, Monitor, OVERWRITTEN, Signature};
+use crate::engine::{DISCARD_INSTANCE, Engine, Machine, Monitor, OVERWRITTEN, Objects, Signature};
 use crate::lang::ir::Trigger;
 
 /// Gives access to the instances of one property's automaton in one process. An automaton has an instance for each
@@ -116,6 +116,11 @@ impl<'a> Instances<'a> {
     /// The number of instances whose state is not accepting.
     pub fn pending(&self) -> u64 {
         self.monitor.pending(self.machine)
+    }
+
+    /// The instances that are accepting only while their objects are reachable.
+    pub fn objects(&self) -> Objects<'a> {
+        Objects { monitor: self.monitor, machine: self.machine }
     }
 
     /// Judges a possible violation that generated code has just reported. It may be real, be explained by events missed

@@ -17,8 +17,8 @@ use std::rc::Rc;
 
 use anyhow::Result;
 
-pub use self::groups::Group;
 use self::groups::GroupKey;
+pub use self::groups::{Group, largest_groups_first};
 pub use self::instances::{Conclusion, EventLocation, Instances};
 use self::rules::{Coverage, EXCUSED, End, PendingRule};
 use crate::base::Interner;
@@ -304,6 +304,24 @@ impl Verdicts {
         let Some(reason) = rules::describe_pending(pending, end.when()) else { return };
         match rules::pending_rule(end) {
             PendingRule::Violation => self.count_unlisted(automaton, pending),
+            rule => self.leave_in_doubt(automaton, rule, reason),
+        }
+    }
+
+    /// Updates a property's verdict when the events of `instances` stop, and no search has shown whether the objects of
+    /// those in states with `while reachable` still are.
+    pub fn leave_unsearched(&mut self, automaton: usize, instances: Instances, end: End) {
+        if instances.objects().count() > 0 {
+            self.leave_in_doubt(automaton, rules::pending_rule(end), rules::describe_unsearched(end));
+        }
+    }
+
+    /// Caps a verdict because some instances could not be judged. That is worst where they could have been violations.
+    fn leave_in_doubt(&mut self, automaton: usize, rule: PendingRule, reason: String) {
+        match rule {
+            PendingRule::Violation => {
+                self.lower(automaton, Verdict::Unchecked, reason);
+            }
             PendingRule::Inconclusive => {
                 self.lower(automaton, Verdict::Inconclusive, reason);
             }

@@ -152,6 +152,11 @@ pub fn describe_pending(pending: u64, when: &str) -> Option<String> {
     }
 }
 
+/// The sentence that tells the user that it is not known whether objects were still reachable at the `end`.
+pub fn describe_unsearched(end: End) -> String {
+    format!("the program's memory was not searched for unreachable objects {}", end.when())
+}
+
 /// How many automaton instances were left in non-accepting states beyond those that a report lists. A scan for at most
 /// `limit` of them found `found`, and a running counter says that there are `counted`.
 ///

@@ -82,6 +82,8 @@ pub struct InstanceLayout {
     /// For each state, whether it is non-accepting. An object that is left in such a state at the end, like a file that
     /// was never closed, is reported as pending.
     pub unfinished: Vec<bool>,
+    /// For each state, whether it has `while reachable`.
+    pub must_be_reachable: Vec<bool>,
     /// Whether any argument of an event may turn out to be a string at run time, as in a replayed trace. Each logged
     /// argument then needs room for one.
     any_text: bool,
@@ -154,6 +156,7 @@ impl InstanceLayout {
             classes,
             queues: Queue::all(property)?,
             unfinished: property.states.iter().map(|state| !state.accepting).collect(),
+            must_be_reachable: property.states.iter().map(|state| state.while_reachable.is_some()).collect(),
             traps,
             loops,
             any_text,

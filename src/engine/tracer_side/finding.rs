@@ -135,7 +135,7 @@ impl Monitor {
         })
     }
 
-    fn violation(&self, kind: ViolationKind, instance: Instance, cause: Option<Cause>) -> Violation {
+    pub(super) fn violation(&self, kind: ViolationKind, instance: Instance, cause: Option<Cause>) -> Violation {
         let Instance { state, message, binding, variables, history, history_truncated, .. } = instance;
         let value_of = |wanted: &str| {
             let arguments = history.iter().rev().filter(|step| !step.is_former).flat_map(|step| &step.arguments);

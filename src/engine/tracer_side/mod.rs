@@ -35,7 +35,7 @@ pub use self::inspect::Instance;
 pub use self::locks::ThreadingMode;
 pub use self::monitor::Monitor;
 pub use self::record_ring::RingItem;
-pub use self::search::Condition;
+pub use self::search::{Condition, Object, Objects};
 pub use self::stacks::{LoadedRow, MarkStep, ReportOptions, Roles, Stacks, TakenFrame};
 pub use self::time::{Clock, Timeouts};
 pub use self::upcalls::{DEFAULT_MEMORY_LIMIT, MAY_SYSCALL_OFFSET, SHARED_SIZE, directory_at, stack_directory};

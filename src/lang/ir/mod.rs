@@ -36,5 +36,7 @@ pub use self::action::{Action, DebuggerAction, Piece};
 pub use self::event::{DURATION_UNITS, EventDeclaration, Function, Parameter, Trigger, TypeName};
 pub use self::expression::{BinaryOp, CastType, Context, Expr, ExprKind, Name, UnaryOp};
 pub use self::message::{Message, MessagePart};
-pub use self::property::{Branch, Dispatch, Library, Linkage, ModuleTest, Property, State, Transition, Variable};
+pub use self::property::{
+    Branch, Dispatch, Library, Linkage, ModuleTest, ObjectSize, Property, State, Transition, Variable, WhileReachable,
+};
 pub use self::spec::{Bound, Local, LocalType, LoopLevel, Quantified, Quantifier, Side, Spec};

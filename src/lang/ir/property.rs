@@ -114,6 +114,8 @@ pub struct State {
     pub name: Name,
     /// Whether an instance may be in this state when the program ends.
     pub accepting: bool,
+    /// For an accepting state, the object that the program must still be able to reach then.
+    pub while_reachable: Option<WhileReachable>,
     /// Whether the state is marked `final`, so that an instance of the automaton is discarded when it enters the state.
     pub is_final: bool,
     /// Whether the state is marked `fresh`, so that an instance forgets its history when it comes from another state.
@@ -127,6 +129,22 @@ pub struct State {
     pub is_latched: bool,
     /// What the property says if entering this state is a violation, or if an instance is still in it at the exit.
     pub message: Option<Message>,
+}
+
+/// `while reachable(KEY, SIZE)`: an instance in the state is pending once nothing points into the object at its key.
+#[derive(Clone, Copy, Debug)]
+pub struct WhileReachable {
+    /// An index into [`Property::slice`].
+    pub key: usize,
+    pub size: ObjectSize,
+}
+
+/// The number of bytes in an object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ObjectSize {
+    Fixed(u64),
+    /// An index into [`Property::variables`].
+    Variable(usize),
 }
 
 /// What an automaton does at an event: it takes the `success` branch if the guard is true, and the `failure` branch if
@@ -215,6 +233,11 @@ impl Property {
         BTreeMap::from_iter(spans).into_values().map(line).collect()
     }
 
+    /// Whether some state has `while reachable`, so that only a search of the program's memory can judge it.
+    pub fn asks_reachability(&self) -> bool {
+        self.states.iter().any(|state| state.while_reachable.is_some())
+    }
+
     /// Whether entering `state` is a violation: no accepting state can be reached from it.
     pub fn is_trap(&self, state: usize) -> bool {
         !self.states.iter().zip(self.reachable_from(state)).any(|(state, reached)| reached && state.accepting)
@@ -248,6 +271,7 @@ impl State {
         State {
             name,
             accepting,
+            while_reachable: None,
             is_final: false,
             is_fresh: false,
             transitions: Vec::new(),

@@ -145,6 +145,7 @@ fn describe(rule: Rule) -> &'static [&'static str] {
         non_accepting => &["`non-accepting`"],
         is_final => &["`final`"],
         is_fresh => &["`fresh`"],
+        kw_reachable => &["`reachable`"],
         name | property_name | definition | assignment | place | next_branch => &["a name"],
         function | symbol => &["a function's name"],
         field_name => &["a field's name"],

@@ -14,6 +14,7 @@ use std::rc::Rc;
 use anyhow::Result;
 
 pub use self::choreography::{AlarmOutcome, Choreography};
+pub use self::properties::reachability::{HeapSnapshot, Losses, Preparation, automata_with_objects, report_losses};
 pub use self::properties::{Properties, Selection};
 pub use self::reporting::{Sequel, name_callers};
 pub use self::verdicts::Reporter;

@@ -8,7 +8,7 @@ use super::verdicts::Reporter;
 use crate::base::frames::base_name;
 use crate::base::report::{Move, StackFrame, Violation};
 use crate::check::verdicts::Group;
-use crate::engine::{Copies, Signature, Stacks};
+use crate::engine::{Copies, Machine, Signature, Stacks};
 use crate::lang::ir::Trigger;
 use crate::live::instrument::{CheckId, Instrumentation, Space};
 use crate::live::tracer::{LateThread, Process, QueuedViolation};
@@ -34,10 +34,17 @@ pub enum Sequel {
 
 /// Replaces the origin of each move in a `history` by the frames that it stands for, with their functions and lines.
 pub fn name_callers(space: &Space, history: &mut [Move]) {
+    if let Some(instrumentation) = &space.instrumentation {
+        name_callers_in(space, &instrumentation.machine, history);
+    }
+}
+
+/// Does what [`name_callers`] does, with the stacks that `machine` has, which may be a snapshot of `space`.
+pub(super) fn name_callers_in(space: &Space, machine: &dyn Machine, history: &mut [Move]) {
     let Some(instrumentation) = &space.instrumentation else { return };
     for step in history {
         let Some(origin) = step.stack.pop() else { continue };
-        for (depth, taken) in Stacks::frames(&instrumentation.machine, origin.address).into_iter().enumerate() {
+        for (depth, taken) in Stacks::frames(machine, origin.address).into_iter().enumerate() {
             let frames = space.modules.frames_of(taken);
             let own = if depth == 0 { inlined_frames(instrumentation, step, &frames) } else { 0 };
             step.stack.extend_from_slice(&frames[own..]);

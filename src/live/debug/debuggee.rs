@@ -83,11 +83,11 @@ impl<'a> Handoff<'a> {
         if incident.space != self.space {
             // The debugger is busy with one process, and this is another. It cannot be kept waiting for its turn, so it
             // is resumed.
-            ignoring_death(examine(&mut events.run, incident).and_then(|found| dump_core(events, found)))?;
+            ignoring_death(examine(events, incident).and_then(|found| dump_core(events, found)))?;
             ignoring_death(events.proceed(incident.space))?;
             return Ok(None);
         }
-        let incident = examine(&mut events.run, incident)?;
+        let incident = examine(events, incident)?;
         let is_over = match incident.cause {
             Cause::Actions => !carry_out_actions(events, incident)?,
             cause => cause == Cause::Suppressed,

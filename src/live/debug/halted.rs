@@ -28,8 +28,12 @@ pub fn is_presentable(run: &Dispatcher, incident: Incident) -> bool {
 
 /// Finds out what an `incident` comes to, now that its process has halted. A violation may have been suppressed
 /// meanwhile. A request to look for blocked goroutines is carried out, and becomes a violation if the search finds any
-/// and the user wants to stop at violations.
-pub fn examine(run: &mut Dispatcher, incident: Incident) -> Result<Incident> {
+/// and the user wants to stop at violations. So does a search of the heap.
+pub fn examine(events: &mut EventLoop, incident: Incident) -> Result<Incident> {
+    if incident.cause == Cause::HeapSearch {
+        return events.search_heap_at_exit(incident);
+    }
+    let run = &mut events.run;
     if incident.cause == Cause::Violation && run.suppressed.remove(&incident.tid) {
         return Ok(Incident { cause: Cause::Suppressed, ..incident });
     }
@@ -91,7 +95,7 @@ pub fn present(events: &mut EventLoop, incident: Incident) -> Result<DebuggerSto
             run.show_crash(tid, signal)?;
             DebuggerStop::Signal { tid, signal }
         }
-        Cause::Violation | Cause::Suppressed | Cause::LeakCheck | Cause::GoroutineSearch(_) => {
+        Cause::Violation | Cause::Suppressed | Cause::LeakCheck | Cause::HeapSearch | Cause::GoroutineSearch(_) => {
             pass_prologue(events, incident.space, tid)?;
             // The debugger gets only one stop for violations that happen together in a process. The others have been
             // printed on the terminal, so their queued halts are dropped.

@@ -20,7 +20,7 @@ pub struct Incident {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
     Violation,
-    /// The process began to halt for violations that then turned out to be suppressed.
+    /// The process began to halt for violations that then turned out to be suppressed, or for a search that found none.
     Suppressed,
     /// The program is about to die of this signal.
     Crash(i32),
@@ -32,6 +32,8 @@ pub enum Cause {
     Debugger(DebuggerStop),
     /// LeakSanitizer is about to ptrace the process for its leak check, so the monitor must detach first.
     LeakCheck,
+    /// The process is about to exit, and has objects that must still be reachable.
+    HeapSearch,
     /// It is time to look for goroutines that are blocked for ever.
     GoroutineSearch(SearchOccasion),
 }

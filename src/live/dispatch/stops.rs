@@ -274,21 +274,22 @@ impl Dispatcher {
         Ok(())
     }
 
-    /// Shows the violations that the thread `tid` has queued. Returns false if all are suppressed.
-    pub(super) fn show_violations(&mut self, tid: Pid) -> Result<bool> {
-        self.tracer.process_of(tid)?.space.discount_stop();
-        let sequel = match (self.policy_for(tid)?.halts_at_violation(), &self.options.on_violation) {
+    /// What is to happen to the process of the thread `tid` at a violation.
+    pub fn sequel_for(&mut self, tid: Pid) -> Result<Sequel> {
+        Ok(match (self.policy_for(tid)?.halts_at_violation(), &self.options.on_violation) {
             (false, OnViolation::Continue) => Sequel::GoesOn,
             (false, _) => Sequel::IsPassedOver,
             (true, OnViolation::Debug(_)) => Sequel::IsDebugged,
             (true, _) => Sequel::Halts,
-        };
+        })
+    }
+
+    /// Shows the violations that the thread `tid` has queued. Returns false if all are suppressed.
+    pub(super) fn show_violations(&mut self, tid: Pid) -> Result<bool> {
+        self.tracer.process_of(tid)?.space.discount_stop();
+        let sequel = self.sequel_for(tid)?;
         let Dispatcher { options, observers, checks, tracer, .. } = self;
-        let make_way = || {
-            if !matches!(options.on_violation, OnViolation::Continue | OnViolation::Abort(_)) {
-                observers.make_way(options);
-            }
-        };
+        let make_way = || observers.make_way_for_violation(options);
         checks.report_violations(&mut tracer.process_of(tid)?, tid, sequel, make_way)
     }
 

@@ -9,6 +9,7 @@ use crate::base::address::Address;
 use crate::base::report::Verdict;
 use crate::check::enclosing::inlined_obstacle;
 use crate::engine::{Clock, Engine, LAZY_BINDING, LocalFrame, OVERWRITTEN, Upcall};
+use crate::live::checks::automata_with_objects;
 use crate::live::checks::{AlarmOutcome, Answer};
 use crate::live::instrument::{CheckId, Instrumentation, InternalProbe, Loss, Space};
 use crate::live::remote::ExecutionMode;
@@ -176,6 +177,12 @@ impl Dispatcher {
             InternalProbe::Exit => {
                 // Stop the other threads before the final check. The exit is about to end them anyway.
                 process.pause();
+                let is_owner = process.space.owner == process.threads.require(tid)?.process;
+                if is_owner && automata_with_objects(process.space).is_empty() {
+                    process.space.is_searched = true;
+                } else if is_owner {
+                    self.raise(tid, Cause::HeapSearch)?;
+                }
                 self.queue_pending_instances(tid)?;
             }
             InternalProbe::HiddenCall { automaton, function } => {

@@ -4,6 +4,7 @@
 //! layers above the dispatcher can do that, so the loop is never entered from within a handler.
 
 mod attach;
+mod heap_search;
 mod release;
 
 use std::os::fd::BorrowedFd;
@@ -17,9 +18,15 @@ use crate::target::process::{WaitEvent, Waiter};
 pub struct EventLoop {
     pub waiter: Waiter,
     pub run: Dispatcher,
+    /// Whether a signal has ended a search. No other is made then.
+    is_interrupted: bool,
 }
 
 impl EventLoop {
+    pub fn new(waiter: Waiter, run: Dispatcher) -> EventLoop {
+        EventLoop { waiter, run, is_interrupted: false }
+    }
+
     /// Runs the event loop until `poll`, which is called before each event, returns a value. Returns `None` if the
     /// descriptor `input` becomes readable first.
     pub fn run_until_or_input<T>(

@@ -13,6 +13,12 @@ use crate::target::process::{Pid, WaitStatus, thread};
 impl EventLoop {
     /// Halts one address space, takes out all that we put into it, and detaches from its threads.
     pub(super) fn release(&mut self, id: SpaceId) -> Result<()> {
+        self.halt_for_release(id)?;
+        self.run.release_halted(id)
+    }
+
+    /// Halts an address space for the last time, once its checks have had all their events.
+    pub(super) fn halt_for_release(&mut self, id: SpaceId) -> Result<()> {
         // A thread that waits in `vfork` cannot be stopped and detached with the other threads. So wait briefly for its
         // child to exit or call `exec`.
         let deadline = Instant::now() + PATIENCE;
@@ -28,8 +34,19 @@ impl EventLoop {
             self.halt(id)?;
         }
         ignoring_death(begin_last_sweep(&mut self.run, id))?;
-        self.halt(id)?;
-        self.run.release_halted(id)
+        self.halt(id)
+    }
+
+    /// Lets every process go, and then searches snapshots of those that have objects which must be reachable.
+    pub fn release_and_search(&mut self) -> Result<()> {
+        self.run.tracer.is_releasing = true;
+        let mut searches = Vec::new();
+        while let Some(&id) = self.run.tracer.space_ids().first() {
+            searches.extend(self.release_for_search(id)?);
+        }
+        self.release_all()?;
+        searches.into_iter().for_each(|search| self.finish_search(search));
+        Ok(())
     }
 
     pub fn release_all(&mut self) -> Result<()> {

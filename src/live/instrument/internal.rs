@@ -53,7 +53,7 @@ impl InternalProbe {
             InternalProbe::SystemCall(libc::SYS_madvise) => "the dropping of pages of code",
             InternalProbe::SystemCall(_) => "new executable memory",
             InternalProbe::LeakCheck => "a sanitizer's leak check",
-            InternalProbe::Exit => "the exit, for checkpoints or for --on-violation abort",
+            InternalProbe::Exit => "the exit, for checkpoints, a search of the heap or --on-violation abort",
             InternalProbe::IfuncChoice(_) => "the choice of an indirect function",
             InternalProbe::UncheckedEvent { .. } => "an event that cannot be checked",
             InternalProbe::HiddenCall { .. } => "an inlined call that `inside` cannot see",

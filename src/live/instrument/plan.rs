@@ -185,11 +185,13 @@ impl<'a> Plan<'a> {
         Ok(())
     }
 
-    /// Adds a probe on `_exit` if the process has checkpoints, so that it stops while they can still be restored. Call
-    /// this after the properties' probes have been added, because one of those may be at `_exit` too and must run
-    /// first.
+    /// Adds a probe on `_exit` if the process has checkpoints, so that it stops while they can still be restored. A
+    /// search of the heap needs it too, since the exit takes the other threads' registers with it. Call this after the
+    /// properties' probes have been added, because one of those may be at `_exit` too and must run first.
     pub fn add_exit_probes(&mut self) -> Result<()> {
-        if !self.instrumentation.probes.stops_before_exit {
+        let is_searched =
+            self.instrumentation.engine.monitors().iter().any(|it| it.automaton.property.asks_reachability());
+        if !self.instrumentation.probes.stops_before_exit && !is_searched {
             return Ok(());
         }
         for address in internal::exits(self.modules) {

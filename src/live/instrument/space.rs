@@ -25,6 +25,8 @@ pub struct Space {
     /// Whether a signal frame may point into our code, which must then stay mapped for good.
     pub is_pinned: bool,
     pub end: SpaceEnd,
+    /// Whether the search for unreachable objects, which is made once at the end, has been seen to.
+    pub is_searched: bool,
 }
 
 /// Whether and how a process has ended. That decides whether automaton instances that it leaves in non-accepting states
@@ -58,6 +60,7 @@ impl Space {
             handlers: Handlers::default(),
             is_pinned: false,
             end: SpaceEnd::NotYet,
+            is_searched: false,
         }
     }
 

@@ -5,7 +5,7 @@ mod view;
 
 pub use self::stats::{Meter, TimedStop};
 pub use self::view::LiveView;
-use super::options::Options;
+use super::options::{OnViolation, Options};
 
 #[derive(Default)]
 pub struct Observers {
@@ -44,5 +44,12 @@ impl Observers {
     /// hidden, and comes back whenever the debugger resumes the program. Otherwise it is closed for good.
     pub fn make_way(&mut self, options: &Options) {
         if options.debug { self.hide_view() } else { self.close_view() }
+    }
+
+    /// Makes way for the report of a violation, unless the run goes on after it.
+    pub fn make_way_for_violation(&mut self, options: &Options) {
+        if !matches!(options.on_violation, OnViolation::Continue | OnViolation::Abort(_)) {
+            self.make_way(options);
+        }
     }
 }

@@ -42,6 +42,11 @@ fn add_verdict(page: &mut Page, property: &Summary, violations: &[&Violation]) {
     if total > 1 {
         page.plain(", ").plain(count(total, "violation"));
     }
+    let bytes = violations.iter().filter_map(|it| Some(it.lost?.bytes)).fold(0, u64::saturating_add);
+    if bytes > 0 {
+        let bound = if property.unlisted_violations > 0 { "at least " } else { "" };
+        page.plain(format!(", {bound}{} lost", count(bytes, "byte")));
+    }
     if property.unlisted_violations > 0 {
         page.plain(format!(", {} not listed", property.unlisted_violations));
     }

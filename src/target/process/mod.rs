@@ -9,7 +9,7 @@
 //! | `memory` | Reading and writing an address space, and listing what is mapped in it |
 //! | `inject` | Making a stopped thread run system calls and functions for the tracer |
 //! | `restart` | Finishing the system calls that the tracer's stops have interrupted |
-//! | `snapshot` | Saving a process for a checkpoint, and restoring it |
+//! | `snapshot` | Saving a process for a checkpoint and restoring it, or its memory for a search |
 //! | `core` | Writing core files |
 //! | `front` | The front process, which the user started, and the terminal |
 //! | `launch` | Starting a program under the tracer |
@@ -55,7 +55,7 @@ pub use nix::unistd::Pid;
 pub use restart::SyscallRestarter;
 pub use round_trip::RoundTrips;
 pub use signals::{FAULTS, SignalInfo, fault_mask, signal_bit, signal_name};
-pub use snapshot::Snapshot;
+pub use snapshot::{MemoryImage, Pause, Snapshot, Survey};
 pub use tracing::{
     ExtendedState, RegisterFile, WaitStatus, Watch, WatchKind, current_stop, explain_refusal, in_order_of_detaching,
     is_at_syscall_entry, leave_syscall, seize, thread, wait_for,

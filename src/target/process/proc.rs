@@ -39,6 +39,17 @@ pub(super) fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
     text.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim()))
 }
 
+/// The number of bytes that a `value` such as `12 kB` stands for.
+pub(super) fn bytes_in(value: &str) -> Option<u64> {
+    value.trim().strip_suffix(" kB")?.parse::<u64>().ok()?.checked_mul(1024)
+}
+
+/// The numbers of the descriptors that the thread `tid` has open.
+pub fn descriptors(tid: Pid) -> nix::Result<Vec<u64>> {
+    let entries = std::fs::read_dir(path(tid, "fd")).map_err(gone_if_missing)?;
+    Ok(entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect())
+}
+
 /// The threads of the process that `tid` belongs to, a zombie leader included.
 pub fn threads(tid: Pid) -> nix::Result<Vec<Pid>> {
     let entries = std::fs::read_dir(path(tid, "task")).map_err(gone_if_missing)?;

@@ -89,6 +89,12 @@ impl Waiter {
         take_status(ANY)
     }
 
+    /// A message from the front process that is already waiting, if there is one.
+    pub fn take_message(&self) -> nix::Result<Option<FrontMessage>> {
+        self.front.poll(&[], Some(Instant::now()))?;
+        Ok(self.front.take_message())
+    }
+
     /// Busy-polls `waitpid` for a short while, to save the cost of sleeping and being woken. That is wasted when stops
     /// are rare, and harmful when the target needs this processor, so each time that it finds nothing, more of the
     /// following calls skip it.

@@ -45,4 +45,4 @@ pub use sites::{Candidate, Meaning, NameFilter, Reach, meaning, share_parameter_
 pub use sites::{FunctionBody, bottom_frames, call_before, function_body, tail_jumps_around};
 #[cfg(feature = "internals")]
 pub use unwind::{Knowledge, infer_frame_rules};
-pub use unwind::{MOST_FRAMES, unwind, unwind_table};
+pub use unwind::{MOST_FRAMES, leads_to_thread_start, unwind, unwind_table};

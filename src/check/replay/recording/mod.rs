@@ -1,6 +1,7 @@
 //! Replays a recording. Each process has its own instances, and each finding means what it meant in the run.
 
 mod observation;
+mod search;
 mod time;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -66,6 +67,8 @@ struct Process {
     memory: Option<Parked>,
     has_unseen_past: bool,
     given_up: BTreeSet<usize>,
+    /// The automata for whose objects the recorded run has searched the process.
+    searched: BTreeSet<usize>,
 }
 
 pub(super) struct Replay {
@@ -168,7 +171,7 @@ impl Replay {
                 event,
             });
         }
-        let pristine = Process { engine, memory: None, has_unseen_past: false, given_up };
+        let pristine = Process { engine, memory: None, has_unseen_past: false, given_up, searched: BTreeSet::new() };
         Ok(Replay {
             automata,
             listeners: listeners.into(),
@@ -222,8 +225,16 @@ impl Replay {
                 let original = &self.processes[&parent.unwrap_or(PRISTINE)];
                 let (engine, memory) = self.local.duplicate(&original.engine, parent.is_some())?;
                 let given_up = original.given_up.clone();
-                self.processes
-                    .insert(process, Process { engine, memory: Some(memory), has_unseen_past: unseen_past, given_up });
+                self.processes.insert(
+                    process,
+                    Process {
+                        engine,
+                        memory: Some(memory),
+                        has_unseen_past: unseen_past,
+                        given_up,
+                        searched: BTreeSet::new(),
+                    },
+                );
             }
             Mark::GiveUp { process, property } => {
                 self.enter(process)?;
@@ -236,6 +247,9 @@ impl Replay {
                 {
                     timeouts.begin(time);
                 }
+            }
+            Mark::Search { process, property, lost, indirect } => {
+                self.take_search(process, &property, lost, indirect)?
             }
             Mark::End { process, by, excused, time, .. } => {
                 self.enter(process)?;
@@ -273,6 +287,9 @@ impl Replay {
                 && !process.given_up.contains(&instances.automaton)
             {
                 let instances = Instances { has_unseen_past: process.has_unseen_past, ..instances };
+                if !process.searched.contains(&instances.automaton) {
+                    self.verdicts.leave_unsearched(instances.automaton, instances, End::Process(fate));
+                }
                 self.verdicts.end_replayed(instances, End::Process(fate), position)?;
             }
         }

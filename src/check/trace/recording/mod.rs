@@ -81,6 +81,14 @@ pub enum Mark {
         property: String,
         time: u64,
     },
+    /// The memory of a process has been searched for the objects of a property, and those with these keys were lost.
+    Search {
+        process: i32,
+        property: String,
+        lost: Vec<u64>,
+        /// The keys of the objects that only other lost ones point to. They are not in `lost`.
+        indirect: Vec<u64>,
+    },
     End {
         process: i32,
         by: ProcessEnd,

@@ -78,6 +78,8 @@ pub fn count_in(table: Table, set: Value, instance: Value, state: usize) {
     e.increase(set, counters::POPULATION.nth(state), 1);
     if table.layout.unfinished[state] {
         e.increase(set, counters::PENDING, 1);
+    }
+    if table.layout.unfinished[state] || table.layout.must_be_reachable[state] {
         e.store(instance, instance::GENERATION, table.generation());
     }
 }

@@ -2,6 +2,7 @@
 //! refuses a `fail` that is never reached.
 
 mod hook;
+mod reachable;
 mod rule;
 mod shadow;
 
@@ -46,6 +47,7 @@ pub fn lower(scope: Scope, own_name: &Name, items: &[Pair], blank: Property) -> 
     let builder = StateBuilder {
         scope: Scope { variables: &variables, ..scope },
         names: &names,
+        keys: &blank.slice,
         hooks: Hooks::new(source, all(Rule::hook_body), all(Rule::state))?,
         failures: fails.iter().map(|fail| span(fail).start).zip(names.len()..).collect(),
         transitions: Cell::new(0),
@@ -124,6 +126,7 @@ fn variables(scope: Scope, definitions: &[Pair], slice: &[Name]) -> Parsed<Vec<V
 struct StateBuilder<'a> {
     scope: Scope<'a>,
     names: &'a [Name],
+    keys: &'a [Name],
     hooks: Hooks<'a>,
     /// For each `fail`, by its offset in the source, the index of the trap state that stands for it.
     failures: HashMap<usize, usize>,
@@ -153,11 +156,13 @@ impl StateBuilder<'_> {
         {
             return Err(self.scope.error(span(word), "a state is either accepting or non-accepting, not both"));
         }
+        let while_reachable = reachable::lower(self.scope, number, pair, self.keys)?;
         if let Some(second) = children(pair, Rule::message).nth(1) {
             return Err(self.scope.error(span(&second), "a state has only one message"));
         }
         if let Some(message) = child(pair, Rule::message)
             && non_accepting.is_none()
+            && while_reachable.is_none()
         {
             return Err(self
                 .scope
@@ -189,6 +194,7 @@ impl StateBuilder<'_> {
                 .help("remove `final`, or move the transitions to the initial state"));
         }
         Ok(State {
+            while_reachable,
             is_final: is_final.is_some(),
             is_fresh: child(pair, Rule::is_fresh).is_some(),
             transitions,

@@ -87,6 +87,14 @@ impl Properties {
             let number = reporter.number(CheckId::Automaton(instances.automaton));
             reporter.verdicts.count_events(number, instances);
             collect_copies(space, reporter, instances.automaton);
+            if instrumentation.checks(instances.automaton) && !space.is_searched {
+                let end = match space.end {
+                    SpaceEnd::NotYet => fate,
+                    SpaceEnd::Exited => ProcessEnd::Exit,
+                    SpaceEnd::Killed => ProcessEnd::Stop,
+                };
+                reporter.verdicts.leave_unsearched(number, instances, rules::End::Process(end));
+            }
             match space.end {
                 _ if !instrumentation.checks(instances.automaton) => {}
                 SpaceEnd::Killed => {
@@ -107,6 +115,9 @@ impl Properties {
             let number = reporter.number(CheckId::Automaton(automaton));
             let pending = instrumentation.engine.monitors()[automaton].pending(&instrumentation.machine);
             reporter.verdicts.leave(number, pending, rules::End::Disabled);
+            if let Ok(instances) = Instances::of(&instrumentation.engine, &instrumentation.machine, automaton) {
+                reporter.verdicts.leave_unsearched(number, instances, rules::End::Disabled);
+            }
         }
     }
 

@@ -1,9 +1,10 @@
 //! The properties of a run: `search` finds their events in a process, `absent` warns of those that are nowhere, and
 //! `findings` deals with what their steps find. `system_calls` follows new code, for the events that cannot wait for a
-//! search. `time` starts and ends the clock.
+//! search. `time` starts and ends the clock, and `reachability` looks for lost objects.
 
 mod absent;
 mod findings;
+pub mod reachability;
 mod search;
 mod system_calls;
 mod time;

@@ -68,6 +68,8 @@ fn violation(violation: &Violation) -> Json {
         "state": violation.state,
         "message": violation.message,
         "count": violation.count,
+        "bytes": violation.lost.map(|lost| lost.bytes),
+        "indirect": violation.lost.map(|lost| lost.indirect),
         "binding": values(&violation.binding),
         "variables": values(&violation.variables),
         "cause": violation.cause.as_ref().map(cause),

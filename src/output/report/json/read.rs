@@ -8,7 +8,7 @@ use serde_json::Value as Json;
 
 use super::VERSION;
 use crate::base::report::{
-    Cause, Channel, GoFinding, Goroutine, Holder, Move, Outcome, Report, StackFrame, Summary, UnusedSuppression,
+    Cause, Channel, GoFinding, Goroutine, Holder, Lost, Move, Outcome, Report, StackFrame, Summary, UnusedSuppression,
     Verdict, Violation, ViolationKind,
 };
 use crate::base::value::Value;
@@ -94,6 +94,8 @@ fn violation(json: &Json) -> Result<Violation> {
         state: field(json, "state")?,
         message: field(json, "message")?,
         count: field::<Option<_>>(json, "count")?.unwrap_or(1),
+        lost: Option::zip(field(json, "bytes")?, field(json, "indirect")?)
+            .map(|(bytes, indirect)| Lost { bytes, indirect }),
         binding: values(json, "binding"),
         variables: values(json, "variables"),
         cause: optional(json, "cause", cause)?,
@@ -247,6 +249,7 @@ mod tests {
             }],
             message: Some("double free".into()),
             count: 3,
+            lost: Some(Lost { bytes: 96, indirect: 2 }),
             stack_depth: Some(8),
             executable: Some("/bin/p".into()),
             thread_name: Some("worker".into()),

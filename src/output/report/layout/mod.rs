@@ -8,7 +8,8 @@ use super::history::{
 use super::page::{Page, Tone};
 use super::values::list;
 use crate::base::frames::{base_name, own_frames, without_start_up};
-use crate::base::report::{Cause, Move, Outcome, StackFrame, Violation, ViolationKind};
+use crate::base::report::{Cause, Lost, Move, Outcome, StackFrame, Violation, ViolationKind};
+use crate::base::text::count;
 
 /// The most bytes of an executable's name that the kernel keeps as the name of its threads.
 const THREAD_NAME_BYTES: usize = 15;
@@ -127,11 +128,29 @@ impl Page {
         if violation.message.is_none() {
             self.values(violation);
         }
-        if violation.count > 1 {
+        if let Some(lost) = violation.lost {
+            self.lost(lost, violation.count);
+        } else if violation.count > 1 {
             let noun = if violation.kind == ViolationKind::Pending { "instances" } else { "violations" };
             self.label("count").put(Tone::Strong, violation.count.to_string());
             self.plain(format!(" {noun} with these stacks, of which this is one")).end_line();
         }
+    }
+
+    /// Adds the line with the totals for the unreachable `objects` of one violation.
+    fn lost(&mut self, lost: Lost, objects: u64) {
+        let bytes = if lost.bytes > 0 { format!("{} in ", count(lost.bytes, "byte")) } else { String::new() };
+        self.label("lost").put(Tone::Strong, bytes + &count(objects, "object"));
+        if objects > 1 {
+            self.plain(" with these stacks");
+        }
+        match lost.indirect {
+            0 => {}
+            _ if objects == 1 => _ = self.plain("; another lost object points to it"),
+            indirect if indirect == objects => _ = self.plain("; other lost objects point to all of them"),
+            indirect => _ = self.plain(format!("; other lost objects point to {indirect} of them")),
+        }
+        self.end_line();
     }
 
     /// Adds the lines that come after the stacks. A message has already said what is wrong, so the property's own
@@ -177,6 +196,7 @@ impl Page {
         let event = violation.cause.as_ref().map(|cause| &cause.event).or(last.map(|step| &step.event));
         let event = event.map_or("an event", String::as_str);
         self.plain("  ").plain(match violation.kind {
+            ViolationKind::Pending if violation.lost.is_some() => "nothing can reach it any more, in state ".to_owned(),
             ViolationKind::Pending => "the process exited in non-accepting state ".to_owned(),
             ViolationKind::Undefined => format!("{event} met an undefined expression in state "),
             ViolationKind::Invariant => format!("{event} broke "),

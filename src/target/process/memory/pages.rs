@@ -26,6 +26,8 @@ pub struct SmapsEntry {
     /// Whether the mapping may hold data that the process has written, rather than just zeroes or a file's bytes: some
     /// page of it is anonymous, swapped out, or a huge page.
     pub has_own_pages: bool,
+    /// The number of its bytes that are in memory.
+    pub resident: u64,
     flags: String,
 }
 
@@ -42,12 +44,13 @@ pub fn smaps(tid: Pid) -> Result<Vec<SmapsEntry>> {
     let mut entries = Vec::new();
     for line in proc::read(tid, "smaps")?.split(|&byte| byte == b'\n') {
         if let Some(mapping) = Mapping::parse(line) {
-            entries.push(SmapsEntry { mapping, has_own_pages: false, flags: String::new() });
+            entries.push(SmapsEntry { mapping, has_own_pages: false, resident: 0, flags: String::new() });
         } else if let Some(entry) = entries.last_mut()
             && let Ok(line) = str::from_utf8(line)
             && let Some((name, value)) = line.split_once(':')
         {
             match name {
+                "Rss" => entry.resident = proc::bytes_in(value).unwrap_or(0),
                 "Anonymous" | "Swap" | "Private_Hugetlb" | "Shared_Hugetlb" => {
                     entry.has_own_pages |= value.trim() != "0 kB"
                 }
@@ -74,14 +77,23 @@ impl PageMap {
 
     /// The runs of private pages in `range` that the process has written to.
     pub fn own_runs(&self, range: Range<Address>) -> Result<Vec<Range<Address>>> {
+        self.runs_where(range, is_own)
+    }
+
+    /// The runs of pages in `range` that the process has touched and that are in memory, whoever else has them too.
+    pub fn resident_runs(&self, range: Range<Address>) -> Result<Vec<Range<Address>>> {
+        self.runs_where(range, |entry| u64::from_le_bytes(*entry) & MemoryPageFlags::PRESENT.bits() != 0)
+    }
+
+    fn runs_where(&self, range: Range<Address>, is_wanted: fn(&[u8; 8]) -> bool) -> Result<Vec<Range<Address>>> {
         let mut found = Vec::new();
         for run in runs(range) {
             let mut entries = vec![[0; 8]; ((run.end - run.start) / PAGE_SIZE) as usize];
             self.0.read_exact_at(entries.as_flattened_mut(), run.start.get() / PAGE_SIZE * 8)?;
             let mut start = run.start;
-            for alike in entries.chunk_by(|first, second| is_own(first) == is_own(second)) {
+            for alike in entries.chunk_by(|first, second| is_wanted(first) == is_wanted(second)) {
                 let end = start + alike.len() as u64 * PAGE_SIZE;
-                if is_own(&alike[0]) {
+                if is_wanted(&alike[0]) {
                     found.push(start..end);
                 }
                 start = end;

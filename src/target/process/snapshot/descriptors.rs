@@ -56,14 +56,9 @@ impl Descriptor {
 
 impl Descriptors {
     pub fn read(tid: Pid) -> Result<Descriptors> {
-        let entries = std::fs::read_dir(proc::path(tid, "fd"))?;
-        let numbers = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+        let numbers = proc::descriptors(tid)?.into_iter();
         let read = |fd| Ok((fd, Descriptor::read(tid, fd).with_context(|| format!("cannot examine descriptor {fd}"))?));
         numbers.map(read).collect::<Result<_>>().map(Descriptors)
-    }
-
-    pub fn numbers(&self) -> impl Iterator<Item = u64> {
-        self.0.keys().copied()
     }
 
     fn find(&self, fd: u64, like: &Descriptor) -> Option<&Descriptor> {

@@ -30,8 +30,8 @@ fn destroy(pid: Pid) {
 }
 
 impl FrozenCopy {
-    /// Forks the process of the stopped thread `tid`. `descriptors` are those that it has open, which the copy closes.
-    pub fn fork(tid: Pid, memory: &Memory, descriptors: impl Iterator<Item = u64>) -> Result<FrozenCopy> {
+    /// Forks the process of the stopped thread `tid`. `ps` shows the copy under this `name`.
+    pub fn fork(tid: Pid, memory: &Memory, name: &str) -> Result<FrozenCopy> {
         let copy = work(tid, memory, |target| {
             let [adopts] = target.query(libc::SYS_prctl, |answer| vec![libc::PR_GET_CHILD_SUBREAPER as u64, answer])?;
             let is_init = target.syscall(libc::SYS_getpid, &[])? == 1;
@@ -55,11 +55,13 @@ impl FrozenCopy {
         work(copy.pid, &copy.memory, |target| {
             // The forked copy closes its descriptors and starts a new session. It must not keep open a pipe or a lock
             // that the program lets go of, nor get the terminal's signals.
-            for fd in descriptors {
-                let _ = target.syscall(libc::SYS_close, &[fd]);
+            if target.syscall(libc::SYS_close_range, &[0, u32::MAX.into(), 0]).is_err() {
+                for fd in proc::descriptors(copy.pid)? {
+                    let _ = target.syscall(libc::SYS_close, &[fd]);
+                }
             }
             target.syscall(libc::SYS_setsid, &[])?;
-            target.set_name("checkpoint")
+            target.set_name(name)
         })?;
         Ok(copy)
     }

@@ -7,10 +7,13 @@
 //! - `frozen_copy` makes the forked copy.
 //! - `descriptors`, `layout` and `threads` save and restore the open files, the mappings and each thread's state.
 //! - `restore` checks that a restore is possible, and carries it out.
+//! - `image` keeps only the memory, to be read while the process runs on, and `pause` limits the time that this takes.
 
 mod descriptors;
 mod frozen_copy;
+mod image;
 mod layout;
+mod pause;
 mod restore;
 mod threads;
 
@@ -21,6 +24,8 @@ use anyhow::{Context, Result, bail};
 
 use self::descriptors::Descriptors;
 use self::frozen_copy::FrozenCopy;
+pub use self::image::{MemoryImage, Survey};
+pub use self::pause::Pause;
 use self::threads::SavedThread;
 use super::inject::SignalAction;
 use super::memory::pages::{self, LARGEST_SEARCHED, PageMap, SmapsEntry};
@@ -106,7 +111,7 @@ impl Snapshot {
         })?;
         let descriptors = Descriptors::read(worker)?;
         let directory = proc::path(worker, "cwd").read_link()?;
-        let copy = FrozenCopy::fork(worker, memory, descriptors.numbers())?;
+        let copy = FrozenCopy::fork(worker, memory, "checkpoint")?;
         // A fork leaves the mappings that are marked with `MADV_WIPEONFORK` empty, so they are copied by hand.
         for region in regions.iter().filter(|region| region.has_flag("wf")) {
             copy_changes(memory, &copy.memory, PageMap::open(worker)?.own_runs(region.mapping.range())?)?;

@@ -13,4 +13,4 @@ pub(super) use inferred::{InferredRules, unwind_rules};
 pub use inferred::{Knowledge, infer_frame_rules};
 pub(super) use table::CompiledBlocks;
 pub use table::unwind_table;
-pub use walk::{MOST_FRAMES, unwind};
+pub use walk::{MOST_FRAMES, leads_to_thread_start, unwind};

@@ -20,6 +20,25 @@ pub fn unwind(
     module_at: &dyn Fn(Address) -> Option<(Rc<Module>, LoadBias)>,
     read: &dyn Fn(Address) -> Option<u64>,
 ) -> Vec<StackFrame> {
+    walk(registers, module_at, read).0
+}
+
+/// Whether the frames of a stack lead upwards all the way to the start of their thread. They do not on a coroutine's
+/// stack, or where the unwind information is lacking. The arguments are those of [`unwind`].
+pub fn leads_to_thread_start(
+    registers: &register::Values,
+    module_at: &dyn Fn(Address) -> Option<(Rc<Module>, LoadBias)>,
+    read: &dyn Fn(Address) -> Option<u64>,
+) -> bool {
+    walk(registers, module_at, read).1
+}
+
+fn walk(
+    registers: &register::Values,
+    module_at: &dyn Fn(Address) -> Option<(Rc<Module>, LoadBias)>,
+    read: &dyn Fn(Address) -> Option<u64>,
+) -> (Vec<StackFrame>, bool) {
+    let mut has_gone_down = false;
     let mut registers = registers.map(Some);
     let mut frame =
         StackFrame { pc: Address::new(registers[usize::from(RIP)].unwrap_or_default()), is_return_address: false };
@@ -35,6 +54,10 @@ pub fn unwind(
             }
         };
         let Some(rules) = rules else { break };
+        // The first function of a thread says that it has no return address.
+        if rules.registers[usize::from(RIP)].is_none() {
+            return (frames, !has_gone_down);
+        }
         let caller = rules.registers.map(|term| term?.value_in(&registers, bias, read));
         let Some(pc) = caller[usize::from(RIP)].map(Address::new) else { break };
         // Unwinding stops if the caller's frame is not further up the stack, with two exceptions. A signal handler may
@@ -45,9 +68,10 @@ pub fn unwind(
         if !rules.is_signal_frame && (pc == Address::ZERO || after < before || after == before && pc == frame.pc) {
             break;
         }
+        has_gone_down |= after < before;
         registers = caller;
         frame = StackFrame { pc, is_return_address: !rules.is_signal_frame };
         frames.push(frame);
     }
-    frames
+    (frames, false)
 }

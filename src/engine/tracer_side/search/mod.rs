@@ -1,9 +1,12 @@
-//! Lists and searches the instances of a monitor.
+//! Lists and searches the instances of a monitor. `objects` has those that must stay reachable.
+
+mod objects;
 
 use std::ops::{ControlFlow, Range};
 
 use anyhow::Result;
 
+pub use self::objects::{Object, Objects};
 use super::inspect::Instance;
 use super::monitor::Monitor;
 use super::walk::Walk;

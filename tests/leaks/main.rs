@@ -1,0 +1,6 @@
+//! `while reachable`, and the stock property `leaks`.
+
+mod agreement;
+mod detach;
+mod form;
+mod graph;
