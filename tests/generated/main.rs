@@ -4,6 +4,8 @@
 //! `TEST_COMPILERS` lists C compilers, separated by colons. `TEST_SEEDS` is a seed, or a range such as `0..100`.
 
 mod program;
+mod random;
+mod values;
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -22,8 +24,8 @@ const LEVELS: [&str; 5] = ["-O0", "-O1", "-O2", "-O3", "-Os"];
 /// What is checked of each function, and the share of those checks that must be `satisfied` in optimised programs.
 const CHECKS: [(&str, f64); 4] = [("calls", 0.7), ("values", 0.5), ("memory", 0.6), ("line", 0.6)];
 
-fn seeds() -> Range<u64> {
-    let Ok(text) = env::var("TEST_SEEDS") else { return SEEDS };
+fn seeds(usual: Range<u64>) -> Range<u64> {
+    let Ok(text) = env::var("TEST_SEEDS") else { return usual };
     let number = |text: &str| text.parse::<u64>().expect("TEST_SEEDS is a number, or a range such as 0..100");
     match text.split_once("..") {
         Some((start, end)) => number(start)..number(end),
@@ -114,7 +116,7 @@ impl Results {
 fn monitor_agrees_with_the_log_or_is_not_satisfied() {
     let compilers = env::var("TEST_COMPILERS").unwrap_or(COMPILERS.to_owned());
     let mut by_compiler = BTreeMap::<_, Results>::new();
-    for seed in seeds() {
+    for seed in seeds(SEEDS) {
         let program = Program::generate(seed);
         let folder = Folder::new();
         folder.write("prog.c", &program.source).write("all.prop", properties(&program));

@@ -2,6 +2,8 @@
 
 use std::fmt::Write;
 
+use crate::random::Random;
+
 const FUNCTIONS: usize = 12;
 
 const PRELUDE: &str = r#"#include <stdio.h>
@@ -90,24 +92,6 @@ const CALLERS: [&str; 17] = [
 ];
 
 const COUNTS: [&str; 7] = ["n", "n", "n", "3", "4", "8", "200"];
-
-/// The generator SplitMix64. Unlike a library's, it cannot change, so a seed always gives the same program.
-struct Random {
-    state: u64,
-}
-
-impl Random {
-    fn below(&mut self, limit: usize) -> usize {
-        self.state = self.state.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.state ^ self.state >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        ((mixed ^ mixed >> 31) % limit as u64) as usize
-    }
-
-    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
-        choices[self.below(choices.len())]
-    }
-}
 
 /// Replaces each `word(x, k)` in `text` by a call of function `number`.
 fn write_calls(text: &str, word: &str, number: usize) -> String {

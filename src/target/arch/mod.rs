@@ -12,6 +12,7 @@
 //! | `operation` | A rough class for each instruction: bookkeeping, computation, store, branch or call |
 //! | `branches` | Jump tables, and quick searches for the branches to an address |
 //! | `arguments` | Data-flow analyses that follow a function's arguments through registers and the stack |
+//! | `results` | The registers in which a function's code leaves its result |
 //! | `frame` | What instructions do to the stack pointer and the frame pointer, and the frame of a signal |
 //! | `store` | The value that a store which has just run wrote to memory |
 //! | `system_call` | The instructions, registers and numbers of system calls |
@@ -28,6 +29,7 @@ mod instruction;
 mod operand;
 mod operation;
 pub mod register;
+pub mod results;
 mod store;
 pub mod system_call;
 mod thread_state;

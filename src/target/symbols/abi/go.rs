@@ -2,6 +2,7 @@
 
 use super::layout::Layout;
 use super::{Allocator, Passing, locate_all};
+use crate::target::arch::register::RSP;
 use crate::target::symbols::{Convention, Location};
 
 /// Assigns a register to each scalar in a Go argument or result. Returns `None` if Go passes the value on the stack: it
@@ -32,6 +33,21 @@ pub fn passing(parameters: &[Layout], results: &[Layout]) -> Passing {
     });
     spilled.stack(0, 8);
     allocator.stack(spilled.stack, 8);
-    let result = results.into_iter().next().unwrap_or(Location::OptimisedOut);
-    Passing { parameters, result, argument_area: allocator.stack }
+    Passing { parameters, results, argument_area: allocator.stack }
+}
+
+/// Where `results` are if `parameters` is incomplete. See [`super::go_results_in_doubt`].
+pub fn results_in_doubt(parameters: &[Layout], results: &[Layout], area: Option<u64>) -> Vec<Location> {
+    // The dictionary is the first argument, or follows a method's receiver.
+    let with_dictionary = (0..=parameters.len().min(1)).map(|position| {
+        let mut all = parameters.to_vec();
+        all.insert(position, Layout::pointer());
+        passing(&all, results)
+    });
+    let fitting = Vec::from_iter(with_dictionary.filter(|it| Some(it.argument_area) == area).map(|it| it.results));
+    if let Some(first) = fitting.first().filter(|&first| fitting.iter().all(|other| other == first)) {
+        return first.clone();
+    }
+    let in_registers = |it: Location| if it.registers().contains(&RSP) { Location::OptimisedOut } else { it };
+    passing(parameters, results).results.into_iter().map(in_registers).collect()
 }

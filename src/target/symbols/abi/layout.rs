@@ -21,7 +21,7 @@ pub enum Class {
 
 /// The facts about a type that decide how a calling convention passes it, such as its size, its alignment and the
 /// scalars inside it.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Layout {
     pub size: u64,
     pub alignment: u64,
@@ -35,8 +35,6 @@ pub struct Layout {
     pub packed: bool,
     /// The length of the longest array inside the type, if there is one.
     pub longest_array: Option<u64>,
-    /// Whether the type is or holds a union or one of Rust's enums.
-    pub overlaps: bool,
 }
 
 impl Layout {
@@ -44,6 +42,12 @@ impl Layout {
     /// DWARF entry of a parameter of that type, or of a function that returns it.
     pub fn of(die: &Die) -> Result<Layout> {
         Layout::nested(die, 0)
+    }
+
+    pub fn pointer() -> Layout {
+        let mut layout = Layout { size: 8, ..Layout::default() };
+        layout.add_scalars(8, Class::Integer);
+        layout
     }
 
     fn nested(holder: &Die, depth: usize) -> Result<Layout> {
@@ -106,7 +110,6 @@ impl Layout {
         self.unknown |= inner.unknown;
         self.non_trivial |= inner.non_trivial;
         self.packed |= inner.packed;
-        self.overlaps |= inner.overlaps;
         self.longest_array = self.longest_array.max(inner.longest_array);
     }
 
@@ -121,9 +124,12 @@ impl Layout {
 
     fn add_fields(&mut self, record: &Die, depth: usize) -> Result<()> {
         let children = record.children()?;
-        self.overlaps = record.tag() == gimli::DW_TAG_union_type
-            || children.iter().any(|it| it.tag() == gimli::DW_TAG_variant_part);
-        for field in children.iter().filter(|child| child.is_field()) {
+        let mut fields = Vec::from_iter(children.iter().filter(|child| child.is_field()).cloned());
+        // To C, an enum of Rust's is a union of its tag and its variants.
+        if let Some(part) = record.variant_part()? {
+            fields.extend(part.tag.into_iter().chain(part.variants.into_iter().map(|variant| variant.member)));
+        }
+        for field in &fields {
             let inner = Layout::nested(field, depth + 1)?;
             let start = field.bit_offset()?.unwrap_or(0);
             self.inherit(&inner);

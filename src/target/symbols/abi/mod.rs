@@ -11,7 +11,7 @@ use anyhow::Result;
 
 use self::layout::{Class, Layout};
 use super::dwarf::{Die, Language};
-use super::{Convention, Location};
+use super::{Convention, Location, Term};
 use crate::target::arch::register::{RAX, XMM0};
 use crate::target::arch::{Register, register};
 
@@ -67,37 +67,59 @@ fn nth(registers: &[Register], n: usize) -> Location {
 pub struct Passing {
     /// The location of each parameter at the function's first instruction.
     pub parameters: Vec<Location>,
-    /// The location of the result at the function's `ret`.
-    pub result: Location,
+    /// The location of each result at the function's `ret`. Only Go has several.
+    pub results: Vec<Location>,
     /// For Go, the size of the stack area that the caller reserves for the arguments. Go's function table has this size
     /// too, and a difference shows that the list of parameters is incomplete.
     pub argument_area: u64,
 }
 
-/// Works out where the calling convention of `function`'s language puts its parameters and its result. `parameters` and
-/// `results` are DWARF entries that have a type. Only Go has several results, and only the first is located.
-pub fn passing(function: &Die, parameters: &[Die], results: &[Die]) -> Result<Passing> {
-    let layouts = |dies: &[Die]| dies.iter().map(Layout::of).collect::<Result<Vec<_>>>();
-    let parameters = layouts(parameters)?;
-    let results = layouts(results)?;
-    let is_mangled = |name: String| name.starts_with("_ZN") || name.starts_with("_R");
-    Ok(match function.unit.language {
-        Language::Go => go::passing(&parameters, &results),
-        Language::Rust => {
-            // A Rust function uses Rust's own calling convention unless it is `extern "C"`. DWARF does not say which
-            // functions are, but nearly all that lack a mangled name are.
-            if function.linkage_name()?.is_some_and(is_mangled) {
-                rust::passing(&parameters, results.first())
-            } else {
-                system_v::passing(&parameters, results.first())
-            }
-        }
-        Language::C | Language::Assembly => system_v::passing(&parameters, results.first()),
-    })
+impl Passing {
+    /// The registers that hold the results, or their address.
+    pub fn result_registers(&self) -> Vec<Register> {
+        self.results.iter().flat_map(Location::registers).collect()
+    }
+
+    /// Whether the caller passes the address for the result as a hidden first argument.
+    pub fn has_result_pointer(&self) -> bool {
+        self.results == [Location::Memory(Term::Register(RAX))]
+    }
+}
+
+fn layouts(holders: &[Die]) -> Result<Vec<Layout>> {
+    holders.iter().map(Layout::of).collect()
+}
+
+/// Works out where the calling convention of `function`'s language puts its parameters and its results, which are DWARF
+/// entries that have a type. Returns the usual answer, and the *rivals* to it that DWARF cannot rule out.
+pub fn passings(function: &Die, parameters: &[Die], results: &[Die]) -> Result<(Passing, Vec<Passing>)> {
+    let as_in_c = || anyhow::Ok(system_v::passing(&layouts(parameters)?, layouts(results)?.first()));
+    match function.unit.language {
+        Language::Go => return Ok((go::passing(&layouts(parameters)?, &layouts(results)?), Vec::new())),
+        Language::C | Language::Assembly => return Ok((as_in_c()?, Vec::new())),
+        Language::Rust => {}
+    }
+    // A Rust function uses Rust's own calling convention unless it is `extern "C"`. DWARF does not say which functions
+    // are, but nearly all that lack a mangled name are.
+    let is_mangled = function.linkage_name()?.is_some_and(|name| name.starts_with("_ZN") || name.starts_with("_R"));
+    let suits_c = results.first().map_or(Ok(true), rust::suits_c)?;
+    if suits_c && !is_mangled {
+        return Ok((as_in_c()?, Vec::new()));
+    }
+    let (usual, in_memory) = rust::passings(function, parameters, results.first())?;
+    let external = (!results.is_empty() && (suits_c || !is_mangled)).then(as_in_c).transpose()?;
+    Ok((usual, in_memory.into_iter().chain(external).collect()))
+}
+
+/// Where the `results` of a Go function are, given that DWARF omits some of its `parameters`. Those in registers are
+/// not affected. Those on the stack are known only if the function is known to take a dictionary, and that accounts
+/// for the size of its argument area, which is then given as `area`.
+pub fn go_results_in_doubt(parameters: &[Die], results: &[Die], area: Option<u64>) -> Result<Vec<Location>> {
+    Ok(go::results_in_doubt(&layouts(parameters)?, &layouts(results)?, area))
 }
 
 /// A range of bytes of an argument or result that is passed in one register, such as either half of a 16-byte struct.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 struct Part {
     offset: u64,
     size: u64,
@@ -160,11 +182,8 @@ fn assemble(parts: Vec<(Part, Location)>, size: u64) -> Location {
     let mut pieces = Vec::new();
     let mut end = 0;
     let pad = |pieces: &mut Vec<_>, from: u64, to: u64| {
-        let padding = if to.saturating_sub(from) <= 8 {
-            Location::Value(super::Term::Constant(0))
-        } else {
-            Location::OptimisedOut
-        };
+        let padding =
+            if to.saturating_sub(from) <= 8 { Location::Value(Term::Constant(0)) } else { Location::OptimisedOut };
         if from < to {
             pieces.push((to - from, padding));
         }
@@ -187,7 +206,7 @@ fn assemble(parts: Vec<(Part, Location)>, size: u64) -> Location {
 
 /// Finds where each of a function's `parameters` is passed, by calling `locate` on them from left to right. Once that
 /// returns `None`, the remaining ones are unknown too, since it is not known which argument registers are still free.
-fn locate_all(parameters: &[Layout], locate: impl FnMut(&Layout) -> Option<Location>) -> Vec<Location> {
+fn locate_all<T>(parameters: &[T], locate: impl FnMut(&T) -> Option<Location>) -> Vec<Location> {
     let mut locations: Vec<_> = parameters.iter().map_while(locate).collect();
     locations.resize(parameters.len(), Location::OptimisedOut);
     locations

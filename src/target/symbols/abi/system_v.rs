@@ -54,5 +54,5 @@ pub fn passing(parameters: &[Layout], result: Option<&Layout>) -> Passing {
         let in_registers = classify(layout).and_then(|parts| allocator.registers(&parts, layout.size));
         Some(in_registers.unwrap_or_else(|| allocator.stack(layout.size, layout.alignment.max(8))))
     });
-    Passing { parameters, result: result.unwrap_or(Location::OptimisedOut), argument_area: 0 }
+    Passing { parameters, results: vec![result.unwrap_or(Location::OptimisedOut)], argument_area: 0 }
 }

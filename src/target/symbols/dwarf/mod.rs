@@ -39,6 +39,7 @@ pub use self::location::ProgramPoint;
 pub use self::overloads::{Typedefs, parameter_list};
 pub use self::scope::Signature;
 pub use self::types::RECORDS;
+pub use self::variants::VariantPart;
 use super::elf::separate::{Locator, Supplement, path_of};
 use super::elf::{Elf, Reader, owned};
 use crate::base::address::FileAddress;
@@ -71,7 +72,7 @@ pub struct Unit {
     /// Whether the language is C itself, and not C++.
     pub is_plain_c: bool,
     /// The compiler's name and version, followed for some compilers by its options.
-    producer: String,
+    pub producer: String,
     optimised: OnceCell<bool>,
     nodes: OnceCell<Vec<index::Node>>,
     functions: OnceCell<Vec<(Range<FileAddress>, DieId)>>,

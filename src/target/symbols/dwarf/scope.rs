@@ -136,6 +136,8 @@ impl<'a> Die<'a> {
                 parameters.push(parameter);
             }
         }
+        // Go before 1.27 lists each unnamed result twice if the function defers a call.
+        results.dedup_by_key(|result| result.name().ok().flatten().filter(|name| name != "_").ok_or(result.id));
         if self.type_()?.map(|type_| type_.unqualified()).transpose()?.flatten().is_some() {
             results.push(self.clone());
         }

@@ -181,9 +181,13 @@ impl<'a> Die<'a> {
         self.number(gimli::DW_AT_encoding).map(|encoding| gimli::DwAte(encoding as u8))
     }
 
+    /// The encoding of this base type, or of the one that this enumeration is stored as.
+    pub fn underlying_encoding(&self) -> Result<Option<gimli::DwAte>> {
+        Ok(self.encoding().or(self.target_definition()?.and_then(|underlying| underlying.encoding())))
+    }
+
     fn scalar_shape(&self, size: u64) -> Result<TypeShape> {
-        let underlying = self.target_definition()?.and_then(|underlying| underlying.encoding());
-        Ok(match (self.encoding().or(underlying), size) {
+        Ok(match (self.underlying_encoding()?, size) {
             (Some(gimli::DW_ATE_boolean), 1) => TypeShape::Bool,
             (Some(gimli::DW_ATE_float), 4 | 8) => TypeShape::Float,
             (Some(gimli::DW_ATE_signed | gimli::DW_ATE_signed_char), 1 | 2 | 4 | 8) => {
@@ -200,7 +204,7 @@ impl<'a> Die<'a> {
     }
 
     fn record_shape(&self) -> Result<TypeShape> {
-        if self.variant_part()?.is_none() && self.children()?.iter().any(|it| it.tag() == gimli::DW_TAG_variant_part) {
+        if self.has_variant_part()? && self.variant_part()?.is_none() {
             return Ok(TypeShape::Unsupported);
         }
         Ok(TypeShape::Record(self.members(0)?))

@@ -23,6 +23,8 @@ pub struct VariantEntry<'a> {
     pub mark: VariantMark,
     /// The struct of the variant's fields, whose offsets count from the start of the enum.
     pub fields: Die<'a>,
+    /// The member whose type is that struct.
+    pub member: Die<'a>,
 }
 
 impl<'a> Die<'a> {
@@ -41,7 +43,7 @@ impl<'a> Die<'a> {
             (0, self.size_of(0)?)
         } else {
             let Some(part) = self.variant_part()? else { return Ok(None) };
-            for VariantEntry { mark, fields } in &part.variants {
+            for VariantEntry { mark, fields, .. } in &part.variants {
                 let name = fields.name()?.unwrap_or_default();
                 list.push(Variant { name, mark: *mark, fields: Some(fields.type_id()) });
             }
@@ -62,7 +64,9 @@ impl<'a> Die<'a> {
         let tag_type = tag.as_ref().map(Die::target_definition).transpose()?.flatten();
         let mut variants = Vec::new();
         for variant in part.children()?.iter().filter(|child| child.tag() == gimli::DW_TAG_variant) {
-            let Some(fields) = variant.variant_fields()? else { return Ok(None) };
+            let (Some(member), Some(fields)) = (variant.child(gimli::DW_TAG_member)?, variant.variant_fields()?) else {
+                return Ok(None);
+            };
             let mark = match &tag_type {
                 // rustc lists a value for such a variant too, which may be one that stands for another variant.
                 _ if fields.is_uninhabited(0)? => VariantMark::Impossible,
@@ -73,10 +77,14 @@ impl<'a> Die<'a> {
                 }
                 _ => VariantMark::Otherwise,
             };
-            variants.push(VariantEntry { mark, fields });
+            variants.push(VariantEntry { mark, fields, member });
         }
         let defaults = variants.iter().filter(|variant| variant.mark == VariantMark::Otherwise).count();
         Ok((defaults <= 1).then_some(VariantPart { tag, variants }))
+    }
+
+    pub fn has_variant_part(&self) -> Result<bool> {
+        self.child(gimli::DW_TAG_variant_part).map(|part| part.is_some())
     }
 
     fn child(&self, tag: gimli::DwTag) -> Result<Option<Die<'a>>> {
@@ -99,8 +107,7 @@ impl<'a> Die<'a> {
 
     /// The bits that a tag of the type `tag_type` has when its value is the constant in `attribute`.
     fn tag_value(&self, attribute: DwAt, tag_type: &Die) -> Result<Option<u128>> {
-        let underlying = tag_type.target_definition()?.and_then(|underlying| underlying.encoding());
-        let is_signed = tag_type.encoding().or(underlying) == Some(gimli::DW_ATE_signed);
+        let is_signed = tag_type.underlying_encoding()? == Some(gimli::DW_ATE_signed);
         let value = match self.attribute(attribute) {
             Some(AttributeValue::Block(bytes)) if bytes.len() <= 16 => {
                 Some(bytes.iter().rev().fold(0, |value, &byte| value << 8 | u128::from(byte)))
@@ -171,7 +178,7 @@ impl<'a> Die<'a> {
                 ranges.push(anything);
                 return Ok(());
             }
-            for VariantEntry { mark, fields } in part.variants {
+            for VariantEntry { mark, fields, .. } in part.variants {
                 match mark {
                     VariantMark::Value(value) => ranges.push(value..=value),
                     VariantMark::Otherwise => fields.add_valid_values(wanted, ranges, depth + 1)?,

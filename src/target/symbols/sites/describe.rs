@@ -155,7 +155,8 @@ fn named_object(variable: &Die, point: ProgramPoint, context: &ExpressionContext
 /// The name and the type of `result`, which is an entry of [`Signature::results`].
 fn unlocated_result(result: &Die) -> Result<(String, Object)> {
     let name = if result.tag() == gimli::DW_TAG_formal_parameter { result.name()? } else { None };
-    Ok((name.unwrap_or_default(), result.object(Location::OptimisedOut)?))
+    // Go makes up names such as `~r0` for the results that have none.
+    Ok((name.filter(|name| !name.starts_with('~')).unwrap_or_default(), result.object(Location::OptimisedOut)?))
 }
 
 impl Site {

@@ -5,17 +5,21 @@
 //! they all know. GCC then renames the function; LLVM leaves no sign. So the convention is used unless there is reason
 //! to doubt it, and a doubtful one only where the machine code bears it out.
 
+mod results;
+
 use std::ops::Range;
 
 use anyhow::Result;
 
+use self::results::{is_result_used, is_ruled_out};
 use super::describe::{bare_site, describe_scope, expression_context};
+use super::go::DICTIONARY;
 use super::retry::retries_of;
 use crate::base::address::FileAddress;
+use crate::target::arch::Instruction;
 use crate::target::arch::arguments::{EntryValue, spills};
-use crate::target::arch::register::{RAX, RBP, RSP, XMM0};
-use crate::target::arch::{ControlFlow, Instruction, Register};
-use crate::target::symbols::abi::{Passing, passing};
+use crate::target::arch::register::{RAX, RBP, RSP};
+use crate::target::symbols::abi::{Passing, go_results_in_doubt, passings};
 use crate::target::symbols::dwarf::{Die, Language, ProgramPoint, Signature};
 use crate::target::symbols::module::{Module, RegisterUse};
 use crate::target::symbols::names::{SymbolRole, role_of};
@@ -196,20 +200,25 @@ fn check_stated_locations(
 /// `may_lose_result` says that the optimiser may have dropped the result.
 fn locate_values(module: &Module, site: &mut Site, function: &Die, trust: Trust, may_lose_result: bool) -> Result<()> {
     let Signature { parameters, results } = function.signature()?;
-    let Passing { parameters: expected, mut result, argument_area } = passing(function, &parameters, &results)?;
+    let (mut passing, rivals) = passings(function, &parameters, &results)?;
     let drops_unused = drops_unused(function)?;
-    let mut trust = check_stated_locations(module, site, function, &parameters, &expected, trust)?;
+    let mut trust = check_stated_locations(module, site, function, &parameters, &passing.parameters, trust)?;
+    let rivals = Vec::from_iter(rivals.iter().filter(|rival| !is_ruled_out(module, site, &passing, rival)));
+    let is_shifted = |rival: &&Passing| rival.has_result_pointer() != passing.has_result_pointer();
+    if rivals.iter().any(is_shifted) {
+        trust = Trust::Changed;
+    }
     // Go's DWARF omits blank parameters and the dictionary of a generic function. The size of the argument area in
     // Go's own table shows whether any are missing.
-    if module
-        .go_function(site.address)
-        .is_some_and(|go| go.argument_area().map(|it| it.next_multiple_of(8)) != Some(argument_area))
+    if let Some(go) = module.go_function(site.address)
+        && let area = go.argument_area().map(|it| it.next_multiple_of(8))
+        && area != Some(passing.argument_area)
     {
         trust = Trust::Changed;
-        if result.registers().contains(&RSP) {
-            result = Location::OptimisedOut;
-        }
+        let lacks_dictionary = go.takes_dictionary() && site.parameters.iter().all(|(name, _)| name != DICTIONARY);
+        passing.results = go_results_in_doubt(&parameters, &results, area.filter(|_| lacks_dictionary))?;
     }
+    let expected = std::mem::take(&mut passing.parameters);
     for (((_, object), parameter), expected) in site.parameters.iter_mut().zip(&parameters).zip(expected) {
         let is_located = parameter.has(gimli::DW_AT_location);
         let is_on_stack = is_located && drops_unused && expected.registers().contains(&RSP);
@@ -242,18 +251,7 @@ fn locate_values(module: &Module, site: &mut Site, function: &Die, trust: Trust,
             object.location = traced;
         }
     }
-
-    if may_lose_result {
-        for register in result.registers() {
-            if !is_result_used(module, site.address, register)? {
-                result = Location::OptimisedOut;
-            }
-        }
-    }
-    if let Some((_, returned)) = site.results.first_mut() {
-        returned.location = result;
-    }
-    Ok(())
+    if rivals.is_empty() { results::locate(module, site, function, passing, may_lose_result) } else { Ok(()) }
 }
 
 /// Whether the callers of `function`, which LLVM optimised, really store `parameter` in `slot`, the stack slot that the
@@ -313,39 +311,6 @@ fn traced_location(module: &Module, function: &Die, parameter: &Die, entry: File
     let location =
         if pieces.len() > 1 { Some(Location::Pieces(pieces)) } else { pieces.pop().map(|(_, location)| location) };
     Ok(location.filter(|location| filled == end && location.registers().into_iter().all(is_passed)))
-}
-
-/// Whether the function at `entry` must really leave a result in `register`: some caller uses it, or no caller is
-/// known. Compilers drop a result only if they know all the callers, and none of them wants it.
-fn is_result_used(module: &Module, entry: FileAddress, register: Register) -> Result<bool> {
-    let mut is_called = false;
-    for call in module.callers(entry) {
-        is_called = true;
-        // A caller that makes a tail call does not read the callee's result, but returns it to its own caller.
-        let is_tail_call = call.control_flow() != ControlFlow::Call;
-        let register_use = if is_tail_call { RegisterUse::ReachesReturn } else { module.use_of(register, call.end()) };
-        let is_used = match register_use {
-            RegisterUse::Read => true,
-            RegisterUse::ReachesReturn => returns_in(module, call.address(), register)?,
-            // The caller leaves the result in its register until its next call. A floating-point result may be an
-            // argument of that call, since xmm0 holds both results and first arguments. An integer result would have
-            // had to be moved out of rax.
-            RegisterUse::ReachesCall => register >= XMM0,
-            RegisterUse::Ignored => false,
-        };
-        if is_used {
-            return Ok(true);
-        }
-    }
-    Ok(!is_called)
-}
-
-/// Whether the function around `address` is declared to return something in `register`.
-fn returns_in(module: &Module, address: FileAddress, register: Register) -> Result<bool> {
-    let Some(function) = module.debug_info()?.map(|info| info.function_at(address)).transpose()?.flatten() else {
-        return Ok(false);
-    };
-    Ok(passing(&function, &[], &function.signature()?.results)?.result.registers().contains(&register))
 }
 
 /// The end of the prologue of `function`, where GDB would put a breakpoint on it. `None` if it is optimised.
