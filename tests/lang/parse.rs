@@ -28,6 +28,7 @@ fn shape(expr: &Expr) -> String {
         ExprKind::Unary(operator, _) => format!("({operator:?} {operands})"),
         ExprKind::Binary(operator, ..) => format!("({operator:?} {operands})"),
         ExprKind::Field(_, field) => format!("{operands}.{}", field.text),
+        ExprKind::Is(_, variant) => format!("(Is {operands} {})", variant.text),
         ExprKind::Index(..) => format!("(Index {operands})"),
         ExprKind::Old(_) => format!("(Old {operands})"),
         other => format!("{other:?}"),
@@ -67,6 +68,11 @@ fn operators_bind_as_documented() {
         ("old(x) + old", "(Add (Old x) old)"),
         ("arg 0[4] + arg", "(Add (Index Argument(0) 4) arg)"),
         ("ret != thread", "(NotEqual Returned(0) Thread)"),
+        ("ret 1.0.1 + ret", "(Add Returned(1).0.1 Returned(0))"),
+        ("not *p.Ok is Option::None or b", "(Or (Not (Is (Dereference p.Ok) Option::None)) b)"),
+        ("(count is Some) == is", "(Equal (Is count Some) is)"),
+        ("a < b and is is Ok", "(And (Less a b) (Is is Ok))"),
+        ("old(x) is Ok", "(Old (Is x Ok))"),
         ("max or order or notes", "(Or (Or max order) notes)"),
         ("'a' + 0x10 + 0b11 + 0o17 + NULL", "(Add (Add (Add (Add 97 16) 3) 15) 0)"),
         ("Color::Red < 1.5e1", "(Less Color::Red Float(15.0))"),
@@ -97,6 +103,13 @@ fn events_are_named_as_their_languages_name_them() {
 fn a_parameter_hides_a_built_in_name() {
     let found = transition(&around("event f(arg 0 as thread, arg 1 as ret) { return thread == ret } failure s"));
     assert_eq!(shape(&found.guard.unwrap()), "(Equal thread ret)");
+}
+
+#[test]
+fn a_variable_can_be_called_is() {
+    let found = transition("initialization { n = 0 \n is = 1 } on f() { n = is \n is += n \n is = is \n n = 2 }");
+    let actions = Vec::from_iter(found.success.unwrap().actions.iter().map(action));
+    assert_eq!(actions, ["0 = is", "1 = (Add is n)", "1 = is", "0 = 2"]);
 }
 
 #[test]

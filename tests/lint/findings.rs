@@ -38,6 +38,8 @@ fn guards_with_one_outcome() {
         ("n", "n % 2 < 2"),
         ("a, b", "a < b => b > a"),
         ("s", "s != 'ab' or s != 'cd'"),
+        ("r", "not r is Ok or not r is Err"),
+        ("r", "r is Ok => r is Result::Ok"),
     ] {
         assert_eq!(guard(parameters, text), [format!("always-true: {text}")]);
     }
@@ -59,6 +61,7 @@ fn guards_that_only_seem_to_have_one_outcome() {
     for (parameters, text) in [
         ("ratio", "0 < ratio < 1"),
         ("x : double", "x == x"),
+        ("p, q", "p is Ok and q is Err"),
         ("x", "x > 0.0000001 and x < 0.0000002"),
         ("n", "n > 0x7fffffffffffffff"),
         ("n : int", "n < 0"),

@@ -6,6 +6,7 @@ mod conventions;
 mod format;
 mod logs;
 mod strace;
+mod variants;
 mod verdicts;
 
 use harness::{Ended, Folder};

@@ -111,6 +111,14 @@ impl World for AnyEvent<'_> {
             ExprKind::Binary(operator, ..) if operator.is_text_search() => {
                 Some(unknown(translator, names.spelling(expr), Interval::TRUTH))
             }
+            // A variant is modelled as the number of its name, so that an enum is at most one of them.
+            ExprKind::Is(subject, variant) => {
+                let spelling = format!("variant {}", names.spelling(subject));
+                let actual = unknown(translator, spelling, Interval::of_bits(24, false));
+                let (number, _) = translator.world.texts.insert_full(variant.last_segment().to_owned());
+                let holds = translator.solver.equal(&actual, &Integer::constant(number as i128));
+                Some(translator.solver.indicator(holds))
+            }
             ExprKind::Integer(_) | ExprKind::Binary(..) => None,
             ExprKind::If(_) if matches!(names.sort(expr), Sort::Integer(_)) => None,
             ExprKind::Unary(..) if !is_read(expr) => None,

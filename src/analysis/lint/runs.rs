@@ -11,7 +11,7 @@ use crate::analysis::solver::{Bit, Hazard, Integer, Model, Sequence, Solver, Tra
 use crate::base::Interner;
 use crate::base::interval::Interval;
 use crate::base::source::Source;
-use crate::lang::ir::{BinaryOp, Expr, ExprKind, Spec, UnaryOp};
+use crate::lang::ir::{BinaryOp, Expr, ExprKind, Name, Spec, UnaryOp};
 
 /// The most elements that an array has when `lint` searches symbolically for undefined expressions, such as an index
 /// out of bounds. It also limits the unrolling of a quantifier whose number of iterations is not fixed.
@@ -149,6 +149,7 @@ impl World for Run<'_> {
                 runner.fail(Some(Hazard::DivisionByZero), expr.span, reached, is_zero);
                 Ok(Some(runner.give_up(expr.span, reached)))
             }
+            ExprKind::Is(subject, variant) => is_variant(runner, expr, subject, variant, reached).map(Some),
             ExprKind::Old(inner) if runner.world.is_unchanged => runner.value(inner, reached).map(Some),
             _ if is_read(expr) => read(runner, expr, reached).map(Some),
             _ => Ok(None),
@@ -279,6 +280,19 @@ fn load(runner: &mut Runner, place: &Location, bounds: Interval) -> Integer {
     };
     runner.world.memory.insert(place.spelling.clone(), cells);
     value
+}
+
+/// The value of `test`, which is `subject is variant`. A variant is modelled as the number of its name, so that an enum
+/// is at most one of them.
+fn is_variant(runner: &mut Runner, test: &Expr, subject: &Expr, variant: &Name, reached: Bit) -> Translation<Integer> {
+    let place = place(runner, subject, reached)?;
+    let actual = load(runner, &place.clone().then(" as variant", None), Interval::of_bits(15, false));
+    let (number, _) = runner.world.texts.insert_full(variant.last_segment().to_owned());
+    let holds = runner.solver.equal(&actual, &Integer::constant(number as i128));
+    let value = runner.solver.indicator(holds);
+    let name = runner.world.source.excerpt(test.span).to_owned();
+    show(runner, Location { name, ..Location::default() }, Value::Scalar(value.clone()), reached);
+    Ok(value)
 }
 
 /// The condition that `string` equals `literal`. A string is modelled as the number of a literal, so that it equals at

@@ -11,6 +11,13 @@ pub struct Name {
     pub span: Span,
 }
 
+impl Name {
+    /// The name without its qualifiers, such as the `None` of `Option::None`.
+    pub fn last_segment(&self) -> &str {
+        self.text.rsplit("::").next().unwrap_or_default()
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Expr {
     pub kind: ExprKind,

@@ -155,6 +155,17 @@ pub struct Member {
     pub bits: Option<Range<u8>>,
 }
 
+impl Member {
+    /// The name as the source writes it. DWARF calls the fields of Rust's tuples `__0`, `__1` and so on.
+    pub fn written_name(&self) -> &str {
+        self.name.strip_prefix("__").filter(|position| position.parse::<usize>().is_ok()).unwrap_or(&self.name)
+    }
+
+    pub fn is_called(&self, name: &str) -> bool {
+        self.name == name || self.written_name() == name
+    }
+}
+
 /// A variable, parameter or result that a property can name. Without debug information it has no type, and is read as a
 /// 64-bit word.
 #[derive(Clone, Debug)]

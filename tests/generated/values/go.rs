@@ -105,7 +105,7 @@ fn any(depth: usize, random: &mut Random) -> Type {
             Type::new(name, |_| Sample::new(source, "true"))
         }
         1 => Type::new("error", |k| {
-            [Sample::new("nil", "@ == nil"), Sample::new("os.ErrExist", "@ != nil")][k % 2].clone()
+            [Sample::new("error(nil)", "@ == nil"), Sample::new("os.ErrExist", "@ != nil")][k % 2].clone()
         }),
         2..8 => {
             let (name, literals) = random.pick(&SCALARS);

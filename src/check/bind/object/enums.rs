@@ -27,9 +27,8 @@ impl Enum {
 
     /// The variant that is called `name`, which may start with the enum's own name, as `Option::None` does.
     fn variant(&self, binder: &Binder, name: &Name) -> Result<&Variant> {
-        let mut segments = name.text.rsplit("::");
-        let last = segments.next().unwrap_or_default();
-        let is_own = segments.next().is_none_or(|owner| self.type_name.split('<').next() == Some(owner));
+        let last = name.last_segment();
+        let is_own = name.text.rsplit("::").nth(1).is_none_or(|owner| self.type_name.split('<').next() == Some(owner));
         let Some(variant) = self.variants.list.iter().find(|variant| is_own && variant.name == last) else {
             let names = Vec::from_iter(self.variants.list.iter().map(|variant| variant.name.as_str()));
             let error = binder.error(name.span, format!("`{}` has no variant `{}`", self.type_name, name.text));
@@ -161,16 +160,10 @@ pub fn payload(binder: &Binder, object: &Object, name: &Name, span: Span) -> Res
     };
     let storage = object.storage.provided(Requirement::Variant, &found.holds(variant, span));
     let sole_field = described.and_then(|described| match &described.shape {
-        TypeShape::Record(members) if members.len() == 1 => Some(members[0].name.clone()),
+        TypeShape::Record(members) if members.len() == 1 => Some(members[0].written_name().to_owned()),
         _ => None,
     });
     Ok(Some(Object { storage, sole_field, ..object.part(offset, type_id) }))
-}
-
-/// Whether `written` names the field that DWARF calls `name`. The fields of a tuple are `__0` and so on there.
-pub fn names_field(written: &str, name: &str) -> bool {
-    name == written
-        || written.starts_with(|first: char| first.is_ascii_digit()) && name.strip_prefix("__") == Some(written)
 }
 
 /// Whether `payload.name` is `payload` itself, as `shape.Circle.radius` is `shape.Circle` if that variant has no other
@@ -181,9 +174,9 @@ pub fn is_sole_field(payload: &Object, name: &Name) -> Result<bool> {
     if let TypeShape::Pointer(Some(pointee)) = described.shape {
         described = kind.module.describe(pointee)?;
     }
-    let is_named = |member: &Member| names_field(&name.text, &member.name);
+    let is_named = |member: &Member| member.is_called(&name.text);
     let is_hidden = matches!(&described.shape, TypeShape::Record(members) if members.iter().any(is_named));
-    Ok(names_field(&name.text, field) && !is_hidden)
+    Ok(*field == name.text && !is_hidden)
 }
 
 /// Advice on how to read the enum `subject`, which is no value itself.

@@ -219,7 +219,7 @@ impl Object {
     pub fn members_named(&self, name: &str) -> Result<Vec<Object>> {
         let Some(described) = self.kind.as_ref().map(TypeRef::describe).transpose()? else { return Ok(Vec::new()) };
         let TypeShape::Record(members) = &described.shape else { return Ok(Vec::new()) };
-        let named = members.iter().filter(|member| enums::names_field(name, &member.name));
+        let named = members.iter().filter(|member| member.is_called(name));
         Ok(named
             .map(|member| Object { bits: member.bits.clone(), ..self.part(member.offset, member.type_id) })
             .collect())
