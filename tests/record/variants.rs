@@ -4,6 +4,8 @@ use harness::{Folder, VIOLATED};
 
 use crate::{replay, shell};
 
+/// The status of a replay that finds a violation.
+const FAILED: i32 = 1;
 const REFUSED: i32 = 125;
 
 fn with_program(case: &str, build: &str) -> Folder {
@@ -31,7 +33,7 @@ fn a_replay_gives_the_verdict_of_the_run() {
     ] {
         folder.monitor(&format!("--record run.jsonl --prop {property} -- ./prog")).expect(status, &[says]);
         let live = folder.verdict_and_events();
-        replay(folder, &format!("--prop {property} run.jsonl")).expect(status, &[says]);
+        replay(folder, &format!("--prop {property} run.jsonl")).expect(status.min(FAILED), &[says]);
         assert_eq!(folder.verdict_and_events(), live, "{property}");
     }
 }
@@ -41,7 +43,7 @@ fn a_trace_holds_them_under_their_source_text() {
     let folder = Folder::new();
     folder.write("rule.prop", "on f() [x is Some => x.Some < 3] { } else fail");
     folder.write("trace.csv", "event,x is Some,x.Some\nf,0,\nf,1,2\nf,1,3\n");
-    replay(&folder, "--prop rule.prop trace.csv").has_status(VIOLATED);
+    replay(&folder, "--prop rule.prop trace.csv").has_status(FAILED);
     assert_eq!(folder.events(), 3);
 }
 

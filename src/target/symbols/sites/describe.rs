@@ -132,7 +132,9 @@ pub fn locals_at(
 ) -> Result<Vec<(String, Object)>> {
     let context = expression_context(module, scope, point)?;
     let mut locals = Vec::new();
-    for variable in scope.variables(Some(point.address))? {
+    // Go's named results are variables like any other until the function returns.
+    let results = scope.signature()?.results.into_iter().filter(|it| it.tag() == gimli::DW_TAG_formal_parameter);
+    for variable in scope.variables(Some(point.address))?.into_iter().chain(results) {
         if variable.inherited_number(gimli::DW_AT_decl_line)?.is_none_or(|declared| lines.contains(&(declared as u32)))
         {
             locals.push(named_object(&variable, point, &context)?);

@@ -6,7 +6,11 @@ import (
 )
 
 //go:noinline
-func cut(text string, n int) (head string, left int) { return text[:n], len(text) - n }
+func cut(text string, n int) (head string, left int) {
+	left = len(text) - n
+	fmt.Println(left)
+	return text[:n], left
+}
 
 // The deferred call makes older releases of Go list each result twice.
 //
