@@ -69,9 +69,10 @@ fn mode(form: &Form, size: u64, release: Release, is_result: bool) -> Option<Mod
 }
 
 /// Whether a function that is `extern "C"` can be expected to return the type of `result`. Rust warns against that for
-/// tuples, slices and most of its library's types, and the two conventions agree on the rest of those.
+/// tuples, slices and its library's types, other than single scalars such as `Option<&T>`.
 pub fn suits_c(result: &Die) -> Result<bool> {
-    result.target_definition()?.map_or(Ok(true), |type_| Ok(!type_.is_record() || may_have_repr(&type_)?))
+    let is_scalar = Representation::of(result, Release::of(result))?.scalar().is_some();
+    Ok(is_scalar || result.target_definition()?.map_or(Ok(true), |type_| may_have_repr(&type_))?)
 }
 
 /// Where Rust's convention puts the `parameters` and the `result` of `function`. If that depends on whether a struct in

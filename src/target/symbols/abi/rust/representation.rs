@@ -98,7 +98,7 @@ impl Representation {
         Representation { form, ..self }
     }
 
-    fn scalar(&self) -> Option<Scalar> {
+    pub fn scalar(&self) -> Option<Scalar> {
         if let Form::Scalars(scalars) = &self.form
             && let [only] = scalars[..]
         {
