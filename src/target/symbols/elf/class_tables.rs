@@ -180,7 +180,8 @@ fn constant_pointers(elf: &Elf) -> BTreeMap<FileAddress, Pointer> {
     let is_fixed = file.kind() == ObjectKind::Executable;
     for section in elf.sections.iter().filter(|it| it.name == ".data.rel.ro" || is_fixed && it.name == ".rodata") {
         let Range { start, end } = section.addresses;
-        let words = (start.get().next_multiple_of(8)..end.get()).step_by(8).map(FileAddress::new);
+        let words =
+            (start.get().checked_next_multiple_of(8).unwrap_or(u64::MAX)..end.get()).step_by(8).map(FileAddress::new);
         let words = words.map_while(|address| Some((address, FileAddress::new(elf.relocated_word(address)?))));
         let words = words.filter(|(_, target)| is_loaded(target));
         pointers.extend(words.map(|(address, target)| (address, Pointer::Local(target))));
