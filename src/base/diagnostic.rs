@@ -32,10 +32,13 @@ impl Diagnostic {
 
     /// Adds a "did you mean" line with the `candidates` that are spelt nearly like `wrong`, if there are any.
     pub fn suggest(self, wrong: &str, candidates: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        match did_you_mean(wrong, candidates) {
-            Some(question) => self.help(question),
-            None => self,
-        }
+        self.suggest_all(&nearest(wrong, candidates))
+    }
+
+    /// Adds a "did you mean" line with the `names`, if there are any.
+    pub fn suggest_all(mut self, names: &[String]) -> Self {
+        self.help.extend(question(names));
+        self
     }
 
     pub fn warning(self) -> Self {
@@ -123,7 +126,10 @@ fn distance(lowered: &str, candidate: &str) -> Option<usize> {
 }
 
 pub fn did_you_mean(wrong: &str, candidates: impl IntoIterator<Item = impl AsRef<str>>) -> Option<String> {
-    let names = nearest(wrong, candidates);
+    question(&nearest(wrong, candidates))
+}
+
+fn question(names: &[String]) -> Option<String> {
     if names.is_empty() {
         return None;
     }

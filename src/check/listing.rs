@@ -6,11 +6,14 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::Serialize;
 
+use super::bind::object::standard::{self, Contents};
+use super::bind::object::{Object, Type, TypeRef};
 use super::bind::program::LoadedModule;
 use super::sites::{file_name, is_unused};
+use crate::base::source::Span;
 use crate::lang::ir::Function;
 use crate::lang::spelling;
-use crate::target::symbols::{Catalogue, ListedValue, NameFilter, Reach};
+use crate::target::symbols::{Catalogue, ListedValue, NameFilter, Reach, TypeId};
 
 /// The part of a listing that is about one executable or library.
 #[derive(Serialize)]
@@ -44,15 +47,17 @@ pub fn list(
     let mut listing = Vec::new();
     for (position, loaded) in modules.iter().enumerate().filter(|&(position, loaded)| is_wanted(position, loaded)) {
         let reach = if position > 0 && loaded.is_private_to_system(pattern) { Reach::Exported } else { Reach::All };
-        let mut catalogue = loaded.module.catalogue(&filter(reach))?;
+        let mut catalogue =
+            loaded.module.catalogue(&filter(reach), &|id| held_types(TypeRef { module: loaded.module.clone(), id }))?;
         if position == 0 {
             rivals.own = catalogue.functions.iter().map(|function| function.name.clone()).collect();
         }
         let library = spelling::quoted(&loaded.module.soname().map_or_else(|| file_name(loaded), str::to_owned));
         for function in &mut catalogue.functions {
-            let name = spelling::function(&function.name);
-            let is_qualified = rivals.needs_module(position, &function.name);
-            function.name = if is_qualified { format!("{library}:{name}") } else { name };
+            let module =
+                if rivals.needs_module(position, &function.name) { format!("{library}:") } else { String::new() };
+            function.name = format!("{module}{}", spelling::function(&function.name));
+            function.overload = function.overload.take().map(|name| format!("{module}{}", spelling::quoted(&name)));
         }
         spell_values(&mut catalogue);
         if !catalogue.is_empty() {
@@ -60,6 +65,18 @@ pub fn list(
         }
     }
     Ok(listing)
+}
+
+/// The types that `kind` holds, if it is one of a standard library.
+fn held_types(kind: TypeRef) -> Result<Option<Vec<TypeId>>> {
+    let held = match standard::contents(&Object::of_type(kind), Span::default())? {
+        None | Some(Contents::Unknown) => return Ok(None),
+        Some(Contents::Sequence(sequence)) => sequence.element,
+        Some(Contents::Pointer((_, Type::Pointer(pointee)))) => pointee,
+        Some(Contents::Optional { value, .. } | Contents::Wrapper(value)) => value.kind,
+        Some(_) => None,
+    };
+    Ok(Some(held.iter().map(|held| held.id).collect()))
 }
 
 /// The matching functions that compete for a name.
@@ -114,7 +131,7 @@ fn name_by_position(values: &mut [ListedValue], positional: impl Fn(usize) -> St
     let mut taken = HashSet::new();
     for (position, value) in values.iter_mut().enumerate() {
         // The parameters of a C++ parameter pack all have the pack's name.
-        let is_usable = value.name != "_" && !value.name.contains('.') && spelling::is_variable(&value.name);
+        let is_usable = spelling::is_parameter(&value.name);
         if !is_usable || !taken.insert(value.name.clone()) {
             value.name = positional(position);
         }

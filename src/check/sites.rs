@@ -4,12 +4,14 @@ use std::rc::Rc;
 
 use anyhow::{Result, bail};
 
-use crate::base::diagnostic::Diagnostic;
+use crate::base::diagnostic::{Diagnostic, nearest};
+use crate::check::bind::advice::{global_names, how_to_get_debug_information};
 use crate::check::bind::libraries::Libraries;
 use crate::check::bind::program::LoadedModule;
 use crate::engine::bound::{self, BoundAction, Expr, Piece};
 use crate::lang::ir::wildcard::Wildcard;
 use crate::lang::ir::{EventDeclaration, Function, Property, Trigger};
+use crate::lang::spelling;
 use crate::target::symbols::{Definition, Module, NameFilter, Reach, Site, SiteKind, merged_code};
 use crate::target::symbols::{Meaning, ModuleCache, VirtualMethod, share_parameter_names};
 
@@ -239,7 +241,7 @@ impl<'a> FunctionSearch<'a> {
             let [program, rival] = [program, rival].map(file_name);
             let message =
                 format!("`{name}` is ambiguous: {program} has one function of that name, and {rival} another");
-            let help = format!("write `\"{program}\":{name}` or `\"{rival}\":{name}`");
+            let help = format!("write `{}` or `{}`", in_module(&program, name), in_module(&rival, name));
             bail!(Diagnostic::new(&self.property.source, self.event.span, message).help(help));
         }
         Ok(found)
@@ -263,8 +265,7 @@ fn by_module(modules: &[LoadedModule], found: &Definitions) -> Definitions {
 /// The advice to write one of the function `names`.
 fn choice_of(names: &[String]) -> String {
     const MOST_SHOWN: usize = 12;
-    let written =
-        |name: &String| if name.contains(['(', ' ', ',']) { format!("`\"{name}\"`") } else { format!("`{name}`") };
+    let written = |name: &String| format!("`{}`", spelling::function(name));
     let shown = Vec::from_iter(names.iter().take(MOST_SHOWN).map(written)).join(" or ");
     match names.len().checked_sub(MOST_SHOWN) {
         None | Some(0) => format!("write {shown}"),
@@ -367,41 +368,87 @@ pub fn doubtful_system_call(loaded: &LoadedModule) -> Option<String> {
     Some(format!("the bytes at {address:#x} in {file} may be a system call, but cannot be told from data"))
 }
 
-/// The warning that none of `modules` has `event`, with the nearest names that they do have.
+/// The function `name` as an event writes it to mean only the module `file`.
+fn in_module(file: &str, name: &str) -> String {
+    format!("{}:{}", spelling::quoted(file), spelling::function(name))
+}
+
+/// The warning that none of `modules` has `event`, with the nearest names that they do have, or else with advice.
 pub fn not_found_warning(property: &Property, event: &EventDeclaration, modules: &[LoadedModule]) -> Diagnostic {
-    if let Some(function) = event.trigger.function().filter(|function| function.library.is_none())
-        && let Some(owner) = modules.iter().find(|loaded| {
-            loaded.is_private_to_system(&function.name) && loaded.module.static_symbols(&function.name).next().is_some()
-        })
-    {
-        return Diagnostic::new(&property.source, event.span, format!("the program has no function `{function}`"))
-            .warning()
-            .help(format!("for the system's internal one, write `\"{}\":{function}`", file_name(owner)));
-    }
-    let modules = modules.iter().map(|loaded| &loaded.module);
-    let (what, name, candidates): (_, _, Vec<_>) = match &event.trigger {
-        Trigger::Call(function) | Trigger::Return(function) => (
-            format!("no function `{function}`"),
-            &function.name,
-            modules.flat_map(|module| module.function_names()).collect(),
-        ),
-        Trigger::Write(path) | Trigger::Read(path) => {
-            (format!("no variable `{path}`"), path, modules.take(1).flat_map(|module| module.global_names()).collect())
-        }
-        Trigger::Line { file, line } => {
-            let files = modules.take(1).flat_map(|module| module.source_files());
-            let names =
-                files.filter_map(|path| Some(path.rsplit('/').next()?.to_owned())).filter(|name| !file.ends_with(name));
-            (format!("no code for line {line} of {file}"), file, names.collect())
-        }
-        Trigger::StaticProbe { provider, name } => (
-            format!("no static probe `{provider}:{name}`"),
-            &format!("{provider}:{name}"),
-            modules.flat_map(|module| module.static_probe_names()).collect(),
-        ),
-        other => (format!("no `{other}`"), &String::new(), Vec::new()),
+    let what = match &event.trigger {
+        Trigger::Call(function) | Trigger::Return(function) => format!("no function `{function}`"),
+        Trigger::Write(path) | Trigger::Read(path) => format!("no variable `{path}`"),
+        Trigger::Line { file, line } => format!("no code for line {line} of {file}"),
+        Trigger::StaticProbe { provider, name } => format!("no static probe `{provider}:{name}`"),
+        other => format!("no `{other}`"),
     };
-    Diagnostic::new(&property.source, event.span, format!("the program has {what}")).warning().suggest(name, candidates)
+    let warning = Diagnostic::new(&property.source, event.span, format!("the program has {what}")).warning();
+    if let Some(internal) = event.trigger.function().and_then(|function| internal_to_system(function, modules)) {
+        return warning.help(format!("for the system's internal one, write `{internal}`"));
+    }
+    let similar = similar_names(&event.trigger, modules);
+    if !similar.is_empty() {
+        return warning.suggest_all(&similar);
+    }
+    // Any of the programs of a run could have had the event, so one with debug information leaves nothing to advise.
+    let mut programs = modules.iter().filter(|loaded| loaded.module.soname().is_none()).map(|loaded| &loaded.module);
+    let bare = programs.clone().next().filter(|_| !programs.any(|module| module.has_debug_information()));
+    // Go's own table has every function and line.
+    let bare = bare.filter(|module| !module.is_go() || matches!(event.trigger, Trigger::Write(_) | Trigger::Read(_)));
+    match (&event.trigger, bare) {
+        (Trigger::StaticProbe { .. }, _) => warning.help("`monitor list PROGRAM '*'` shows the probes that it has"),
+        (_, Some(module)) if !property.linkage.uses_exports => {
+            warning.help(format!("if only debug information can show it, {}", how_to_get_debug_information(module)))
+        }
+        (Trigger::Line { .. }, _) => warning,
+        _ => warning.help("`monitor list PROGRAM '*WORD*'` shows the names that have a word in them"),
+    }
+}
+
+/// The name with its module, if `function` is an internal one of a system library.
+fn internal_to_system(function: &Function, modules: &[LoadedModule]) -> Option<String> {
+    let name = Some(&function.name).filter(|_| function.library.is_none())?;
+    let is_owner =
+        |it: &&LoadedModule| it.is_private_to_system(name) && it.module.static_symbols(name).next().is_some();
+    Some(in_module(&file_name(modules.iter().find(is_owner)?), name))
+}
+
+/// The names that the one in `trigger` could be a misspelling of, as an event must write them. Each does lead to code or
+/// to a variable. Variables and source files are taken from the first of `modules` only.
+pub fn similar_names(trigger: &Trigger, modules: &[LoadedModule]) -> Vec<String> {
+    let executable = modules.iter().take(1).map(|loaded| &loaded.module);
+    match trigger {
+        Trigger::Call(function) | Trigger::Return(function) => {
+            let mut names = Vec::new();
+            for loaded in modules {
+                let is_reached = |name: &str| {
+                    function.library.is_some() || !loaded.is_private_to_system(name) || loaded.module.exports(name)
+                };
+                // Debug information also names functions of which no code is left.
+                let has_code = |name: &str| loaded.module.function(name).is_ok_and(|found| !found.sites.is_empty());
+                let near = nearest(&function.name, loaded.module.function_names());
+                names.extend(near.into_iter().filter(|name| is_reached(name) && has_code(name)));
+            }
+            nearest(&function.name, names).iter().map(|name| spelling::function(name)).collect()
+        }
+        Trigger::Write(path) | Trigger::Read(path) => {
+            let variables = |module: &Rc<Module>| {
+                let mut near = nearest(path, global_names(module));
+                near.retain(|name| module.global(name, None).is_ok_and(|found| found.is_some()));
+                near
+            };
+            executable.flat_map(variables).collect()
+        }
+        Trigger::Line { file, .. } => {
+            let files = executable.flat_map(|module| module.source_files());
+            let names = files.filter_map(|path| Some(path.rsplit('/').next()?.to_owned()));
+            nearest(file, names.filter(|name| !file.ends_with(name)))
+        }
+        Trigger::StaticProbe { provider, name } => {
+            nearest(&format!("{provider}:{name}"), modules.iter().flat_map(|loaded| loaded.module.static_probe_names()))
+        }
+        _ => Vec::new(),
+    }
 }
 
 /// Whether the executable is statically linked and stripped. It may then contain any library function without a symbol

@@ -29,9 +29,14 @@ pub fn function(name: &str) -> String {
     if is_identifier || !has_wildcards(name) && is_read_whole() { name.to_owned() } else { quoted(name) }
 }
 
-/// Whether an expression can name the parameter, global or constant `name`. A global of Go has a dot after its package.
+/// Whether an expression can name the global or constant `name`. A global of Go has a dot after its package.
 pub fn is_variable(name: &str) -> bool {
     is(Rule::place, name) && !name.contains('[') && name != "not" && predefined(name).is_none()
+}
+
+/// Whether an expression can name a parameter or a result that the debug information calls `name`.
+pub fn is_parameter(name: &str) -> bool {
+    name != "_" && !name.contains('.') && is_variable(name)
 }
 
 /// Whether an expression can name the field `name`, or the fields that dots join in it.

@@ -82,7 +82,9 @@ fn function(function: &ListedFunction) -> String {
         Inlining::Always => Some("inlined everywhere"),
     };
     let text = format!("{}({}{more}){results}", function.name, values(&signature.parameters));
-    remarked(text, &[inlined, (!signature.debug_information).then_some(NO_DEBUG_INFORMATION)], &function.declared)
+    let overload = function.overload.as_ref().map(|name| format!("overload {name}"));
+    let undescribed = (!signature.debug_information).then_some(NO_DEBUG_INFORMATION);
+    remarked(text, &[overload.as_deref(), function.dispatch.remark(), inlined, undescribed], &function.declared)
 }
 
 fn global(global: &ListedGlobal) -> String {

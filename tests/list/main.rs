@@ -16,6 +16,6 @@ fn built(recipe: &str) -> Folder {
 
 const C: &str = "gcc -g -O2 mail.c other.c -o prog";
 const CPP: &str = "g++ -g -O2 -std=c++17 shop.cpp -o prog";
-const RUST: &str = "rustc -g -O jars.rs -o prog";
+const RUST: &str = "rustc --edition 2021 -g -O jars.rs -o prog";
 const GO: &str = "go build -o prog tasks.go";
 const STRIPPED_GO: &str = "go build -ldflags='-s -w' -o prog tasks.go";

@@ -52,6 +52,8 @@ fn json_has_the_same_facts() {
         "variadic": false,
         "results": [{"name": "ret", "type": "int"}],
         "inlined": "sometimes",
+        "dispatch": "direct",
+        "overload": null,
         "file": null,
         "line": 37,
     });
@@ -78,6 +80,28 @@ fn cpp_names_are_quoted_only_where_a_rule_needs_that() {
         "  shop::Book\n    pages: int\n    cents: long int\n",
         "    shop::Size::Large = 2\n",
     ]);
+}
+
+#[test]
+fn overloads_and_virtual_methods_are_marked() {
+    let folder = built(CPP);
+    folder.run("list prog 'Cart::add'").lacks("_M_").shows(&["# overload \"shop::Cart::add("]).shows(&["add(int)\""]);
+    folder.run("list prog '*::price'").shows(&["shop::Book::price(", "# virtual"]);
+    folder.run("list prog '*::weight'").shows(&["shop::Item::weight(this: const shop::Item *) -> int  # abstract"]);
+    // The type that a smart pointer holds is listed, and not its own members.
+    folder.run("list prog Cart::keep").lacks("_M_").shows(&["  shop::Item\n    cents: long int\n"]);
+}
+
+#[test]
+fn the_body_of_an_async_function_has_its_own_name() {
+    let listed = built(RUST).run("list prog 'jars::weigh::*'");
+    listed.shows(&["  jars::weigh::async(jar: &jars::Jar, future: ptr, first_poll: bool)"]).lacks("closure");
+}
+
+#[test]
+fn a_method_of_a_go_interface_is_listed_even_when_stripped() {
+    let listed = built(STRIPPED_GO).run("list prog 'main.Named.*'");
+    listed.shows(&["  main.Named.Name(arg 0: main.Named, arg 1: int) -> (ret 0: string, ret 1: error)  # abstract"]);
 }
 
 #[test]

@@ -52,23 +52,27 @@ fn rules(module: &Value, libraries: &[Value], anywhere: &str) -> Vec<String> {
     }
     let mut rules = Vec::new();
     for namesakes in items(module, "functions").chunk_by(|one, other| one["name"] == other["name"]) {
-        let event = text(&namesakes[0], "name");
-        let ([function], false) = (namesakes, elsewhere.contains(event)) else {
-            rules.extend(binding(event, &[]));
-            continue;
-        };
-        let mut values = Vec::from_iter(names(function, "parameters"));
-        for parameter in items(function, "parameters") {
-            let type_name = text(parameter, "type");
-            let is_pointer = |type_: &Value| type_["typedef_of"].as_str().is_some_and(|it| it.ends_with('*'));
-            if let Some([type_]) = types.remove(pointee(type_name)).as_deref()
-                && !(is_pointer(type_) && type_name.ends_with('*'))
-            {
-                values.extend(names(type_, "fields").map(|field| format!("{}.{field}", text(parameter, "name"))));
-                values.extend(names(type_, "constants"));
-            }
+        let name = text(&namesakes[0], "name");
+        if namesakes.len() > 1 {
+            rules.extend(binding(name, &[]));
         }
-        rules.extend(binding(event, &values));
+        for function in namesakes.iter().filter(|it| namesakes.len() == 1 || it["overload"].is_string()) {
+            let mut values = Vec::new();
+            for parameter in items(function, "parameters").iter().filter(|_| !elsewhere.contains(name)) {
+                let (parameter, type_name) = (text(parameter, "name"), text(parameter, "type"));
+                values.push(parameter.to_owned());
+                let is_pointer = |type_: &Value| type_["typedef_of"].as_str().is_some_and(|it| it.ends_with('*'));
+                // The implementations of a method have types of their own.
+                if function["dispatch"] != "abstract"
+                    && let Some([type_]) = types.remove(pointee(type_name)).as_deref()
+                    && !(is_pointer(type_) && type_name.ends_with('*'))
+                {
+                    values.extend(names(type_, "fields").map(|field| format!("{parameter}.{field}")));
+                    values.extend(names(type_, "constants"));
+                }
+            }
+            rules.extend(binding(function["overload"].as_str().unwrap_or(name), &values));
+        }
     }
     for probe in items(module, "probes") {
         rules.extend(binding(&format!("usdt {}", text(probe, "name")), &Vec::from_iter(names(probe, "arguments"))));

@@ -1,18 +1,19 @@
 //! Resolves a property's names and types against one site of a program, or one kind of record in a trace.
 //!
 //! A [`Binder`] turns the IR, whose names are text, into [`bound`] expressions, which say where each value is. What a
-//! name means depends on the scope: [`program`] (with `context`, `errno`, `system_call`, `guesses` and [`libraries`]),
+//! name means depends on the scope: [`program`] (with `context`, `errno`, `system_call`, `advice` and [`libraries`]),
 //! [`trace`], [`recorded`] or [`model`]. The rest is the same for all scopes: `expression` has the operators and the
 //! rules for types, `object` reads the program's objects, `spec` has specs and quantifiers, `store` has `set`, and
 //! [`time`] has the clock.
 
+pub(super) mod advice;
 mod context;
+use self::advice as guesses;
 mod errno;
 mod expression;
-mod guesses;
 pub mod libraries;
 pub mod model;
-mod object;
+pub(super) mod object;
 pub mod program;
 pub mod recorded;
 mod spec;

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use super::Properties;
 use crate::base::diagnostic::Diagnostic;
 use crate::check::bind::program::LoadedModule;
-use crate::check::sites::{hides_its_functions, not_found_warning};
+use crate::check::sites::{hides_its_functions, not_found_warning, similar_names};
 use crate::lang::ir::{EventDeclaration, Property};
 use crate::live::checks::verdicts::Reporter;
 use crate::output::report;
@@ -62,7 +62,7 @@ impl SearchedPrograms {
             return not_found_warning(property, event, &modules);
         }
         // The names of variables and source files are suggested from one executable only.
-        let nearest = self.0.iter().rfind(|program| has_similar_name(property, event, program));
+        let nearest = self.0.iter().rfind(|program| has_similar_name(event, program));
         not_found_warning(property, event, nearest.map_or(&[], Vec::as_slice))
     }
 }
@@ -80,9 +80,8 @@ pub fn may_bring_in_code(modules: &[LoadedModule]) -> bool {
 }
 
 /// Whether the executable among `modules` has a name that `event` could be a misspelling of.
-pub fn has_similar_name(property: &Property, event: &EventDeclaration, modules: &[LoadedModule]) -> bool {
-    let text = |modules| not_found_warning(property, event, modules).to_string();
-    text(&modules[..modules.len().min(1)]) != text(&[])
+pub fn has_similar_name(event: &EventDeclaration, modules: &[LoadedModule]) -> bool {
+    !similar_names(&event.trigger, &modules[..modules.len().min(1)]).is_empty()
 }
 
 /// Shows the `warning` of a missing event while the run still goes on.
@@ -112,7 +111,7 @@ impl Properties {
         let programs = &self.searched.0;
         for (property, event) in self.events_to_warn_of() {
             if !programs.iter().any(|program| may_bring_in_code(program))
-                || programs.iter().any(|program| has_similar_name(property, event, program))
+                || programs.iter().any(|program| has_similar_name(event, program))
             {
                 warn_early(self.searched.warning(property, event), reporter);
             }

@@ -185,9 +185,7 @@ impl SearchResults {
             // A strict search after the first comes from the debugger, whose user is waiting for the answer.
             let is_asked_for = space.instrumentation.as_ref().is_some_and(|it| it.sites.is_ready);
             for event in self.missing.iter().filter_map(required) {
-                if is_asked_for
-                    || !may_bring_in_code(modules)
-                    || is_for_executable && has_similar_name(property, event, modules)
+                if is_asked_for || !may_bring_in_code(modules) || is_for_executable && has_similar_name(event, modules)
                 {
                     warn_early(not_found_warning(property, event, modules), reporter);
                 }

@@ -63,6 +63,13 @@ impl<'a> IndexedEntry<'a> {
     pub fn die(&self) -> Result<Die<'a>> {
         self.info.die(self.id)
     }
+
+    /// Whether the entry itself has the attribute `name`. This is far quicker than parsing it.
+    pub fn has(&self, name: DwAt) -> Result<bool> {
+        let unit = &self.info.units[self.id.unit as usize].unit;
+        let mut entries = unit.entries_raw(Some(gimli::UnitOffset(self.id.offset as usize)))?;
+        Ok(entries.read_abbreviation()?.is_some_and(|it| it.attributes().iter().any(|it| it.name() == name)))
+    }
 }
 
 /// Hashes `key` with FNV-1a. That is good enough, since names are short and a collision costs only a comparison.

@@ -12,6 +12,8 @@ use memchr::memmem;
 use self::signature::split_parameters;
 pub use self::signature::{ParameterList, TypeName};
 
+/// The classes of `std` for which a symbol may have only a code, such as `Sa` for `std::allocator`.
+const ENCODED_CLASSES: [&str; 5] = ["allocator", "basic_string", "basic_istream", "basic_ostream", "basic_iostream"];
 /// What precedes a method's name to leave out its overrides or implementations.
 const ONLY: &str = "only ";
 /// What follows the name of a Rust `async fn` to mean its body.
@@ -155,7 +157,7 @@ pub fn split_scope(name: &str) -> Option<(&str, &str)> {
 }
 
 /// Splits `text` at each `separator` that is outside all brackets.
-fn split_outside<'a>(text: &'a str, separator: &str) -> Vec<&'a str> {
+pub fn split_outside<'a>(text: &'a str, separator: &str) -> Vec<&'a str> {
     let mut parts = Vec::new();
     let mut start = 0;
     let mut depth = 0usize;
@@ -295,8 +297,11 @@ impl<'a> NamePattern<'a> {
             split_outside(text, "::").into_iter().rfind(|part| !part.starts_with('<')).unwrap_or(text).as_bytes();
         let is_go = split_outside(text, ".").len() > 1;
         let key = if is_go { go_key(text.as_bytes()) } else { key(last) };
-        // The symbol of a C++ operator has a code in place of the word `operator`, so any mangled symbol may match.
-        let finder = memmem::Finder::new(if key == b"operator" { b"_Z".as_slice() } else { key }).into_owned();
+        // A symbol has a code in place of `operator`, and of some classes whose constructors bear their names. Any
+        // mangled symbol may match these.
+        let is_encoded =
+            key == b"operator" || text.starts_with("std::") && ENCODED_CLASSES.iter().any(|it| it.as_bytes() == key);
+        let finder = memmem::Finder::new(if is_encoded { b"_Z".as_slice() } else { key }).into_owned();
         NamePattern { text, excludes_implementations, parameters, symbols: None, path, key: key.to_vec(), finder }
     }
 

@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, anyhow};
 
-use self::catalogue::{Catalogue, catalogue};
+use self::catalogue::{Catalogue, StandardContents, catalogue};
 use super::dwarf::{CONSTANTS, FUNCTIONS, VARIABLES};
 use super::elf::symbol_table::SymbolKind;
 use super::globals::{find_enumerator, find_global, find_type};
@@ -53,8 +53,18 @@ impl Module {
     }
 
     /// The functions, static probes, globals and types that `filter` matches, with what a property can read of each.
-    pub fn catalogue(&self, filter: &NameFilter) -> Result<Catalogue> {
-        self.explained(catalogue(self, filter))
+    pub fn catalogue(&self, filter: &NameFilter, standard: StandardContents) -> Result<Catalogue> {
+        self.explained(catalogue(self, filter, standard))
+    }
+
+    /// Whether DWARF has been found for the module, in its own file or another.
+    pub fn has_debug_information(&self) -> bool {
+        matches!(self.debug_info(), Ok(Some(_)))
+    }
+
+    /// Whether rustc has compiled some of the module. Its mark outlasts stripping.
+    pub fn has_rust(&self) -> bool {
+        self.elf.contents(".comment").is_ok_and(|comment| memchr::memmem::find(&comment, b"rustc version").is_some())
     }
 
     /// Describes the function that starts at the address `entry` as a place to probe, with what is known of its name,

@@ -30,6 +30,7 @@ mod wildcards;
 
 pub use body::{FunctionBody, bottom_frames, call_before, function_body, tail_jumps_around};
 pub use coverage::{Candidate, Meaning, candidates, find_function, meaning, overrides, share_parameter_names};
+pub use coverage::{POLL_PARAMETERS, async_arguments, async_name};
 pub use describe::bare_site;
 pub use entry::entry_site;
 pub use function::{is_own_copy, starts_calls};

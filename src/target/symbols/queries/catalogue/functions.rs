@@ -6,12 +6,17 @@ use anyhow::Result;
 use memchr::memmem;
 
 use super::types::Types;
-use super::{Declared, Inlining, ListedFunction, ListedSignature, ListedValue, Search, usual_name};
+use super::{
+    Declared, Dispatch, Inlining, ListedFunction, ListedSignature, ListedValue, Search, interfaces, usual_name,
+};
 use crate::target::symbols::Reach;
-use crate::target::symbols::dwarf::{Die, DieId, IndexedEntry, Language, Signature};
+use crate::target::symbols::dwarf::{Die, DieId, IndexedEntry, Language, Signature, Typedefs};
 use crate::target::symbols::elf::symbol_table::{Symbol, SymbolKind};
-use crate::target::symbols::names::{NamePattern, SymbolRole, demangle, key, role_of, without_suffix};
-use crate::target::symbols::sites::{DICTIONARY, RUNTIME_STUBS, is_own_copy, resumes_coroutine, starts_calls};
+use crate::target::symbols::names::{NamePattern, SymbolRole, demangle, key, parameters_of, role_of, without_suffix};
+use crate::target::symbols::sites::{
+    DICTIONARY, POLL_PARAMETERS, RUNTIME_STUBS, async_arguments, async_name, is_own_copy, resumes_coroutine,
+    starts_calls,
+};
 
 /// The parameters that a compiler adds: Go to a generic function, and GCC to some variants of a constructor.
 const HIDDEN_PARAMETERS: [&str; 3] = [DICTIONARY, "__in_chrg", "__vtt_parm"];
@@ -32,7 +37,44 @@ pub fn list<'a>(search: &'a Search, entries: &[IndexedEntry], types: &mut Types<
     functions.add_go_functions()?;
     functions.add_inlined(entries)?;
     functions.add_go_inlined();
-    Ok(functions.by_name.into_values().flatten().collect())
+    functions.add_pure_virtual(entries)?;
+    for (name, signature) in interfaces::methods(search) {
+        let method = ListedFunction { signature, dispatch: Dispatch::Abstract, ..undescribed(&name, Inlining::Never) };
+        functions.by_name.entry(name).or_insert(vec![method]);
+    }
+    Ok(functions.by_name.into_values().flat_map(with_overload_names).collect())
+}
+
+fn undescribed(name: &str, inlined: Inlining) -> ListedFunction {
+    let (signature, declared) = Default::default();
+    ListedFunction {
+        name: name.to_owned(),
+        signature,
+        inlined,
+        dispatch: Dispatch::Direct,
+        overload: None,
+        in_full: None,
+        declared,
+    }
+}
+
+/// Gives each of several C++ `namesakes` a name of its own, which has template arguments only if it needs them.
+fn with_overload_names(mut namesakes: Vec<ListedFunction>) -> Vec<ListedFunction> {
+    let mut counts = HashMap::<String, usize>::new();
+    for (_, parameters) in namesakes.iter().filter_map(|function| function.in_full.as_ref()) {
+        *counts.entry(parameters.clone()).or_default() += 1;
+    }
+    let has_several = namesakes.len() > 1;
+    for function in namesakes.iter_mut().filter(|_| has_several) {
+        let Some((full, parameters)) = &function.in_full else { continue };
+        let name = if counts[parameters] == 1 { &function.name } else { full };
+        function.overload = Some(format!("{name}{parameters}"));
+    }
+    namesakes
+}
+
+fn is_async_body(function: &Die) -> Result<bool> {
+    Ok(function.unit.language == Language::Rust && function.name()?.is_some_and(|name| name.starts_with("{async_")))
 }
 
 /// Whether `symbol` is one of C++ or Rust, and so tells its function from those with other parameters.
@@ -91,7 +133,16 @@ impl Functions<'_, '_> {
                 _ if starts_calls(module, symbol.address) => module.function_starting_at(symbol.address)?,
                 _ => continue,
             };
-            self.add(usual_name(demangle(base).into_owned()), function.as_ref(), Inlining::Never)?;
+            let full = demangle(base).into_owned();
+            let name = usual_name(full.clone());
+            match function {
+                Some(function) if function.is_fully_described()? => self.add(name, Some(&function), Inlining::Never)?,
+                _ => {
+                    let declared = function.as_ref().map(Declared::of).transpose()?.unwrap_or_default();
+                    let in_full = parameters_of(base).filter(|_| !base.contains("17h")).map(|list| (full, list));
+                    self.insert(ListedFunction { declared, in_full, ..undescribed(&name, Inlining::Never) });
+                }
+            }
         }
         Ok(())
     }
@@ -137,13 +188,34 @@ impl Functions<'_, '_> {
         for function in self.search.module.go().iter().flat_map(|table| table.functions()) {
             for inlined in function.inlined_names().filter(|&name| seen.insert(name)) {
                 if let Some(name) = self.go_name(inlined).filter(|name| !self.mark_inlined(name)) {
-                    let (signature, declared) = Default::default();
-                    let function =
-                        ListedFunction { name: name.clone(), signature, inlined: Inlining::Always, declared };
-                    self.by_name.insert(name, vec![function]);
+                    self.insert(undescribed(&name, Inlining::Always));
                 }
             }
         }
+    }
+
+    /// Adds the virtual methods that have no code in the module, and whose names cover their overrides. Most are pure,
+    /// which GCC does not record. Those of the standard library would only be in the way.
+    fn add_pure_virtual(&mut self, entries: &[IndexedEntry]) -> Result<()> {
+        for entry in entries.iter().filter(|entry| entry.tag == gimli::DW_TAG_subprogram && !entry.has_code) {
+            if !entry.has(gimli::DW_AT_virtuality)? {
+                continue;
+            }
+            let method = entry.die()?;
+            let is_new = method.linkage_name()?.is_none_or(|symbol| self.seen.insert(symbol));
+            if is_new
+                && let Some(name) = self.name_of(&method)?.filter(|name| !name.contains('~'))
+                && !method.declared_in()?.is_some_and(|file| file.contains("/include/c++/"))
+            {
+                let listed =
+                    ListedFunction { dispatch: Dispatch::Abstract, ..self.described(&name, &method, Inlining::Never)? };
+                let known = self.by_name.entry(name).or_default();
+                if known.iter().all(|other| other.in_full != listed.in_full) {
+                    known.push(listed);
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Notes that the functions called `name` have inlined copies. Returns `false` if none is listed.
@@ -166,6 +238,10 @@ impl Functions<'_, '_> {
         if function.unit.language == Language::Go {
             return Ok(self.go_name(own.as_bytes()));
         }
+        if is_async_body(function)? {
+            let name = async_name(function)?.filter(|name| self.search.matches(name, Language::Rust));
+            return Ok(name.map(usual_name));
+        }
         let full = function.source_name()?;
         if !self.search.matches(&full, function.unit.language) {
             return Ok(None);
@@ -176,27 +252,53 @@ impl Functions<'_, '_> {
     }
 
     fn add(&mut self, name: String, function: Option<&Die>, inlined: Inlining) -> Result<()> {
-        let signature = match function {
-            Some(function) if function.is_fully_described()? => self.signature(function)?,
-            _ => ListedSignature::default(),
+        let listed = match function {
+            Some(function) => self.described(&name, function, inlined)?,
+            None => undescribed(&name, inlined),
         };
-        let known = self.by_name.entry(name.clone()).or_default();
-        match known.iter_mut().find(|other| other.signature == signature) {
-            Some(same) if same.inlined == inlined => {}
-            Some(same) => same.inlined = Inlining::Sometimes,
-            None => {
-                let declared = function.map(Declared::of).transpose()?.unwrap_or_default();
-                known.push(ListedFunction { name, signature, inlined, declared });
-            }
-        }
+        self.insert(listed);
         Ok(())
+    }
+
+    fn insert(&mut self, function: ListedFunction) {
+        let known = self.by_name.entry(function.name.clone()).or_default();
+        // Without debug information, only the symbols tell overloads apart.
+        let parameters = |it: &ListedFunction| {
+            it.in_full.as_ref().filter(|_| !it.signature.debug_information).map(|(_, list)| list.clone())
+        };
+        let own = parameters(&function);
+        match known.iter_mut().find(|other| other.signature == function.signature && parameters(other) == own) {
+            Some(same) if same.inlined == function.inlined => {}
+            Some(same) => same.inlined = Inlining::Sometimes,
+            None => known.push(function),
+        }
+    }
+
+    fn described(&mut self, name: &str, function: &Die, inlined: Inlining) -> Result<ListedFunction> {
+        let mut listed = ListedFunction { declared: Declared::of(function)?, ..undescribed(name, inlined) };
+        if !function.is_fully_described()? {
+            return Ok(listed);
+        }
+        listed.signature = self.signature(function)?;
+        if function.inherited_number(gimli::DW_AT_virtuality)?.is_some_and(|it| it != 0) && !name.contains('~') {
+            listed.dispatch = Dispatch::Virtual;
+        }
+        let unit = function.origin()?.unit;
+        if unit.language == Language::C && !unit.is_plain_c {
+            listed.in_full = Some((function.source_name()?, function.parameter_list(Typedefs::Kept)?));
+        }
+        Ok(listed)
     }
 
     fn signature(&mut self, function: &Die) -> Result<ListedSignature> {
         let Signature { parameters, results } = function.signature()?;
         let mut listed = ListedSignature { debug_information: true, ..ListedSignature::default() };
-        for parameter in &parameters {
-            listed.parameters.push(self.value(parameter)?);
+        let is_poll = is_async_body(function)?;
+        for parameter in if is_poll { async_arguments(function)? } else { parameters } {
+            listed.parameters.push(self.value(&parameter)?);
+        }
+        for (name, type_name) in POLL_PARAMETERS.into_iter().zip(["ptr", "bool"]).filter(|_| is_poll) {
+            listed.parameters.push(ListedValue { name: name.into(), type_name: type_name.into() });
         }
         listed.parameters.retain(|parameter| !HIDDEN_PARAMETERS.contains(&parameter.name.as_str()));
         for result in &results {

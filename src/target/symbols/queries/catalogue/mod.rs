@@ -1,4 +1,5 @@
-//! Lists what a property can name in a module: `functions`, `globals`, static probes, and the `types` that they use.
+//! Lists what a property can name in a module: `functions`, the methods of Go's `interfaces`, `globals`,
+//! static probes, and the `types` that they use.
 //!
 //! A search by name finds every site of one function. That would take too long for all functions, so this makes one
 //! pass over the index of the DWARF and one over the symbols, and looks at no machine code. `spelling` writes a type as
@@ -6,6 +7,7 @@
 
 mod functions;
 mod globals;
+mod interfaces;
 mod spelling;
 mod types;
 
@@ -18,7 +20,7 @@ use crate::target::symbols::module::Module;
 use crate::target::symbols::names::{NamePattern, plain_names};
 use crate::target::symbols::sites::NameFilter;
 use crate::target::symbols::static_probes::{find_static_probe, static_probe_names};
-use crate::target::symbols::{ProbeArgument, Reach};
+use crate::target::symbols::{ProbeArgument, Reach, TypeId};
 
 /// What one module has under the names that a filter matches. Each list is sorted by name.
 #[derive(Default, Serialize)]
@@ -44,6 +46,12 @@ pub struct ListedFunction {
     #[serde(flatten)]
     pub signature: ListedSignature,
     pub inlined: Inlining,
+    pub dispatch: Dispatch,
+    /// If `name` also covers other overloads, the name for just this one.
+    pub overload: Option<String>,
+    /// The name with its template arguments, and the parameter list, if this is a function of C++.
+    #[serde(skip)]
+    in_full: Option<(String, String)>,
     #[serde(flatten)]
     pub declared: Declared,
 }
@@ -65,6 +73,30 @@ pub enum Inlining {
     Sometimes,
     Always,
 }
+
+/// Whether a name also covers other functions, which implement it.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Dispatch {
+    Direct,
+    Virtual,
+    /// A pure virtual method, or a method of a Go interface. It has no code of its own.
+    Abstract,
+}
+
+impl Dispatch {
+    /// The word that marks such a method in a listing.
+    pub fn remark(self) -> Option<&'static str> {
+        match self {
+            Dispatch::Direct => None,
+            Dispatch::Virtual => Some("virtual"),
+            Dispatch::Abstract => Some("abstract"),
+        }
+    }
+}
+
+/// Recognises the types of the standard libraries that a property reads as wholes, and gives the types that each holds.
+pub type StandardContents<'a> = &'a dyn Fn(TypeId) -> Result<Option<Vec<TypeId>>>;
 
 /// The place in the source where a function or a variable is declared.
 #[derive(Default, Serialize)]
@@ -135,7 +167,7 @@ impl Search<'_> {
     }
 }
 
-pub fn catalogue(module: &Module, filter: &NameFilter) -> Result<Catalogue> {
+pub fn catalogue(module: &Module, filter: &NameFilter, standard: StandardContents) -> Result<Catalogue> {
     let literal = (!filter.text.contains('*')).then(|| NamePattern::new(filter.text));
     let search = Search { module, filter, literal };
     let entries = match filter.reach {
@@ -144,7 +176,7 @@ pub fn catalogue(module: &Module, filter: &NameFilter) -> Result<Catalogue> {
         Reach::Exported | Reach::External => None,
     };
     let entries = entries.unwrap_or_default();
-    let mut types = Types::new(module);
+    let mut types = Types::new(module, standard);
     let functions = functions::list(&search, &entries, &mut types)?;
     let globals = globals::list(&search, &entries, &mut types)?;
     types.add_matching(&search, &entries)?;

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use anyhow::{Context, Result};
 
 use super::spelling::spelling;
-use super::{ListedConstant, ListedType, ListedValue, Search};
+use super::{ListedConstant, ListedType, ListedValue, Search, StandardContents};
 use crate::target::symbols::dwarf::{DEEPEST, Die, IndexedEntry, Language};
 use crate::target::symbols::module::Module;
 use crate::target::symbols::{TypeId, TypeShape};
@@ -21,6 +21,7 @@ const NAMED_TYPES: [gimli::DwTag; 5] = [
 
 pub struct Types<'a> {
     module: &'a Module,
+    standard: StandardContents<'a>,
     /// The spelling of each type that a listed name has.
     used: HashMap<TypeId, String>,
     /// The spelling and the size of each type that has been looked into. Every compilation unit has its own entry for a
@@ -30,8 +31,8 @@ pub struct Types<'a> {
 }
 
 impl<'a> Types<'a> {
-    pub fn new(module: &'a Module) -> Self {
-        Types { module, used: HashMap::new(), seen: HashSet::new(), listed: BTreeSet::new() }
+    pub fn new(module: &'a Module, standard: StandardContents<'a>) -> Self {
+        Types { module, standard, used: HashMap::new(), seen: HashSet::new(), listed: BTreeSet::new() }
     }
 
     pub fn into_list(self) -> Vec<ListedType> {
@@ -74,7 +75,7 @@ impl<'a> Types<'a> {
         self.module.debug_info()?.context("the type is another module's")?.die(die)
     }
 
-    /// Lists the struct or enumeration that the type `id` is, points to or has as its elements.
+    /// Lists the struct or enumeration that the type `id` is, points to or holds.
     fn add(&mut self, mut id: TypeId) -> Result<()> {
         // A typedef of a pointer, such as zlib's `gzFile`, is the only name that the user has seen.
         let mut typedef = None;
@@ -88,6 +89,11 @@ impl<'a> Types<'a> {
                 && !self.seen.insert((typedef.clone().unwrap_or(name.clone()), bare.number(gimli::DW_AT_byte_size)))
             {
                 break;
+            }
+            if let Some(held) = (self.standard)(id)? {
+                let Some(&first) = held.first() else { break };
+                id = first;
+                continue;
             }
             if typedef.is_none() && die.unit.is_plain_c && spelling(&bare)? != name && !name.ends_with('*') {
                 (typedef, typedef_of) = (Some(name.clone()), Some(spelling(&bare)?));

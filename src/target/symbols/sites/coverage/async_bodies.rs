@@ -57,6 +57,18 @@ pub fn polls(module: &Module, pattern: &NamePattern) -> Result<Definition> {
     Ok(all)
 }
 
+/// The names that a poll has for the address of its future, and for whether it is the first.
+pub const POLL_PARAMETERS: [&str; 2] = ["future", "first_poll"];
+
+/// The fields of the future of `body` that hold the arguments of its `async fn`.
+pub fn async_arguments<'a>(body: &Die<'a>) -> Result<Vec<Die<'a>>> {
+    let states = future_type(body)?.map(|future| child(&future, gimli::DW_TAG_variant_part)).transpose()?.flatten();
+    let Some(unresumed) = states.map(|states| unresumed_type(&states)).transpose()?.flatten() else {
+        return Ok(Vec::new());
+    };
+    Ok(unresumed.children()?.into_iter().filter(Die::is_field).collect())
+}
+
 /// Gives `site`, the start of a poll of `body`, the parameters of the `async fn`, followed by `future` and `first_poll`.
 fn describe_poll(site: &mut Site, body: &Die) -> Result<()> {
     let Some(future) = future_type(body)? else { return Ok(()) };
@@ -68,9 +80,8 @@ fn describe_poll(site: &mut Site, body: &Die) -> Result<()> {
 
     let Some(states) = child(&future, gimli::DW_TAG_variant_part)? else { return Ok(()) };
     let Some(state) = states.reference(gimli::DW_AT_discr)? else { return Ok(()) };
-    let Some(unresumed) = unresumed_type(&states)? else { return Ok(()) };
     site.parameters.clear();
-    for argument in unresumed.children()?.iter().filter(|child| child.is_field()) {
+    for argument in &async_arguments(body)? {
         let at = offset(argument)?;
         let object = argument.object(locate(&|future| Location::Memory(future.offset_by(at))))?;
         site.parameters.push((argument.name()?.unwrap_or_default(), object));
@@ -80,7 +91,7 @@ fn describe_poll(site: &mut Site, body: &Die) -> Result<()> {
         let state = Term::Load(Box::new(future.offset_by(at)), if matches!(size, 2 | 4) { size as u8 } else { 1 });
         Location::Value(state.combine(Operator::Equal, Term::Constant(0)))
     };
-    for (name, location) in [("future", locate(&Location::Value)), ("first_poll", locate(&is_unresumed))] {
+    for (name, location) in POLL_PARAMETERS.into_iter().zip([locate(&Location::Value), locate(&is_unresumed)]) {
         site.parameters.push((name.to_owned(), Object { location, type_id: None }));
     }
     Ok(())

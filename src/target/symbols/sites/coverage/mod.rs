@@ -19,6 +19,7 @@ mod parameter_names;
 use anyhow::Result;
 
 use self::async_bodies::polls;
+pub use self::async_bodies::{POLL_PARAMETERS, async_arguments, async_name};
 pub use self::full_names::{Candidate, Meaning, candidates, meaning};
 use self::interfaces::implementations;
 pub use self::overrides::overrides;
