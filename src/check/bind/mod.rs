@@ -8,7 +8,6 @@
 
 pub(super) mod advice;
 mod context;
-use self::advice as guesses;
 mod errno;
 mod expression;
 pub mod libraries;

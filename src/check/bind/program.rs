@@ -5,15 +5,16 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::guesses::meaning_of_unknown;
+use super::advice::{self, by_position, meaning_of_unknown};
 use super::libraries::Libraries;
 use super::object::{Object, Operand, Storage, Type, TypeRef, fields, size_of};
 use super::{Binder, Phase, static_probe, system_call};
 use crate::base::address::{Address, FileAddress, LoadBias};
-use crate::base::diagnostic::Diagnostic;
+use crate::base::diagnostic::{Diagnostic, nearest};
 use crate::base::source::Span;
 use crate::engine::bound::{BoundEvent, Expr};
 use crate::lang::ir::{self, Property, Trigger, TypeName};
+use crate::lang::spelling::is_parameter;
 use crate::target::probe::frame;
 use crate::target::symbols::{self, Module, Site, SiteKind, TypeShape};
 
@@ -375,11 +376,7 @@ impl<'a> Scope<'a> {
         if !self.home.module.is_go() || is_hidden || self.global(package)?.is_some() {
             return Ok(None);
         }
-        let whole = format!("{package}.{name}");
-        Ok(match self.global(&whole)? {
-            Some(global) => Some(Operand::Object(global)),
-            None => self.enumerator(&whole)?.map(|value| Operand::Value(Expr::Integer(value), Type::Integer)),
-        })
+        self.global_or_constant(&format!("{package}.{name}"))
     }
 
     /// Finds the type that a cast names. A module that only declares it gives way to one that defines it.
@@ -454,11 +451,8 @@ impl<'a> Scope<'a> {
         if let Some(value) = self.context_value(name)? {
             return Ok(Operand::Value(value, Type::Integer));
         }
-        if let Some(global) = self.global(name)? {
-            return Ok(Operand::Object(global));
-        }
-        if let Some(value) = self.enumerator(name)? {
-            return Ok(Operand::Value(Expr::Integer(value), Type::Integer));
+        if let Some(found) = self.global_or_constant(name)? {
+            return Ok(found);
         }
         if let Some(help) = meaning_of_unknown(name) {
             bail!(binder.error(span, format!("`{name}` is unknown")).help(help));
@@ -470,34 +464,39 @@ impl<'a> Scope<'a> {
             }
             None if self.is_system_call => binder
                 .error(span, format!("the program has no global `{name}`"))
-                .help(format!("name a system call's argument by its position, as in `arg 0 as {name}`")),
+                .help(by_position("a system call's argument", name)),
             None if watched.is_none() => binder.error(span, format!("the program has no global `{name}`")),
             Some(site) if site.static_probe.is_some() => binder
                 .error(span, format!("the program has no global `{name}`"))
-                .help(format!("name a probe's argument by its position, as in `arg 0 as {name}`")),
-            Some(site) if !site.described => binder
-                .error(span, format!("`{name}` is unknown, because `{}` has no debug information", site.function))
-                .help(format!("compile it with -g, or name the parameter by its position, as in `arg 0 as {name}`")),
+                .help(by_position("a probe's argument", name)),
+            Some(site) if !site.described && self.uses_exports => binder
+                .error(span, format!("`{name}` is unknown, because `use exports` ignores debug information"))
+                .help(by_position("the parameter", name)),
             Some(site) => {
-                let message = format!("`{name}` is neither a parameter of `{}` nor a variable", site.function);
-                let names = Vec::from_iter(site.parameters.iter().map(|(known, _)| known.as_str()));
-                binder.error(span, message).help(match names[..] {
-                    [] => "it has no parameters".to_owned(),
-                    _ => format!("it has `{}`; `arg 0 as NAME` takes the first under any name", names.join("`, `")),
-                })
+                advice::unknown_at_site(name, site, &self.home.module, self.function, |text| binder.error(span, text))
             }
             None => {
                 binder.error(span, format!("`{name}` is unknown")).help("the variable's values are `old` and `new`")
             }
         };
-        let nearby = self.variables().map(|(known, _)| known.clone()).chain(binder.own_names());
+        let nearby = self.variables().filter(|_| sees_event).map(|(known, _)| known.clone());
+        let nearby = nearby.filter(|known| is_parameter(known)).chain(binder.own_names());
         let members = match self.this()?.filter(|_| sees_event).map(|this| this.shape()).transpose()?.flatten() {
             Some(TypeShape::Record(members)) => members,
             _ => Vec::new(),
         };
         let error = if members.is_empty() { error } else { error.help(format!("as for `this`, {}", fields(&members))) };
         let nearby = nearby.chain(members.into_iter().map(|member| member.name));
-        bail!(error.suggest(name, nearby.chain(self.home.module.global_names())))
+        let mut globals = nearest(name, advice::global_names(self.readable(self.home)));
+        globals.retain(|global| self.global_or_constant(global).is_ok_and(|found| found.is_some()));
+        bail!(error.suggest(name, nearby.chain(globals)))
+    }
+
+    fn global_or_constant(&self, name: &str) -> Result<Option<Operand>> {
+        if let Some(global) = self.global(name)? {
+            return Ok(Some(Operand::Object(global)));
+        }
+        Ok(self.enumerator(name)?.map(|value| Operand::Value(Expr::Integer(value), Type::Integer)))
     }
 
     /// Resolves `arg N`, the monitored function's argument at `position`, counted from 0.

@@ -283,6 +283,11 @@ impl<'a> Die<'a> {
         Ok(nodes.binary_search_by_key(&self.id.offset, |node| node.offset).ok().map(|index| (nodes, index)))
     }
 
+    /// Whether this is a typedef inside a class or a function, which the index leaves out.
+    pub fn is_local_typedef(&self) -> Result<bool> {
+        Ok(self.tag() == gimli::DW_TAG_typedef && self.position()?.is_none())
+    }
+
     /// The namespace, type, function or inlined copy around this entry.
     pub fn parent(&self) -> Result<Option<Die<'a>>> {
         let parent = self.position()?.and_then(|(nodes, index)| nodes.get(nodes[index].parent as usize));

@@ -285,7 +285,12 @@ impl Functions<'_, '_> {
         }
         let unit = function.origin()?.unit;
         if unit.language == Language::C && !unit.is_plain_c {
-            listed.in_full = Some((function.source_name()?, function.parameter_list(Typedefs::Kept)?));
+            // This is the spelling with which a search compares the parameters that a property has.
+            let parameters = match function.declaration()?.linkage_name()? {
+                Some(symbol) => parameters_of(&symbol),
+                None => Some(function.parameter_list(Typedefs::Resolved)?),
+            };
+            listed.in_full = Some(function.source_name()?).zip(parameters);
         }
         Ok(listed)
     }
@@ -318,7 +323,9 @@ impl Functions<'_, '_> {
     }
 
     fn value(&mut self, variable: &Die) -> Result<ListedValue> {
-        let name = variable.name()?.unwrap_or_default();
+        // A method's declaration does not name `this`.
+        let is_this = variable.tag() == gimli::DW_TAG_formal_parameter && variable.flag(gimli::DW_AT_artificial);
+        let name = variable.name()?.unwrap_or_else(|| if is_this { "this".to_owned() } else { String::new() });
         // When Go moves a variable `x` to the heap, its DWARF has a pointer named `&x` instead.
         match (name.strip_prefix('&'), variable.type_()?) {
             (Some(name), Some(pointer)) => Ok(ListedValue { name: name.into(), type_name: self.types.of(&pointer)? }),

@@ -37,7 +37,7 @@ fn spell(type_: &Die, depth: usize) -> Result<String> {
         // A generic function of Go has a typedef for each type that depends on its type arguments.
         (Some(name), _) if name.starts_with(".param") => of(target.as_ref())?,
         // A class's own typedef, such as `reference` or `size_type`, says less than what it stands for.
-        (_, gimli::DW_TAG_typedef) if type_.parent()?.is_some_and(|parent| parent.is_record()) => of(target.as_ref())?,
+        _ if type_.is_local_typedef()? => of(target.as_ref())?,
         (Some(name), _) if type_.unit.is_plain_c && !keyword.is_empty() => format!("{keyword} {name}"),
         (Some(_), _) => type_.qualified_name()?,
         (None, _) if !keyword.is_empty() => match (type_.declared_in()?, type_.name_position()?.line) {
