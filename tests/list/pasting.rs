@@ -5,14 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use harness::Folder;
-use propmon::internals::analysis::lint::{self, FindingKind, Program};
+use propmon::internals::analysis::lint::{self, Finding, FindingKind, Program};
 use propmon::internals::lang::{Input, MAX_PARAMETERS};
 use serde_json::Value;
 
 use crate::{C, CPP, GO, RUST, STRIPPED_GO, built};
 
 /// Parts of the findings about a name that was understood, and that optimisation has made impossible to observe.
-const OBSTACLES: [&str; 2] = ["an inlined call of", "merged"];
+const OBSTACLES: [&str; 3] = ["an inlined call of", "merged", "not in their usual places here"];
 
 fn text<'a>(object: &'a Value, member: &str) -> &'a str {
     object[member].as_str().unwrap()
@@ -44,7 +44,11 @@ fn pointee(name: &str) -> &str {
 fn rules(module: &Value, libraries: &[Value], anywhere: &str) -> Vec<String> {
     // A name with `::` also covers a library's copies, which may lack debug information and so the parameters' names.
     let elsewhere = libraries.iter().flat_map(|library| items(library, "functions"));
-    let elsewhere = BTreeSet::from_iter(elsewhere.map(|function| text(function, "name")));
+    let mut elsewhere = BTreeSet::from_iter(elsewhere.map(|function| text(function, "name")));
+    // A name of Go's also covers the packages whose import paths end in its own.
+    for name in items(module, "functions").iter().map(|function| text(function, "name")) {
+        elsewhere.extend(name.match_indices('/').map(|(at, _)| &name[at + 1..]));
+    }
     let names = |object, member| items(object, member).iter().map(|value| text(value, "name").to_owned());
     let mut types = BTreeMap::<_, Vec<_>>::new();
     for type_ in items(module, "types") {
@@ -99,9 +103,10 @@ fn assert_all_can_be_pasted(folder: &Folder, anywhere: &str, least: usize) {
                 let missing = findings
                     .iter()
                     .filter(|it| matches!(it.kind, FindingKind::MissingEvent | FindingKind::MissingValue));
-                let messages = missing.map(|finding| finding.diagnostic.message());
-                let wrong = messages.filter(|message| !OBSTACLES.iter().any(|part| message.contains(part)));
-                refused.extend(wrong.map(|message| format!("{rule}: {message}")));
+                let is_obstacle =
+                    |finding: &&Finding| OBSTACLES.iter().any(|it| finding.diagnostic.to_string().contains(it));
+                let wrong = missing.filter(|finding| !is_obstacle(finding));
+                refused.extend(wrong.map(|finding| format!("{rule}: {}", finding.diagnostic.message())));
             }
         }
     }

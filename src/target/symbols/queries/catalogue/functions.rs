@@ -10,7 +10,7 @@ use super::{
     Declared, Dispatch, Inlining, ListedFunction, ListedSignature, ListedValue, Search, interfaces, usual_name,
 };
 use crate::target::symbols::Reach;
-use crate::target::symbols::dwarf::{Die, DieId, IndexedEntry, Language, Signature, Typedefs};
+use crate::target::symbols::dwarf::{Die, DieId, IndexedEntry, Language, Signature, Typedefs, parameter_list};
 use crate::target::symbols::elf::symbol_table::{Symbol, SymbolKind};
 use crate::target::symbols::names::{NamePattern, SymbolRole, demangle, key, parameters_of, role_of, without_suffix};
 use crate::target::symbols::sites::{
@@ -288,7 +288,7 @@ impl Functions<'_, '_> {
             // This is the spelling with which a search compares the parameters that a property has.
             let parameters = match function.declaration()?.linkage_name()? {
                 Some(symbol) => parameters_of(&symbol),
-                None => Some(function.parameter_list(Typedefs::Resolved)?),
+                None => Some(parameter_list(function, Typedefs::Resolved)?),
             };
             listed.in_full = Some(function.source_name()?).zip(parameters);
         }
