@@ -6,14 +6,12 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::bind::object::standard::{self, Contents};
-use super::bind::object::{Object, Type, TypeRef};
+use super::bind::held_types;
 use super::bind::program::LoadedModule;
 use super::sites::{file_name, is_unused};
-use crate::base::source::Span;
 use crate::lang::ir::Function;
 use crate::lang::spelling;
-use crate::target::symbols::{Catalogue, ListedValue, NameFilter, Reach, TypeId};
+use crate::target::symbols::{Catalogue, ListedValue, NameFilter, Reach};
 
 /// The part of a listing that is about one executable or library.
 #[derive(Serialize)]
@@ -47,8 +45,7 @@ pub fn list(
     let mut listing = Vec::new();
     for (position, loaded) in modules.iter().enumerate().filter(|&(position, loaded)| is_wanted(position, loaded)) {
         let reach = if position > 0 && loaded.is_private_to_system(pattern) { Reach::Exported } else { Reach::All };
-        let mut catalogue =
-            loaded.module.catalogue(&filter(reach), &|id| held_types(TypeRef { module: loaded.module.clone(), id }))?;
+        let mut catalogue = loaded.module.catalogue(&filter(reach), &|id| held_types(&loaded.module, id))?;
         if position == 0 {
             rivals.own = catalogue.functions.iter().map(|function| function.name.clone()).collect();
         }
@@ -65,18 +62,6 @@ pub fn list(
         }
     }
     Ok(listing)
-}
-
-/// The types that `kind` holds, if it is one of a standard library.
-fn held_types(kind: TypeRef) -> Result<Option<Vec<TypeId>>> {
-    let held = match standard::contents(&Object::of_type(kind), Span::default())? {
-        None | Some(Contents::Unknown) => return Ok(None),
-        Some(Contents::Sequence(sequence)) => sequence.element,
-        Some(Contents::Pointer((_, Type::Pointer(pointee)))) => pointee,
-        Some(Contents::Optional { value, .. } | Contents::Wrapper(value)) => value.kind,
-        Some(_) => None,
-    };
-    Ok(Some(held.iter().map(|held| held.id).collect()))
 }
 
 /// The matching functions that compete for a name.

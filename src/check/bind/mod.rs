@@ -12,7 +12,7 @@ mod errno;
 mod expression;
 pub mod libraries;
 pub mod model;
-pub(super) mod object;
+mod object;
 pub mod program;
 pub mod recorded;
 mod spec;
@@ -26,6 +26,7 @@ use std::rc::Rc;
 
 use anyhow::{Result, bail};
 
+pub use self::object::standard::held_types;
 use self::object::{Operand, Type, access};
 pub use self::spec::compile_spec;
 use crate::base::Interner;

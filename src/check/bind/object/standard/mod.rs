@@ -3,6 +3,8 @@
 mod formula;
 mod table;
 
+use std::rc::Rc;
+
 use anyhow::Result;
 
 use self::formula::Formulas;
@@ -54,6 +56,18 @@ impl Sequence {
 /// What `object` holds, or `None` unless its type is a standard one.
 pub fn contents(object: &Object, span: Span) -> Result<Option<Contents>> {
     contents_within(object, span, MOST_LAYERS)
+}
+
+/// The types that the type `id` of `module` holds, or `None` unless it is a standard one whose layout is known.
+pub fn held_types(module: &Rc<symbols::Module>, id: symbols::TypeId) -> Result<Option<Vec<symbols::TypeId>>> {
+    let held = match contents(&Object::of_type(TypeRef { module: module.clone(), id }), Span::default())? {
+        None | Some(Contents::Unknown) => return Ok(None),
+        Some(Contents::Sequence(sequence)) => sequence.element,
+        Some(Contents::Pointer((_, Type::Pointer(pointee)))) => pointee,
+        Some(Contents::Optional { value, .. } | Contents::Wrapper(value)) => value.kind,
+        Some(_) => None,
+    };
+    Ok(Some(held.iter().map(|held| held.id).collect()))
 }
 
 fn contents_within(object: &Object, span: Span, depth: usize) -> Result<Option<Contents>> {
