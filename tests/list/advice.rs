@@ -65,6 +65,5 @@ fn a_global_of_go_is_read_with_its_package() {
     let folder = built(GO);
     lint(&folder, "on main.(*Queue).Push() [#Args > 1] fail").shows(&["did you mean", "`os.Args`"]);
     let rule = "'on main.(*Queue).Push() [main.accepted == #os.Args - 1] fail'";
-    folder.monitor(&format!("-e {rule} -- ./prog one")).has_status(harness::VIOLATED);
-    assert_eq!(folder.verdict_and_events(), ("violated".to_owned(), 2));
+    folder.monitor(&format!("-e {rule} -- ./prog one")).expect(harness::VIOLATED, &["#os.Args = 2, main.accepted = 1"]);
 }
