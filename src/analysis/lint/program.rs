@@ -24,6 +24,7 @@ use crate::engine::bound::{self, View};
 use crate::lang::ir::{
     Action, BinaryOp, Branch, EventDeclaration, Expr, ExprKind, Property, State, Transition, Trigger, UnaryOp,
 };
+use crate::target::probe::frame;
 use crate::target::symbols::ModuleCache;
 use crate::target::symbols::{LinkedProgram, Site, SiteKind};
 
@@ -268,7 +269,9 @@ impl<'a> PropertyCheck<'a> {
                 needed.extend(operands(event, value));
                 if let bound::Expr::Missing(span) = value {
                     let message = format!("`{}` is optimised out at `{}`", source.excerpt(*span), event.trigger);
-                    let diagnostic = Diagnostic::new(source, *span, message).help("compile the program with -Og");
+                    let is_inlined = event.origin == bound::Expr::Frame(frame::INLINED_CALL);
+                    let help = if is_inlined { "mark the function `noinline`" } else { "compile the program with -Og" };
+                    let diagnostic = Diagnostic::new(source, *span, message).help(help);
                     self.findings.push(Finding::new(FindingKind::MissingValue, diagnostic));
                 }
             }

@@ -87,13 +87,21 @@ impl Region<'_> {
 }
 
 impl FlowGraph<'_> {
-    /// If the first effect from `address` on is an atomic instruction in the same basic block, the address that it works
-    /// on, in terms of the registers as they are at `address`.
+    /// The address that the atomic instruction next to `address` works on, in terms of the registers as they are at
+    /// `address`. That instruction is the next effect in the basic block, or else the last one before.
     pub fn atomic_operand(&self, address: FileAddress) -> Option<Term> {
-        let mut nodes = Vec::from_iter(self.lead_in(address));
-        let atomic = nodes.pop().map(|node| self.instruction(node)).filter(|it| it.is_atomic())?;
-        let operand = address_term(atomic.destination_address()?);
-        nodes.into_iter().rev().try_fold(operand, |term, node| term_before(self.instruction(node), &term))
+        let start = self.node_at(address)?;
+        let operand = |node| {
+            let instruction = Some(self.instruction(node)).filter(|it| it.is_atomic())?;
+            Some(address_term(instruction.destination_address()?))
+        };
+        let before = |term: Term, node| term_before(self.instruction(node), &term);
+        let next = self.lead_in(address).last()?;
+        if let Some(term) = operand(next) {
+            return (start..next).rev().try_fold(term, before);
+        }
+        let last = (self.block(start).start..start).rfind(|&node| self.has_effect(node))?;
+        operand(last).filter(|term| (last..start).all(|node| before(term.clone(), node).as_ref() == Some(term)))
     }
 
     /// The points in this function at which GCC's line table says that the source statement of the instruction `node`

@@ -45,11 +45,11 @@ impl CopyEntry {
     }
 }
 
-/// The methods that begin with an atomic instruction on the first word of their receiver.
-const ATOMIC_METHODS: [&str; 2] = ["sync.(*Mutex).Lock", "sync.(*Mutex).Unlock"];
+/// The methods that begin with an atomic instruction on the first word of their receiver, and have no other.
+pub const ATOMIC_METHODS: [&str; 2] = ["sync.(*Mutex).Lock", "sync.(*Mutex).Unlock"];
 
 /// Locates the receiver of a mutex's method at `site`. Go's DWARF has no location for it if it is a global or a field, as
-/// nearly all mutexes are.
+/// nearly all mutexes are. The atomic instruction may have the caller's position, and then comes before the site.
 fn recover_receiver(site: &mut Site, flow: &FlowGraph) {
     if ATOMIC_METHODS.contains(&site.function.as_str())
         && let Some((_, receiver)) = site.parameters.first_mut()

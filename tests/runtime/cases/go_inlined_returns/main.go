@@ -4,10 +4,12 @@ import "sync"
 
 type cell struct{ depth int }
 
-var (
+type account struct {
 	lock  sync.Mutex
 	total int
-)
+}
+
+var shared account
 
 //go:noinline
 func grow(n int) int {
@@ -29,15 +31,25 @@ func fill(c *cell) {
 	grow(0)
 }
 
+// Go gives the atomic instruction of this Lock the position of the loop.
+//
+//go:noinline
+func pay(a *account) {
+	for i := 0; i < 100; i++ {
+		a.lock.Lock()
+		a.total++
+		a.lock.Unlock()
+	}
+}
+
 //go:noinline
 func work(group *sync.WaitGroup) {
 	var c cell
 	fill(&c)
-	for i := 0; i < 100; i++ {
-		lock.Lock()
-		total += c.depth
-		lock.Unlock()
-	}
+	pay(&shared)
+	shared.lock.Lock()
+	shared.total += c.depth
+	shared.lock.Unlock()
 	group.Done()
 }
 
@@ -48,5 +60,5 @@ func main() {
 		go work(&group)
 	}
 	group.Wait()
-	println(total)
+	println(shared.total)
 }

@@ -16,7 +16,7 @@ use crate::target::arch::{ControlFlow, Instruction};
 use crate::target::symbols::dwarf::Die;
 use crate::target::symbols::flow::{CallFlow, FlowGraph, Span};
 use crate::target::symbols::module::Module;
-use crate::target::symbols::sites::go_inlined::is_go_panic;
+use crate::target::symbols::sites::go_inlined::{ATOMIC_METHODS, is_go_panic};
 use crate::target::symbols::{Convention, Ending, Location, Object, ReturnProbe, ReturnRole, Site, SiteKind};
 
 /// How many results a Go function may have for all that is known, if it is only ever inlined and names none.
@@ -236,6 +236,23 @@ impl<'a> Caller<'a> {
         format!("an inlined call of `{callee}` {what} in `{caller}`, so its return cannot be seen; mark it `noinline`")
     }
 
+    /// Whether the next effect after `exit` is an atomic instruction that may be part of the Go `call`. Go's compiler can
+    /// give such an instruction the position of the caller. If it leads into a later inlined call, it is taken for that one's.
+    fn may_own_atomic(&self, site: &Site, call: &CallFlow, exit: usize) -> bool {
+        if ATOMIC_METHODS.contains(&site.function.as_str()) {
+            return false;
+        }
+        let flow = self.flow;
+        let depth = |node| self.module.source_frames(flow.address(node)).len().saturating_sub(1);
+        let next_effect = |node: usize| flow.lead_in(flow.address(node)).last();
+        next_effect(exit).filter(|&node| flow.instruction(node).is_atomic() && flow.runs_on(node)).is_some_and(
+            |atomic| {
+                let is_in_later_call = |node| depth(node) > depth(atomic) && !call.is_own(node);
+                depth(atomic) < site.nesting.len() && !next_effect(atomic + 1).is_some_and(is_in_later_call)
+            },
+        )
+    }
+
     /// What becomes of the `call` that starts at `site` when it comes to `exit`, unless it simply returns there.
     fn unusual_ending(
         &self,
@@ -261,6 +278,8 @@ impl<'a> Caller<'a> {
             }
         } else if call.goes_on_after(span, exit) || is_system_call(instruction) {
             "is interleaved with other code"
+        } else if site.convention == Convention::Go && self.may_own_atomic(site, call, exit) {
+            "cannot be told from the atomic instruction after it"
         } else {
             call.next_calls(span, exit).into_iter().any(is_merged).then_some("may share its end with other code")?
         };
