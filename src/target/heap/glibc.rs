@@ -97,7 +97,7 @@ impl Chunk {
     fn new(start: u64, header: [u64; 2], limit: u64) -> Option<Chunk> {
         let [previous_size, field] = header;
         let size = field & !FLAGS;
-        let fits = size % ALIGNMENT == 0 && (SMALLEST_CHUNK..=limit.checked_sub(start)?).contains(&size);
+        let fits = size.is_multiple_of(ALIGNMENT) && (SMALLEST_CHUNK..=limit.checked_sub(start)?).contains(&size);
         let free_before = (field & PREVIOUS_IN_USE == 0).then_some(previous_size);
         (fits && field & IS_MAPPED == 0).then_some(Chunk { start, size, free_before })
     }
