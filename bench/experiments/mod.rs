@@ -51,6 +51,7 @@ pub const EXPERIMENTS: &[(&str, Procedure)] = &[
     ("wget", wget::run),
     ("python", programs::python),
     ("history", programs::history),
+    ("operators", programs::operators),
     ("glib", programs::glib),
     ("exec", programs::exec),
     ("startup", startup::run),

@@ -59,6 +59,23 @@ pub fn history(experiment: &Experiment) -> Result<()> {
     Ok(())
 }
 
+/// What `heap` costs for each family of blocks, against the text of version 0.1.0, which does not tell them apart.
+pub fn operators(experiment: &Experiment) -> Result<()> {
+    const BLOCKS: u64 = 3_000_000;
+    experiment.command("g++", &["-O2", "-o", "operators", &experiment.input("operators.cc")]).run()?;
+    experiment.write("released.prop", concat!(include_str!("../../properties/recorded/heap.prop"), "stacks 12\n"))?;
+    let mut table = Table::new("Time for an allocation and its release", "ns").rounds(3);
+    for family in ["malloc", "new", "new[]"] {
+        for property in ["heap", "released.prop"] {
+            table.row(&format!("{family}, {property}"), move || {
+                let output = experiment.check(property, &["./operators", family, &BLOCKS.to_string()]).run()?;
+                experiment.expect_events_from(2 * BLOCKS).and_then(|()| output.figure("nanoseconds"))
+            });
+        }
+    }
+    experiment.measure(table)
+}
+
 /// check-exec's property of GLib's iterators, in a tool that keeps its data in hash tables.
 pub fn glib(experiment: &Experiment) -> Result<()> {
     const SCHEMAS: u64 = 2_000;

@@ -1,6 +1,7 @@
 //! `heap` tells malloc, new and new[] apart as AddressSanitizer does.
 
 use harness::{Folder, VIOLATED};
+use nix::sys::signal::Signal;
 
 use crate::FIXTURES;
 
@@ -49,6 +50,21 @@ fn a_mismatch_is_one_violation_though_the_operators_call_each_other() {
         frames.iter().find(|frame| frame["function"] == "main").unwrap()["line"].as_u64().unwrap()
     };
     assert_eq!(Vec::from_iter(folder.violations().iter().map(line)), [3, 4, 5, 6, 7]);
+}
+
+/// An attach must not come between the call of an operator and its call of malloc.
+#[test]
+fn attaching_to_threads_that_only_allocate_raises_no_alarm() {
+    let folder = Folder::new();
+    folder.shell(&format!("g++ -O2 -pthread '{FIXTURES}/allocating.cpp' -o prog"));
+    let mut target = folder.start(&["./prog"]);
+    target.await_output("ready");
+    for round in 1..=6 {
+        let monitor = folder.attach(&target, "--prop heap --on-violation continue");
+        target.send_line("").await_output(&format!("round {round}"));
+        monitor.signal(Signal::SIGTERM);
+        monitor.finish().expect(0, &[]);
+    }
 }
 
 #[test]

@@ -122,15 +122,15 @@ impl Checks {
 
     /// Reads the symbols of a process that is not traced yet, and JIT-compiles the checks for its first events, so that
     /// an attach pauses it only briefly. `space` is thrown away afterwards.
-    pub fn precompile(&mut self, mut space: Space, has_unseen_past: bool) -> Result<()> {
+    pub fn precompile(&mut self, space: &mut Space, has_unseen_past: bool) -> Result<()> {
         space.modules.refresh(&space.remote, &mut self.cache)?;
         if let Some(choreography) = &mut self.choreography {
             choreography.read_ahead(&space.modules, &mut self.reporter)?;
         }
         space.instrumentation = Some(Instrumentation::for_precompilation(&space.remote, &self.setup(has_unseen_past))?);
-        self.properties.find_events_quietly(&mut space, &mut self.cache)?;
+        self.properties.find_events_quietly(space, &mut self.cache)?;
         space.instrumented()?.arm_awaited();
-        match Plan::new(&mut space) {
+        match Plan::new(space) {
             Some(mut plan) => sources::arm(&mut plan),
             None => Ok(()),
         }

@@ -3,12 +3,13 @@
 //! All processes are seized first, which stops none of them. From then on the kernel traces whatever they fork, and a
 //! refusal comes before any probe is placed. Then each process in turn is halted, set up and resumed.
 
-use std::collections::{BTreeSet, HashSet};
-use std::time::Instant;
+use std::collections::{BTreeSet, HashMap};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
 use super::EventLoop;
+use crate::base::address::Address;
 use crate::base::report::Verdict;
 use crate::check::trace::recording::ProcessStart;
 use crate::live::dispatch::Cause;
@@ -16,8 +17,16 @@ use crate::live::instrument::Space;
 use crate::live::remote::Remote;
 use crate::live::tracer::{SpaceId, ignoring_death};
 use crate::output::report;
-use crate::target::process::{FamilyTree, Lineage, Pid, is_gone, proc};
-use crate::target::symbols::debuginfod;
+use crate::target::process::{FamilyTree, Lineage, Pid, is_gone, proc, thread};
+use crate::target::symbols::{ExtentKind, debuginfod};
+
+/// How often, and for how long, a thread may run on so that the attach does not split a call from those that it makes.
+const MOST_RETRIES: usize = 32;
+const RETRY_TIME: Duration = Duration::from_micros(20);
+
+/// The processes' code as it was prepared before any of them halted, by their auxiliary vectors. Forks of one process
+/// have the same vector, and the same addresses for the code to refer to.
+type Prepared = HashMap<Vec<u8>, Space>;
 
 impl EventLoop {
     /// Attaches to the processes that the user has named, and under `--children` to their descendants. Returns the
@@ -26,7 +35,7 @@ impl EventLoop {
         let named = self.run.tracer.root.named.clone();
         let descendants = self.untraced_descendants(&named, &BTreeSet::new());
         let follows_children = self.run.options.follows_children;
-        self.precompile(named.iter().chain(descendants.iter().filter(|_| follows_children)));
+        let prepared = self.precompile(named.iter().chain(descendants.iter().filter(|_| follows_children)));
         // From here on a process may be stopped while we read a file, and a service must not wait for a server.
         debuginfod::stop_waiting();
         for &pid in &named {
@@ -44,7 +53,7 @@ impl EventLoop {
             if self.run.tracer.awaiting_set_up.is_empty() {
                 break;
             }
-            self.set_up_seized(&mut refused)?;
+            self.set_up_seized(&prepared, &mut refused)?;
             if self.run.ending.is_some() {
                 return Ok(0);
             }
@@ -73,18 +82,19 @@ impl EventLoop {
 
     /// Compiles the checks for the processes `pids` while they still run. That only shortens their pauses, so errors
     /// are ignored. The same error comes again in the set-up, which can explain it.
-    fn precompile<'a>(&mut self, pids: impl Iterator<Item = &'a Pid>) {
+    fn precompile<'a>(&mut self, pids: impl Iterator<Item = &'a Pid>) -> Prepared {
         // The check of a Go program keeps what it has read ahead for only one process.
         let most = if self.run.checks.choreography.is_some() { 1 } else { usize::MAX };
-        // Forks of one process have the same auxiliary vector, and the same addresses for the code to refer to.
-        let mut layouts = HashSet::new();
+        let mut prepared = Prepared::new();
         for &pid in pids.take(most) {
             if let Ok(remote) = Remote::open(pid, Lineage::Attached)
-                && layouts.insert(remote.auxv.bytes().to_vec())
+                && !prepared.contains_key(remote.auxv.bytes())
             {
-                _ = self.run.checks.precompile(Space::new(remote, pid), !self.run.options.assume_fresh);
+                let space = prepared.entry(remote.auxv.bytes().to_vec()).or_insert(Space::new(remote, pid));
+                _ = self.run.checks.precompile(space, !self.run.options.assume_fresh);
             }
         }
+        prepared
     }
 
     /// Seizes the descendants of the traced processes, until no new one turns up.
@@ -108,13 +118,13 @@ impl EventLoop {
     }
 
     /// Sets up each process that has been seized, or forked by one that was not set up yet.
-    fn set_up_seized(&mut self, refused: &mut BTreeSet<Pid>) -> Result<()> {
+    fn set_up_seized(&mut self, prepared: &Prepared, refused: &mut BTreeSet<Pid>) -> Result<()> {
         while let Some(&id) = self.run.tracer.awaiting_set_up.first().filter(|_| self.run.ending.is_none()) {
             let is_named = self.run.tracer.named_spaces.contains(&id);
             if let Some(pid) = self.run.tracer.space(id).map(|space| space.owner)
                 && (is_named || self.run.options.follows_children)
             {
-                match self.set_up(id, pid) {
+                match self.set_up(id, pid, prepared) {
                     Err(error) if is_named => return Err(error),
                     Err(error) if !is_gone(&error) => {
                         refused.insert(pid);
@@ -130,11 +140,12 @@ impl EventLoop {
     }
 
     /// Halts the seized process `pid`, places its probes, and resumes it.
-    fn set_up(&mut self, id: SpaceId, pid: Pid) -> Result<()> {
+    fn set_up(&mut self, id: SpaceId, pid: Pid, prepared: &Prepared) -> Result<()> {
         // Stop every thread, so that all probes go live at once. An automaton that saw one event and missed the next
         // could report a false violation.
         let began = Instant::now();
         self.halt_every_thread(id, pid)?;
+        self.leave_watched_calls(id, pid, prepared)?;
         let run = &mut self.run;
         if run.ending.is_some() || run.tracer.space(id).is_none() {
             return Ok(());
@@ -177,6 +188,30 @@ impl EventLoop {
         Ok(())
     }
 
+    /// Lets the threads run on for a moment that were halted in a function whose return is an event. That call will have
+    /// no event, but those that it goes on to make would. An automaton that saw the return of `malloc`, and not that of
+    /// the `operator new` around it, could report a false violation.
+    fn leave_watched_calls(&mut self, id: SpaceId, pid: Pid, prepared: &Prepared) -> Result<()> {
+        let Some(space) = self.run.tracer.space(id).and_then(|space| prepared.get(space.remote.auxv.bytes())) else {
+            return Ok(());
+        };
+        let sites = space.instrumentation.iter().flat_map(|instrumentation| instrumentation.sites.all());
+        let entries =
+            BTreeSet::from_iter(sites.filter(|(_, trigger, _)| trigger.is_return()).map(|(.., site)| site.address));
+        for _ in 0..MOST_RETRIES {
+            let parked = self.run.tracer.threads.in_space(id).filter(|thread| thread.is_parked());
+            let inside =
+                Vec::from_iter(parked.map(|thread| thread.tid).filter(|&tid| may_be_in_call(tid, &entries, space)));
+            if inside.is_empty() || self.run.ending.is_some() {
+                break;
+            }
+            self.run.tracer.process(id)?.proceed_where(|thread| inside.contains(&thread.tid))?;
+            std::thread::sleep(RETRY_TIME);
+            self.halt_every_thread(id, pid)?;
+        }
+        Ok(())
+    }
+
     /// Lets go of a descendant that cannot be checked because of `error`. The verdicts become inconclusive, unless it
     /// has simply ended.
     fn pass_over(&mut self, id: SpaceId, pid: Pid, error: &anyhow::Error) -> Result<()> {
@@ -205,6 +240,14 @@ impl EventLoop {
         };
         report::note(format!("attached to {noun} {}{others}", pids.join(", ")));
     }
+}
+
+/// Whether the stopped thread `tid` is running one of the functions at `entries`, or a PLT stub, to which one of them may
+/// have jumped. A thread that waits in a system call does not count, since it would not get out.
+fn may_be_in_call(tid: Pid, entries: &BTreeSet<Address>, space: &Space) -> bool {
+    let registers = thread::registers(tid).ok().filter(|it| !entries.is_empty() && !it.is_in_system_call());
+    let code = registers.and_then(|registers| space.modules.extent_at(registers.pc()));
+    code.is_some_and(|code| code.kind == ExtentKind::Stub || entries.contains(&code.range.start))
 }
 
 /// Refuses the process of the thread `tid` if it runs in its parent's memory, where its probes would be the parent's too.
