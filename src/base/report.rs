@@ -145,6 +145,9 @@ pub struct Violation {
     /// come those of an earlier instance with the same keys, if one ended lately.
     pub history: Vec<Move>,
     pub history_truncated: bool,
+    /// For a cycle in the order of an `acyclic` property, the number of its edges. `binding` then has the ends of the
+    /// edge that closed it, and the moves in `history` are its edges, which lead from value to value.
+    pub cycle_length: Option<u64>,
     /// In a live run, the most calls that each stack in `history` could have had. It is 1 unless more were asked for.
     pub stack_depth: Option<u8>,
     pub process: Option<i32>,
@@ -179,6 +182,7 @@ impl Violation {
             cause: None,
             history: Vec::new(),
             history_truncated: false,
+            cycle_length: None,
             stack_depth: None,
             process: None,
             executable: None,
@@ -257,6 +261,8 @@ pub struct Move {
     pub is_pinned: bool,
     /// Whether this transition broke the property. An instance that goes on after that keeps it in its history.
     pub is_violation: bool,
+    /// In a cycle, whether this is no edge, but the event from which the start of the next edge was held.
+    pub is_hold: bool,
     /// Whether transitions that came just before this one may be missing from the history.
     pub follows_gap: bool,
     /// The event's position in a trace, counted from 1.
@@ -264,6 +270,11 @@ pub struct Move {
 }
 
 impl Move {
+    /// What the move changed, such as `open -> closed`, written with this `arrow`.
+    pub fn change(&self, arrow: &str) -> String {
+        if self.is_hold { format!("holds {}", self.to) } else { format!("{} {arrow} {}", self.from, self.to) }
+    }
+
     /// The event followed by `arguments` in parentheses, unless it is a timeout, which has none.
     pub fn event_with(&self, arguments: impl std::fmt::Display) -> String {
         if self.event.starts_with("timeout ") { self.event.clone() } else { format!("{}({arguments})", self.event) }

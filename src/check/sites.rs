@@ -352,6 +352,7 @@ fn action_reads_memory(action: &BoundAction) -> bool {
         }
         // A `set` action counts too, because a store that the compiler has delayed could overwrite what it writes.
         BoundAction::Store { .. } => true,
+        BoundAction::Order(action) => action.operands.iter().any(|operand| reads_memory(&operand.value)),
         BoundAction::Debugger(..) => false,
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use crate::base::source::Span;
 use crate::base::value::Format;
-use crate::lang::ir::{BinaryOp, DebuggerAction, Function, LoopLevel, Property, Quantifier, Trigger};
+use crate::lang::ir::{BinaryOp, DebuggerAction, Function, LoopLevel, OrderVerb, Property, Quantifier, Trigger};
 use crate::target::arch::register::FRAME_POINTER;
 use crate::target::probe::{STACK_POINTER, frame};
 use crate::target::symbols::Operator;
@@ -281,6 +281,18 @@ pub enum BoundAction {
     Print(Vec<Piece<Statement>>),
     Store { address: Statement, cell: StoreType, value: Statement },
     Debugger(DebuggerAction, Span),
+    Order(OrderAction),
+}
+
+/// An action of an `acyclic` property.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct OrderAction {
+    pub verb: OrderVerb,
+    /// In the replay of a recording, `anchor` has a second operand, which stands for the address's frame.
+    pub operands: Vec<Statement>,
+    pub span: Span,
+    /// The index in [`BoundEvent::columns`] under which a recording keeps that operand.
+    pub column: Option<usize>,
 }
 
 /// The type of a place in the target's memory that a property writes to.
@@ -448,6 +460,7 @@ impl BoundEvent {
                     Piece::Text(_) => None,
                 })),
                 BoundAction::Store { address, value, .. } => expressions.extend([&address.value, &value.value]),
+                BoundAction::Order(action) => expressions.extend(action.operands.iter().map(|it| &it.value)),
                 BoundAction::Debugger(..) => {}
             }
         }

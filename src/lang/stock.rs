@@ -26,7 +26,7 @@ const EARLIER: &[(&str, &str)] =
     &embed!("properties/recorded": "heap", "mutex", "files", "file-leaks", "fds", "glib-iter");
 
 pub fn all() -> impl Iterator<Item = Stock> {
-    embed!("properties": "heap", "leaks", "mutex", "files", "file-leaks", "fds", "glib-iter", "signal-safety")
+    embed!("properties": "heap", "leaks", "mutex", "files", "file-leaks", "fds", "glib-iter", "lock-order", "signal-safety")
         .into_iter()
         .map(with_summary)
 }

@@ -2,7 +2,7 @@
 
 use crate::automata::diagram::{Diagram, Outline};
 use crate::base::report::Violation;
-use crate::lang::ir::{BinaryOp, Expr, ExprKind, Property, Transition};
+use crate::lang::ir::{Action, Acyclic, BinaryOp, Expr, ExprKind, Property, Transition};
 use crate::output::shorten;
 
 const MAX_GUARD_CHARACTERS: usize = 40;
@@ -24,7 +24,9 @@ pub fn of_properties(properties: &[Property]) -> Diagram {
 pub fn of_violation(property: &Property, violation: &Violation) -> Diagram {
     let mut diagram = Diagram::default();
     let first = add(&mut diagram, property);
-    let node = |name: &str| Some(first + property.states.iter().position(|state| state.name.text == name)?);
+    let names = property.states.iter().map(|state| state.name.text.as_str());
+    let names = names.chain(property.acyclic.as_ref().map(|_| Acyclic::STATE));
+    let node = |name: &str| Some(first + names.clone().position(|known| known == name)?);
     let start = (!violation.history_truncated).then_some((first - 1, first));
     let moves = violation.history.iter().filter_map(|step| node(&step.from).zip(node(&step.to)));
     for (from, to) in start.into_iter().chain(moves) {
@@ -62,7 +64,23 @@ fn add(diagram: &mut Diagram, property: &Property) -> usize {
             }
         }
     }
+    if property.acyclic.is_some() {
+        add_cycle(diagram, property, first);
+    }
     first
+}
+
+/// Adds the violation of an `acyclic` property, with an arrow from the node `start` for the events that can cause it.
+fn add_cycle(diagram: &mut Diagram, property: &Property, start: usize) {
+    let cycle = diagram.add_node(Acyclic::STATE, Outline::Single);
+    let adds_edges = |action: &&Action| matches!(action, Action::Order { verb, .. } if verb.adds_edges());
+    for transition in property.transitions().filter(|transition| transition.actions().iter().any(adds_edges)) {
+        let labels = &mut diagram.link(start, cycle).labels;
+        let label = format!("{} [closes a cycle]", transition.event.trigger);
+        if !labels.contains(&label) {
+            labels.push(label);
+        }
+    }
 }
 
 fn label(property: &Property, transition: &Transition, held: bool) -> String {

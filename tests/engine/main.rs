@@ -2,6 +2,7 @@
 
 mod actions;
 mod expressions;
+mod orders;
 mod patterns;
 mod reports;
 mod rules;

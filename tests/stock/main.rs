@@ -1,6 +1,7 @@
 //! The stock properties against their peers and on recordings, and how names bind in real programs.
 
 mod families;
+mod lock_order;
 mod names;
 mod recordings;
 mod signals;

@@ -309,6 +309,7 @@ fn needed_by<'a>(actions: &'a [bound::BoundAction], needed: &mut Vec<&'a bound::
         match action {
             bound::BoundAction::Assign(_, statement) => needed.push(&statement.value),
             bound::BoundAction::Store { address, value, .. } => needed.extend([&address.value, &value.value]),
+            bound::BoundAction::Order(action) => needed.extend(action.operands.iter().map(|operand| &operand.value)),
             bound::BoundAction::If(condition, then, otherwise) => {
                 needed.push(&condition.value);
                 needed_by(then, needed);

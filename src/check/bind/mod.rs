@@ -3,9 +3,10 @@
 //! A [`Binder`] turns the IR, whose names are text, into [`bound`] expressions, which say where each value is. What a
 //! name means depends on the scope: [`program`] (with `context`, `errno`, `system_call`, `advice` and [`libraries`]),
 //! [`trace`], [`recorded`] or [`model`]. The rest is the same for all scopes: `expression` has the operators and the
-//! rules for types, `object` reads the program's objects, `spec` has specs and quantifiers, `store` has `set`, and
-//! [`time`] has the clock.
+//! rules for types, `object` reads the program's objects, `spec` has specs and quantifiers, `actions` has `set` and
+//! orders, and [`time`] has the clock.
 
+mod actions;
 pub(super) mod advice;
 mod context;
 mod errno;
@@ -17,7 +18,6 @@ pub mod program;
 pub mod recorded;
 mod spec;
 mod static_probe;
-mod store;
 mod system_call;
 pub mod time;
 pub mod trace;
@@ -26,6 +26,7 @@ use std::rc::Rc;
 
 use anyhow::{Result, bail};
 
+use self::actions::{order, store};
 pub use self::object::standard::held_types;
 use self::object::{Operand, Type, access};
 pub use self::spec::compile_spec;
@@ -289,6 +290,9 @@ impl<'a> Binder<'a> {
                 self.actions(otherwise)?,
             ),
             ir::Action::Store { place, value } => store::bind(self, place, value)?,
+            ir::Action::Order { verb, operands, span } => {
+                bound::BoundAction::Order(order::bind(self, *verb, operands, *span)?)
+            }
             ir::Action::Debugger(order, span) => bound::BoundAction::Debugger(order.clone(), *span),
             ir::Action::Print(pieces) => {
                 bound::BoundAction::Print(pieces.iter().map(|piece| self.piece(piece)).collect::<Result<_>>()?)

@@ -71,6 +71,11 @@ impl Branching {
         if let Some(Property { name, .. }) = properties.iter().find(|property| property.asks_reachability()) {
             bail!("`{name}` uses `while reachable`, but a model has no memory to search; check it on a program");
         }
+        if let Some(Property { name, .. }) = properties.iter().find(|property| property.acyclic.is_some()) {
+            bail!(
+                "`{name}` is `acyclic`, and a model's states do not include an order; check it on a program or a trace"
+            );
+        }
         let rewinder = Rewinder::new(&steps.local, &mut steps.engine)?;
         let mut branching = Self {
             steps,
@@ -244,7 +249,7 @@ fn decisive_variables(property: &Property) -> BTreeSet<String> {
                         }
                     }
                 }
-                Action::Store { .. } | Action::Debugger(..) => {}
+                Action::Store { .. } | Action::Debugger(..) | Action::Order { .. } => {}
             }
         }
         if names.len() == known {

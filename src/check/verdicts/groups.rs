@@ -94,6 +94,10 @@ impl GroupKey {
             stacks.push(places(&violation.backtrace));
         }
         stacks.extend(violation.own_moves().filter(|step| step.is_pinned).map(|step| places(&step.stack)));
+        // One loop of the program can make cycles of many lengths.
+        if violation.cycle_length.is_some() {
+            stacks.dedup();
+        }
         let mut cause = violation.cause.as_ref().map(|cause| cause.location.clone());
         if let Some(go) = &violation.go {
             stacks.push(places(go.goroutine.spawned_at.as_slice()));

@@ -12,6 +12,7 @@
 //! | `expression` | Expressions of the property language |
 //! | `stacks` | Taking the stack of the running thread |
 //! | `instances` | Finding, creating and owning instances |
+//! | `order` | The graph of an `acyclic` property |
 //! | `step` | The step of one property at one event |
 //! | `calls` | The steps that match returns with their calls |
 
@@ -20,6 +21,7 @@ pub mod emit;
 pub mod expression;
 pub mod image;
 pub mod instances;
+pub mod order;
 pub mod runtime;
 pub mod stacks;
 pub mod step;

@@ -126,7 +126,10 @@ impl StoredKinds {
                     self.cover_actions(event, then);
                     self.cover_actions(event, otherwise);
                 }
-                BoundAction::Print(_) | BoundAction::Store { .. } | BoundAction::Debugger(..) => {}
+                BoundAction::Print(_)
+                | BoundAction::Store { .. }
+                | BoundAction::Debugger(..)
+                | BoundAction::Order(_) => {}
             }
         }
     }

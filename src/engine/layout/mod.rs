@@ -13,6 +13,7 @@
 //! | `time` | The clock, and the timers of instances |
 //! | `stacks` | Unwind tables, and the depot of stacks |
 //! | `stack_search` | The searches of a stack for `inside` and `in_handler` |
+//! | `order` | The graph of an `acyclic` property, and what each holder holds |
 //! | `findings` | The former lives of keys, and the counts of repeated violations |
 //! | `value`, `kinds` | Values of the property language, and which kinds of them an expression can have |
 //! | `descriptors` | What the numbers in history, findings and the log stand for |
@@ -25,6 +26,7 @@ pub mod history;
 pub mod instance_layout;
 pub mod kinds;
 pub mod memory;
+pub mod order;
 pub mod stack_search;
 pub mod stacks;
 pub mod table;

@@ -3,6 +3,7 @@
 //! A table is split into *shards*, each with its own lock, buckets and allocator, so that threads seldom contend.
 
 use super::field::Field;
+use super::order::OrderStorage;
 use super::time::TimerStorage;
 
 /// The layout of a lock and its counters in the memory shared with the tracer. Each shard of a hash table has such a
@@ -83,6 +84,8 @@ pub mod finding {
     /// The values of the subexpressions that the violation report shows, each as two words: its payload and its type
     /// tag.
     pub const NOTES: Field = INSTANCE.nth(4);
+    /// For a cycle, which has no notes, the number of its edges.
+    pub const CYCLE_LENGTH: Field = NOTES;
     /// The hashes by which a step would recognise another copy of this violation. The first is zero if it would not.
     pub const COARSE_SIGNATURE: Field = NOTES.nth(2 * super::MAX_NOTES);
     pub const FINE_SIGNATURE: Field = COARSE_SIGNATURE.nth(1);
@@ -260,4 +263,6 @@ pub struct Storage {
     pub unarmed: u64,
     /// `None` if the property has no timeout.
     pub timers: Option<TimerStorage>,
+    /// `None` unless the property is `acyclic`.
+    pub order: Option<OrderStorage>,
 }

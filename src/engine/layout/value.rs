@@ -38,6 +38,11 @@ pub mod tag {
     pub const NOT_A_STRING: i64 = 18;
     /// The error code for a search of the stack that could not tell. The payload is the last frame's address.
     pub const OPAQUE_STACK: i64 = 19;
+    /// No value has these three codes. They are for the findings of an `acyclic` property: a cycle, whose detail is the
+    /// edge that closed it, and the two limits that can end its check.
+    pub const CYCLE: i64 = 32;
+    pub const TOO_MANY_HOLDS: i64 = 33;
+    pub const TOO_MANY_CYCLES: i64 = 34;
     pub const BAD_TAG: i64 = 20;
     pub const OTHER_VARIANT: i64 = 21;
     /// The error code for the value of an empty optional.

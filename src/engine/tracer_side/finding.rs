@@ -8,7 +8,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use anyhow::{Context, Result};
 
 use super::copies::Signature;
-use super::history::PendingSignature;
+use super::history::cycle::CycleReader;
+use super::history::{HistoryReader, PendingSignature};
 use super::inspect::Instance;
 use super::monitor::Monitor;
 use super::values::{OVERWRITTEN, failure_message, noted_values};
@@ -100,18 +101,30 @@ impl Monitor {
             Signature { coarse: bytes.field(finding::COARSE_SIGNATURE), fine: bytes.field(finding::FINE_SIGNATURE) };
         let timer = address.wrapping_add(self.automaton.layout.timer().offset as u64);
         let is_timeout = descriptor.trigger.is_timeout();
+        let left_initial = instance.left_initial;
+        let violation = if failed == tag::CYCLE {
+            let history = HistoryReader { automaton: &self.automaton, descriptors: &descriptors, keys: &[] };
+            Violation { stack_depth: self.stack_depth(), ..CycleReader { machine, history }.violation(&bytes)? }
+        } else {
+            self.violation(kind, instance, self.cause(machine, descriptor, &bytes, outcome))
+        };
+        let keyless = address == 0 && failed != tag::CYCLE;
         Ok(Finding {
             late_thread: is_timeout.then(|| machine.read_field(timer, timer::THREAD)).transpose()?,
             trigger: descriptor.trigger.clone(),
-            signature: Some(signature).filter(|signature| signature.coarse != 0 && address != 0),
-            keyless: address == 0,
-            left_initial: instance.left_initial,
+            signature: Some(signature).filter(|signature| signature.coarse != 0 && !keyless),
+            keyless,
+            left_initial,
             reads_variables: descriptor.reads_variables,
             opaque_frame: (failed == tag::OPAQUE_STACK).then_some(detail),
-            limit: matches!(failed, tag::TOO_MANY_VALUES | tag::OPAQUE_STACK).then_some(why),
+            limit: matches!(
+                failed,
+                tag::TOO_MANY_VALUES | tag::OPAQUE_STACK | tag::TOO_MANY_HOLDS | tag::TOO_MANY_CYCLES
+            )
+            .then_some(why),
             missing: (failed == tag::MISSING)
                 .then_some(Span { start: detail as u32 as usize, end: (detail >> 32) as usize }),
-            violation: self.violation(kind, instance, self.cause(machine, descriptor, &bytes, outcome)),
+            violation,
         })
     }
 

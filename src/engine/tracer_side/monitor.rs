@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::history::cycle::reserve_order;
 use super::stacks::{ReportOptions, Stacks};
 use super::time::{Timeouts, reserve_timers};
 use crate::base::Interner;
@@ -20,8 +21,11 @@ use crate::engine::codegen::instances::Table;
 use crate::engine::codegen::instances::findings::{Reported, emit_report};
 use crate::engine::codegen::instances::joins::Joins;
 use crate::engine::codegen::instances::timers::{Rescheduling, Timers};
+use crate::engine::codegen::order::OrderFunctions;
 use crate::engine::codegen::runtime::Runtime;
 use crate::engine::codegen::runtime::text::Texts;
+use crate::engine::codegen::stacks::StackTop;
+use crate::engine::codegen::stacks::owner::emit_find_frame;
 use crate::engine::codegen::stacks::search::Searches;
 use crate::engine::codegen::step::timeouts::{Expiry, Sweep, emit_firing};
 use crate::engine::codegen::step::{Helpers, StepContext};
@@ -35,7 +39,7 @@ use crate::engine::layout::table::{EXCUSES, Storage, TOMBSTONE_BITS, counters};
 use crate::engine::layout::time::Queue;
 use crate::engine::layout::value::tag;
 use crate::engine::machine::Machine;
-use crate::lang::ir::Trigger;
+use crate::lang::ir::{OrderVerb, Trigger};
 use crate::target::probe::frame::Step;
 
 /// The run-time checker of one property's state machine in one address space: its table of monitored objects, its
@@ -104,6 +108,7 @@ impl Monitor {
             number,
             shards,
             timers: reserve_timers(image, machine, &automaton, shards)?,
+            order: reserve_order(image, machine, &automaton)?,
             template: image.reserve(machine, layout.instance_size() as u64)?,
 
             tombstones: if has_unseen_past && !layout.joins {
@@ -209,6 +214,9 @@ impl Monitor {
         let keeps_stacks = self.stack_depth().is_some_and(|depth| depth > 1);
         let keep_stack = if keeps_stacks { Some(stacks.keep(image, *machine, runtime)?) } else { None };
         let unwinder = if storage.copies.is_some() { Some(stacks.unwinder(image, *machine, runtime)?) } else { None };
+        let verbs = self.automaton.property.order_verbs();
+        let finds_frames = verbs.contains(&OrderVerb::Anchor) && self.stack_depth().is_some();
+        let frame_unwinder = finds_frames.then(|| stacks.unwinder(image, *machine, runtime)).transpose()?;
         let mut install = |parameters, body: &dyn Fn(Table, &[Value]) -> Value| {
             image.helper(*machine, parameters, |e, given| body(Table { e, library, layout, stored_kinds }, given))
         };
@@ -224,6 +232,16 @@ impl Monitor {
                 None => 0,
             },
             keep_stack,
+            order: storage
+                .order
+                .map(|it| OrderFunctions::install(&mut install, &verbs, storage, it, unwinder))
+                .transpose()?,
+            find_frame: match frame_unwinder {
+                Some(unwinder) => Some(install(5, &|table, given| {
+                    emit_find_frame(table.e, runtime, unwinder, StackTop::of_parameters(given), given[3], given[4])
+                })?),
+                None => None,
+            },
             report: if storage.copies.is_some() || storage.former_lives.is_some() {
                 Some(install(Reported::PARAMETERS, &|table, given| {
                     emit_report(table, storage, unwinder, &Reported::of_parameters(given))

@@ -3,6 +3,7 @@
 use crate::base::source::{Source, Span};
 use crate::base::value::Value;
 use crate::engine::bound::{MAX_SLOW_VALUES, MAX_TEXT, unpack_text};
+use crate::engine::layout::order::MOST_HOLDS;
 use crate::engine::layout::value::tag;
 use crate::engine::machine::Machine;
 
@@ -66,6 +67,8 @@ pub fn failure_message(tag: i64, detail: u64) -> String {
         tag::BAD_TAG => "an enum's tag stands for none of its variants".into(),
         tag::OTHER_VARIANT => "an enum is not the variant whose payload is read".into(),
         tag::OPAQUE_STACK => format!("the stack does not show which calls are open beyond the code at {detail:#x}"),
+        tag::TOO_MANY_HOLDS => format!("more than {MOST_HOLDS} values are held at once, which is the limit"),
+        tag::TOO_MANY_CYCLES => "the order has so many cycles that finding more would stall the program".into(),
         tag::TOO_MANY_VALUES if detail == MAX_SLOW_VALUES => {
             format!("more than {detail} values are in range, the limit with --record or where no code can be loaded")
         }

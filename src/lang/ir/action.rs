@@ -1,6 +1,6 @@
 //! What a branch does besides changing the state.
 
-use super::Expr;
+use super::{Expr, OrderVerb};
 use crate::base::source::Span;
 use crate::base::value::Format;
 
@@ -25,6 +25,12 @@ pub enum Action {
         value: Expr,
     },
     Debugger(DebuggerAction, Span),
+    /// An action of an `acyclic` property.
+    Order {
+        verb: OrderVerb,
+        operands: Vec<Expr>,
+        span: Span,
+    },
 }
 
 /// An action of a property that has an effect only when the program is being debugged: stop, take a checkpoint, or run
@@ -54,6 +60,7 @@ impl Action {
                 .iter()
                 .filter_map(|piece| if let Piece::Value(value, _) = piece { Some(value) } else { None })
                 .collect(),
+            Action::Order { operands, .. } => operands.iter().collect(),
             Action::Debugger(..) => Vec::new(),
         }
     }

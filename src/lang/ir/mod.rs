@@ -28,6 +28,7 @@ mod context;
 mod event;
 mod expression;
 mod message;
+mod order;
 mod property;
 mod spec;
 pub mod wildcard;
@@ -36,6 +37,7 @@ pub use self::action::{Action, DebuggerAction, Piece};
 pub use self::event::{DURATION_UNITS, EventDeclaration, Function, Parameter, Trigger, TypeName};
 pub use self::expression::{BinaryOp, CastType, Context, Expr, ExprKind, Name, UnaryOp};
 pub use self::message::{Message, MessagePart};
+pub use self::order::{Acyclic, OrderVerb};
 pub use self::property::{
     Branch, Dispatch, Library, Linkage, ModuleTest, ObjectSize, Property, State, Transition, Variable, WhileReachable,
 };

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Action, DebuggerAction, EventDeclaration, Expr, Message, Name, Spec, Trigger};
+use super::{Action, Acyclic, DebuggerAction, EventDeclaration, Expr, Message, Name, OrderVerb, Spec, Trigger};
 use crate::base::report::ViolationKind;
 use crate::base::source::Source;
 
@@ -23,6 +23,7 @@ pub struct Property {
     /// The named pure functions, declared with `spec`, that the automaton's expressions can call.
     pub specs: Vec<Arc<Spec>>,
     pub linkage: Linkage,
+    pub acyclic: Option<Acyclic>,
     pub dispatch: Dispatch,
     /// Whether the states and transitions were generated from a pattern, an invariant or a contract, so that only the
     /// events and guards are the user's text. One guard may then have copies in several transitions.
@@ -183,6 +184,7 @@ impl Property {
             states: Vec::new(),
             specs: Vec::new(),
             linkage: Linkage::default(),
+            acyclic: None,
             dispatch: Dispatch::FirstMatch,
             is_generated: false,
             is_independent_of_past: false,
@@ -197,6 +199,12 @@ impl Property {
     /// Every action of the automaton, including those nested in an `if`.
     pub fn actions(&self) -> Vec<&Action> {
         self.transitions().flat_map(Transition::actions).collect()
+    }
+
+    /// The verb of each action that works on the order of an `acyclic` property.
+    pub fn order_verbs(&self) -> Vec<OrderVerb> {
+        let verb = |action: &Action| if let Action::Order { verb, .. } = action { Some(*verb) } else { None };
+        self.actions().into_iter().filter_map(verb).collect()
     }
 
     /// The initial values, the guards, and the expressions of the actions.

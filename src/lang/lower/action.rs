@@ -1,5 +1,6 @@
 //! Builds the actions of a branch, and takes `print` apart into pieces.
 
+use super::acyclic;
 use super::expression::{Scope, updating_operator};
 use crate::base::value::Format;
 use crate::lang::ir::{Action, DebuggerAction, Expr, ExprKind, Piece};
@@ -18,6 +19,7 @@ impl Scope<'_> {
                 Rule::conditional => actions.extend(self.conditional(&pair, depth)?),
                 Rule::print => actions.push(self.print(&part(&pair, Rule::group))?),
                 Rule::store => actions.push(self.store(&pair)?),
+                Rule::ordering => actions.push(acyclic::action(self, &pair)?),
                 Rule::order => actions.push(Action::Debugger(self.order(&pair)?, span(&pair))),
                 _ => {}
             }

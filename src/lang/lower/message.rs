@@ -28,7 +28,7 @@ pub fn attach(scope: Scope, pair: &Pair, states: &[usize], property: &mut Proper
 }
 
 /// Splits the message at the parse node `pair` into text and names, each of which must be among `names`.
-fn lower(scope: Scope, pair: &Pair, names: &BTreeSet<&str>) -> Parsed<Message> {
+pub fn lower(scope: Scope, pair: &Pair, names: &BTreeSet<&str>) -> Parsed<Message> {
     let text = literal::text(scope.source, &part(pair, Rule::string))?;
     if text.trim().is_empty() {
         return Err(scope.error(span(pair), "this message is empty"));

@@ -2,9 +2,10 @@
 //!
 //! Three front ends make automata: `states` from explicit states, `pattern` from `never` and `must`, and `invariant`
 //! from invariants and contracts. `model` builds models. The other modules lower what these share: events, expressions,
-//! actions, hooks, messages, libraries, specs, and the ranges of quantifiers (`range` and `linear`).
+//! actions, hooks, messages, orders, libraries, specs, and the ranges of quantifiers (`range` and `linear`).
 
 mod action;
+mod acyclic;
 mod event;
 mod expression;
 mod invariant;
@@ -139,10 +140,12 @@ fn main_automaton(scope: Scope, name: &Name, items: &[Pair], blank: Property) ->
     let keys = slice_names(scope, items)?;
     let scope = Scope { keys: &keys, ..scope };
     let sliced = Property { slice: keys.clone(), ..blank };
-    match items.iter().find(|item| item.as_rule() == Rule::pattern) {
+    let mut property = match items.iter().find(|item| item.as_rule() == Rule::pattern) {
         Some(pair) => pattern::lower(scope, pair, items, sliced),
         None => states::lower(scope, name, items, sliced),
-    }
+    }?;
+    acyclic::attach(scope, items, &mut property)?;
+    Ok(property)
 }
 
 fn slice_names(scope: Scope, items: &[Pair]) -> Parsed<Vec<Name>> {

@@ -5,6 +5,7 @@ use anyhow::Result;
 
 use super::Checks;
 use super::verdicts::Reporter;
+use crate::base::address::Address;
 use crate::base::frames::base_name;
 use crate::base::report::{Move, StackFrame, Violation};
 use crate::check::verdicts::Group;
@@ -14,6 +15,7 @@ use crate::live::instrument::{CheckId, Instrumentation, Space};
 use crate::live::tracer::{LateThread, Process, QueuedViolation};
 use crate::output::report;
 use crate::target::process::{Pid, proc, thread};
+use crate::target::symbols::variable_name_at;
 
 /// How many timeouts with the same stacks the tracer looks at one by one.
 const TIMEOUTS_IN_A_FLOOD: u64 = 100;
@@ -52,6 +54,29 @@ pub(super) fn name_callers_in(space: &Space, machine: &dyn Machine, history: &mu
     }
 }
 
+/// If `violation` is a cycle, gives the names of global variables to the values in it that are their addresses.
+fn name_cycle(space: &Space, check: CheckId, violation: &mut Violation) {
+    let (CheckId::Automaton(automaton), Some(instrumentation), Some(_)) =
+        (check, &space.instrumentation, violation.cycle_length)
+    else {
+        return;
+    };
+    let name_of = |value: &str| {
+        let address = Address::new(u64::from_str_radix(value.strip_prefix("0x")?, 16).ok()?);
+        let home = space.modules.at(address)?;
+        variable_name_at(&home.module, home.in_file(address))
+    };
+    for value in violation.history.iter_mut().flat_map(|step| [&mut step.from, &mut step.to]) {
+        if let Some(name) = name_of(value) {
+            *value = name;
+        }
+    }
+    let acyclic = instrumentation.engine.monitors()[automaton].automaton.property.acyclic.as_ref();
+    if let Some((acyclic, closing)) = acyclic.zip(violation.history.last()) {
+        violation.message = acyclic.message_for([&closing.from, &closing.to]);
+    }
+}
+
 /// How many of the innermost `frames` of a move belong to its event and not to the caller. If the event is the call of
 /// an inlined function, the first address of the stack lies inside the inlined body.
 fn inlined_frames(instrumentation: &Instrumentation, step: &Move, frames: &[StackFrame]) -> usize {
@@ -87,6 +112,7 @@ impl Checks {
         let mut batch = Batch::new(&mut self.reporter, sequel);
         for QueuedViolation { check, mut violation, signature, late_thread } in queued.list {
             name_callers(space, &mut violation.history);
+            name_cycle(space, check, &mut violation);
             violation.process = Some(guilty.process.as_raw());
             violation.executable = space.modules.executable();
             if let Some(LateThread::Unseen(number)) = late_thread {

@@ -110,7 +110,7 @@ pub(super) fn only_move(violation: &Violation) -> Option<&Move> {
     let mut own = violation.history.iter().filter(|step| !step.is_former);
     let step = own.next().filter(|_| own.next().is_none() && !violation.history_truncated)?;
     let is_shown = position_in(violation.frames(), &step.stack).is_some();
-    (violation.kind == ViolationKind::State && is_shown).then_some(step)
+    (violation.kind == ViolationKind::State && violation.cycle_length.is_none() && is_shown).then_some(step)
 }
 
 /// The rows that the report of `violation` shows after its main stack.
@@ -159,11 +159,13 @@ pub(super) fn history_rows<'a>(moves: &'a [Move], main_stack: &[StackFrame]) -> 
 }
 
 /// The heading for the rows of the present instance. It mentions omitted events only if no row marks where they were.
-pub(super) fn history_heading(violation: &Violation) -> &'static str {
-    if is_cut_without_a_gap(&violation.history, violation.history_truncated) {
-        "history (earlier events omitted)"
-    } else {
-        "history"
+pub(super) fn history_heading(violation: &Violation) -> String {
+    match violation.cycle_length {
+        Some(length) => format!("cycle (of length {length})"),
+        None if is_cut_without_a_gap(&violation.history, violation.history_truncated) => {
+            "history (earlier events omitted)".to_owned()
+        }
+        None => "history".to_owned(),
     }
 }
 
@@ -232,7 +234,7 @@ impl Page {
             self.heading(heading);
         }
         let events = column(own.iter().map(|row| row.event(binding)));
-        let changes = column(own.iter().map(|row| format!("{} -> {}", row.step.from, row.step.to)));
+        let changes = column(own.iter().map(|row| row.step.change("->")));
         for ((row, event), change) in own.iter().zip(events).zip(changes) {
             self.gap_before(row);
             self.plain("    ").plain(event).plain("  ");

@@ -6,7 +6,7 @@ use super::dwarf::{CONSTANTS, Die, ExpressionContext, Language, ProgramPoint, TY
 use super::elf::symbol_table::{Symbol, SymbolKind};
 use super::model::QueryError;
 use super::module::Module;
-use super::names::NamePattern;
+use super::names::{NamePattern, demangle};
 use super::{Location, Object, Term, TypeId, UnitId};
 use crate::base::address::FileAddress;
 
@@ -113,6 +113,17 @@ fn data_symbol<'a>(module: &'a Module, pattern: &NamePattern) -> Result<Option<&
         bail!(QueryError(format!("`{}` is ambiguous: several source files have a static of that name", pattern.text)));
     }
     Ok(best)
+}
+
+/// The name of the variable that has `address`, with the distance from its start if there is any, as in `queue+16`.
+pub fn variable_name_at(module: &Module, address: FileAddress) -> Option<String> {
+    let mut symbols = module.table().symbols.iter();
+    let symbol = symbols.find(|symbol| symbol.kind == SymbolKind::Data && symbol.range().contains(&address))?;
+    let name = demangle(symbol.name());
+    Some(match address.offset_from(symbol.address)? {
+        0 => name.to_string(),
+        offset => format!("{name}+{offset}"),
+    })
 }
 
 pub fn find_enumerator(module: &Module, name: &str, near: Option<UnitId>) -> Result<Option<i128>> {

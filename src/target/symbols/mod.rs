@@ -31,6 +31,7 @@ mod unwind;
 
 pub use dwarf::Language;
 pub use elf::debuginfod;
+pub use globals::variable_name_at;
 pub use go::GoFrame;
 pub use model::{
     Convention, Definition, Ending, Extent, ExtentKind, FrameBase, FrameRule, Location, Member, Object, Operator,

@@ -75,6 +75,28 @@ impl ThreadSlots<'_> {
         self.e.word(counters)
     }
 
+    /// Finds counters for a property that biases no instances, and so never takes a lock just to count. If this thread has
+    /// claimed a set, it runs `own` with that. Otherwise it tries to claim one for the next time, and runs `shared` with a
+    /// set that no thread ever claims.
+    pub fn own_or_shared(self, own: impl FnOnce(Value), shared: impl FnOnce(Value)) {
+        let e = self.e;
+        let counters = e.variable(self.counters(e.word(0)));
+        let done = e.block();
+        e.when(e.eq(e.load(self.runtime.shared, shared::SINGLE_THREADED), 0), || {
+            let CurrentThread { id: thread, thread_slot } = self.current();
+            e.set(counters, self.counters(e.and(thread_slot, !1)));
+            let holder = e.add(counters, counters::THREAD.offset);
+            let is_disabled = e.and(e.load(self.runtime.shared, shared::FAST_PATH_RULES), rule::DISABLED);
+            e.rarely(e.or(e.xor(e.load(holder, WORD), thread), is_disabled), || {
+                e.when(e.eq(e.load_fresh(holder, WORD), 0), || _ = e.claim(holder, thread));
+                shared(self.counters(e.or(thread_slot, 1)));
+                e.jump(done);
+            });
+        });
+        own(e.word(counters));
+        e.place(done);
+    }
+
     /// Starts an update of a monitored object under biased locking, by setting the current thread's busy flag. A thread
     /// that revokes the bias waits for that flag to clear. Jumps to `otherwise` if this thread has not claimed such a
     /// flag, or if the tracer forbids lock-free updates now.

@@ -2,7 +2,7 @@
 //! copy of a violation that the tracer knows, so that the thread need not stop.
 
 use super::{Binding, Table};
-use crate::engine::codegen::emit::Value;
+use crate::engine::codegen::emit::{Emit, Value};
 use crate::engine::codegen::runtime::hash_table::hash_words;
 use crate::engine::codegen::stacks::{IS_PARTIAL, StackTop, Unwinder};
 use crate::engine::layout::field::Field;
@@ -109,17 +109,10 @@ pub fn emit_report(table: Table, storage: Storage, unwinder: Option<Unwinder>, r
     let shard = reported.shard;
     let instance = e.load(shard, finding::INSTANCE);
     if let Some((unwinder, known)) = unwinder.zip(storage.copies) {
-        let count_if_known = |hash: Value, field: Field| {
+        let try_signature = |hash: Value, field: Field| {
             let signature = e.or(hash, 1);
             e.store(shard, field, signature);
-            let first = e.shr(signature, 64 - copies::INDEX_BITS);
-            e.count_up(copies::PROBES, |probe| {
-                let entry = e.add(e.shl(e.add(first, probe), copies::ENTRY_BITS), runtime.shared + known);
-                e.when(e.eq(e.load_acquire_fresh(entry, copies::SIGNATURE), signature), || {
-                    e.increase_atomically(entry, copies::COUNT, 1);
-                    e.leave(0);
-                });
-            });
+            count_if_known(e, runtime.shared + known, signature, || e.leave(0));
         };
         // A timeout has no stack of its own.
         let digest = e.variable(0);
@@ -128,8 +121,8 @@ pub fn emit_report(table: Table, storage: Storage, unwinder: Option<Unwinder>, r
         e.store(shard, finding::COARSE_SIGNATURE, 0);
         e.when(e.eq(e.and(backtrace, IS_PARTIAL), 0), || {
             let coarse = coarse_hash(table, reported, instance, backtrace);
-            count_if_known(coarse, finding::COARSE_SIGNATURE);
-            count_if_known(fine_hash(table, instance, coarse), finding::FINE_SIGNATURE);
+            try_signature(coarse, finding::COARSE_SIGNATURE);
+            try_signature(fine_hash(table, instance, coarse), finding::FINE_SIGNATURE);
         });
     }
     if let Some(lives) = storage.former_lives {
@@ -142,6 +135,19 @@ pub fn emit_report(table: Table, storage: Storage, unwinder: Option<Unwinder>, r
         }
     }
     runtime.upcall(e, Upcall::ReportFinding, storage.number, shard)
+}
+
+/// Counts a violation if its `signature` is in the table of copies at the address `known`, and then runs `leave`, which
+/// must end in a jump.
+pub fn count_if_known(e: &Emit, known: u64, signature: Value, leave: impl FnOnce()) {
+    let first = e.shr(signature, 64 - copies::INDEX_BITS);
+    e.count_up(copies::PROBES, |probe| {
+        let entry = e.add(e.shl(e.add(first, probe), copies::ENTRY_BITS), known);
+        e.when(e.eq(e.load_acquire_fresh(entry, copies::SIGNATURE), signature), || {
+            e.increase_atomically(entry, copies::COUNT, 1);
+            leave();
+        });
+    });
 }
 
 /// A hash of all that decides whether a finding is a violation, and in which group that is listed. The history of a

@@ -59,6 +59,29 @@ pub fn bucket(e: &Emit, shard: Value, bucket_hash: Value) -> Value {
     e.add(e.load(shard, shard::BUCKETS), e.shl(bucket_index(e, bucket_hash, e.load(shard, shard::SHIFT)), 3))
 }
 
+/// The entry with this `bucket_hash` in the table of `shard` that `is_wanted`, or zero.
+///
+/// This needs no lock, but may then miss an entry while the table changes. The loads are ordered as in the fast path of
+/// a step. The memory of an entry must never be reused for anything but another entry of the table.
+pub fn find_unlocked(e: &Emit, shard: Value, bucket_hash: Value, is_wanted: impl FnOnce(Value) -> Value) -> Value {
+    let shift = e.load_acquire_fresh(shard, shard::SHIFT);
+    let buckets = e.load_acquire_fresh(shard, shard::BUCKETS);
+    let first = e.load_acquire_fresh(e.add(buckets, e.shl(e.shr(bucket_hash, shift), 3)), WORD);
+    let entry = e.variable(e.select(e.eq(e.load_acquire_fresh(shard, shard::BUCKETS), buckets), first, 0));
+    e.repeat(|done| {
+        e.jump_unless(e.word(entry), done);
+        e.jump_if(is_wanted(e.word(entry)), done);
+        e.set(entry, e.load_acquire_fresh(entry, entry::NEXT));
+    });
+    e.word(entry)
+}
+
+/// Takes `entry` out of the table of `shard`, and keeps its memory for `Runtime::add_entry`.
+pub fn free_entry(e: &Emit, shard: Value, entry: Value) {
+    remove_entry(e, shard, entry);
+    push(e, e.add(shard, shard::FREE_INSTANCES.offset), entry);
+}
+
 /// Takes `entry`, which must be in the table of `shard`, out of it.
 pub fn remove_entry(e: &Emit, shard: Value, entry: Value) {
     let link = e.variable(bucket(e, shard, e.load(entry, entry::HASH)));

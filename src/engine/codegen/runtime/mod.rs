@@ -122,7 +122,20 @@ impl Runtime {
     /// Emits a request to the tracer about `key`, such as for the id of the thread with that thread pointer. The code
     /// first looks in a shared cache of earlier answers, and calls the tracer only on a miss.
     pub fn cached_upcall(&self, e: &Emit, upcall: Upcall, key: Value) -> Value {
-        e.call(self.cached_upcall, &[e.word(upcall as u64), key])
+        // Most answers are in the first place that they can have, and a look at that spares the call.
+        let pair = self.answer_pair(e, key, e.word(0));
+        let is_other = e.ne(e.load_acquire_fresh(pair, shared::ANSWERS), key);
+        let answer = e.variable(e.load_acquire_fresh(pair, shared::ANSWERS.nth(1)));
+        e.rarely(e.or(is_other, e.eq(answer, 0)), || {
+            e.set(answer, e.call(self.cached_upcall, &[e.word(upcall as u64), key]));
+        });
+        e.word(answer)
+    }
+
+    /// The address from which `shared::ANSWERS` leads to the pair that is looked at for `key` after `probe` others.
+    fn answer_pair(&self, e: &Emit, key: Value, probe: Value) -> Value {
+        let first = e.shr(e.mul(key, HASH_MULTIPLIER), 64 - shared::ANSWER_BITS);
+        e.add(e.shl(e.add(first, probe), 4), self.shared)
     }
 
     /// Reads the clock.
@@ -235,6 +248,25 @@ impl Runtime {
         push(e, bucket(e, shard, e.load(entry, entry::HASH)), entry);
     }
 
+    /// Allocates an entry of `size` bytes, has `fill` write its contents, and adds it to the table of `shard`. Returns it,
+    /// or zero if memory has run out.
+    pub fn add_entry(
+        &self,
+        e: &Emit,
+        shard: Value,
+        hash: Value,
+        size: impl Operand,
+        fill: impl FnOnce(Value),
+    ) -> Value {
+        let added = self.allocate(e, shard, e.add(shard, shard::FREE_INSTANCES.offset), size);
+        e.when(added, || {
+            e.store(added, entry::HASH, hash);
+            fill(added);
+            self.insert(e, shard, added);
+        });
+        added
+    }
+
     fn emit_wait(&self, e: &Emit, pause: u64, takes: bool, lock: Value, may_give_up: Value) -> Value {
         let spins = e.variable(0);
         e.repeat(|taken| {
@@ -281,9 +313,8 @@ impl Runtime {
     }
 
     fn emit_cached_upcall(&self, e: &Emit, upcall: Value, key: Value) -> Value {
-        let first = e.shr(e.mul(key, HASH_MULTIPLIER), 64 - shared::ANSWER_BITS);
         e.count_up(shared::ANSWER_PROBES, |probe| {
-            let pair = e.add(e.shl(e.add(first, probe), 4), self.shared);
+            let pair = self.answer_pair(e, key, probe);
             e.when(e.eq(e.load_acquire_fresh(pair, shared::ANSWERS), key), || {
                 let answer = e.load_acquire_fresh(pair, shared::ANSWERS.nth(1));
                 e.when(answer, || e.leave(answer));

@@ -12,7 +12,7 @@ use crate::engine::codegen::emit::{Block, Emit, Value};
 use crate::engine::codegen::expression::read_trusted;
 use crate::engine::codegen::image::Image;
 use crate::engine::codegen::runtime::Runtime;
-use crate::engine::codegen::runtime::hash_table::{bucket_hash, hash_words};
+use crate::engine::codegen::runtime::hash_table::{bucket_hash, find_unlocked, hash_words};
 use crate::engine::layout::field::WORD;
 use crate::engine::layout::memory::shared;
 use crate::engine::layout::stacks::{ADDRESS_BITS, IN_DEPOT, MODULE_SHIFT, cache, check, depot, rule};
@@ -76,20 +76,8 @@ fn confirm(e: &Emit, runtime: &Runtime, stack: Value, top: StackTop, depth: Valu
 }
 
 /// The stack with this `digest` in the depot, whose only shard is `shard`, or zero.
-///
-/// This needs no lock, but may then miss a stack while the table grows. The loads are ordered as in the fast path of a
-/// step, and stacks are never freed.
 fn find(e: &Emit, shard: Value, digest: Value) -> Value {
-    let shift = e.load_acquire_fresh(shard, shard::SHIFT);
-    let buckets = e.load_acquire_fresh(shard, shard::BUCKETS);
-    let first = e.load_acquire_fresh(e.add(buckets, e.shl(e.shr(bucket_hash(e, digest), shift), 3)), WORD);
-    let stack = e.variable(e.select(e.eq(e.load_acquire_fresh(shard, shard::BUCKETS), buckets), first, 0));
-    e.repeat(|done| {
-        e.jump_unless(e.word(stack), done);
-        e.jump_if(e.eq(e.load(stack, depot::DIGEST), digest), done);
-        e.set(stack, e.load_acquire_fresh(stack, entry::NEXT));
-    });
-    e.word(stack)
+    find_unlocked(e, shard, bucket_hash(e, digest), |stack| e.eq(e.load(stack, depot::DIGEST), digest))
 }
 
 /// The parts of a stack for the depot, as a walk has left them on the side stack.

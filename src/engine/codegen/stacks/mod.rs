@@ -1,11 +1,12 @@
 //! Takes the stack of the running thread, by the unwind tables of `layout::stacks`. `depot` keeps the stacks,
 //! and `search` looks in them for a call, with the help of `marks`. The depot, and the `memos` of searches, use
-//! `dependencies` to spare themselves walks.
+//! `dependencies` to spare themselves walks. `owner` finds the frame that a local variable is in.
 
 mod dependencies;
 pub mod depot;
 pub mod marks;
 mod memos;
+pub mod owner;
 pub mod search;
 
 use anyhow::Result;

@@ -3,6 +3,7 @@
 //! For an action that reaches beyond the monitor, the step only computes the values, and the tracer carries it out.
 
 use super::StepContext;
+use super::order::Ordering;
 use crate::engine::bound::{BoundAction, Piece, Statement, StoreType};
 use crate::engine::codegen::emit::Value;
 use crate::engine::codegen::expression::arithmetic::{Escape, Tagged};
@@ -58,11 +59,12 @@ impl Actions<'_> {
                     library.runtime.upcall(e, Upcall::DebuggerAction, step.storage.number, request);
                 }
                 BoundAction::Print(pieces) => self.print(pieces),
+                BoundAction::Order(action) => Ordering::perform(self, action),
             }
         }
     }
 
-    fn evaluate(&self, statement: &Statement) -> Tagged {
+    pub fn evaluate(&self, statement: &Statement) -> Tagged {
         (self.before_statement)(statement);
         self.evaluator.value(&statement.value, self.escape)
     }

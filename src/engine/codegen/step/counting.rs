@@ -3,6 +3,7 @@
 use super::StepContext;
 use crate::engine::codegen::emit::Value;
 use crate::engine::codegen::instances::Table;
+use crate::engine::layout::field::Field;
 use crate::engine::layout::table::{counters, instance};
 
 /// Generates updates of a property's counters, such as the number of objects in each state. They need no atomic
@@ -31,11 +32,21 @@ impl Counting<'_> {
     /// Increments the hit counter of the edge from the state `from` to the state `to` on the current event, if that
     /// edge has one.
     pub fn count_arrow(&self, from: usize, to: usize) {
-        let step = self.step;
-        let arrow = (from, self.step.event.trigger.clone(), to);
-        if let Some(number) = step.arrows.iter().position(|counted| *counted == arrow) {
-            step.table.e.increase(self.counters, counters::POPULATION.nth(step.property.states.len() + number), 1);
+        if let Some(counter) = Self::arrow_counter(self.step, from, to) {
+            self.step.table.e.increase(self.counters, counter, 1);
         }
+    }
+
+    fn arrow_counter(step: &StepContext, from: usize, to: usize) -> Option<Field> {
+        let arrow = (from, step.event.trigger.clone(), to);
+        let number = step.arrows.iter().position(|counted| *counted == arrow)?;
+        Some(counters::POPULATION.nth(step.property.states.len() + number))
+    }
+
+    /// The counters that an event raises by one if it makes just one move, between these states.
+    pub fn counters_of_move(step: &StepContext, from: usize, to: usize) -> impl Iterator<Item = Field> {
+        let uncounted = (!step.property.counts_events_on(&step.event.trigger)).then_some(counters::UNCOUNTED);
+        [Self::arrow_counter(step, from, to).unwrap_or(counters::EVENTS)].into_iter().chain(uncounted)
     }
 
     /// Adds `instance` to the count of objects in `state`. If `state` is non-accepting, the instance also counts as

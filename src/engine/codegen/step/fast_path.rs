@@ -8,7 +8,7 @@ use super::actions::Actions;
 use super::counting::Counting;
 use super::history::record_move;
 use super::timeouts::Timing;
-use super::{Offer, StepContext};
+use super::{Offer, StepContext, order};
 use crate::engine::bound::{BoundAction, BoundBranch, BoundTransition, Statement};
 use crate::engine::codegen::emit::{Block, Value};
 use crate::engine::codegen::expression::arithmetic::Escape;
@@ -51,7 +51,8 @@ impl StepContext<'_> {
             && self.table.library.runtime.record_ring.is_none()
             && !stored_kinds.text_keys
             && transitions.windows(2).all(|pair| self.key_inputs(&pair[0]) == self.key_inputs(&pair[1]))
-            && fast_branches().any(|(state, branch)| !mostly_creates || state == branch.target)
+            && (self.property.acyclic.is_some()
+                || fast_branches().any(|(state, branch)| !mostly_creates || state == branch.target))
     }
 
     /// Whether `branch`, which is what a transition does for one outcome of its guard, can run without a lock. It must
@@ -68,6 +69,9 @@ impl StepContext<'_> {
     /// Emits the function that handles an event's common case without a lock: a transition of an object that already
     /// has an instance. In any other case it calls the function at `slow_path`.
     pub fn emit_fast_path(&self, slow_path: u64) -> Value {
+        if self.property.acyclic.is_some() {
+            return order::emit_fast_path(self, slow_path);
+        }
         // The usual check that the tracer is still alive (`Runtime::begin`) is left out, because the probe's trampoline
         // has just made it.
         let e = self.table.e;

@@ -2,7 +2,7 @@
 //!
 //! A step is up to two functions. `fast_path` handles the usual case, and calls `slow_path` for all others. The slow
 //! path finds the instances and hands each to `advance`, or turns to `keyless` if a key is undefined. Both paths use
-//! `actions`, `history`, `counting` and `timeouts`.
+//! `actions`, `history`, `counting` and `timeouts`. An `acyclic` property has its actions and its fast path in `order`.
 
 mod actions;
 mod advance;
@@ -10,6 +10,7 @@ mod counting;
 mod fast_path;
 mod history;
 mod keyless;
+mod order;
 mod slow_path;
 pub mod timeouts;
 
@@ -22,6 +23,7 @@ use super::instances::bias::ThreadSlots;
 use super::instances::findings::Reported;
 use super::instances::joins::Joins;
 use super::instances::{Binding, Table};
+use super::order::OrderFunctions;
 use super::stacks::StackTop;
 use crate::engine::automaton::Arrow;
 use crate::engine::bound::{BoundBranch, BoundEvent, BoundTransition, Expr, Statement, stack_top};
@@ -47,6 +49,10 @@ pub struct Helpers {
     /// The function that takes a [`Reported`] and returns the answer, if there is more to do for a finding than the
     /// upcall.
     pub report: Option<u64>,
+    /// `None` unless the property is `acyclic`.
+    pub order: Option<OrderFunctions>,
+    /// The function `(top of the stack, address, thread) -> frame`, if the property has `anchor` and the run has stacks.
+    pub find_frame: Option<u64>,
 }
 
 /// Everything that is needed to generate a step: the function that runs one property's transitions when one of its
@@ -144,8 +150,13 @@ impl<'a> StepContext<'a> {
             Some(keep) => {
                 e.call(keep, &[&self.stack_top(inputs).as_arguments()[..], &[e.word(self.stack_depth)]].concat())
             }
-            None => self.evaluator(inputs).attempt(&self.event.origin).value.word,
+            None => self.caller(inputs),
         }
+    }
+
+    /// The origin of a move that keeps no more than one frame.
+    fn caller(&self, inputs: &[Attempt]) -> Value {
+        self.evaluator(inputs).attempt(&self.event.origin).value.word
     }
 
     fn stack_top(&self, inputs: &[Attempt]) -> StackTop {
@@ -161,6 +172,12 @@ impl<'a> StepContext<'a> {
         let Some(report) = self.helpers.report else {
             return self.table.library.runtime.upcall(e, Upcall::ReportFinding, self.storage.number, shard);
         };
+        e.call(report, &self.reported(inputs, shard, state, true).as_arguments())
+    }
+
+    /// What is needed to report a finding in `shard` about `state`, and to count its copies if it `may_be_violation`.
+    fn reported(&self, inputs: &[Attempt], shard: Value, state: usize, may_be_violation: bool) -> Reported {
+        let e = self.table.e;
         let zero = e.word(0);
         let mut reported = Reported {
             top: StackTop::of_parameters(&[zero; 3]),
@@ -169,14 +186,14 @@ impl<'a> StepContext<'a> {
             loops: e.word(u8::from(self.table.layout.loops[state])),
         };
         // Only the counting of copies needs the stack, and reading the frame pointer makes the trampoline save it.
-        if self.storage.copies.is_some() && !self.event.is_timeout() {
+        if may_be_violation && self.storage.copies.is_some() && !self.event.is_timeout() {
             reported.top = self.stack_top(inputs);
             // Several functions can share this step, and their stacks start with the caller.
             if self.event.origin == Expr::ReturnAddress {
                 reported.site = e.load(e.frame(), Field::word(frame::RETURN_ADDRESS));
             }
         }
-        e.call(report, &reported.as_arguments())
+        reported
     }
 
     pub fn thread_slots(&self) -> ThreadSlots<'a> {

@@ -153,7 +153,7 @@ fn history(violation: &Violation) -> String {
         }
     }
     if !own.is_empty() {
-        text += &heading(history_heading(violation));
+        text += &heading(&history_heading(violation));
         text += "<table class=\"history\">\n";
         for row in own {
             text += &history_row(violation, row);
@@ -177,7 +177,7 @@ fn history_row(violation: &Violation, row: &HistoryRow) -> String {
         _ = writeln!(text, "<tr><td colspan=\"3\" class=\"faint\">{GAP}");
     }
     let event = escape(row.event(&violation.binding));
-    let change = escape(format!("{} → {}", step.from, step.to));
+    let change = escape(step.change("→"));
     let mut origin = escape(row.origin());
     let source = row.caller_on_the_line().map(excerpt).unwrap_or_default();
     if !source.is_empty() {

@@ -81,6 +81,7 @@ fn violation(violation: &Violation) -> Json {
         "event_index": violation.event_index,
         "history": violation.history.iter().map(step).collect::<Json>(),
         "history_truncated": violation.history_truncated,
+        "cycle_length": violation.cycle_length,
         "stack_depth": violation.stack_depth,
         "backtrace": is_live.then(|| violation.backtrace.iter().map(frame).collect::<Json>()),
         "suppression": violation.suppression,
@@ -143,6 +144,7 @@ fn step(step: &Move) -> Json {
         "caller": step.stack.first().map(frame),
         "stack": step.stack.iter().map(frame).collect::<Json>(),
         "former": step.is_former,
+        "hold": step.is_hold.then_some(true),
         "follows_gap": step.follows_gap,
         "event_index": step.event_index,
     }))

@@ -101,6 +101,7 @@ fn violation(json: &Json) -> Result<Violation> {
         cause: optional(json, "cause", cause)?,
         history: list(json, "history", history_entry)?,
         history_truncated: field(json, "history_truncated")?,
+        cycle_length: field(json, "cycle_length")?,
         process: field(json, "process")?,
         executable: field(json, "executable")?,
         thread: field(json, "thread")?,
@@ -144,6 +145,7 @@ fn history_entry(json: &Json) -> Result<Move> {
         to: field(json, "to")?,
         stack,
         is_former: field_or_default(json, "former")?,
+        is_hold: field_or_default(json, "hold")?,
         follows_gap: field_or_default(json, "follows_gap")?,
         event_index: field(json, "event_index")?,
     })

@@ -87,12 +87,12 @@ impl Page {
         self.opening(violation);
         self.backtrace(violation.frames_heading(), violation.frames());
         if violation.go.is_none() {
-            self.history(Some(history_heading(violation)), &rows_of(violation), &violation.binding);
+            self.history(Some(&history_heading(violation)), &rows_of(violation), &violation.binding);
             if let Some(remark) = no_past_remark(violation) {
                 self.heading(&remark);
             }
         } else if !violation.history.is_empty() {
-            self.heading(history_heading(violation));
+            self.heading(&history_heading(violation));
             for step in &violation.history {
                 self.plain("    ").plain(&step.event).end_line();
             }
@@ -200,6 +200,7 @@ impl Page {
             ViolationKind::Pending => "the process exited in non-accepting state ".to_owned(),
             ViolationKind::Undefined => format!("{event} met an undefined expression in state "),
             ViolationKind::Invariant => format!("{event} broke "),
+            _ if violation.cycle_length.is_some() => format!("{event} closed a "),
             _ => format!("{event} led to state "),
         });
         self.put(Tone::Strong, &violation.state);

@@ -113,6 +113,9 @@ fn code_flow(violation: &Violation, locations: &Locations) -> Option<Json> {
 }
 
 fn describe(step: &Move) -> String {
+    if step.is_hold {
+        return format!("{} took {}", step.event, step.to);
+    }
     let life = if step.is_former { ", in the key's former life" } else { "" };
     format!("{} led from {} to {}{life}", step.event, step.from, step.to)
 }

@@ -327,6 +327,7 @@ fn most_notes(transition: &BoundTransition) -> usize {
         let of_action = |action: &BoundAction| match action {
             BoundAction::Assign(_, statement) => statement.notes.len(),
             BoundAction::Store { address, value, .. } => address.notes.len().max(value.notes.len()),
+            BoundAction::Order(action) => action.operands.iter().map(|it| it.notes.len()).max().unwrap_or(0),
             BoundAction::Debugger(..) => 0,
             BoundAction::If(condition, then, otherwise) => {
                 condition.notes.len().max(in_actions(then)).max(in_actions(otherwise))

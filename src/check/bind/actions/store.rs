@@ -2,14 +2,18 @@
 
 use anyhow::{Result, bail};
 
-use super::Binder;
-use super::object::{Object, Operand, Storage, Type, access};
+use crate::check::bind::Binder;
+use crate::check::bind::object::{Object, Operand, Storage, Type, access};
 use crate::engine::bound::{BoundAction, Expr, StoreType};
 use crate::lang::ir;
 use crate::target::symbols::TypeShape;
 
 /// Resolves the action `set place = value`, which writes to the monitored program's memory.
-pub(super) fn bind<'a>(binder: &mut Binder<'a>, place: &'a ir::Expr, value: &'a ir::Expr) -> Result<BoundAction> {
+pub(in crate::check::bind) fn bind<'a>(
+    binder: &mut Binder<'a>,
+    place: &'a ir::Expr,
+    value: &'a ir::Expr,
+) -> Result<BoundAction> {
     // A replay has no program to write to and skips `set` actions, so the values that this one reads must stay out of
     // the recording.
     let columns = binder.columns.take();

@@ -1,4 +1,6 @@
-//! Decodes the history of an instance, and the former life of its key, into moves.
+//! Decodes the history of an instance, and the former life of its key, into moves. `cycle` does so for the edges of a cycle.
+
+pub mod cycle;
 
 use std::collections::BTreeSet;
 
@@ -65,6 +67,13 @@ impl HistoryReader<'_> {
             moves.push(Move { is_former: true, follows_gap, ..step });
         }
         moves
+    }
+
+    /// The move with this `header`. If it has an argument, that is given here, since the move is in no history.
+    pub fn with_argument(&self, header: u64, argument: Value) -> Option<Move> {
+        let entry = header.to_le_bytes();
+        let arguments = self.descriptor(&entry)?.arguments.iter().map(|(name, _)| (name.clone(), argument.clone()));
+        Some(Move { arguments: arguments.collect(), ..self.decode(&entry)? })
     }
 
     fn descriptor(&self, entry: &[u8]) -> Option<&MoveDescriptor> {
