@@ -3,8 +3,10 @@
 //!
 //! `TEST_COMPILERS` lists C compilers, separated by colons. `TEST_SEEDS` is a seed, or a range such as `0..100`.
 
+mod portable;
 mod program;
 mod random;
+mod returns;
 mod values;
 
 use std::collections::BTreeMap;

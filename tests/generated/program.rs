@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use crate::random::Random;
 
-const FUNCTIONS: usize = 12;
+pub const FUNCTIONS: usize = 12;
 
 const PRELUDE: &str = r#"#include <stdio.h>
 #ifdef __clang__

@@ -3,7 +3,7 @@
 //! An optimiser drops a store that the caller overwrites, and keeps one of two paths that end in the same call. Neither
 //! leaves a trace in the copy. So the copy is compared with the function's source, and with its other code.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 
 use anyhow::Result;
 
@@ -20,8 +20,8 @@ pub struct Callee<'a> {
     written_calls: Vec<String>,
     /// The symbols that the function's other copies and its own code call.
     compiled_calls: HashSet<String>,
-    /// The lines that assign to something other than a local variable. `None` if some source is missing.
-    storing_lines: Option<BTreeSet<u32>>,
+    /// The line of each assignment to something other than a local variable. `None` if some source is missing.
+    storing_lines: Option<Vec<u32>>,
 }
 
 impl<'a> Callee<'a> {
@@ -31,7 +31,7 @@ impl<'a> Callee<'a> {
         let mut callee =
             Callee { module, written_calls: Vec::new(), compiled_calls: HashSet::new(), storing_lines: None };
         let Some(copy) = copy.filter(|_| site.convention == Convention::SystemV) else { return Ok(callee) };
-        callee.storing_lines = Some(BTreeSet::new());
+        callee.storing_lines = Some(Vec::new());
         for function in [vec![copy.clone()], copy.inlined_copies()?].concat() {
             callee.read_source(&function)?;
         }
@@ -69,11 +69,13 @@ impl<'a> Callee<'a> {
         call.code.effects.iter().filter(|&&own| symbols_at(own) == symbols).count() < written.max(compiled)
     }
 
-    /// Whether `span` has a store for each line of the source that makes one.
+    /// Whether `span` has a store for each assignment in the source, on the same line.
     pub fn has_all_stores(&self, call: &CallFlow, span: &Span) -> bool {
         let stores = span.inside.iter().filter(|&&node| call.is_store(node));
-        let compiled = BTreeSet::from_iter(stores.map(|&node| call.code.flow.position(node).line));
-        self.storing_lines.as_ref().is_some_and(|lines| lines.is_subset(&compiled))
+        let compiled = Vec::from_iter(stores.map(|&node| call.code.flow.position(node).line));
+        let count = |lines: &[u32], line| lines.iter().filter(|&&other| other == line).count();
+        let has_all = |written: &Vec<u32>| written.iter().all(|&line| count(&compiled, line) >= count(written, line));
+        self.storing_lines.as_ref().is_some_and(has_all)
     }
 }
 
