@@ -12,6 +12,7 @@ mod go;
 mod inside;
 mod leaks;
 mod list;
+mod lock_order;
 mod programs;
 mod record;
 mod replay;
@@ -46,6 +47,7 @@ pub const EXPERIMENTS: &[(&str, Procedure)] = &[
     ("forall", forall::run),
     ("values", values::run),
     ("inside", inside::run),
+    ("lock-order", lock_order::run),
     ("gap", gap::run),
     ("stack", stack::run),
     ("wget", wget::run),
