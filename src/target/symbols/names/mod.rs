@@ -301,7 +301,14 @@ impl<'a> NamePattern<'a> {
         // mangled symbol may match these.
         let is_encoded =
             key == b"operator" || text.starts_with("std::") && ENCODED_CLASSES.iter().any(|it| it.as_bytes() == key);
-        let finder = memmem::Finder::new(if is_encoded { b"_Z".as_slice() } else { key }).into_owned();
+        // Nor does Rust's v0 mangling spell out a numbered name, such as `{closure#0}`.
+        let is_numbered = last.starts_with(b"{") && last.contains(&b'#');
+        let word: &[u8] = match (is_encoded, is_numbered) {
+            (true, _) => b"_Z",
+            (_, true) => b"_R",
+            _ => key,
+        };
+        let finder = memmem::Finder::new(word).into_owned();
         NamePattern { text, excludes_implementations, parameters, symbols: None, path, key: key.to_vec(), finder }
     }
 
