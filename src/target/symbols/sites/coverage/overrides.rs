@@ -136,6 +136,8 @@ pub fn overrides(module: &Module, method: &VirtualMethod, others: &[&Module]) ->
         return Ok(Definition::default());
     }
     let base = TypeName::parse(&method.class);
+    let slot = if method.is_certain { None } else { slot_in_own_vtable(method, &base, others) };
+    let method = &slot.map_or(method.clone(), |slot| VirtualMethod { slot, is_certain: true, ..method.clone() });
     let hierarchy = Hierarchy::new(&base, [module].into_iter().chain(others.iter().copied()).collect());
     let pattern = NamePattern::new(&method.name);
     let mut search = Search { module, method, pattern, hierarchy, groups: BTreeMap::new(), this_type: None };
@@ -147,6 +149,15 @@ pub fn overrides(module: &Module, method: &VirtualMethod, others: &[&Module]) ->
     }
     all.merge(Definition { sites: search.nameless_sites()?, ..Definition::default() });
     Ok(all)
+}
+
+/// Looks for `method` in the vtables of the module that has its `class`, which need not be where the method was found.
+fn slot_in_own_vtable(method: &VirtualMethod, class: &TypeName, modules: &[&Module]) -> Option<Option<u64>> {
+    let home = modules.iter().find(|module| class_tables(module).classes.contains_key(class))?;
+    let pattern = NamePattern::new(&method.name);
+    let symbols = home.table().symbols.iter().filter(|it| it.is_function() && pattern.may_match(it.raw_name()));
+    let own = symbols.filter(|symbol| declaring_class(method, &pattern, symbol.name()).as_ref() == Some(class));
+    own.flat_map(|symbol| class_tables(home).slots_of(symbol.address)).max()
 }
 
 /// The methods of the classes that have one relation to the base class.
