@@ -67,7 +67,7 @@ pub fn operators(experiment: &Experiment) -> Result<()> {
     let mut table = Table::new("Time for an allocation and its release", "ns").rounds(3);
     for family in ["malloc", "new", "new[]"] {
         for property in ["heap", "released.prop"] {
-            table.row(&format!("{family}, {property}"), move || {
+            table.row(format!("{family}, {property}"), move || {
                 let output = experiment.check(property, &["./operators", family, &BLOCKS.to_string()]).run()?;
                 experiment.expect_events_from(2 * BLOCKS).and_then(|()| output.figure("nanoseconds"))
             });
