@@ -99,5 +99,6 @@ fn type_lines(type_: &ListedType) -> impl Iterator<Item = String> {
     let fields = type_.fields.iter().map(|field| format!("  {}", value(field)));
     let constants = type_.constants.iter().map(|constant| format!("  {} = {}", constant.name, constant.value));
     let title = type_.typedef_of.as_ref().map_or(type_.name.clone(), |target| format!("{} = {target}", type_.name));
-    [title].into_iter().chain(fields).chain(constants)
+    let variants = type_.variants.iter().map(|variant| format!("  is {variant}"));
+    [title].into_iter().chain(variants).chain(fields).chain(constants)
 }

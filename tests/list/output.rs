@@ -112,6 +112,9 @@ fn rust_methods_show_their_traits() {
         "  jars::Jar::fill(self: &mut jars::Jar, grams: u32) -> core::result::Result<u32, alloc::string::String>",
         "  jars::Jar\n    label: alloc::string::String\n    grams: u32\n",
     ]);
+    folder
+        .run("list prog 'Jar::fill'")
+        .shows(&["    is Ok\n    is Err\n    Ok: u32\n    Err: alloc::string::String\n"]);
     folder.run("list prog '*FILLED'").shows(&["  jars::FILLED: u64"]);
 }
 

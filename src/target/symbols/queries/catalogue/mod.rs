@@ -131,6 +131,9 @@ pub struct ListedType {
     pub fields: Vec<ListedValue>,
     /// The names of an enumeration's values.
     pub constants: Vec<ListedConstant>,
+    /// The variants of a Rust enum with data, whose payloads are among the `fields`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub variants: Vec<String>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]

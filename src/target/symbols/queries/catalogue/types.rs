@@ -8,7 +8,7 @@ use super::spelling::spelling;
 use super::{ListedConstant, ListedType, ListedValue, Search, StandardContents};
 use crate::target::symbols::dwarf::{DEEPEST, Die, IndexedEntry, Language};
 use crate::target::symbols::module::Module;
-use crate::target::symbols::{TypeId, TypeShape};
+use crate::target::symbols::{Member, TypeId, TypeShape, Variant};
 
 /// The tags of the entries that give a type its name.
 const NAMED_TYPES: [gimli::DwTag; 5] = [
@@ -98,7 +98,9 @@ impl<'a> Types<'a> {
             if typedef.is_none() && die.unit.is_plain_c && spelling(&bare)? != name && !name.ends_with('*') {
                 (typedef, typedef_of) = (Some(name.clone()), Some(spelling(&bare)?));
             }
-            let (fields, constants) = match &self.module.describe(id)?.shape {
+            let described = self.module.describe(id)?;
+            let variants = described.variants.iter().filter(|_| bare.is_record()).flat_map(|all| &all.list);
+            let (fields, constants) = match &described.shape {
                 TypeShape::Pointer(Some(inner))
                 | TypeShape::Reference(inner)
                 | TypeShape::Array { element: inner, .. } => {
@@ -109,19 +111,40 @@ impl<'a> Types<'a> {
                     let mut fields = Vec::new();
                     // GCC names the pointer to a class's virtual table `_vptr.Class`.
                     for member in members.iter().filter(|member| !member.name.contains('.')) {
-                        self.add_fields(&member.name, member.type_id, &mut fields)?;
+                        self.add_fields(member.written_name(), member.type_id, &mut fields)?;
+                    }
+                    for variant in variants.clone() {
+                        self.add_payload(variant, &mut fields)?;
                     }
                     (fields, Vec::new())
                 }
                 TypeShape::Integer { .. } if has_members => (Vec::new(), constants(&bare)?),
                 _ => break,
             };
-            if !fields.is_empty() || !constants.is_empty() {
-                self.listed.insert(ListedType { name: typedef.unwrap_or(name), typedef_of, fields, constants });
+            let variants = Vec::from_iter(variants.map(|variant| variant.name.clone()));
+            if !fields.is_empty() || !constants.is_empty() || !variants.is_empty() {
+                self.listed.insert(ListedType {
+                    name: typedef.unwrap_or(name),
+                    typedef_of,
+                    fields,
+                    constants,
+                    variants,
+                });
             }
             break;
         }
         Ok(())
+    }
+
+    /// Adds the fields of `variant` to `fields`. A sole field goes by the variant's own name.
+    fn add_payload(&self, variant: &Variant, fields: &mut Vec<ListedValue>) -> Result<()> {
+        let described = variant.fields.map(|id| self.module.describe(id)).transpose()?;
+        let Some(TypeShape::Record(members)) = described.as_ref().map(|it| &it.shape) else { return Ok(()) };
+        if let [only] = &members[..] {
+            return self.add_fields(&variant.name, only.type_id, fields);
+        }
+        let path = |member: &Member| format!("{}.{}", variant.name, member.written_name());
+        members.iter().try_for_each(|member| self.add_fields(&path(member), member.type_id, fields))
     }
 
     /// Adds the field `name` to `fields`. A struct or union without a name cannot be looked up, so its own fields are
