@@ -212,7 +212,7 @@ fn product(constructor: &str, fields: &[Type], k: usize, path: &str, is_named: b
 /// The enum `name`, whose values take its `variants` in turn. `owner` is the name without type arguments.
 fn sum(name: String, owner: &str, variants: &[(&str, Vec<Type>)]) -> Type {
     // Enums inside each other must not change their variants in step, or half of the combinations would never occur.
-    let pace = 1 + usize::from(variants.len() == 2 && name.len() % 2 == 0);
+    let pace = 1 + usize::from(variants.len() == 2 && name.len().is_multiple_of(2));
     Type::new(name, |k| {
         let (chosen, fields) = &variants[k / pace % variants.len()];
         let path = format!("@.{chosen}");
