@@ -335,7 +335,7 @@ impl<'a> Binder<'a> {
             return Ok((header.clone().plus(8), Some(Expr::Stored(Box::new(header))), Element::Stored));
         }
         let operand = self.operand(expr)?;
-        let follow = if need == Need::Elements { Follow::NoPointers } else { Follow::AllPointers };
+        let follow = if need == Need::Elements { Follow::Never } else { Follow::Always };
         let (start, capacity) = match access::container(self, operand.clone(), follow, span)? {
             Some((array, Container::Array(length))) => {
                 let length = length.map(|length| Expr::Integer(length.into()));

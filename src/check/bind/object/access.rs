@@ -73,7 +73,7 @@ fn unknown_layout(binder: &Binder, object: &Object, span: Span) -> Result<anyhow
 
 /// The string that a pointer leads to, if it leads to one of a standard type, as an `Arc<String>` does.
 pub fn text_behind(binder: &mut Binder, operand: Operand, span: Span) -> Result<Option<Typed>> {
-    match container(binder, operand, Follow::AllPointers, span)? {
+    match container(binder, operand, Follow::Always, span)? {
         Some((object, Container::Sequence(bytes))) if bytes.is_text() => {
             text_of(binder, &object, bytes, span).map(Some)
         }
@@ -186,10 +186,10 @@ pub fn dereference(binder: &mut Binder, object: Object, span: Span) -> Result<Ob
 /// Which pointers are followed in the search for a container.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Follow {
-    NoPointers,
+    Never,
     /// Those of Rust and Go, which index what a pointer points to. In C and C++, `p[1]` is the object after `*p`.
-    ImplicitPointers,
-    AllPointers,
+    Implicit,
+    Always,
 }
 
 pub enum Container {
@@ -210,9 +210,9 @@ pub fn container(
     for _ in 0..MOST_LAYERS {
         let object = match operand {
             Operand::Object(object) => object,
-            Operand::Value(address, Type::Pointer(Some(pointee))) if follow != Follow::NoPointers => {
+            Operand::Value(address, Type::Pointer(Some(pointee))) if follow != Follow::Never => {
                 let is_array = matches!(pointee.describe()?.shape, TypeShape::Array { .. });
-                if is_of(&pointee, Language::C)? && (is_array || follow == Follow::ImplicitPointers) {
+                if is_of(&pointee, Language::C)? && (is_array || follow == Follow::Implicit) {
                     return Ok(None);
                 }
                 last_pointer = Some(address.clone());
@@ -270,7 +270,7 @@ pub fn element(binder: &mut Binder, operand: Operand, index: &Expr, span: Span) 
     if let Operand::Value(text, Type::Text) = operand {
         return Ok(Some(Operand::Value(Expr::TextByte(Box::new(text), Box::new(index.clone())), Type::Integer)));
     }
-    let (object, sequence) = match container(binder, operand, Follow::ImplicitPointers, span)? {
+    let (object, sequence) = match container(binder, operand, Follow::Implicit, span)? {
         None => return Ok(None),
         Some((array, Container::Array(_))) => return Ok(binder.element(&array, index, span)?.map(Operand::Object)),
         Some((_, Container::Counted(_))) => return Err(only_counted(binder, span)),
