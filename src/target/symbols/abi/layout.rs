@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use super::Part;
-use crate::target::symbols::dwarf::{DEEPEST, Die, Language};
+use crate::target::symbols::dwarf::{DEEPEST, Die, Language, variants};
 use crate::target::symbols::names::key;
 
 /// A bound on the size in bytes of an object that any convention passes in registers.
@@ -126,7 +126,7 @@ impl Layout {
         let children = record.children()?;
         let mut fields = Vec::from_iter(children.iter().filter(|child| child.is_field()).cloned());
         // To C, an enum of Rust's is a union of its tag and its variants.
-        if let Some(part) = record.variant_part()? {
+        if let Some(part) = variants::variant_part(record)? {
             fields.extend(part.tag.into_iter().chain(part.variants.into_iter().map(|variant| variant.member)));
         }
         for field in &fields {

@@ -101,6 +101,10 @@ impl<'a> Die<'a> {
         Ok(children)
     }
 
+    pub fn child(&self, tag: DwTag) -> Result<Option<Die<'a>>> {
+        Ok(self.children()?.into_iter().find(|child| child.tag() == tag))
+    }
+
     /// Walks from this DWARF entry to those that it inherits attributes from: from a concrete or inlined instance to
     /// its abstract origin, and from a definition to its declaration. Returns the first entry for which `stop` holds,
     /// or else the last.

@@ -16,7 +16,7 @@ mod location;
 mod overloads;
 mod scope;
 mod types;
-mod variants;
+pub mod variants;
 
 use std::cell::OnceCell;
 use std::collections::HashMap;

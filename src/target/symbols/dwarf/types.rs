@@ -3,7 +3,7 @@
 use anyhow::{Result, bail, ensure};
 use gimli::{AttributeValue, DwTag, Operation};
 
-use super::{DEEPEST, DebugInfo, Die, DieId, Language};
+use super::{DEEPEST, DebugInfo, Die, DieId, Language, variants};
 use crate::target::symbols::names::key;
 use crate::target::symbols::{Member, Type, TypeArgument, TypeId, TypeShape};
 
@@ -76,7 +76,7 @@ impl DebugInfo {
             _ => TypeShape::Unsupported,
         };
         let (full_name, arguments) = (die.full_name()?, die.type_arguments()?);
-        Ok(Type { name, size, shape, language, full_name, arguments, variants: die.variants()? })
+        Ok(Type { name, size, shape, language, full_name, arguments, variants: variants::variants(&die)? })
     }
 }
 
@@ -204,7 +204,7 @@ impl<'a> Die<'a> {
     }
 
     fn record_shape(&self) -> Result<TypeShape> {
-        if self.has_variant_part()? && self.variant_part()?.is_none() {
+        if variants::has_variant_part(self)? && variants::variant_part(self)?.is_none() {
             return Ok(TypeShape::Unsupported);
         }
         Ok(TypeShape::Record(self.members(0)?))
@@ -263,6 +263,12 @@ impl<'a> Die<'a> {
             None => self.number(gimli::DW_AT_data_bit_offset).unwrap_or(0),
         };
         Ok(bytes.map(|bytes| bytes.wrapping_mul(8).wrapping_add(bits)))
+    }
+
+    /// The offset and the size of this field, in bytes.
+    pub fn extent(&self) -> Result<(u64, u64)> {
+        let size = self.target_definition()?.map_or(Ok(0), |type_| type_.size_of(0))?;
+        Ok((self.bit_offset()?.unwrap_or(0) / 8, size))
     }
 
     /// The members of this struct, including those of its base classes and of its anonymous structs and unions. The

@@ -11,7 +11,7 @@ use self::representation::{Form, LARGEST_PAIR, Primitive, Representation, may_ha
 use super::layout::Class;
 use super::{Allocator, Part, Passing, assemble, locate_all};
 use crate::target::arch::register::RAX;
-use crate::target::symbols::dwarf::Die;
+use crate::target::symbols::dwarf::{Die, variants};
 use crate::target::symbols::{Convention, Location, Operator, Term};
 
 /// The `N` of rustc 1.N, or zero for any other compiler.
@@ -120,7 +120,7 @@ fn mask_truth_values(location: &mut Location, type_: &Die) -> Result<()> {
     let mut offset = 0;
     for (size, piece) in pieces {
         if let (1, Location::Value(term)) = (*size, piece)
-            && type_.valid_values(offset, 1)?.iter().all(|values| *values.end() <= 1)
+            && variants::valid_values(type_, offset, 1)?.iter().all(|values| *values.end() <= 1)
         {
             *term = term.clone().combine(Operator::And, Term::Constant(1));
         }

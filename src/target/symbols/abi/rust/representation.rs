@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 
 use super::Release;
 use crate::target::symbols::VariantMark;
-use crate::target::symbols::dwarf::{DEEPEST, Die, VariantPart};
+use crate::target::symbols::dwarf::{DEEPEST, Die, VariantPart, variants};
 
 /// The size of a pair of 128-bit integers. Any larger type is in memory.
 pub const LARGEST_PAIR: u64 = 32;
@@ -88,8 +88,8 @@ impl Representation {
             }
             _ if is_vector(&die)? => in_memory.with(Form::Unknown),
             gimli::DW_TAG_union_type => in_memory.of_union(&fields(&die)?, may_have_repr(&die)?),
-            _ if let Some(part) = die.variant_part()? => in_memory.of_enum(&part, &fields, release)?,
-            _ if die.has_variant_part()? => in_memory.with(Form::Unknown),
+            _ if let Some(part) = variants::variant_part(&die)? => in_memory.of_enum(&part, &fields, release)?,
+            _ if variants::has_variant_part(&die)? => in_memory.with(Form::Unknown),
             _ => in_memory.of_struct(&fields(&die)?, may_have_repr(&die)?),
         })
     }
