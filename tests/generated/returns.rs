@@ -84,9 +84,11 @@ impl Comparison {
             let found = digests(&folder, build, properties);
             for (name, digest) in &expected {
                 let (kind, number) = name.split_once('_').unwrap();
-                // The compiler may reorder the calls of functions that have no effects, and their returns with them.
+                // Returns are compared only where the calls agree. The compiler may reorder calls that have no effects,
+                // and GCC may describe a part of one function as a call of an identical one.
                 let calls = format!("calls_{number}");
-                if kind == "calls" || kind == "order" && found.get(&calls) != expected.get(&calls) {
+                let do_calls_differ = found.get(&calls).map_or(kind == "order", |it| Some(it) != expected.get(&calls));
+                if kind == "calls" || do_calls_differ {
                     continue;
                 }
                 let (agreed, all) = self.shares.entry(kind.to_owned()).or_default();

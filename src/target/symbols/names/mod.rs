@@ -147,7 +147,9 @@ pub fn plain_go_name(symbol: &[u8]) -> String {
 
 /// The ways to write the plain Go `name`, which can leave out the start of its import path.
 pub fn go_spellings(name: &str) -> impl Iterator<Item = &str> {
-    [name].into_iter().chain(name.match_indices('/').map(|(at, _)| &name[at + 1..]))
+    // Since Go 1.24, `sync.(*Mutex).Lock` calls its namesake in `internal/sync`, and one call must not count twice.
+    let separators = name.match_indices('/').filter(|_| !name.starts_with("internal/sync."));
+    [name].into_iter().chain(separators.map(|(at, _)| &name[at + 1..]))
 }
 
 /// Splits a qualified name at its last `::`, as into a class and a method.
