@@ -48,6 +48,7 @@ fn action(action: &Action) -> String {
         }
         Action::Store { place, value } => format!("set {} = {}", shape(place), shape(value)),
         Action::Debugger(order, _) => format!("{order:?}"),
+        Action::Order { verb, .. } => format!("{verb:?}"),
         Action::Print(pieces) => pieces.iter().map(piece).collect(),
     }
 }
