@@ -136,8 +136,10 @@ fn mistakes_in_stacks() {
 #[test]
 fn a_stock_property_keeps_stacks_and_has_a_message_for_every_violation() {
     for stock in stock::all() {
-        for Property { stack_depth, states, slice, .. } in lang::load(stock.name).unwrap() {
-            assert_eq!(stack_depth, (!slice.is_empty()).then_some(12), "{}", stock.name);
+        for Property { stack_depth, states, slice, acyclic, .. } in lang::load(stock.name).unwrap() {
+            let expected = if acyclic.is_some() { Some(16) } else { (!slice.is_empty()).then_some(12) };
+            assert_eq!(stack_depth, expected, "{}", stock.name);
+            assert!(acyclic.is_none_or(|acyclic| acyclic.message.is_some()), "{}", stock.name);
             assert!(states.iter().all(|state| state.accepting || state.message.is_some()), "{}", stock.name);
         }
     }
