@@ -15,6 +15,8 @@ const VALUES: &[(&str, &str)] = &[
     ("all.locked, all.guard.id, all.pinned.id", "-17 5 18"),
     ("all.erased == all.item, ((Item *)all.erased).id", "1 6"),
     ("all.maybe is Some, all.maybe.Some", "1 some"),
+    ("all.pair.Some.0, all.pair.Some.1, all.maybe.Some.0", "22 23 some"),
+    ("all.cell.value.value, all.counted.value.value.id", "19 4"),
     ("all.cell, all.nonzero, all.number, all.flag, all.current.id", "19 20 -21 1 6"),
     ("#all.map, #all.set, #all.tree, #all.ordered, #all.deque, #all.heap", "1 2 3 4 5 6"),
 ];

@@ -292,7 +292,7 @@ impl<'a> Binder<'a> {
             return Ok(found);
         }
         let record = match self.operand(base)? {
-            Operand::Object(payload) if enums::is_sole_field(&payload, name)? => {
+            Operand::Object(payload) if enums::is_sole_field(self, &payload, name, base.span)? => {
                 return Ok(Operand::Object(Object { sole_field: None, ..payload }));
             }
             operand => self.base(operand, base)?,

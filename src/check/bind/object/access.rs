@@ -45,13 +45,14 @@ pub fn value_of(binder: &mut Binder, object: &Object, contents: Contents, span: 
 
 fn text_of(binder: &mut Binder, object: &Object, bytes: Sequence, span: Span) -> Result<Typed> {
     let counted = |address, length| Expr::CountedString { address: Box::new(address), length: Box::new(length) };
+    // The bytes behind a view of Rust's or Go's cannot change, but those behind a `string_view` can.
+    if !bytes.is_view || is_in_language(object, Language::C)? {
+        binder.require_watched(&bytes.start, span)?;
+    }
     // A call may free a string that it owns, so its return needs a copy. That of a view would only cost time.
     let text = match bytes.is_view {
         true => counted(binder.saved_if_at_entry(object, bytes.start), binder.saved_if_at_entry(object, bytes.length)),
-        false => {
-            binder.require_watched(&bytes.start, span)?;
-            binder.saved_if_at_entry(object, counted(bytes.start, bytes.length))
-        }
+        false => binder.saved_if_at_entry(object, counted(bytes.start, bytes.length)),
     };
     Ok((text, Type::Text))
 }
@@ -152,14 +153,17 @@ pub fn layers(binder: &mut Binder, object: Object, span: Span) -> Result<Vec<Obj
     Ok(layers)
 }
 
-/// Resolves `object.name`. The innermost layer that has such a member gives it, so the members of a smart pointer itself
-/// hide none of what it points to.
+/// Resolves `object.name`. The innermost layer gives the member if it has one of that name, so the members of a smart
+/// pointer itself hide none of what it points to. Otherwise the outermost one that has it does, so that a path through
+/// a library's own members, such as `cell.value.value`, takes one layer at a time.
 pub fn field(binder: &mut Binder, object: Object, name: &Name, span: Span) -> Result<Object> {
     let mut layers = layers(binder, object, span)?;
-    let mut owner = layers.len() - 1;
-    for (position, layer) in layers.iter().enumerate() {
-        if layer.has_member(&name.text)? {
+    let innermost = layers.len() - 1;
+    let mut owner = innermost;
+    for position in [innermost].into_iter().chain(0..innermost) {
+        if layers[position].has_member(&name.text)? {
             owner = position;
+            break;
         }
     }
     let owner = layers.swap_remove(owner);

@@ -7,7 +7,7 @@ use crate::base::source::Span;
 use crate::check::bind::Binder;
 use crate::engine::bound::{Expr, Requirement, View};
 use crate::lang::ir::{self, BinaryOp, ExprKind, Name};
-use crate::target::symbols::{Member, Tag, TypeShape, Variant, VariantMark, Variants};
+use crate::target::symbols::{Tag, TypeShape, Variant, VariantMark, Variants};
 
 /// An object of the program whose type is an enum of Rust's.
 struct Enum {
@@ -167,16 +167,13 @@ pub fn payload(binder: &Binder, object: &Object, name: &Name, span: Span) -> Res
 }
 
 /// Whether `payload.name` is `payload` itself, as `shape.Circle.radius` is `shape.Circle` if that variant has no other
-/// field. A field of the payload's own, or of what it points to, comes first.
-pub fn is_sole_field(payload: &Object, name: &Name) -> Result<bool> {
-    let (Some(field), Some(kind)) = (&payload.sole_field, &payload.kind) else { return Ok(false) };
-    let mut described = kind.describe()?;
-    if let TypeShape::Pointer(Some(pointee)) = described.shape {
-        described = kind.module.describe(pointee)?;
+/// field. A field of the payload's own, or of what it holds or points to, comes first.
+pub fn is_sole_field(binder: &mut Binder, payload: &Object, name: &Name, span: Span) -> Result<bool> {
+    if payload.sole_field.as_ref() != Some(&name.text) {
+        return Ok(false);
     }
-    let is_named = |member: &Member| member.is_called(&name.text);
-    let is_hidden = matches!(&described.shape, TypeShape::Record(members) if members.iter().any(is_named));
-    Ok(*field == name.text && !is_hidden)
+    let innermost = access::layers(binder, payload.clone(), span)?.pop();
+    Ok(!innermost.map_or(Ok(false), |layer| layer.has_member(&name.text))?)
 }
 
 /// Advice on how to read the enum `subject`, which is no value itself.
