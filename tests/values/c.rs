@@ -52,7 +52,7 @@ fn strings_are_measured_compared_searched_and_kept_as_the_c_library_does() {
     let property = r#"slice on one
         initialization { kept = "" }
         on look(one : str, two : str, length, order, starts, ends, holds) [
-          #one == length and (one > two) - (one < two) == order and (kept == "" or kept == one)
+          #one == length and (one > two) - (one < two) == order and (kept == "" or kept == one and kept[0] == one[0])
           and starts_with(one, two) == starts and ends_with(one, two) == ends and contains(one, two) == holds
         ] { kept = one } else fail"#;
     let folder = built("pairs.c", "gcc -g -O2");

@@ -25,10 +25,11 @@ fn a_conditional_evaluates_only_the_branch_that_it_takes() {
 #[test]
 fn a_trace_has_them_too() {
     let property = r#"initialization { last = "" }
-        on put(name : str, n) { print(">", #name, #last, name[0], abs((i8)n), if n < 0 then name else last); last = name }"#;
-    let trace = "put,404,-3\nput,ab,250\n";
+        on put(name : str, n) { print(">", #name, #last, name[0], abs((i8)n), if n < 0 then name else last); last = name }
+        on end() { print(">", last[1]) }"#;
+    let trace = "put,404,-3\nput,ab,250\nend\n";
     let folder = Folder::with(&[("case.prop", property), ("trace.csv", trace)]);
-    replay(&folder, "trace.csv").expect(0, &["> 3 0 52 3 404", "> 2 3 97 6 404"]);
+    replay(&folder, "trace.csv").expect(0, &["> 3 0 52 3 404", "> 2 3 97 6 404", "> 98"]);
 }
 
 #[test]

@@ -143,7 +143,9 @@ impl<'a> Binder<'a> {
             (ExprKind::Quantified(quantified), _) => self.quantified(quantified, expr.span)?,
             (ExprKind::Length(sequence), _) => (self.sequence(sequence, Need::Length)?.length, Type::Integer),
             (ExprKind::Index(..), Scope::Recording) => return Ok(None),
-            (ExprKind::Index(base, index), Scope::Trace(_)) if self.is_declared_text(base) => {
+            (ExprKind::Index(base, index), scope)
+                if self.is_text_variable(base) || matches!(scope, Scope::Trace(_)) && self.is_declared_text(base) =>
+            {
                 let (text, (index, _)) = (self.scalar_value(base)?, self.number(index, true)?);
                 (Expr::TextByte(Box::new(text), Box::new(index)), Type::Integer)
             }
@@ -278,9 +280,15 @@ impl<'a> Binder<'a> {
         !self.locals.is_in_spec() && self.parameters.iter().any(is_meant)
     }
 
-    fn is_variable(&self, expr: &ir::Expr) -> bool {
-        let is_meant = |variable: &ir::Variable| variable.name.text == self.excerpt(expr.span);
-        !self.locals.is_in_spec() && self.property.variables.iter().any(is_meant)
+    /// The property's variable that `expr` names, if any.
+    fn variable(&self, expr: &ir::Expr) -> Option<&ir::Variable> {
+        let is_meant = |variable: &&ir::Variable| variable.name.text == self.excerpt(expr.span);
+        self.property.variables.iter().find(is_meant).filter(|_| !self.locals.is_in_spec())
+    }
+
+    /// Whether `expr` is a variable that starts as a string. Any other is indexed as a pointer.
+    fn is_text_variable(&self, expr: &ir::Expr) -> bool {
+        self.variable(expr).is_some_and(|variable| matches!(variable.initial.kind, ExprKind::Text(_)))
     }
 
     fn sequence(&mut self, expr: &'a ir::Expr, need: Need) -> Result<Sequence> {
@@ -323,7 +331,7 @@ impl<'a> Binder<'a> {
     ) -> Result<(Expr, Option<Expr>, Element)> {
         let only_length = |length| Ok((Expr::Missing(expr.span), Some(length), Element::Stored));
         let span = expr.span;
-        if need == Need::Length && (self.is_variable(expr) || self.is_declared_text(expr)) {
+        if need == Need::Length && (self.variable(expr).is_some() || self.is_declared_text(expr)) {
             let operand = self.operand(expr)?;
             return only_length(Expr::TextLength(Box::new(self.read(operand, span)?.0)));
         }
