@@ -149,29 +149,33 @@ const LIBSTDCXX: &[Row] = &[
     counted(HASH_TABLES, "_M_h._M_element_count"),
 ];
 
-/// libc++ kept an allocator in a pair with another member, whose name is `__value_`, until its release 20.
+/// libc++ kept an allocator in a pair with another member, whose name is `__value_`, until its release 20. Since
+/// release 15, a long string keeps half its capacity.
 const LIBCXX: &[Row] = &[
-    text(boxed(
+    text(owner(
         STRING,
         [
             "if __rep_.__s.__is_long_ then __rep_.__l.__data_ else &__rep_.__s.__data_[0]",
             "if __rep_.__s.__is_long_ then __rep_.__l.__size_ else __rep_.__s.__size_",
+            "if __rep_.__s.__is_long_ then __rep_.__l.__cap_ * 2 else 22",
         ],
     )),
-    text(boxed(
+    text(owner(
         STRING,
         [
             "if __r_.__value_.__s.__is_long_ then __r_.__value_.__l.__data_ else &__r_.__value_.__s.__data_[0]",
             "if __r_.__value_.__s.__is_long_ then __r_.__value_.__l.__size_ else __r_.__value_.__s.__size_",
+            "if __r_.__value_.__s.__is_long_ then __r_.__value_.__l.__cap_ * 2 else 22",
         ],
     )),
     Row {
         first: Some("__r_.__value_.__l.__cap_"),
-        ..text(boxed(
+        ..text(owner(
             STRING,
             [
                 "if __r_.__value_.__s.__size_ & 1 then __r_.__value_.__l.__data_ else &__r_.__value_.__s.__data_[0]",
                 "if __r_.__value_.__s.__size_ & 1 then __r_.__value_.__l.__size_ else __r_.__value_.__s.__size_ >> 1",
+                "if __r_.__value_.__s.__size_ & 1 then __r_.__value_.__l.__cap_ else 22",
             ],
         ))
     },
