@@ -40,6 +40,12 @@ const VALUES: &[(&str, &str)] = &[
 
 fn reads_every_type(folder: &Folder) {
     assert_values(folder, "look(all)", VALUES);
+    // Members of each kind hide the globals of the same names.
+    assert_values(
+        folder,
+        "after Tank::fill(amount)",
+        &[("old(level), level, name", "2 3 tank"), ("made, LARGE, MOST", "5 90 100")],
+    );
     assert_values(
         folder,
         "after consume(text, values)",
@@ -49,7 +55,7 @@ fn reads_every_type(folder: &Folder) {
         folder,
         "damaged(all)",
         &[
-            ("#all->too_long", ""),
+            ("#all->too_long", "the length 70 is out of range"),
             ("contains(all->too_long, \"b\")", ""),
             ("#all->wild", "cannot read memory"),
             ("all->wild == \"a\"", "cannot read memory"),
@@ -82,7 +88,6 @@ fn libstdcxx_is_read_as_gcc_describes_it() {
         state taken { on give(name, node) fail \"given: {name}\" }";
     check(&folder, "", keys).expect(66, &["given: a name that is too long for the object"]);
 
-    assert_values(&folder, "after Tank::fill(amount)", &[("old(level), level, name", "2 3 tank")]);
     assert_refused(
         &folder,
         &[
@@ -94,6 +99,8 @@ fn libstdcxx_is_read_as_gcc_describes_it() {
             ("on after consume(values) [values[0]] { }", &["old(values[0])"]),
             ("slice on k\non look(all.nought as k) { }", &["cannot be a key"]),
             ("invariant few { return #registry < level }", &["cannot see this length change"]),
+            ("invariant same { return motto == \"full\" }", &["cannot see the writes behind a pointer"]),
+            ("on Tank::fill() [serial] { }", &["of a virtual base"]),
             ("on Tank::fill() [levle] { }", &["did you mean `level`", "`level`, `name`"]),
             (&format!("on look(all) [all.node{}.__ptr_] {{ }}", ".children[0]".repeat(40)), &["too many containers"]),
         ],

@@ -16,7 +16,7 @@ use crate::engine::bound::{BoundEvent, Expr};
 use crate::lang::ir::{self, Property, Trigger, TypeName};
 use crate::lang::spelling::is_parameter;
 use crate::target::probe::frame;
-use crate::target::symbols::{self, Module, Site, SiteKind, TypeShape};
+use crate::target::symbols::{self, ClassMember, Module, Site, SiteKind, TypeShape};
 
 /// An executable or a shared library, with the offset at which it is loaded in one process.
 #[derive(Clone)]
@@ -404,6 +404,28 @@ impl<'a> Scope<'a> {
         })
     }
 
+    /// Resolves `name` if it is a member of `this`. One that cannot be read is an error, since it still hides a global.
+    fn member_of_this(&self, name: &str, span: Span, binder: &mut Binder) -> Result<Option<Operand>> {
+        let Some(this @ Object { kind: Some(class), .. }) = &self.this()? else { return Ok(None) };
+        let unreadable = |why: &str| binder.error(span, format!("`{name}` is a member of `this`, but {why}"));
+        match class.module.class_member(class.id, name)? {
+            Some(ClassMember::Static(full)) => match self.global_or_constant(&full)? {
+                None => bail!(unreadable("the program has no value for it")),
+                found => Ok(found),
+            },
+            Some(ClassMember::InVirtualBase) => {
+                bail!(unreadable("of a virtual base").help("that can be read only in the methods of the base itself"))
+            }
+            _ if this.has_member(name)? => {
+                let pointer = self.name("this", span, binder)?;
+                let (address, _) = binder.read_plain(pointer, span)?;
+                let this = Object { storage: Storage::Memory(address), ..this.clone() };
+                Ok(Some(Operand::Object(binder.member(&this, &ir::Name { text: name.to_owned(), span }, span)?)))
+            }
+            _ => Ok(None),
+        }
+    }
+
     fn variables(&self) -> impl Iterator<Item = &(String, symbols::Object)> {
         self.site.into_iter().flat_map(|site| site.parameters.iter().chain(&site.locals).chain(&site.results))
     }
@@ -436,12 +458,8 @@ impl<'a> Scope<'a> {
             if let Some(position) = site.results.iter().position(|(known, _)| known == name) {
                 return self.returned(position, span, binder);
             }
-            if let Some(this) = self.this()?.filter(|this| this.has_member(name).unwrap_or(false)) {
-                let pointer = self.name("this", span, binder)?;
-                let (address, _) = binder.read_plain(pointer, span)?;
-                let member = ir::Name { text: name.to_owned(), span };
-                let this = Object { storage: Storage::Memory(address), ..this };
-                return binder.member(&this, &member, span).map(Operand::Object);
+            if let Some(member) = self.member_of_this(name, span, binder)? {
+                return Ok(member);
             }
         }
         if name == "errno" && self.is_system_call && self.is_return {

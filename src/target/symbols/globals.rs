@@ -1,5 +1,7 @@
 //! Finds global variables, enumerators and types by name.
 
+use std::collections::{HashSet, VecDeque};
+
 use anyhow::{Result, bail};
 
 use super::dwarf::{CONSTANTS, Die, ExpressionContext, Language, ProgramPoint, TYPES, VARIABLES};
@@ -7,7 +9,7 @@ use super::elf::symbol_table::{Symbol, SymbolKind};
 use super::model::QueryError;
 use super::module::Module;
 use super::names::{NamePattern, demangle};
-use super::{Location, Object, Term, TypeId, UnitId};
+use super::{ClassMember, Location, Object, Term, TypeId, UnitId};
 use crate::base::address::FileAddress;
 
 /// Picks one of the DWARF entries that were `found` for the global or enumerator `name`, each with its location or
@@ -139,6 +141,36 @@ pub fn find_enumerator(module: &Module, name: &str, near: Option<UnitId>) -> Res
     let found = visible(module, &CONSTANTS, &pattern, near, is_named)?.into_iter();
     let values = found.filter_map(|die| die.constant().map(|value| (die, value))).collect();
     Ok(choose(name, values, near)?.map(|(_, value)| value))
+}
+
+/// What `name` means in a method of the C++ `class`, if that or one of its bases declares a variable or an enumerator so
+/// called. The nearest declaration hides the others.
+pub fn find_class_member(module: &Module, class: TypeId, name: &str) -> Result<Option<ClassMember>> {
+    let Some(info) = module.debug_info()? else { return Ok(None) };
+    let is_named = |die: &Die| die.name().is_ok_and(|own| own.as_deref() == Some(name));
+    let mut pending = VecDeque::from([(info.die(class.parts().0)?, ClassMember::Field)]);
+    let mut seen = HashSet::new();
+    while let Some((class, field)) = pending.pop_front() {
+        let Some(class) = class.definition()?.filter(|class| seen.insert(class.id)) else { continue };
+        for child in class.children()? {
+            let is_static = match child.tag() {
+                gimli::DW_TAG_inheritance => {
+                    let field = if child.bit_offset()?.is_none() { ClassMember::InVirtualBase } else { field.clone() };
+                    pending.extend(child.type_()?.map(|base| (base, field)));
+                    false
+                }
+                _ if child.is_field() && is_named(&child) => return Ok(Some(field)),
+                gimli::DW_TAG_enumeration_type => {
+                    !child.flag(gimli::DW_AT_enum_class) && child.children()?.iter().any(is_named)
+                }
+                tag => VARIABLES.contains(&tag) && is_named(&child),
+            };
+            if is_static {
+                return Ok(Some(ClassMember::Static(format!("{}::{name}", class.qualified_name()?))));
+            }
+        }
+    }
+    Ok(None)
 }
 
 /// Finds the type `name`, which may start with `struct`, `class`, `union` or `enum`. Namespaces, modules and packages can

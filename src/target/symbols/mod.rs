@@ -34,9 +34,10 @@ pub use elf::debuginfod;
 pub use globals::variable_name_at;
 pub use go::GoFrame;
 pub use model::{
-    Convention, Definition, Ending, Extent, ExtentKind, FrameBase, FrameRule, Location, Member, Object, Operator,
-    ProbeArgument, ReturnProbe, ReturnRole, Site, SiteKind, SourceFrame, SourceOrder, StackFrame, StaticProbe, Tag,
-    Term, Type, TypeArgument, TypeId, TypeShape, UnitId, Variant, VariantMark, Variants, VirtualMethod, merged_code,
+    ClassMember, Convention, Definition, Ending, Extent, ExtentKind, FrameBase, FrameRule, Location, Member, Object,
+    Operator, ProbeArgument, ReturnProbe, ReturnRole, Site, SiteKind, SourceFrame, SourceOrder, StackFrame,
+    StaticProbe, Tag, Term, Type, TypeArgument, TypeId, TypeShape, UnitId, Variant, VariantMark, Variants,
+    VirtualMethod, merged_code,
 };
 pub use module::{
     GoroutineLayout, LinkedProgram, Module, ModuleCache, SystemCallSite, go_code_named, goroutine_layout,

@@ -166,6 +166,17 @@ impl Member {
     }
 }
 
+/// What kind of member of a C++ class a name is.
+#[derive(Clone, Debug)]
+pub enum ClassMember {
+    /// One of the [`Member`]s of the class's shape.
+    Field,
+    /// A static member or an enumerator, with its qualified name.
+    Static(String),
+    /// A field of a virtual base, whose offset is known only at run time.
+    InVirtualBase,
+}
+
 /// A variable, parameter or result that a property can name. Without debug information it has no type, and is read as a
 /// 64-bit word.
 #[derive(Clone, Debug)]

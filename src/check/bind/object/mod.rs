@@ -11,6 +11,7 @@ pub mod text_part;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail};
+use indexmap::IndexSet;
 
 use self::standard::size_of_type;
 use super::{Binder, Phase, Scope};
@@ -496,8 +497,10 @@ const MOST_FIELDS_LISTED: usize = 40;
 
 /// Says which fields a struct with `members` has.
 pub fn fields(members: &[Member]) -> String {
-    let names = Vec::from_iter(members.iter().take(MOST_FIELDS_LISTED).map(|member| member.name.as_str()));
-    match members.len() - names.len() {
+    // A class can hide a member of its base, and GCC names the pointer to the virtual table `_vptr.Class`.
+    let all = IndexSet::<_>::from_iter(members.iter().map(Member::written_name).filter(|name| !name.contains('.')));
+    let names = Vec::from_iter(all.iter().copied().take(MOST_FIELDS_LISTED));
+    match all.len() - names.len() {
         _ if names.is_empty() => "it has no fields".to_owned(),
         0 => format!("it has `{}`", names.join("`, `")),
         more => format!("it has `{}`, and {more} more that `monitor list` shows", names.join("`, `")),

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow};
 use self::catalogue::{Catalogue, StandardContents, catalogue};
 use super::dwarf::{CONSTANTS, FUNCTIONS, VARIABLES};
 use super::elf::symbol_table::SymbolKind;
-use super::globals::{find_enumerator, find_global, find_type};
+use super::globals::{find_class_member, find_enumerator, find_global, find_type};
 use super::model::QueryError;
 use super::module::Module;
 use super::names::demangle;
@@ -20,7 +20,7 @@ use super::sites::{
 };
 use super::static_probes::{find_static_probe, static_probe_names};
 use super::unwind::unwind_rules;
-use super::{Definition, Object, Site, SourceFrame, Type, TypeId, UnitId, VirtualMethod};
+use super::{ClassMember, Definition, Object, Site, SourceFrame, Type, TypeId, UnitId, VirtualMethod};
 use crate::base::address::FileAddress;
 
 impl Module {
@@ -55,6 +55,11 @@ impl Module {
     /// The functions, static probes, globals and types that `filter` matches, with what a property can read of each.
     pub fn catalogue(&self, filter: &NameFilter, standard: StandardContents) -> Result<Catalogue> {
         self.explained(catalogue(self, filter, standard))
+    }
+
+    /// What the bare `name` means in a method of the C++ `class`, if it is a member.
+    pub fn class_member(&self, class: TypeId, name: &str) -> Result<Option<ClassMember>> {
+        self.explained(find_class_member(self, class, name))
     }
 
     /// Whether DWARF has been found for the module, in its own file or another.
