@@ -40,3 +40,22 @@ fn the_built_in_types_are_read() {
         );
     }
 }
+
+#[test]
+fn a_message_shows_the_whole_strings_of_the_violating_event() {
+    let folder = harness::Folder::with(&[(
+        "main.go",
+        "package main
+         //go:noinline
+         func open(id int, path, mode string) int { return id + len(path) + len(mode) }
+         func main() { open(7, \"/an/earlier/path\", \"r\"); open(7, \"/a/path/that/no/history/has/room/for\", \"\") }",
+    )]);
+    folder.shell("go build -o prog main.go");
+    let message = "7 opens /a/path/that/no/history/has/room/for as <>";
+    for (keys, event) in [("", "main.open"), ("slice on id", "main.open"), ("slice on id", "after main.open")] {
+        let rule =
+            format!("on {event}(id, path, mode) [#mode > 0] {{ }} else fail \"{{id}} opens {{path}} as <{{mode}}>\"");
+        check(&folder, "--record run.jsonl", &format!("{keys}\n{rule}")).expect(66, &[message]);
+        crate::replay(&folder, "run.jsonl").expect(1, &[message]);
+    }
+}

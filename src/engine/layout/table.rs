@@ -63,7 +63,7 @@ pub mod shard {
     /// has its fields.
     pub const FINDING: i32 = 256;
     /// The size of a shard. It is not a power of two, so that the shards' first lines fall into different cache sets.
-    pub const SIZE: u64 = 704;
+    pub const SIZE: u64 = 832;
 }
 
 /// The layout of a *finding*: the description of a violation, which generated code writes to its locked shard of the
@@ -91,6 +91,10 @@ pub mod finding {
     pub const FINE_SIGNATURE: Field = COARSE_SIGNATURE.nth(1);
     /// The headers of the moves in the former life of the instance's key, or zeros.
     pub const FORMER_LIFE: Field = FINE_SIGNATURE.nth(1);
+    /// If the violated state has a message, a word for each parameter of the event: the string that it is, or else zero.
+    /// The history has only the start of a string.
+    pub const STRINGS: Field = FORMER_LIFE.nth(crate::engine::layout::findings::former_life::MOVE_COUNT);
+    const _: () = assert!(STRINGS.nth(crate::lang::MAX_PARAMETERS).offset as u64 <= super::shard::SIZE);
 }
 
 /// The greatest number of subexpressions whose values a report shows for one expression.

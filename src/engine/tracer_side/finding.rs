@@ -12,9 +12,10 @@ use super::history::cycle::CycleReader;
 use super::history::{HistoryReader, PendingSignature};
 use super::inspect::Instance;
 use super::monitor::Monitor;
-use super::values::{OVERWRITTEN, failure_message, noted_values};
+use super::values::{OVERWRITTEN, decode_value, failure_message, noted_values};
 use crate::base::report::{Cause, Outcome, Violation, ViolationKind};
 use crate::base::source::Span;
+use crate::base::value::Value;
 use crate::engine::automaton::EventOrigin;
 use crate::engine::layout::descriptors::CauseDescriptor;
 use crate::engine::layout::field::Fields;
@@ -69,6 +70,16 @@ impl Finding {
     }
 }
 
+/// The parameters of the violating move of `instance` that are strings, from the finding in `shard`. They are still in
+/// memory, since the thread waits at the event.
+fn whole_strings(machine: &dyn Machine, instance: &Instance, shard: &[u8]) -> Vec<(String, Value)> {
+    let arguments = instance.history.last().into_iter().flat_map(|step| &step.arguments);
+    let words = arguments.enumerate().map(|(index, (name, _))| (name, shard.field(finding::STRINGS.nth(index))));
+    let strings = words.filter(|&(_, word)| word != 0);
+    let values = strings.map(|(name, word)| (name.clone(), decode_value(machine, word, tag::TEXT)));
+    values.filter(|(_, value)| *value != Value::Unknown).collect()
+}
+
 impl Monitor {
     /// Decodes the violation whose details generated code has written to the hash table shard at the address `shard`.
     pub fn finding(&self, machine: &dyn Machine, shard: u64) -> Result<Finding> {
@@ -106,7 +117,9 @@ impl Monitor {
             let history = HistoryReader { automaton: &self.automaton, descriptors: &descriptors, keys: &[] };
             Violation { stack_depth: self.stack_depth(), ..CycleReader { machine, history }.violation(&bytes)? }
         } else {
-            self.violation(kind, instance, self.cause(machine, descriptor, &bytes, outcome))
+            let has_strings = failed == 0 && instance.message.is_some();
+            let strings = if has_strings { whole_strings(machine, &instance, &bytes) } else { Vec::new() };
+            self.violation(kind, instance, self.cause(machine, descriptor, &bytes, outcome), &strings)
         };
         let keyless = address == 0 && failed != tag::CYCLE;
         Ok(Finding {
@@ -148,11 +161,18 @@ impl Monitor {
         })
     }
 
-    pub(super) fn violation(&self, kind: ViolationKind, instance: Instance, cause: Option<Cause>) -> Violation {
+    /// The violation of `instance`. Its message prefers `strings` to the arguments in the history, which may be cut.
+    pub(super) fn violation(
+        &self,
+        kind: ViolationKind,
+        instance: Instance,
+        cause: Option<Cause>,
+        strings: &[(String, Value)],
+    ) -> Violation {
         let Instance { state, message, binding, variables, history, history_truncated, .. } = instance;
         let value_of = |wanted: &str| {
             let arguments = history.iter().rev().filter(|step| !step.is_former).flat_map(|step| &step.arguments);
-            let mut values = binding.iter().chain(&variables).chain(arguments);
+            let mut values = binding.iter().chain(&variables).chain(strings).chain(arguments);
             values.find(|(name, _)| name == wanted).map(|(_, value)| value.clone())
         };
         let message = message.filter(|_| kind != ViolationKind::Undefined).map(|message| message.fill(value_of));
@@ -176,7 +196,7 @@ impl Monitor {
     pub fn pending_violations(&self, machine: &dyn Machine, limit: u64) -> Result<Vec<(Violation, bool)>> {
         let violation = |instance: Instance| {
             let left_initial = instance.left_initial;
-            (self.violation(ViolationKind::Pending, instance, None), left_initial)
+            (self.violation(ViolationKind::Pending, instance, None, &[]), left_initial)
         };
         if self.is_pending_untouched(machine) {
             return Ok(vec![violation(self.instance(machine, self.storage.template)?)]);

@@ -128,7 +128,8 @@ impl Objects<'_> {
                     first.add_lost(Some(loss));
                 }
                 None => {
-                    let violation = monitor.violation(ViolationKind::Pending, monitor.describe(machine, &bytes), None);
+                    let violation =
+                        monitor.violation(ViolationKind::Pending, monitor.describe(machine, &bytes), None, &[]);
                     found.push(Violation { lost: Some(loss), ..violation });
                 }
             }

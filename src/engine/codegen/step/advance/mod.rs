@@ -142,6 +142,9 @@ impl<'a> Advance<'a> {
                     self.skip_if_silent(candidate);
                     let cause = self.cause_number(transition.guard.as_ref(), held, reads_variables);
                     self.store_finding(candidate, e.word(cause));
+                    if self.step.property.states[branch.target].message.is_some() {
+                        self.store_strings(transition);
+                    }
                     self.take(candidate, transition, branch, reads_variables);
                 });
             } else {
@@ -301,6 +304,19 @@ impl<'a> Advance<'a> {
         e.store(self.shard.private, finding::CAUSE, cause);
         for (index, note) in candidate.notes.iter().enumerate() {
             store_tagged(e, self.shard.private, finding::NOTES.nth(2 * index), note.get(e, Kinds::INTEGER));
+        }
+    }
+
+    /// Adds to the finding those parameters of `transition` that are strings, so that a message can show them whole.
+    fn store_strings(&self, transition: &BoundTransition) {
+        let e = self.step.table.e;
+        for (index, parameter) in transition.parameters.iter().enumerate() {
+            let value = self.inputs[parameter.input].value;
+            e.store(
+                self.shard.private,
+                finding::STRINGS.nth(index),
+                e.select(e.eq(value.tag, tag::TEXT), value.word, 0),
+            );
         }
     }
 
