@@ -8,7 +8,7 @@ use super::bind::program::LoadedModule;
 use super::sites::{merged_with_another, sites_of};
 use crate::base::diagnostic::Diagnostic;
 use crate::lang::ir::{EventDeclaration, Property};
-use crate::target::symbols::{FunctionBody, ModuleCache, SiteKind, function_body, merged_code};
+use crate::target::symbols::{FunctionBody, Language, ModuleCache, SiteKind, function_body, merged_code};
 
 /// The body, in each module that has one, of the function that `call` names. It is looked up as for an event. A function
 /// whose calls no stack could show is an error.
@@ -39,5 +39,5 @@ pub fn bodies_of(
 
 /// Why a property cannot be checked once a copy in [`FunctionBody::hidden`] of the function `name` runs.
 pub fn inlined_obstacle(name: impl std::fmt::Display) -> String {
-    format!("`{name}` was inlined, so `inside` cannot tell which calls it makes; mark it `noinline`")
+    format!("`{name}` was inlined, so `inside` cannot tell which calls it makes; {}", Language::HOW_TO_STOP_INLINING)
 }

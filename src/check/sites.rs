@@ -12,7 +12,7 @@ use crate::engine::bound::{self, BoundAction, Expr, Piece};
 use crate::lang::ir::wildcard::Wildcard;
 use crate::lang::ir::{EventDeclaration, Function, Property, Trigger};
 use crate::lang::spelling;
-use crate::target::symbols::{Definition, Module, NameFilter, Reach, Site, SiteKind, merged_code};
+use crate::target::symbols::{Definition, Language, Module, NameFilter, Reach, Site, SiteKind, merged_code};
 use crate::target::symbols::{Meaning, ModuleCache, VirtualMethod, share_parameter_names};
 
 /// The executable or libraries that contain an event's function or source line, each with the code addresses to probe
@@ -321,7 +321,8 @@ pub fn merged_with_another(trigger: &Trigger, definition: &Definition) -> Option
 pub fn obstacle(trigger: &Trigger, site: &Site) -> Option<String> {
     let lacks_return =
         site.kind == SiteKind::Inlined && matches!(trigger, Trigger::Return(_)) && site.return_probes.is_empty();
-    let why = || format!("the return of an inlined call of `{}` cannot be found; mark it `noinline`", site.function);
+    let remedy = Language::HOW_TO_STOP_INLINING;
+    let why = || format!("the return of an inlined call of `{}` cannot be found; {remedy}", site.function);
     site.obstacle.clone().or_else(|| lacks_return.then(why))
 }
 

@@ -67,3 +67,38 @@ fn a_global_of_go_is_read_with_its_package() {
     let rule = "'on main.(*Queue).Push() [main.accepted == #os.Args - 1] fail'";
     folder.monitor(&format!("-e {rule} -- ./prog one")).expect(harness::VIOLATED, &["#os.Args = 2, main.accepted = 1"]);
 }
+
+#[test]
+fn the_way_to_the_result_of_an_inlined_call_fits_the_language() {
+    let go = "package main
+        import \"os\"
+        func main() { if _, err := os.Open(\"absent\"); err == nil { os.Exit(1) } }";
+    let rust = "fn half(n: usize) -> Option<usize> { (n % 2 == 0).then(|| std::hint::black_box(n) / 2) }
+        fn main() { std::hint::black_box(half(std::env::args().count()).is_some()); }";
+    let folder = Folder::with(&[("main.go", go), ("main.rs", rust)]);
+    let cases = [
+        ("go build -o prog", "-gcflags=all=-l", "main.go", "on after os.Open() [ret 1 != nil] fail", "-gcflags=all=-l"),
+        (
+            "rustc -g -C opt-level=2 -o prog",
+            "-C opt-level=0",
+            "main.rs",
+            "on after main::half() [ret is None] fail",
+            "opt-level=0",
+        ),
+    ];
+    for (build, option, source, rule, advice) in cases {
+        folder.shell(&format!("{build} {source}"));
+        lint(&folder, rule).shows(&["is inlined", advice]).lacks("`noinline`").lacks("-Og");
+        folder.shell(&format!("{build} {option} {source}"));
+        folder.monitor("--prop rule.prop -- ./prog").has_status(harness::VIOLATED);
+    }
+}
+
+#[test]
+fn a_fault_that_many_implementations_share_is_reported_once() {
+    let source = "fn main() { println!(\"{}\", std::env::args().count()); }";
+    let folder = Folder::with(&[("main.rs", source)]);
+    folder.shell("rustc -g main.rs -o prog");
+    let ended = lint(&folder, "on std::io::Write::write_all(buf) fail");
+    ended.shows(&["has no debug information", "1 finding"]);
+}

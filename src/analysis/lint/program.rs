@@ -12,6 +12,7 @@ use super::{Finding, FindingKind};
 use crate::base::address::{Address, LoadBias};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::interval::Interval;
+use crate::base::source::Span;
 use crate::check::bind::libraries::Libraries;
 use crate::check::bind::program::{LoadedModule, bind_access, bind_site, bind_system_call, bind_timeout};
 use crate::check::enclosing::{bodies_of, inlined_obstacle};
@@ -24,9 +25,8 @@ use crate::engine::bound::{self, View};
 use crate::lang::ir::{
     Action, BinaryOp, Branch, EventDeclaration, Expr, ExprKind, Property, State, Transition, Trigger, UnaryOp,
 };
-use crate::target::probe::frame;
 use crate::target::symbols::ModuleCache;
-use crate::target::symbols::{LinkedProgram, Site, SiteKind};
+use crate::target::symbols::{LinkedProgram, Module, Site, SiteKind};
 
 /// `lint` has no process, so it pretends that the executable and its libraries are loaded at addresses this far apart.
 const SPACING: u64 = 1 << 36;
@@ -48,6 +48,8 @@ struct PropertyCheck<'a> {
     libraries: &'a Libraries<'a>,
     types: &'a mut Types,
     findings: &'a mut Vec<Finding>,
+    /// The places in the property that have an error already. A name can cover hundreds of functions with the same fault.
+    refused: Vec<Span>,
 }
 
 impl Program {
@@ -64,7 +66,7 @@ impl Program {
     pub(super) fn check(&mut self, property: &Property, types: &mut Types, findings: &mut Vec<Finding>) -> Result<()> {
         let blank = Property { states: Vec::new(), ..property.clone() };
         let libraries = &Libraries::new(&property.linkage, &self.modules);
-        let mut check = PropertyCheck { property, blank, libraries, types, findings };
+        let mut check = PropertyCheck { property, blank, libraries, types, findings, refused: Vec::new() };
         let mut groups = indexmap::IndexMap::<_, Vec<_>>::new();
         for transition in property.transitions() {
             groups.entry(&transition.event.trigger).or_default().push(transition);
@@ -135,8 +137,11 @@ impl<'a> PropertyCheck<'a> {
                     chosen = Some(Site { kind: SiteKind::Entry, ..home.module.undescribed().site_at(site.address)? });
                 }
                 let site = chosen.as_ref().unwrap_or(site);
+                let advice = advice_for_lost_value(site, &home.module);
                 for transition in transitions {
-                    self.bind(transition, &|part| bind_site(part, trigger, libraries, home, site, false).map(Some))?;
+                    self.bind(transition, &advice, &|part| {
+                        bind_site(part, trigger, libraries, home, site, false).map(Some)
+                    })?;
                 }
             }
         }
@@ -151,7 +156,7 @@ impl<'a> PropertyCheck<'a> {
             self.report(FindingKind::MissingEvent, transitions[0], why);
         }
         for transition in transitions {
-            self.bind(transition, &|part| bind_system_call(part, trigger, libraries, false).map(Some))?;
+            self.bind(transition, &[], &|part| bind_system_call(part, trigger, libraries, false).map(Some))?;
         }
         Ok(true)
     }
@@ -180,10 +185,9 @@ impl<'a> PropertyCheck<'a> {
             self.report(FindingKind::MissingEvent, transitions[0], why);
         }
         for transition in transitions {
-            self.bind(
-                transition,
-                &|part| Ok(bind_access(part, event, path, modules, false)?.map(|found| found.event)),
-            )?;
+            self.bind(transition, &[], &|part| {
+                Ok(bind_access(part, event, path, modules, false)?.map(|found| found.event))
+            })?;
         }
         Ok(true)
     }
@@ -192,7 +196,7 @@ impl<'a> PropertyCheck<'a> {
     fn time_out(&mut self, transitions: &[&Transition]) -> Result<bool> {
         let libraries = self.libraries;
         for transition in transitions {
-            self.bind(transition, &|part| bind_timeout(part, &transition.event, libraries, false).map(Some))?;
+            self.bind(transition, &[], &|part| bind_timeout(part, &transition.event, libraries, false).map(Some))?;
         }
         Ok(true)
     }
@@ -202,6 +206,7 @@ impl<'a> PropertyCheck<'a> {
     fn bind(
         &mut self,
         transition: &Transition,
+        advice: &[String],
         bind: &dyn Fn(&Property) -> Result<Option<bound::BoundEvent>>,
     ) -> Result<()> {
         let mut attempt = |transition: Transition| -> Result<bool> {
@@ -209,11 +214,13 @@ impl<'a> PropertyCheck<'a> {
             let bound = bind(&self.blank);
             self.blank.states.clear();
             match bound {
-                Ok(Some(event)) => self.inspect(&event),
+                Ok(Some(event)) => self.inspect(&event, advice),
                 Ok(None) => {}
                 Err(error) => {
                     let diagnostic: Diagnostic = error.downcast()?;
-                    if self.findings.iter().all(|known| known.diagnostic.message() != diagnostic.message()) {
+                    let is_known = self.findings.iter().any(|known| known.diagnostic.message() == diagnostic.message());
+                    if !is_known && !self.refused.contains(&diagnostic.span()) {
+                        self.refused.push(diagnostic.span());
                         self.findings.push(Finding::new(FindingKind::MissingValue, diagnostic));
                     }
                     return Ok(false);
@@ -254,8 +261,8 @@ impl<'a> PropertyCheck<'a> {
 
     /// Examines `event`, whose expressions have been resolved against the program's debug information. Records the type
     /// of each value that its guards read, and warns about values that the property needs but the compiler has
-    /// optimised out.
-    fn inspect(&mut self, event: &bound::BoundEvent) {
+    /// optimised out, with the `advice` for that.
+    fn inspect(&mut self, event: &bound::BoundEvent, advice: &[String]) {
         let source = &self.property.source;
         for transition in &event.transitions {
             let is_key =
@@ -269,9 +276,7 @@ impl<'a> PropertyCheck<'a> {
                 needed.extend(operands(event, value));
                 if let bound::Expr::Missing(span) = value {
                     let message = format!("`{}` is optimised out at `{}`", source.excerpt(*span), event.trigger);
-                    let is_inlined = event.origin == bound::Expr::Frame(frame::INLINED_CALL);
-                    let help = if is_inlined { "mark the function `noinline`" } else { "compile the program with -Og" };
-                    let diagnostic = Diagnostic::new(source, *span, message).help(help);
+                    let diagnostic = advice.iter().fold(Diagnostic::new(source, *span, message), Diagnostic::help);
                     self.findings.push(Finding::new(FindingKind::MissingValue, diagnostic));
                 }
             }
@@ -289,6 +294,19 @@ impl<'a> PropertyCheck<'a> {
                 }
             }
         }
+    }
+}
+
+/// Where a value is optimised out, since one name can cover many functions, and what brings it back.
+fn advice_for_lost_value(site: &Site, module: &Module) -> Vec<String> {
+    let (function, language) = (&site.function, site.language(module));
+    if site.kind == SiteKind::Inlined {
+        vec![
+            format!("it is lost where `{function}` is inlined; {}", language.how_to_stop_inlining()),
+            "or name a function that is not inlined, such as the one that it calls".to_owned(),
+        ]
+    } else {
+        vec![format!("it is lost in `{function}`; {}", language.how_to_keep_values())]
     }
 }
 

@@ -88,7 +88,7 @@ pub fn unknown_at_site(
 
 /// The advice to bind `name` to an argument, which `what` describes.
 pub fn by_position(what: &str, name: &str) -> String {
-    format!("name {what} by its position, as in `arg 0 as {name}`")
+    format!("name {what} by its position, as in `arg 0 as {name}` if it is the first")
 }
 
 /// The first few of `names` in a sentence, unless there are none.

@@ -81,7 +81,9 @@ impl EventLocation {
             EventLocation::Program if trigger.is_timeout() => {
                 format!("an instance that took `{trigger}` has no value for {value}")
             }
-            EventLocation::Program => format!("{value} is optimised out at an event `{trigger}`"),
+            EventLocation::Program => {
+                format!("{value} is optimised out at an event `{trigger}`; `monitor lint --program` says what helps")
+            }
             EventLocation::TraceLine(line) => format!("line {line} of the trace has no value for {value}"),
             EventLocation::Typed(index) => format!("event {index} has no value for {value}"),
             EventLocation::Model => format!("it has no value for {value}"),

@@ -62,6 +62,29 @@ pub enum Language {
     Assembly,
 }
 
+impl Language {
+    /// What [`Language::how_to_stop_inlining`] says, where the language is not known.
+    pub const HOW_TO_STOP_INLINING: &str = "mark it `noinline`, `#[inline(never)]` or `//go:noinline`";
+
+    /// The advice that keeps the compiler from inlining a function, which it calls "it".
+    pub fn how_to_stop_inlining(self) -> &'static str {
+        match self {
+            Language::C | Language::Assembly => "mark it `noinline`",
+            Language::Rust => "mark it `#[inline(never)]`, or build with opt-level=0",
+            Language::Go => "mark it `//go:noinline`, or build with -gcflags=all=-l",
+        }
+    }
+
+    /// The advice that makes the compiler keep the values of variables.
+    pub fn how_to_keep_values(self) -> &'static str {
+        match self {
+            Language::C | Language::Assembly => "compile the program with -Og, or else -O0",
+            Language::Rust => "build the program with opt-level=0",
+            Language::Go => "build the program with -gcflags='all=-N -l'",
+        }
+    }
+}
+
 /// A compilation unit or a type unit, with caches of what has been read from it.
 pub struct Unit {
     sections: Rc<Sections>,

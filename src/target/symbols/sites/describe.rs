@@ -8,7 +8,7 @@ use crate::base::address::FileAddress;
 use crate::target::arch::register::RSP;
 use crate::target::symbols::dwarf::{Die, ExpressionContext, ProgramPoint, Signature};
 use crate::target::symbols::module::Module;
-use crate::target::symbols::{Convention, Location, Object, Site, SiteKind, Term};
+use crate::target::symbols::{Convention, Language, Location, Object, Site, SiteKind, Term};
 
 /// How many placeholder parameters, all marked as optimised out, a probed function is given when neither the number nor
 /// the locations of its real ones are known.
@@ -162,6 +162,12 @@ fn unlocated_result(result: &Die) -> Result<(String, Object)> {
 }
 
 impl Site {
+    /// The language of the site's source, in its `module`. Without debug information, all code but Go's is taken for C.
+    pub fn language(&self, module: &Module) -> Language {
+        let described = || module.debug_info().ok()??.units().nth(self.unit?.0).map(|(_, unit)| unit.language);
+        if self.convention == Convention::Go { Language::Go } else { described().unwrap_or(Language::C) }
+    }
+
     /// Marks every parameter as optimised out. This is for code that has no debug information and does not follow the
     /// calling convention, where an argument register could hold anything.
     pub(super) fn with_lost_parameters(self) -> Site {

@@ -329,5 +329,6 @@ fn subject(copy: &Die) -> Result<String> {
 }
 
 fn explain(copy: &Die, cause: Cause) -> Result<String> {
-    Ok(cause.explain(&subject(copy)?, &copy.outermost()?.source_name()?) + "; mark it `noinline`")
+    let why = cause.explain(&subject(copy)?, &copy.outermost()?.source_name()?);
+    Ok(format!("{why}; {}", copy.unit.language.how_to_stop_inlining()))
 }

@@ -232,8 +232,8 @@ impl<'a> Caller<'a> {
     }
 
     fn explain(&self, site: &Site, what: &str) -> String {
-        let (callee, caller) = (&site.function, &self.name);
-        format!("an inlined call of `{callee}` {what} in `{caller}`, so its return cannot be seen; mark it `noinline`")
+        let (callee, caller, remedy) = (&site.function, &self.name, site.language(self.module).how_to_stop_inlining());
+        format!("an inlined call of `{callee}` {what} in `{caller}`, so its return cannot be seen; {remedy}")
     }
 
     /// Whether the next effect after `exit` is an atomic instruction that may be part of the Go `call`. Go's compiler can
@@ -297,8 +297,10 @@ impl<'a> Caller<'a> {
         if call.has_misplaced_store(span) || !callee.has_all_stores(call, span) && is_overwritten() {
             site.stale_return = Some(format!(
                 "the stores of an inlined call of `{}` may have been moved or merged in `{}`, so memory cannot be read \
-                 at its return; mark it `noinline`",
-                site.function, self.name
+                 at its return; {}",
+                site.function,
+                self.name,
+                site.language(self.module).how_to_stop_inlining()
             ));
         }
         site
