@@ -119,3 +119,15 @@ fn libcxx_is_read() {
         reads_every_type(&built("library.cpp", &format!("clang++ -std=c++20 -stdlib=libc++ -g -O1 {flags}")));
     }
 }
+
+#[test]
+fn a_view_of_fmt_is_a_string_that_ends_at_its_size() {
+    let source = "namespace fmt { inline namespace v10 {
+          template <class Char> struct basic_string_view { const Char *data_; unsigned long size_; };
+        } }
+        __attribute__((noipa)) void show(fmt::basic_string_view<char> text) {}
+        int main() { show({\"user password\", 4}); }";
+    let folder = harness::Folder::with(&[("main.cpp", source)]);
+    folder.shell("g++ -g -O2 main.cpp -o prog");
+    assert_values(&folder, "show(text)", &[("text, #text, contains(text, \"password\")", "user 4 0")]);
+}

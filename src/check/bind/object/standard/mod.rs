@@ -93,7 +93,9 @@ fn rows_for(described: &symbols::Type) -> Vec<&'static Row> {
     }
     let full = format!("{}<", described.full_name);
     let (path, arguments) = full.split_at(full.find('<').unwrap_or_default());
-    let is_inline = |namespace: &&str| namespace.starts_with("__") && !path.ends_with(*namespace);
+    let is_version = |namespace: &str| namespace.strip_prefix('v').is_some_and(|number| number.parse::<u8>().is_ok());
+    let is_inline =
+        |namespace: &&str| (namespace.starts_with("__") || is_version(namespace)) && !path.ends_with(*namespace);
     let short = Vec::from_iter(path.split("::").filter(|part| !is_inline(part))).join("::") + arguments;
     let is_declared_only = matches!(described.shape, TypeShape::Unsupported);
     let is_named = |row: &&Row| row.names.iter().any(|name| full.starts_with(name) || short.starts_with(name));

@@ -1,7 +1,7 @@
 //! The types of the standard libraries, each described by where it keeps its contents.
 //!
-//! A row applies to the types whose full names start with one of its names. The inline namespaces of C++, such as `__1`
-//! and `__cxx11`, can be left out, and a `<` also matches the end of a name.
+//! A row applies to the types whose full names start with one of its names. The inline namespaces of C++, such as `__1`,
+//! `__cxx11` and `v10`, can be left out, and a `<` also matches the end of a name.
 //! A type that has several rows, for different libraries and releases, takes the first
 //! whose formulas all fit it. If none fits, the type is refused. [`super::formula`] has the notation.
 
@@ -219,6 +219,9 @@ const LIBCXX: &[Row] = &[
 /// The standard itself names the container of an adaptor.
 const CXX: &[Row] = &[wrapper(&["std::queue<", "std::stack<", "std::priority_queue<"], "c")];
 
+/// The library {fmt}, and so spdlog, passes text in a view of its own.
+const FMT: &[Row] = &[text(view(&["fmt::basic_string_view<"], ["data_", "size_"]))];
+
 const RUST: &[Row] = &[
     text(view(&["&str<", "&mut str<", "&std::path::Path<", "&std::ffi::os_str::OsStr<"], ["(u8 *)data_ptr", "length"])),
     view(&["&[", "&mut [", "*const [", "*mut ["], ["data_ptr", "length"]),
@@ -291,7 +294,7 @@ const GO: &[Row] = &[
 /// The rows for the types of `language`.
 pub fn rows(language: Language) -> impl Iterator<Item = &'static Row> {
     let libraries: &[&[Row]] = match language {
-        Language::C => &[LIBSTDCXX, LIBCXX, CXX],
+        Language::C => &[LIBSTDCXX, LIBCXX, CXX, FMT],
         Language::Rust => &[RUST],
         Language::Go => &[GO],
         Language::Assembly => &[],
