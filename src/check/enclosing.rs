@@ -24,7 +24,7 @@ pub fn bodies_of(
         let refuse = |why: String| Diagnostic::new(&property.source, call.span, why);
         let partly_merged = || definition.folded_functions.iter().next().map(|(own, other)| merged_code(own, other));
         if let Some(why) = merged_with_another(&call.trigger, &definition).or_else(partly_merged) {
-            bail!(refuse(why).help("build with -fno-ipa-icf and -Wl,--icf=none"));
+            bail!(refuse(why));
         }
         if let Some(resolver) = definition.sites.iter().find(|site| site.kind == SiteKind::Resolver) {
             let name = if function.has_wildcards { &resolver.function } else { &function.name };

@@ -101,4 +101,5 @@ fn a_fault_that_many_implementations_share_is_reported_once() {
     folder.shell("rustc -g main.rs -o prog");
     let ended = lint(&folder, "on std::io::Write::write_all(buf) fail");
     ended.shows(&["has no debug information", "1 finding"]);
+    lint(&folder, "on after std::io::Write::write_all() [ret is Err] fail").lacks("with -g").lacks("compare a value");
 }

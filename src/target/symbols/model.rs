@@ -484,5 +484,8 @@ impl Site {
 
 /// The reason why `name` cannot be checked, if identical code folding has merged it with `other`.
 pub fn merged_code(name: impl fmt::Display, other: &str) -> String {
-    format!("`{name}` cannot be told from `{other}`, whose identical code was merged with it")
+    format!(
+        "`{name}` cannot be told from `{other}`, whose identical code was merged with it; build with -fno-ipa-icf and \
+         -Wl,--icf=none, or in Rust with opt-level=0"
+    )
 }

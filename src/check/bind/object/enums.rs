@@ -109,6 +109,8 @@ fn any(conditions: impl IntoIterator<Item = Expr>) -> Expr {
 /// Resolves `subject is name`. References to the enum are followed, as Rust's `match` follows them.
 pub fn test<'a>(binder: &mut Binder<'a>, subject: &'a ir::Expr, name: &Name) -> Result<Typed> {
     let operand = match unread(binder, subject)? {
+        // The result of an inlined call without debug information has neither a place nor a type.
+        Operand::Value(missing @ Expr::Missing(_), Type::Integer) => return Ok((missing, Type::Integer)),
         Operand::Value(address, kind @ Type::Pointer(Some(_))) => {
             Operand::Object(binder.pointee((address, kind), None, subject.span)?)
         }
@@ -125,7 +127,7 @@ pub fn test<'a>(binder: &mut Binder<'a>, subject: &'a ir::Expr, name: &Name) -> 
     let error = binder.error(subject.span, format!("`{}` is not an enum of Rust's", binder.excerpt(subject.span)));
     bail!(error.help(match operand {
         Operand::Object(Object { kind: Some(kind), .. }) => format!("its type is `{}`", kind.describe()?.name),
-        Operand::Object(_) | Operand::Value(_, Type::Opaque) => "it has no type; compile the program with -g".into(),
+        Operand::Object(_) | Operand::Value(_, Type::Opaque) => "it has no type, for lack of debug information".into(),
         Operand::Value(..) => "`is` asks about an object of the program; compare a value with `==`".into(),
     }))
 }
