@@ -15,6 +15,7 @@ const VALUES: &[(&str, &str)] = &[
     ("all.conn == all.boxed, all.conn == all.pointer, ((main.Conn *)all.conn).id, held.id", "1 1 7 7"),
     ("io.SeekEnd, fs.ErrClosed != nil", "2 1"),
     ("all.count, all.flag", "-4 1"),
+    ("all.both.id, all.both.Deep.id", "2 1"),
 ];
 
 #[test]

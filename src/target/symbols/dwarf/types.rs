@@ -207,7 +207,12 @@ impl<'a> Die<'a> {
         if variants::has_variant_part(self)? && variants::variant_part(self)?.is_none() {
             return Ok(TypeShape::Unsupported);
         }
-        Ok(TypeShape::Record(self.members(0)?))
+        let mut members = self.members(0)?;
+        // A name means the first member that has it, which in Go must be the least deeply embedded one.
+        if self.unit.language == Language::Go {
+            members.sort_by_key(|&(depth, _)| depth);
+        }
+        Ok(TypeShape::Record(members.into_iter().map(|(_, member)| member).collect()))
     }
 
     /// See [`Type::full_name`].
@@ -272,8 +277,9 @@ impl<'a> Die<'a> {
     }
 
     /// The members of this struct, including those of its base classes and of its anonymous structs and unions. The
-    /// struct's own members come first, since they hide inherited ones of the same name.
-    fn members(&self, depth: usize) -> Result<Vec<Member>> {
+    /// struct's own members come first, since they hide inherited ones of the same name. Each has the depth at which it
+    /// is nested, counted from `depth`.
+    fn members(&self, depth: usize) -> Result<Vec<(usize, Member)>> {
         ensure!(depth < DEEPEST, "a record holds itself");
         let mut members = Vec::new();
         let mut inherited = Vec::new();
@@ -286,11 +292,11 @@ impl<'a> Die<'a> {
                 && let Some(inner) = type_.definition()?.filter(Die::is_record)
             {
                 let moved = |member: Member| Member { offset: member.offset.wrapping_add(offset), ..member };
-                inherited.extend(inner.members(depth + 1)?.into_iter().map(moved));
+                inherited.extend(inner.members(depth + 1)?.into_iter().map(|(depth, member)| (depth, moved(member))));
             }
             let bits = field.number(gimli::DW_AT_bit_size).map(|size| first..first + size.min(128) as u8);
             if let Some(name) = name {
-                members.push(Member { name, type_id: type_.type_id(), offset, bits });
+                members.push((depth, Member { name, type_id: type_.type_id(), offset, bits }));
             }
         }
         members.extend(inherited);
