@@ -44,7 +44,8 @@ fn events_and_values_are_looked_up_in_the_program_and_its_libraries() {
         ("event push() { return inside(twice) }", &["missing-event: inside(twice)"]),
         ("event push() { return inside(strlen) }", &["missing-event: inside(strlen)"]),
         ("event push() { return goroutine() == 1 }", &["missing-value: goroutine()"]),
-        ("after event twice()", &["missing-event: twice"]),
+        ("after event twice()", &[]),
+        ("after event twice(ret as r) { return r > 0 }", &["missing-value: ret"]),
         (
             "event push(q, iten, wait) { return iten > 0 and q->length > 0 or limit > 0 }",
             &["missing-value: iten", "missing-value: wait", "missing-value: length", "missing-value: limit"],
