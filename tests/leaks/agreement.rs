@@ -88,6 +88,18 @@ fn a_block_that_realloc_fails_to_grow_is_still_followed() {
 }
 
 #[test]
+fn a_block_from_pvalloc_has_whole_pages() {
+    let program = r#"#include <malloc.h>
+        #include "scrub.h"
+        char *volatile inside;
+        __attribute__((noipa)) void keep(void) { inside = (char *)pvalloc(10) + 4000; }
+        int main(void) { keep(); scrub(); }"#;
+    let folder = Folder::with(&[("main.c", program)]);
+    folder.copy_in("tests/leaks/fixtures/scrub.h").shell("gcc -g -O1 main.c -o prog");
+    folder.monitor("--prop leaks ./prog").expect(0, &["satisfied"]);
+}
+
+#[test]
 fn another_allocator_raises_no_false_alarm_and_is_mentioned() {
     let program = r#"static char pool[1 << 20] __attribute__((aligned(16))), *next = pool;
         __attribute__((noipa)) void *malloc(unsigned long size) { return (next += size + 32) - size - 16; }
