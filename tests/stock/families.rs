@@ -5,6 +5,8 @@ use nix::sys::signal::Signal;
 
 use crate::FIXTURES;
 
+const CAVEAT: &str = "a release by the wrong family was not looked for";
+
 const COMPILERS: [&str; 4] = [
     "g++ -O2",
     "g++ -O0 -static",
@@ -77,4 +79,42 @@ fn replaced_operators_raise_no_alarm_where_they_are_inlined() {
             assert_eq!(folder.verdict(), "satisfied", "{compiler} -D{replaced}: {}", ended.errors);
         }
     }
+}
+
+#[test]
+fn the_verdict_says_when_families_were_not_told_apart() {
+    let folder = Folder::new();
+    folder.write("main.cpp", "int *volatile block; int main() { block = new int; delete block; }");
+    let replaced = format!("-std=c++17 -w -DNEW_INLINED '{FIXTURES}/replaced.cpp'");
+    for (arguments, is_left_out) in [
+        ("main.cpp", false),
+        ("-s main.cpp", false),
+        ("-static main.cpp", false),
+        ("-s -static-libstdc++ main.cpp", true),
+        (&replaced, true),
+    ] {
+        folder.shell(&format!("g++ -O2 {arguments} -o prog"));
+        for ended in
+            [folder.monitor("--prop heap --record run.jsonl ./prog"), folder.run("replay --prop heap run.jsonl")]
+        {
+            assert_eq!(ended.expect(0, &["satisfied"]).errors.contains(CAVEAT), is_left_out, "{arguments}");
+        }
+        assert_eq!(folder.report()["properties"][0]["reasons"].to_string().contains(CAVEAT), is_left_out);
+    }
+}
+
+/// The symbols of a static libstdc++ do not show which `delete` is the program's own.
+#[test]
+fn a_delete_that_frees_what_the_library_s_new_made_gets_the_sanitizer_s_verdict() {
+    let folder = Folder::new();
+    folder.write(
+        "main.cpp",
+        "#include <cstdlib>
+         __attribute__((always_inline)) void operator delete(void *block, size_t) noexcept { free(block); }
+         int *volatile block;
+         int main() { block = new int; delete block; }",
+    );
+    folder.shell("g++ -O2 -w -fsanitize=address main.cpp -o peer; g++ -O2 -w -static-libstdc++ main.cpp -o prog");
+    folder.start(&["./peer"]).finish().expect(1, &["operator new vs free"]);
+    folder.monitor("--prop heap ./prog").expect(VIOLATED, &["comes from new"]);
 }

@@ -130,3 +130,12 @@ fn an_inversion_is_found_in_a_loaded_server_after_an_attach() {
     server.send_line("work").await_output("done");
     server.finish().has_status(0);
 }
+
+#[test]
+fn the_verdict_says_that_the_locks_of_rust_are_not_seen() {
+    let folder = Folder::new();
+    folder.write("main.rs", "fn main() { *std::sync::Mutex::new(0).lock().unwrap() += 1; }");
+    folder.shell("rustc -C strip=symbols main.rs -o prog").build("stock/locks");
+    folder.monitor("--prop lock-order ./prog").expect(0, &["not those of Rust"]);
+    folder.monitor("--prop lock-order ./locks consistent").expect(0, &["satisfied"]).lacks("not those of");
+}

@@ -54,6 +54,15 @@ impl<'a> Libraries<'a> {
         let program = self.modules.first()?.module.path().display();
         Some(format!("the property is written for {}, which {program} does not use", names.join(" or ")))
     }
+
+    /// The texts of the property's caveats that apply to the process.
+    pub fn caveats(&self) -> Vec<String> {
+        let applies = |test| {
+            let mut modules = self.modules.iter().enumerate();
+            modules.any(|(position, loaded)| passes(test, &loaded.module, position, &self.members))
+        };
+        self.linkage.caveats.iter().filter(|caveat| applies(&caveat.test)).map(|caveat| caveat.text.clone()).collect()
+    }
 }
 
 /// Whether `module`, which has this `position` in its process, passes `test`. `earlier` has the members of the libraries
@@ -74,6 +83,7 @@ fn passes(test: &ModuleTest, module: &Module, position: usize, earlier: &[Vec<us
             let wildcard = Wildcard::new(name);
             module.has_file(&|name| wildcard.matches(name))
         }
+        ModuleTest::HasText(text) => module.has_text(text),
         ModuleTest::IsLibrary(index) => earlier[*index].contains(&position),
         ModuleTest::Not(operand) => !passes(operand),
         ModuleTest::All(operands) => operands.iter().all(passes),

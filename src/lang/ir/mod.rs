@@ -39,6 +39,7 @@ pub use self::expression::{BinaryOp, CastType, Context, Expr, ExprKind, Name, Un
 pub use self::message::{Message, MessagePart};
 pub use self::order::{Acyclic, OrderVerb};
 pub use self::property::{
-    Branch, Dispatch, Library, Linkage, ModuleTest, ObjectSize, Property, State, Transition, Variable, WhileReachable,
+    Branch, Caveat, Dispatch, Library, Linkage, ModuleTest, ObjectSize, Property, State, Transition, Variable,
+    WhileReachable,
 };
 pub use self::spec::{Bound, Local, LocalType, LoopLevel, Quantified, Quantifier, Side, Spec};

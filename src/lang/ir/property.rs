@@ -78,6 +78,14 @@ pub struct Linkage {
     /// The libraries after `use exports of`. The property can be checked only in a process that has one of them.
     pub required: Vec<Name>,
     pub libraries: Vec<Library>,
+    pub caveats: Vec<Caveat>,
+}
+
+/// `caveat "TEXT" if SYMBOLS`: what the property leaves unchecked in a process that has a module which passes the test.
+#[derive(Clone, Debug)]
+pub struct Caveat {
+    pub text: String,
+    pub test: ModuleTest,
 }
 
 /// `library NAME defines SYMBOLS`: a name for any module that defines certain symbols.
@@ -95,6 +103,8 @@ pub enum ModuleTest {
     DefinesStrongly(String),
     /// It is a file of this name, or its symbol table says that it was linked from one.
     HasFile(String),
+    /// Its read-only data contain this text, which has no wildcards. Stripping leaves those in place.
+    HasText(String),
     /// It is the library with this index, which is declared earlier.
     IsLibrary(usize),
     Not(Box<ModuleTest>),

@@ -1,10 +1,12 @@
-//! Builds a property's `library` and `use exports` lines.
+//! Builds a property's `library`, `use exports` and `caveat` lines.
 
-use super::check_names;
+use std::collections::BTreeSet;
+
 use super::expression::Scope;
+use super::{check_names, message};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::source::Span;
-use crate::lang::ir::{Library, Linkage, ModuleTest, Name};
+use crate::lang::ir::{Caveat, Library, Linkage, ModuleTest, Name};
 use crate::lang::parse::{Pair, Parsed, Rule, children, name, part, span};
 
 const MAX_LIBRARIES: usize = 16;
@@ -27,10 +29,16 @@ pub fn linkage(scope: Scope, items: &[Pair]) -> Parsed<Linkage> {
             .suggest(&unknown.text, declared())
             .help(format!("declare it, as in `library {} defines SYMBOL`", unknown.text)));
     }
-    Ok(Linkage { uses_exports: all(Rule::exports).next().is_some(), required, libraries })
+    let mut caveats = Vec::new();
+    for item in all(Rule::caveat) {
+        let text = message::lower(scope, &part(item, Rule::message), &BTreeSet::new())?.fill(|_| None);
+        let test = TestBuilder { scope, earlier: &libraries }.expression(&part(item, Rule::expression))?;
+        caveats.push(Caveat { text, test });
+    }
+    Ok(Linkage { uses_exports: all(Rule::exports).next().is_some(), required, libraries, caveats })
 }
 
-/// Builds what follows `defines`. That is parsed as an expression, of which only a few forms have a meaning here.
+/// Builds what follows `defines`, or the `if` of a caveat. That is parsed as an expression, of which only a few forms have a meaning here.
 struct TestBuilder<'a> {
     scope: Scope<'a>,
     earlier: &'a [Library],
@@ -72,6 +80,7 @@ impl TestBuilder<'_> {
                 match part(pair, Rule::callee).as_str() {
                     "strong" => Ok(ModuleTest::DefinesStrongly(text)),
                     "file" => Ok(ModuleTest::HasFile(text)),
+                    "text" => Ok(ModuleTest::HasText(text)),
                     "library" => match self.earlier.iter().position(|library| library.name.text == text) {
                         Some(index) => Ok(ModuleTest::IsLibrary(index)),
                         None => {
@@ -88,6 +97,6 @@ impl TestBuilder<'_> {
     fn refusal(&self, span: Span) -> Diagnostic {
         self.scope
             .error(span, "a library is described by names of symbols, with `and`, `or` and `not`")
-            .help("the other tests are `strong(SYMBOL)`, `file(\"NAME\")` and `library(NAME)`")
+            .help("the other tests are `strong(SYMBOL)`, `file(\"NAME\")`, `text(\"TEXT\")` and `library(NAME)`")
     }
 }

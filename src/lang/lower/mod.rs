@@ -109,8 +109,9 @@ fn properties_of(file: &File, declarations: &Declarations, default_name: &str) -
 /// hold whatever state the first is in. Either may be missing.
 fn automata(scope: Scope, name: &Name, items: &[Pair]) -> Parsed<Vec<Property>> {
     let is_check = |item: &Pair| matches!(item.as_rule(), Rule::invariant | Rule::contract);
-    let is_shared =
-        |item: &Pair| is_declaration(item) || matches!(item.as_rule(), Rule::library | Rule::exports | Rule::stacks);
+    let is_shared = |item: &Pair| {
+        is_declaration(item) || matches!(item.as_rule(), Rule::library | Rule::exports | Rule::caveat | Rule::stacks)
+    };
     let is_main = |item: &Pair| item.clone().into_inner().next().is_some() && !is_check(item) && !is_shared(item);
     let blank = Property {
         specs: scope.specs.list.clone(),

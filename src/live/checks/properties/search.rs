@@ -29,6 +29,8 @@ pub struct SearchResults {
     mismatches: Vec<(anyhow::Error, Definer)>,
     /// The reasons why a system call could be missed.
     doubts: Vec<String>,
+    /// What the property says that it does not check in such a process.
+    caveats: Vec<String>,
     /// Whether the search is part of an attach, which warns of missing events once it has seen all its processes.
     is_attaching: bool,
 }
@@ -96,6 +98,7 @@ fn search(
         missing: Vec::new(),
         mismatches: Vec::new(),
         doubts: Vec::new(),
+        caveats: Vec::new(),
         is_attaching: false,
     };
     let Some(instrumentation) = space.instrumentation.as_mut().filter(|it| !it.given_up.contains(&number)) else {
@@ -108,6 +111,7 @@ fn search(
     }
     let in_order = space.modules.in_lookup_order(&space.remote);
     let libraries = &Libraries::new(&automaton.property.linkage, &in_order);
+    results.caveats = libraries.caveats();
     let precedence = &Precedence::of(&automaton.property);
     let mut search = Search {
         automaton: number,
@@ -158,6 +162,9 @@ impl SearchResults {
     /// unlikely to turn up later. Any other gets one at the end of the run, if no process has had it.
     pub fn report(self, space: &Space, reporter: &mut Reporter, is_strict: bool) -> Result<()> {
         self.report_doubts(reporter);
+        for caveat in &self.caveats {
+            reporter.qualify_quietly(CheckId::Automaton(self.number), Verdict::Satisfied, caveat.clone());
+        }
         let property = &self.automaton.property;
         let modules = &space.modules.loaded;
         let required = |trigger| self.automaton.requirement(trigger);

@@ -86,6 +86,8 @@ pub struct Module {
     /// Caches [`Module::exports`]: for each function name, whether other modules can call it. A monitored script or
     /// build starts many processes, and each needs the same names looked up in the same libraries.
     exported: RefCell<HashMap<String, bool>>,
+    /// Caches [`Module::has_text`], which is asked again whenever a process loads another library.
+    texts: RefCell<HashMap<String, bool>>,
     undescribed: OnceCell<Box<Module>>,
 }
 
@@ -159,6 +161,7 @@ impl Module {
             merged: RefCell::default(),
             types: RefCell::default(),
             exported: RefCell::default(),
+            texts: RefCell::default(),
             undescribed: OnceCell::new(),
         }
     }
@@ -385,6 +388,13 @@ impl Module {
         let file_name = self.path().file_name().map(|name| name.as_encoded_bytes());
         file_name.into_iter().chain(self.soname().map(str::as_bytes)).any(is_wanted)
             || symbol_table::names_file(&self.elf, is_wanted)
+    }
+
+    /// Whether `text` occurs in the module's read-only data.
+    pub fn has_text(&self, text: &str) -> bool {
+        *self.texts.borrow_mut().entry(text.to_owned()).or_insert_with(|| {
+            self.elf.contents(".rodata").is_ok_and(|data| memchr::memmem::find(data.bytes(), text.as_bytes()).is_some())
+        })
     }
 
     /// The addresses of the `static` symbols called `name`, compared without demangling. Several source files may each
