@@ -108,5 +108,8 @@ fn another_allocator_raises_no_false_alarm_and_is_mentioned() {
         int main(void) { kept = malloc(32); *kept = malloc(32); }"#;
     let folder = Folder::with(&[("main.c", program)]);
     folder.shell("gcc -g -O1 -fno-builtin main.c -o prog");
-    folder.monitor("--prop leaks ./prog").expect(0, &["satisfied (2 events)", "the allocator is neither"]);
+    for ended in [folder.monitor("--prop leaks --record run.jsonl ./prog"), folder.run("replay --prop leaks run.jsonl")]
+    {
+        ended.expect(0, &["satisfied (2 events)", "the allocator is neither"]);
+    }
 }

@@ -262,9 +262,8 @@ impl Replay {
             }
             Mark::Finish { caveats } => {
                 for caveat in caveats {
-                    let verdict = if caveat.unchecked { Verdict::Unchecked } else { Verdict::Inconclusive };
                     for property in self.readers(&caveat.property) {
-                        self.verdicts.qualify(property, verdict, caveat.reason.clone());
+                        self.verdicts.qualify(property, caveat.best_verdict(), caveat.reason.clone());
                     }
                 }
                 self.is_finished = true;

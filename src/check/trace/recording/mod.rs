@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 pub use self::read::{Line, Reader, RecordedEvent, sniff};
 pub use self::text::{RecordedText, as_recorded, recorded_properties, texts};
 pub use self::write::{EventForm, write_line};
+use crate::base::report::Verdict;
 pub use crate::check::verdicts::rules::ProcessEnd;
 use crate::lang::ir::{Property, Trigger};
 
@@ -48,14 +49,33 @@ pub enum ProcessStart {
     Fork,
 }
 
-/// A reason why a property cannot be called satisfied, such as a function that was not found. The live run knew it but
-/// the events do not show it, so the recording stores it for replays.
+/// A reason that qualifies a property's verdict, such as a function that was not found. The live run knew it but the
+/// events do not show it, so the recording stores it for replays.
 #[derive(Serialize, Deserialize)]
 pub struct RecordedReason {
     pub property: String,
     /// Whether the reason makes the verdict `unchecked`, rather than `inconclusive`.
-    pub unchecked: bool,
+    unchecked: bool,
+    /// Whether the reason only narrows what the verdict is about, so that it can still be `satisfied`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    keeps_verdict: bool,
     pub reason: String,
+}
+
+impl RecordedReason {
+    /// A `reason` why the verdict of `property` can be no better than `best`.
+    pub fn new(property: String, best: Verdict, reason: String) -> RecordedReason {
+        let (unchecked, keeps_verdict) = (best == Verdict::Unchecked, best == Verdict::Satisfied);
+        RecordedReason { property, unchecked, keeps_verdict, reason }
+    }
+
+    pub fn best_verdict(&self) -> Verdict {
+        match (self.unchecked, self.keeps_verdict) {
+            (true, _) => Verdict::Unchecked,
+            (false, true) => Verdict::Satisfied,
+            (false, false) => Verdict::Inconclusive,
+        }
+    }
 }
 
 /// A line of a recording that is not an event, such as the header, or the start or end of a process.

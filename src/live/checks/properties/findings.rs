@@ -161,17 +161,14 @@ impl Properties {
         }
     }
 
-    /// The reasons why properties were left inconclusive or unchecked, as far as a replay could not work them out from
-    /// the recorded events. They are written at the end of a `--record` file.
+    /// The reasons that qualify the verdicts of properties, as far as a replay could not work them out from the
+    /// recorded events. They are written at the end of a `--record` file.
     pub fn caveats(&self, reporter: &Reporter) -> Vec<RecordedReason> {
         let mut caveats = Vec::new();
         for (number, verdict, reason) in reporter.verdicts.reasons_to_record() {
             if let CheckId::Automaton(automaton) = reporter.check(*number) {
-                caveats.push(RecordedReason {
-                    property: self.automata[automaton].property.name_in_recording(),
-                    unchecked: *verdict == Verdict::Unchecked,
-                    reason: reason.clone(),
-                });
+                let property = self.automata[automaton].property.name_in_recording();
+                caveats.push(RecordedReason::new(property, *verdict, reason.clone()));
             }
         }
         caveats
