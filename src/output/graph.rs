@@ -1,11 +1,15 @@
 //! Properties as diagrams.
 
+use indexmap::{IndexMap, IndexSet};
+
 use crate::automata::diagram::{Diagram, Outline};
 use crate::base::report::Violation;
 use crate::lang::ir::{Action, Acyclic, BinaryOp, Expr, ExprKind, Property, Transition};
 use crate::output::shorten;
 
 const MAX_GUARD_CHARACTERS: usize = 40;
+/// The most lines that one mention of an event takes on an arrow.
+const MAX_ALTERNATIVES: usize = 4;
 
 /// Draws `properties` side by side. If there are several, each has its name on the arrow to its initial state.
 pub fn of_properties(properties: &[Property]) -> Diagram {
@@ -53,13 +57,20 @@ fn add(diagram: &mut Diagram, property: &Property) -> usize {
             None => format!("{}{}", state.name.text, if state.is_final { " (final)" } else { "" }),
         };
         diagram.add_node(name, if state.accepting { Outline::Double } else { Outline::Single });
+        // The alternatives of one named event, list or wildcard, by the arrow that they are on.
+        let mut alternatives = IndexMap::<_, IndexSet<String>>::new();
         for transition in &state.transitions {
             for (branch, held) in [(&transition.success, true), (&transition.failure, false)] {
                 let Some(branch) = branch else { continue };
-                let labels = &mut diagram.link(first + index, first + branch.target).labels;
-                let label = label(property, transition, held);
-                if !labels.contains(&label) {
-                    labels.push(label);
+                let labels = alternatives.entry((branch.target, transition.event.mention)).or_default();
+                labels.insert(label(property, transition, held));
+            }
+        }
+        for ((target, mention), lines) in alternatives {
+            let labels = &mut diagram.link(first + index, first + target).labels;
+            for line in abridged(lines, property.source.excerpt(mention)) {
+                if !labels.contains(&line) {
+                    labels.push(line);
                 }
             }
         }
@@ -68,6 +79,16 @@ fn add(diagram: &mut Diagram, property: &Property) -> usize {
         add_cycle(diagram, property, first);
     }
     first
+}
+
+/// The `lines` for the events that `mention` stands for. If they are many, one line stands for most of them.
+fn abridged(lines: IndexSet<String>, mention: &str) -> Vec<String> {
+    let mut lines = Vec::from_iter(lines);
+    if lines.len() > MAX_ALTERNATIVES {
+        let rest = lines.drain(MAX_ALTERNATIVES - 1..).count();
+        lines.push(format!("and {rest} more of {}", shorten(mention, MAX_GUARD_CHARACTERS)));
+    }
+    lines
 }
 
 /// Adds the violation of an `acyclic` property, with an arrow from the node `start` for the events that can cause it.

@@ -61,6 +61,11 @@ fn rules(module: &Value, libraries: &[Value], anywhere: &str) -> Vec<String> {
             rules.extend(binding(name, &[]));
         }
         for function in namesakes.iter().filter(|it| namesakes.len() == 1 || it["overload"].is_string()) {
+            // A template's method that is never used has no code in any file, and so no calls.
+            if function["dispatch"] == "abstract" && function["overload"].as_str().is_some_and(|it| it.contains(">::"))
+            {
+                continue;
+            }
             let mut values = Vec::new();
             for parameter in items(function, "parameters").iter().filter(|_| !elsewhere.contains(name)) {
                 let (parameter, type_name) = (text(parameter, "name"), text(parameter, "type"));

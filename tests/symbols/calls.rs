@@ -217,7 +217,7 @@ fn rust_paths_methods_and_generics() {
         "bank::twice(4)=8",
         "bank::twice(1.5)=3",
         "bank::spread({1 2} {{3 4 5}} 6)={{4 6 11}}",
-        "bank::after_enum(_ 2 true 3)=6",
+        "bank::after_enum({} 2 true 3)=6",
         "bank::foreign({1 2} 3)=6",
         "bank::inlined(1 2)",
     ];
@@ -231,9 +231,9 @@ fn rust_paths_methods_and_generics() {
 fn a_short_rust_path_must_fit_one_function() {
     let module = |name| format!("mod {name} {{ pub struct Jar; impl Jar {{ pub fn open() {{}} }} }}");
     let source = format!("{} {} fn main() {{ a::Jar::open(); b::Jar::open() }}", module("a"), module("b"));
-    let module = Program::build(&format!("echo '{source}' > jars.rs; rustc -g jars.rs -o prog")).module();
-    assert_eq!(module.function("a::Jar::open").unwrap().sites.len(), 1);
-    assert!(module.function("Jar::open").unwrap_err().to_string().contains("`jars::a::Jar::open` or `jars::b::"));
+    let Program { folder } = Program::build(&format!("echo '{source}' > jars.rs; rustc -g jars.rs -o prog"));
+    folder.monitor("-e 'on a::Jar::open() { }' -- ./prog").expect(0, &["(1 event"]);
+    folder.monitor("-e 'on Jar::open() { }' -- ./prog").expect(125, &["jars::a::Jar::open", "jars::b::Jar::open"]);
 }
 
 #[test]

@@ -18,7 +18,7 @@ fn a_cast_gives_a_pointer_a_type_of_the_program() {
             ("((struct job *)((void **)jobs)[0])->id", "1"),
             ("(long)small", "-3"),
             ("(int)small - 1", "-4"),
-            ("(u8)(small)", "253"),
+            ("(u8)(small), (u8)300, (u8)*numbers", "253 44 251"),
             ("(char *)typed->owner == \"ada\"", "1"),
         ],
     );
