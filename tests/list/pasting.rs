@@ -12,7 +12,7 @@ use serde_json::Value;
 use crate::{C, CPP, GO, RUST, STRIPPED_GO, built};
 
 /// Parts of the findings about a name that was understood, and that optimisation has made impossible to observe.
-const OBSTACLES: [&str; 3] = ["an inlined call of", "merged", "not in their usual places here"];
+const OBSTACLES: [&str; 4] = ["an inlined call of", "merged", "became a loop", "not in their usual places here"];
 
 fn text<'a>(object: &'a Value, member: &str) -> &'a str {
     object[member].as_str().unwrap()
@@ -71,8 +71,11 @@ fn rules(module: &Value, libraries: &[Value], anywhere: &str) -> Vec<String> {
                 let (parameter, type_name) = (text(parameter, "name"), text(parameter, "type"));
                 values.push(parameter.to_owned());
                 let is_pointer = |type_: &Value| type_["typedef_of"].as_str().is_some_and(|it| it.ends_with('*'));
-                // The implementations of a method have types of their own.
+                // The implementations of a method have types of their own. So have the instances of a generic function
+                // of Go's, and the lambdas in one function.
                 if function["dispatch"] != "abstract"
+                    && !type_name.contains("go.shape")
+                    && parameter != "__closure"
                     && let Some([type_]) = types.remove(pointee(type_name)).as_deref()
                     && !(is_pointer(type_) && type_name.ends_with('*'))
                 {

@@ -60,9 +60,14 @@ impl HistoryReader<'_> {
         headers.dedup();
         let mut moves = Vec::new();
         let mut state = None;
+        // A move that is a violation also comes back to its state, but has had a report of its own.
+        let can_repeat = |state: usize| {
+            let transitions = self.automaton.property.states[state].transitions.iter();
+            transitions.flat_map(|it| it.success.iter().chain(&it.failure)).any(|branch| branch.target == state)
+        };
         for header in headers.into_iter().map(u64::to_le_bytes) {
             let Some((step, descriptor)) = self.decode(&header).zip(self.descriptor(&header)) else { continue };
-            let follows_gap = state.is_some_and(|state| state != descriptor.from || self.automaton.layout.loops[state]);
+            let follows_gap = state.is_some_and(|state| state != descriptor.from || can_repeat(state));
             state = Some(descriptor.to);
             moves.push(Move { is_former: true, follows_gap, ..step });
         }

@@ -229,7 +229,8 @@ impl Functions<'_, '_> {
 
     fn go_name(&self, symbol: &[u8]) -> Option<String> {
         memmem::find(symbol, self.search.filter.word.as_bytes())?;
-        self.search.filter.select_go(symbol).filter(|name| !name.is_empty())
+        // The linker's markers, such as `go:textfipsstart`, are in the table of functions too.
+        self.search.filter.select_go(symbol).filter(|name| !name.is_empty() && !name.starts_with("go:"))
     }
 
     /// The name to list for `function`, if the filter matches it and a search by that name would find it.
