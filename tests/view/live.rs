@@ -136,7 +136,8 @@ fn every_way_out_restores_the_terminal() {
     start().press("\x03").is_restored(128 + libc::SIGINT);
 
     let mut terminal = start();
-    terminal.press("\x1a").is_restored(128 + libc::SIGTSTP).press("fg\n");
+    // `monitor` stops with SIGSTOP if it has yet to take the terminal's SIGTSTP when the program stops.
+    terminal.press("\x1a").is_restored_with_any(&[128 + libc::SIGTSTP, 128 + libc::SIGSTOP]).press("fg\n");
     terminal.tell("shut 1").shows(&["2 events"]).tell("exit 0").is_restored(0);
 
     let youngest = |pid| *children(pid).last().unwrap();

@@ -83,8 +83,14 @@ impl<'a> Terminal<'a> {
     /// Waits for the shell, and asserts that the modes are as they were and that every row scrolls again.
     #[track_caller]
     pub fn is_restored(&mut self, status: i32) -> &mut Self {
+        self.is_restored_with_any(&[status])
+    }
+
+    #[track_caller]
+    pub fn is_restored_with_any(&mut self, statuses: &[i32]) -> &mut Self {
         self.shell.expect(PROMPT).send("s=$?; seq 101 140; stty -g | cmp - modes; echo $?-$s.\n");
-        assert!(self.shell.expect("140\r\n").until(PROMPT).contains(&format!("0-{status}.")), "{:#?}", self.rows());
+        let answer = self.shell.expect("140\r\n").until(PROMPT);
+        assert!(statuses.iter().any(|status| answer.contains(&format!("0-{status}."))), "{:#?}", self.rows());
         let rows = self.rows();
         assert_eq!(rows[rows.len() - 3], "140", "{rows:#?}");
         self
