@@ -25,7 +25,8 @@ pub fn run(experiment: &Experiment) -> Result<()> {
     experiment.write("first.prop", PROPERTY)?;
     let time = |command: Run| {
         let output = command.args(&["./large", "2"]).run()?;
-        ensure!(output.text.contains("amount=2") && output.text.contains("#2"), "it did not stop: {}", output.text);
+        let has_argument = ["amount=2", "amount = 2"].iter().any(|spelling| output.text.contains(spelling));
+        ensure!(has_argument && output.text.contains("#2"), "it did not stop: {}", output.text);
         Ok(output.seconds)
     };
     let gdb = ["-nx", "-batch", "-ex", "break deposit", "-ex", "run", "-ex", "backtrace", "--args"];
