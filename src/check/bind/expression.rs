@@ -236,16 +236,16 @@ impl<'a> Binder<'a> {
         }
     }
 
-    fn has_own_name(&self, name: &str) -> bool {
+    /// The names of the event's parameters so far, and of the property's variables.
+    fn declared_names(&self) -> impl Iterator<Item = &String> {
         let parameters = self.parameters.iter().map(|bound| &bound.declaration.name);
-        parameters.chain(self.property.variables.iter().map(|variable| &variable.name)).any(|own| own.text == name)
+        let variables = self.property.variables.iter().map(|variable| &variable.name);
+        parameters.chain(variables).map(|name| &name.text)
     }
 
     /// The names of the event's parameters and the property's variables, as candidates for a "did you mean" suggestion.
     pub(super) fn own_names(&self) -> impl Iterator<Item = String> {
-        let parameters = self.parameters.iter().map(|bound| &bound.declaration.name);
-        let variables = self.property.variables.iter().map(|variable| &variable.name);
-        parameters.chain(variables).map(|name| name.text.clone()).filter(|_| self.phase == Phase::Statement)
+        self.declared_names().filter(|_| self.phase == Phase::Statement).cloned()
     }
 
     fn old(&mut self, operand: &'a ir::Expr) -> Result<Typed> {
@@ -286,7 +286,7 @@ impl<'a> Binder<'a> {
 
     fn field(&mut self, base: &'a ir::Expr, name: &ir::Name) -> Result<Operand> {
         if let (ExprKind::Name(package), Scope::Program(program)) = (&base.kind, self.scope)
-            && !self.has_own_name(package)
+            && !self.declared_names().any(|own| own == package)
             && let Some(found) = program.in_go_package(package, &name.text)?
         {
             return Ok(found);

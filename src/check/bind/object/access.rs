@@ -13,7 +13,10 @@ use crate::target::symbols::{Language, TypeShape};
 
 /// `object` behind its C++ reference and its wrappers, with what it holds if its type is a standard one.
 pub fn unwrapped(binder: &mut Binder, object: Object, span: Span) -> Result<(Object, Option<Contents>)> {
-    let mut object = binder.referent(object, span)?;
+    behind_wrappers(binder.referent(object, span)?, span)
+}
+
+fn behind_wrappers(mut object: Object, span: Span) -> Result<(Object, Option<Contents>)> {
     for _ in 0..MOST_LAYERS {
         match standard::contents(&object, span)? {
             Some(Contents::Wrapper(inner)) => object = inner,
@@ -103,22 +106,15 @@ pub fn is_borrowed_text(object: &Object, span: Span) -> Result<bool> {
 /// Whether an event keeps the value of `object` for its reports, if that is one of its parameters. A struct, an array
 /// or a container has none.
 pub fn has_value(object: &Object, span: Span) -> Result<bool> {
-    let (mut object, is_reference) = match (object.shape()?, &object.kind) {
+    let (object, is_reference) = match (object.shape()?, &object.kind) {
         (Some(TypeShape::Reference(referent)), Some(kind)) => (Object::of_type(kind.sibling(referent)), true),
         _ => (object.clone(), false),
     };
-    for _ in 0..MOST_LAYERS {
-        return Ok(match standard::contents(&object, span)? {
-            Some(Contents::Wrapper(inner)) => {
-                object = inner;
-                continue;
-            }
-            Some(Contents::Sequence(sequence)) => sequence.is_text(),
-            Some(contents) => matches!(contents, Contents::Pointer(_) | Contents::Interface(_)),
-            None => !is_reference && !object.is_aggregate()?,
-        });
-    }
-    Ok(false)
+    Ok(match behind_wrappers(object, span)? {
+        (_, Some(Contents::Sequence(sequence))) => sequence.is_text(),
+        (_, Some(contents)) => matches!(contents, Contents::Pointer(_) | Contents::Interface(_)),
+        (object, None) => !is_reference && !object.is_aggregate()?,
+    })
 }
 
 /// Whether `object` says more than its value does, as a string also has a length of any size, and members.
